@@ -1,0 +1,1 @@
+"""Caffe as a Python package."""

@@ -1,0 +1,39 @@
+"""Names for arrays and shapes, and what every device offers to code that computes on them."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pycaffe_lite.errors import Where
+
+Shape: TypeAlias = tuple[int, ...]
+#: A NumPy or a CuPy array. `np.*` functions dispatch on either.
+Array: TypeAlias = Any
+HostArray: TypeAlias = NDArray[np.float32]
+
+
+class Device(Protocol):
+    """The few operations that `np.*` calls cannot express on every device."""
+
+    #: `numpy` or `cupy`, for making arrays.
+    xp: Any
+    #: True if the device's arrays are NumPy arrays that the user may be handed.
+    is_host: bool
+
+    def empty(self, count: int) -> Array:
+        """A flat float32 array."""
+
+    def upload(self, source: HostArray, target: Array) -> None: ...
+
+    def download(self, source: Array, target: HostArray) -> None: ...
+
+    def matmul(self, a: Array, b: Array, out: Array | None = None, add: bool = False) -> Array: ...
+
+    def uniform(self, stream: Array, shape: Shape) -> Array: ...
+
+    def indices(
+        self, values: Array, size: int, ignore: int | None, where: Where, what: str
+    ) -> Array: ...

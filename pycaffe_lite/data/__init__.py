@@ -1,0 +1,1 @@
+"""Databases, images, transformations and prefetching."""

@@ -1,0 +1,97 @@
+"""The exceptions and warnings that users see, and the places in their files that these name."""
+
+from __future__ import annotations
+
+import difflib
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+
+def printable(text: str) -> str:
+    """`text` with control characters escaped, so that a name cannot drive a terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """`; did you mean "X"?` for the choice nearest to `word`, or nothing if none is near."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    near = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    return f'; did you mean "{printable(by_lower[near[0]])}"?' if near else ""
+
+
+@dataclass(frozen=True)
+class Where:
+    """A place in a user's file. Prints as `deploy.prototxt:41: layer "prob" (Softmax)`."""
+
+    file: str = ""
+    line: int | None = None
+    layer: str | None = None
+    layer_type: str = ""
+    #: The first line of each field inside this block, at any depth, by the field's own name.
+    field_lines: Mapping[str, int] = field(default_factory=dict, compare=False, repr=False)
+
+    def at(self, name: str) -> Where:
+        """The same place, narrowed to the line of the field `name` if the file gives it."""
+        return replace(self, line=self.field_lines.get(name, self.line))
+
+    def __str__(self) -> str:
+        parts = []
+        if self.file:
+            parts.append(self.file if self.line is None else f"{self.file}:{self.line}")
+        if self.layer is not None:
+            kind = f" ({self.layer_type})" if self.layer_type else ""
+            parts.append(f'layer "{self.layer}"{kind}')
+        return printable(": ".join(parts))
+
+
+def _located(where: Where | None, problem: str) -> str:
+    place = str(where) if where else ""
+    return f"{place}: {problem}" if place else problem
+
+
+class CaffeError(RuntimeError):
+    """Bad input. The message says where, what, and what to do next.
+
+    It is a RuntimeError because that is what pycaffe raises in the few cases that it survives.
+    """
+
+    def __init__(self, where: Where | None, problem: str) -> None:
+        super().__init__(where, problem)
+        self.where = where
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return _located(self.where, self.problem)
+
+
+class FormatError(CaffeError):
+    """A file is missing, cut short, of the wrong kind, or has a syntax error."""
+
+
+class DefinitionError(CaffeError, ValueError):
+    """A net or solver is well formed but asks for something impossible."""
+
+
+class ShapeError(DefinitionError):
+    """A blob's shape does not fit the layer that reads it."""
+
+
+class WeightsError(CaffeError):
+    """Stored weights or a solver state do not fit the net."""
+
+
+class DataError(CaffeError):
+    """A database, image, label or index cannot be used."""
+
+
+class DeviceError(CaffeError):
+    """A GPU is present but cannot be used."""
+
+
+class CaffeWarning(UserWarning):
+    """Something that runs, but is probably not what the user meant."""
+
+
+def warn(where: Where | None, problem: str) -> None:
+    warnings.warn(_located(where, problem), CaffeWarning, stacklevel=2)

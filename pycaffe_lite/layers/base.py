@@ -1,0 +1,176 @@
+"""What a layer is, and the registry of layer types."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pycaffe_lite.arrays import Array, Shape
+from pycaffe_lite.blob import BlobVec
+from pycaffe_lite.errors import ShapeError, Where
+from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.layers.context import Context
+
+if TYPE_CHECKING:
+    from pycaffe_lite.data.batch import Batch
+
+
+@dataclass(frozen=True)
+class Param:
+    """A learnable blob that a layer asks for."""
+
+    shape: Shape
+    #: A FillerParameter message, or a constant.
+    filler: pb.FillerParameter | float = 0.0
+    #: A running statistic: the solver leaves it alone, and it gets no gradient.
+    statistic: bool = False
+
+
+class Layer:
+    """A function of arrays, written once in `np.*` calls, that runs on every device.
+
+    `infer_shapes`, `forward` and `backward` must not change `self`, because a pass may be
+    recorded once and replayed, or run again for a shape that the net has since left. They never
+    see shared buffers: a top does not overlap a bottom, even when the prototxt says "in place".
+    The attributes below are declarations; `setup` may set them to suit the layer's settings.
+    """
+
+    #: The least and the most bottoms and tops; None means no limit.
+    bottom_count: tuple[int, int | None] = (1, 1)
+    top_count: tuple[int, int | None] = (1, 1)
+    #: Whether a prototxt may give a top the name of its bottom.
+    in_place: bool = True
+    #: Which of "bottom" and "top" `backward` reads. For the others it gets arrays of the right
+    #: shape whose values mean nothing, so that the planner need not keep the real ones.
+    backward_reads: tuple[str, ...] = ("bottom", "top")
+    #: Bottoms that hold labels or indices. They never get a gradient.
+    label_bottoms: tuple[int, ...] = ()
+    #: False for a layer without `backward`. Gradients stop at it.
+    differentiable: bool = True
+    #: A loss gives its first top the weight 1, and gets a top if the prototxt names none.
+    is_loss: bool = False
+    #: Every top is the bottom under another shape. The net shares or copies; no `forward`.
+    is_view: bool = False
+    #: Whether `forward` calls `ctx.uniform`.
+    random: bool = False
+    #: Whether `forward` writes to the params that are statistics.
+    updates_statistics: bool = False
+
+    def __init__(self, spec: pb.LayerParameter, where: Where, inspect_only: bool = False) -> None:
+        self.spec = spec
+        self.where = where
+        #: The net is only being described: open no data that shapes do not need, import no code.
+        self.inspect_only = inspect_only
+        self.blobs = BlobVec()
+
+    @property
+    def type(self) -> str:
+        return self.spec.type
+
+    @property
+    def training(self) -> bool:
+        return self.spec.phase == pb.TRAIN
+
+    def setup(self, bottoms: Sequence[Shape]) -> Sequence[Param] | None:
+        """Reads and checks `self.spec`, once. Returns the learnable blobs, if there are any."""
+        return None
+
+    def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
+        """The shape of each top. Raises ShapeError if the bottoms do not fit."""
+        return [bottoms[0]]
+
+    def state_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
+        """The arrays in `ctx.state`, which carry over from one forward pass to the next."""
+        return []
+
+    def multiplications(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
+        """How many multiplications the layer's matrix products take, for the whole batch."""
+        return 0
+
+    def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
+        """Overwrites every element of every top. Bottoms are read-only."""
+        raise NotImplementedError(f"{self.where}: the layer has no forward")
+
+    def backward(
+        self,
+        bottoms: Sequence[Array],
+        tops: Sequence[Array],
+        top_diffs: Sequence[Array],
+        bottom_diffs: Sequence[Array | None],
+        ctx: Context,
+    ) -> None:
+        """Overwrites each bottom diff and adds to each of `ctx.param_diffs`, except the Nones."""
+        raise NotImplementedError(f"{self.where}: the layer has no backward")
+
+    def resolve_axis(self, axis: int, shape: Shape, name: str = "axis") -> int:
+        """`axis` counted from the front of `shape`. `name` is its field in the prototxt."""
+        rank = len(shape)
+        if not -rank <= axis < rank:
+            advice = f"use {-rank}..{rank - 1}" if rank else "the bottom is a scalar"
+            raise ShapeError(
+                self.where.at(name), f"{name} {axis} does not exist in shape {shape}; {advice}"
+            )
+        return axis % rank
+
+
+class SourceLayer(Layer):
+    """A layer without bottoms, whose tops come from outside the net, a batch for each pass.
+
+    `infer_shapes` is called once, after `setup`, for the shapes of the first batch.
+    """
+
+    bottom_count = (0, 0)
+    differentiable = False
+
+    def initial_batch(self) -> Batch | None:
+        """What the tops hold before the first pass. None leaves them zero."""
+        return None
+
+    def next_batch(self) -> Batch:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Stops threads and closes files. Called when the net is dropped."""
+
+
+class HostLayer(Layer):
+    """A layer that works on Blobs, on the host, and runs exactly once in each pass.
+
+    It is for user code, side effects and shapes that depend on values. It may keep state in
+    `self`. A net is planned in separate pieces on either side of it.
+    """
+
+    def setup_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
+        """Called once. May add learnable blobs to `self.blobs`."""
+
+    def reshape_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
+        """Called after `setup_blobs`, and before each `forward_blobs`."""
+
+    def forward_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
+        raise NotImplementedError
+
+    def backward_blobs(self, top: BlobVec, propagate_down: list[bool], bottom: BlobVec) -> None:
+        raise NotImplementedError
+
+    @property
+    def public(self) -> Any:
+        """What `net.layers` shows for this layer."""
+        return self
+
+    def close(self) -> None:
+        """Closes files. Called when the net is dropped."""
+
+
+LayerClass = TypeVar("LayerClass", bound=type[Layer])
+REGISTRY: dict[str, type[Layer]] = {}
+
+
+def register(*names: str) -> Callable[[LayerClass], LayerClass]:
+    """A class decorator that makes a layer available under these prototxt `type`s."""
+
+    def add(layer_class: LayerClass) -> LayerClass:
+        REGISTRY.update(dict.fromkeys(names, layer_class))
+        return layer_class
+
+    return add

@@ -1,0 +1,64 @@
+"""Everything besides bottoms and tops that a layer uses in one pass."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pycaffe_lite.arrays import Array, Device, Shape
+from pycaffe_lite.errors import Where
+
+
+@dataclass
+class Context:
+    """Passed to `Layer.forward` and `Layer.backward`.
+
+    A GPU records the layer's calls once and replays them, so values must stay on the device:
+    no `float(x)`, `if x.any()`, boolean-mask indexing or NumPy array mixed with the layer's
+    arrays; `ctx.matmul` in place of `@`, `dot`, `einsum` and `tensordot`; and `ctx.xp` or
+    `np.*_like` to make arrays.
+    """
+
+    device: Device
+    where: Where
+    #: The layer's learnable blobs.
+    params: Sequence[Array] = ()
+    #: In `backward`, one for each param, to add to; None if that gradient is not wanted.
+    param_diffs: Sequence[Array | None] = ()
+    #: The arrays of `Layer.state_shapes`, zero at first. `forward` updates them in place.
+    state: Sequence[Array] = ()
+    #: Arrays that `forward` leaves for `backward`, which may run more than once on them.
+    saved: dict[str, Array] = field(default_factory=dict)
+    #: False if `backward` will not run, so that `forward` can skip work that only it needs.
+    backward_follows: bool = True
+    #: The seed and position of a random layer's stream.
+    stream: Array | None = None
+
+    @property
+    def xp(self) -> Any:
+        """`numpy` or `cupy`, for `empty`, `zeros`, `arange` and their like."""
+        return self.device.xp
+
+    def matmul(self, a: Array, b: Array, out: Array | None = None, add: bool = False) -> Array:
+        """`a @ b`, for matrices or stacks of them (a plain matrix is used for the whole stack).
+
+        Transposed views cost nothing. The product is written to `out`, or with `add` added to it.
+        """
+        return self.device.matmul(a, b, out, add)
+
+    def uniform(self, shape: Shape) -> Array:
+        """Fresh float32 numbers in [0, 1), the same on every device. Needs `Layer.random`."""
+        if self.stream is None:
+            raise TypeError(f"{self.where}: set `random = True` on a layer that draws numbers")
+        return self.device.uniform(self.stream, shape)
+
+    def indices(
+        self, values: Array, size: int, what: str = "label", ignore: int | None = None
+    ) -> Array:
+        """Float labels or indices cut to int32, with -1 for those equal to `ignore`.
+
+        Any other value outside 0..size-1 is a DataError. A GPU reports it when the pass ends,
+        and meanwhile gives 0 in its place, so the result is always safe to index with.
+        """
+        return self.device.indices(values, size, ignore, self.where, what)
