@@ -1,0 +1,1 @@
+"""The `caffe` command and its companion tools."""

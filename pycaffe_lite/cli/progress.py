@@ -1,0 +1,58 @@
+"""A progress bar that shows only in a terminal, below the log's lines."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from pycaffe_lite import log
+from pycaffe_lite.errors import printable
+
+_FORMAT = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt}, {remaining} left{postfix}"
+
+
+class Progress:
+    def __init__(self, bar: Any = None) -> None:
+        self._bar = bar
+
+    @property
+    def shown(self) -> bool:
+        return self._bar is not None
+
+    def advance(self, count: int = 1) -> None:
+        if self._bar is not None:
+            self._bar.update(count)
+
+    def move_to(self, done: int, total: int | None = None) -> None:
+        if self._bar is not None:
+            self._bar.total = total or self._bar.total
+            self._bar.update(done - self._bar.n)
+
+    def annotate(self, text: str, redraw: bool = False) -> None:
+        """Shows `text` after the time left."""
+        if self._bar is not None:
+            self._bar.set_postfix_str(printable(text), refresh=redraw)
+
+
+@contextlib.contextmanager
+def progress(label: str, total: int | None, done: int = 0) -> Iterator[Progress]:
+    """A bar from `done` to `total`, or a plain count if that is unknown. A pipe gets nothing."""
+    if not log.on_terminal():
+        yield Progress()
+        return
+    from tqdm import tqdm
+
+    bar = tqdm(
+        desc=printable(label),
+        total=total,
+        initial=done,
+        file=sys.stderr,
+        dynamic_ncols=True,
+        smoothing=0.05,
+        miniters=0,
+        bar_format=_FORMAT if total else None,
+    )
+    with bar, log.console(lambda line: tqdm.write(line, file=sys.stderr)):
+        yield Progress(bar)

@@ -1,0 +1,62 @@
+"""What every command does around its work: flags, logging, and errors without a traceback."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+
+from pycaffe_lite import log
+from pycaffe_lite.cli.flags import LOG_OPTIONS, FlagParser, UsageError
+from pycaffe_lite.errors import CaffeError, printable
+
+Work = Callable[[argparse.Namespace], None]
+
+FAILED, INTERRUPTED = 1, 130
+
+
+def run_tool(parser: FlagParser, work: Work, argv: Sequence[str] | None = None) -> int:
+    """Calls `work` with the parsed command line, and returns the exit status."""
+    words = sys.argv[1:] if argv is None else argv
+    return run_parsed(parser.prog, lambda: parser.parse(words), work)
+
+
+def run_parsed(
+    prog: str, parse: Callable[[], argparse.Namespace], work: Work, log_file: bool = False
+) -> int:
+    """`log_file` writes one even if no folder was named for it."""
+    try:
+        args = parse()
+        options = {name: vars(args)[name] for name in LOG_OPTIONS}
+        given = {name: str(value) for name, value in options.items() if value is not None}
+        log_file = log_file or "log_dir" in given or "GLOG_log_dir" in os.environ
+        with log.command(given, prog.split()[0] if log_file else None):
+            return _report_failure(work, args)
+    except UsageError as problem:
+        print(f"{prog}: {printable(str(problem))} (see {prog} --help)", file=sys.stderr)
+        return FAILED
+    except SystemExit as leaving:  # --help and --version
+        if leaving.code:
+            raise
+        return 0
+
+
+def _report_failure(work: Work, args: argparse.Namespace) -> int:
+    """Any other exception is a bug, ours or a Python layer's, and keeps its traceback."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: log.warning(str(message))
+            work(args)
+            sys.stdout.flush()
+    except BrokenPipeError:  # `caffe summary ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILED
+    except (CaffeError, OSError, ImportError, MemoryError) as problem:
+        log.error(str(problem) or "out of memory")
+        return FAILED
+    except KeyboardInterrupt:
+        log.error("interrupted")
+        return INTERRUPTED
+    return 0
