@@ -1,0 +1,1 @@
+"""Caffe's files: bytes and text to messages and arrays, and back."""
