@@ -1,0 +1,62 @@
+"""Filter."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pycaffe_lite.blob import BlobVec
+from pycaffe_lite.errors import DefinitionError, ShapeError, printable
+from pycaffe_lite.layers.base import HostLayer, register
+
+
+@register("Filter")
+class Filter(HostLayer):
+    """Keeps the items of each bottom whose value in the last bottom, the selector, is not zero."""
+
+    bottom_count = (2, None)
+    top_count = (1, None)
+    in_place = False
+
+    def setup_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
+        if len(top) != len(bottom) - 1:
+            raise DefinitionError(
+                self.where,
+                f"there are {len(bottom)} bottoms and {len(top)} tops; "
+                "give one top for each bottom but the last, which is the selector",
+            )
+        self.label_bottoms = (len(top),)
+        self._is_first_reshape = True
+
+    def reshape_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
+        *sources, selector = bottom
+        if not selector.shape or any(size != 1 for size in selector.shape[1:]):
+            raise ShapeError(
+                self.where,
+                f"the selector has shape {selector.shape}; it must be (N) or (N, 1, ...)",
+            )
+        count = selector.shape[0]
+        for name, source in zip(self.spec.bottom, sources):
+            if source.shape[:1] != (count,):
+                raise ShapeError(
+                    self.where,
+                    f'bottom "{printable(name)}" has shape {source.shape}, '
+                    f"but the selector has {count} items",
+                )
+        # The selector has no values yet when the net is built, so later layers see a full batch.
+        self._kept = (
+            np.arange(count) if self._is_first_reshape else np.flatnonzero(selector._peek())
+        )
+        self._is_first_reshape = False
+        for source, target in zip(sources, top):
+            target.reshape(len(self._kept), *source.shape[1:])
+
+    def forward_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
+        for source, target in zip(bottom, top):
+            target._store(source._peek()[self._kept])
+
+    def backward_blobs(self, top: BlobVec, propagate_down: list[bool], bottom: BlobVec) -> None:
+        for source, target, wanted in zip(bottom, top, propagate_down):
+            if wanted:
+                diff = np.zeros(source.shape, np.float32)
+                diff[self._kept] = target._peek(diff=True)
+                source._store(diff, diff=True)
