@@ -1,0 +1,56 @@
+"""The share of predictions that are right."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pycaffe_lite.arrays import Array, Shape
+from pycaffe_lite.errors import ShapeError
+from pycaffe_lite.layers.base import Layer, register
+from pycaffe_lite.layers.context import Context
+from pycaffe_lite.layers.loss import count_classes, one_hot, pick, read_labels
+from pycaffe_lite.layers.shapes import fold
+
+
+@register("Accuracy")
+class Accuracy(Layer):
+    """The share of labels whose score is among the `top_k` largest. A tie counts against it.
+
+    A second top gives the share for each class. A share of no labels is 0.
+    """
+
+    bottom_count = (2, 2)
+    top_count = (1, 2)
+    label_bottoms = (1,)
+    differentiable = False
+    backward_reads = ()
+
+    def setup(self, bottoms: Sequence[Shape]) -> None:
+        param = self.spec.accuracy_param
+        self.axis: int = param.axis
+        self.top_k: int = param.top_k
+        self.ignore_label = param.ignore_label if param.HasField("ignore_label") else None
+
+    def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
+        classes = count_classes(self, bottoms, self.axis)
+        if not 1 <= self.top_k <= classes:
+            raise ShapeError(
+                self.where.at("top_k"),
+                f"top_k is {self.top_k}, but there are {classes} classes; use 1..{classes}",
+            )
+        return [(), (classes,)] if len(self.spec.top) > 1 else [()]
+
+    def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
+        scores = fold(bottoms[0], self.axis)
+        labels = read_labels(scores, bottoms[1], self.ignore_label, ctx)
+        valid = labels >= 0
+        # A NaN score has place 0, and is wrong: Caffe would call a diverged net perfect.
+        place = (scores >= pick(scores, labels)).sum(axis=1, keepdims=True)
+        right = valid & (place >= 1) & (place <= self.top_k)
+        tops[0][...] = right.sum() / np.maximum(valid.sum(), 1)
+        if len(tops) > 1:
+            members = one_hot(labels, scores.shape[1], ctx)
+            sizes = np.maximum(members.sum(axis=(0, 2)), 1)
+            tops[1][...] = (members & right).sum(axis=(0, 2)) / sizes

@@ -1,0 +1,157 @@
+"""Batch normalisation, in BVLC's three-blob form and NVCaffe's five-blob form."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pycaffe_lite.arrays import Array, Shape
+from pycaffe_lite.errors import ShapeError
+from pycaffe_lite.layers.base import Layer, Param, register
+from pycaffe_lite.layers.context import Context
+from pycaffe_lite.layers.shapes import describe_bottom, fold
+
+_NVCAFFE_LEAST_EPS = 1e-5
+
+
+@register("BatchNorm")
+class BatchNorm(Layer):
+    """y = (x - mean) / sqrt(variance + eps), channel by channel.
+
+    Mean and variance are the batch's, or with `use_global_stats` the stored ones. The blobs are
+    a decaying sum of means, one of variances, and the sum of their weights, which divides both.
+
+    With NVCaffe's `scale_bias`, y is then multiplied by blob 3 and shifted by blob 4. Blobs 0 and
+    1 are then the averages themselves, and blob 2 is never read.
+    """
+
+    def setup(self, bottoms: Sequence[Shape]) -> list[Param]:
+        param = self.spec.batch_norm_param
+        self.channels = self._channels(bottoms[0])
+        self.fraction: float = param.moving_average_fraction
+        self.eps: float = param.eps
+        has_scale_filler = param.HasField("scale_filler")
+        self.scale_bias: bool = (
+            param.scale_bias or has_scale_filler or param.HasField("bias_filler")
+        )
+        self.use_global_stats: bool = not self.training
+        if self.scale_bias:
+            self.eps = max(self.eps, _NVCAFFE_LEAST_EPS)
+            self.use_global_stats |= param.use_global_stats  # NVCaffe never tests on batch means
+            self.backward_reads = ("bottom",)
+        else:
+            if param.HasField("use_global_stats"):
+                self.use_global_stats = param.use_global_stats
+            self.backward_reads = () if self.use_global_stats else ("top",)
+        self.updates_statistics = not self.use_global_stats
+
+        shape = (self.channels,)
+        statistic = Param(shape, statistic=True)
+        params = [statistic, statistic, Param((1,), float(self.scale_bias), statistic=True)]
+        if self.scale_bias:
+            params.append(Param(shape, param.scale_filler if has_scale_filler else 1.0))
+            params.append(Param(shape, param.bias_filler))
+        return params
+
+    @staticmethod
+    def _channels(shape: Shape) -> int:
+        return shape[1] if len(shape) > 1 else 1
+
+    def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
+        (shape,) = bottoms
+        if self._channels(shape) != self.channels:
+            raise ShapeError(
+                self.where,
+                f"{describe_bottom(self, 0, shape)} has {self._channels(shape)} channels, "
+                f"but the statistics are for {self.channels}",
+            )
+        return [shape]
+
+    def _stored(self, params: Sequence[Array]) -> tuple[Array, Array]:
+        """The stored mean and 1 / standard deviation, as columns. A weight of 0 gives 0 sums."""
+        mean, variance, weight = params[:3]
+        if not self.scale_bias:
+            factor = (weight != 0) / (weight + (weight == 0))
+            mean, variance = mean * factor, variance * factor
+        return mean[:, None], 1 / np.sqrt(variance[:, None] + self.eps)
+
+    def _remember(self, mean: Array, variance: Array, params: Sequence[Array]) -> None:
+        means, variances, weight = params[:3]
+        if self.scale_bias:
+            # The first batch replaces the initial zeros. NVCaffe counts iterations to know it;
+            # asking the blob instead also holds after resuming and when fine-tuning.
+            keep = (variances != 0).any().astype(mean.dtype) * self.fraction
+            add = 1 - keep
+        else:
+            keep, add = self.fraction, 1
+            weight[...] = keep * weight + 1
+        means[...] = keep * means + add * mean
+        variances[...] = keep * variances + add * variance
+
+    def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
+        x, y = fold(bottoms[0], 1), fold(tops[0], 1)
+        if x.size == 0:
+            return
+        if self.use_global_stats:
+            mean, inverse_std = self._stored(ctx.params)
+            np.subtract(x, mean, out=y)
+        else:
+            count = x.size // self.channels
+            mean = _channel_sums(x) / count
+            np.subtract(x, mean, out=y)
+            variance = _channel_sums(y * y) / count
+            inverse_std = 1 / np.sqrt(variance + self.eps)
+            ctx.saved.update(mean=mean, inverse_std=inverse_std)
+            self._remember(mean[:, 0], variance[:, 0] * (count / max(count - 1, 1)), ctx.params)
+        if self.scale_bias:
+            y *= inverse_std * ctx.params[3][:, None]
+            y += ctx.params[4][:, None]
+        else:
+            y *= inverse_std
+
+    def backward(
+        self,
+        bottoms: Sequence[Array],
+        tops: Sequence[Array],
+        top_diffs: Sequence[Array],
+        bottom_diffs: Sequence[Array | None],
+        ctx: Context,
+    ) -> None:
+        """dx = (dy - mean(dy) - n * mean(dy * n)) / std, where n is the normalised x.
+
+        Stored statistics do not depend on x, so with them dx = dy / std.
+        """
+        dy = fold(top_diffs[0], 1)
+        if dy.size == 0:
+            return
+        if self.use_global_stats:
+            mean, gain = self._stored(ctx.params)
+        else:
+            mean, gain = ctx.saved["mean"], ctx.saved["inverse_std"]
+        if self.scale_bias:
+            normal = (fold(bottoms[0], 1) - mean) * gain
+            gain = gain * ctx.params[3][:, None]
+        else:
+            normal = fold(tops[0], 1)
+        if self.scale_bias or not self.use_global_stats:
+            sums = _channel_sums(dy * normal), _channel_sums(dy)
+            for diff, total in zip(ctx.param_diffs[3:], sums):
+                if diff is not None:
+                    diff += total[:, 0]
+        if bottom_diffs[0] is None:
+            return
+        dx = fold(bottom_diffs[0], 1)
+        if self.use_global_stats:
+            np.multiply(dy, gain, out=dx)
+        else:
+            count = dy.size // self.channels
+            np.multiply(normal, sums[0] / -count, out=dx)
+            dx += dy
+            dx -= sums[1] / count
+            dx *= gain
+
+
+def _channel_sums(values: Array) -> Array:
+    """(outer, channels, inner) summed to a column."""
+    return values.sum(axis=(0, 2))[:, None]

@@ -1,0 +1,326 @@
+"""Convolution, Deconvolution and Im2col, over any number of spatial axes.
+
+A convolution links an *image* to its *features*: features = weights @ patches(image).
+Deconvolution is the same map transposed, so its bottom is the features and its top the image.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from pycaffe_lite.arrays import Array, Shape
+from pycaffe_lite.errors import DefinitionError, ShapeError
+from pycaffe_lite.layers.base import Layer, Param, register
+from pycaffe_lite.layers.context import Context
+from pycaffe_lite.layers.shapes import describe_bottom, fold, require_equal_shapes
+from pycaffe_lite.layers.windows import Window, chunks, format_size
+
+
+class _Windowed(Layer):
+    """Reads the geometry in `convolution_param`. Axes before `axis` are all batch."""
+
+    def setup_window(self, shape: Shape) -> None:
+        #: The channel axis, counted from the front.
+        self.axis = self.resolve_axis(self.spec.convolution_param.axis, shape)
+        rank = len(shape) - self.axis - 1
+        self.kernel = self._per_axis("kernel_size", "kernel", rank, default=None, least=1)
+        self.stride = self._per_axis("stride", "stride", rank, default=1, least=1)
+        self.pad = self._per_axis("pad", "pad", rank, default=0, least=0)
+        self.dilation = self._per_axis("dilation", None, rank, default=1, least=1)
+        self.window = Window(self.kernel, self.stride, self.pad, self.dilation)
+
+    def _per_axis(
+        self, name: str, stem: str | None, rank: int, default: int | None, least: int
+    ) -> Shape:
+        """The list `name`, or the pair `stem`_h and `stem`_w, as one value for each axis."""
+        param = self.spec.convolution_param
+        values, fields = tuple(getattr(param, name)), [name] * rank
+        pair = [f"{stem}_h", f"{stem}_w"]
+        given = [field.name for field, _ in param.ListFields() if field.name in pair]
+        if given:
+            where = self.where.at(given[0])
+            if values:
+                raise DefinitionError(where, f"give {name} or {' and '.join(pair)}, not both")
+            if rank != 2:
+                raise ShapeError(
+                    where, f"{given[0]} needs 2 spatial axes, but the bottom has {rank}; use {name}"
+                )
+            values, fields = tuple(getattr(param, field) for field in pair), pair
+        elif len(values) == 1:
+            values *= rank
+        elif not values and default is not None:
+            values = (default,) * rank
+        elif not values and rank:
+            raise DefinitionError(self.where, f"{name} is missing from convolution_param")
+        elif len(values) != rank:
+            raise ShapeError(
+                self.where.at(name),
+                f"{name} has {len(values)} values, but the bottom has {rank} spatial axes; "
+                "give one value, or one for each axis",
+            )
+        for field, value in zip(fields, values):
+            if value < least:
+                raise DefinitionError(
+                    self.where.at(field), f"{field} must be positive, not {value}"
+                )
+        return values
+
+    def spatial_size(self, shape: Shape) -> Shape:
+        rank = self.axis + 1 + self.window.rank
+        if len(shape) != rank:
+            raise ShapeError(
+                self.where,
+                f"{describe_bottom(self, 0, shape)} has {len(shape)} axes, "
+                f"but the layer was built for {rank}",
+            )
+        return shape[self.axis + 1 :]
+
+    def window_counts(self, shape: Shape) -> Shape:
+        """out = (in + 2*pad - span) // stride + 1 along each spatial axis."""
+        size, span = self.spatial_size(shape), self.window.span
+        room = [n + 2 * pad - cells for n, pad, cells in zip(size, self.pad, span)]
+        if any(cells < 0 for cells in room):
+            raise ShapeError(
+                self.where,
+                f"the input of {format_size(size)} (pad {format_size(self.pad)}) is smaller than "
+                f"the kernel of {format_size(span)}; use a larger input or more padding",
+            )
+        return tuple(cells // stride + 1 for cells, stride in zip(room, self.stride))
+
+    def batched(self, array: Array) -> Array:
+        """A view with exactly one batch axis."""
+        return array.reshape(math.prod(array.shape[: self.axis]), *array.shape[self.axis :])
+
+
+class _Filtering(_Windowed):
+    """The three products that both directions are made of."""
+
+    bottom_count = (1, None)
+    top_count = (1, None)
+    backward_reads = ("bottom",)
+
+    def setup(self, bottoms: Sequence[Shape]) -> list[Param]:
+        param = self.spec.convolution_param
+        if len(self.spec.top) != len(bottoms):
+            raise DefinitionError(
+                self.where,
+                f"it has {len(bottoms)} bottoms and {len(self.spec.top)} tops; "
+                "give one top for each bottom",
+            )
+        self.setup_window(bottoms[0])
+        self.channels = bottoms[0][self.axis]
+        self.num_output: int = param.num_output
+        self.group: int = param.group
+        self.bias_term: bool = param.bias_term
+        for name, value in ("num_output", self.num_output), ("group", self.group):
+            if value < 1:
+                raise DefinitionError(self.where.at(name), f"{name} must be positive, not {value}")
+        if self.channels % self.group or self.num_output % self.group:
+            raise ShapeError(
+                self.where.at("group"),
+                f"group {self.group} must divide both the {self.channels} input channels "
+                f"and num_output {self.num_output}",
+            )
+        weights = Param((*self.weight_channels(), *self.kernel), param.weight_filler)
+        bias = Param((self.num_output,), param.bias_filler)
+        return [weights, bias] if self.bias_term else [weights]
+
+    def weight_channels(self) -> Shape:
+        """The weights' first two axes: feature channels, and image channels in a group."""
+        raise NotImplementedError
+
+    def output_size(self, shape: Shape) -> Shape:
+        raise NotImplementedError
+
+    def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
+        require_equal_shapes(self, bottoms)
+        shape = bottoms[0]
+        self.spatial_size(shape)
+        if shape[self.axis] != self.channels:
+            channels_last = len(shape) == 4 and shape[-1] == self.channels
+            hint = "; it looks like NHWC, and blobs are NCHW" if channels_last else ""
+            raise ShapeError(
+                self.where,
+                f"{describe_bottom(self, 0, shape)} has {shape[self.axis]} channels, "
+                f"but the weights are for {self.channels}{hint}",
+            )
+        return [(*shape[: self.axis], self.num_output, *self.output_size(shape))] * len(bottoms)
+
+    def count_products(self, features: Sequence[Shape]) -> int:
+        per_feature = self.weight_channels()[1] * self.window.taps
+        return sum(math.prod(shape) * per_feature for shape in features)
+
+    def image_to_features(self, image: Array, features: Array, ctx: Context) -> None:
+        weights = self._grouped(ctx.params[0])
+        for images, maps in self._chunks(image, features, ctx):
+            columns = self._columns(images, maps.shape[2:], ctx)
+            if len(maps) == 1:  # one image's rows are already laid out as the product's
+                ctx.matmul(weights, columns, out=self._grouped(maps[0]))
+            else:
+                by_channel = maps.swapaxes(0, 1)
+                by_channel[...] = ctx.matmul(weights, columns).reshape(by_channel.shape)
+
+    def features_to_image(self, features: Array, image: Array, ctx: Context) -> None:
+        weights = self._grouped(ctx.params[0]).swapaxes(1, 2)
+        for images, maps in self._chunks(image, features, ctx):
+            columns = ctx.matmul(weights, self._rows(maps, ctx))
+            patches = columns.reshape(images.shape[1], *self.kernel, len(maps), *maps.shape[2:])
+            self.window.scatter(np.moveaxis(patches, 1 + self.window.rank, 0), images, ctx)
+
+    def add_weight_gradient(self, image: Array, features: Array, ctx: Context) -> None:
+        if ctx.param_diffs[0] is None:
+            return
+        dw = self._grouped(ctx.param_diffs[0])
+        for images, maps in self._chunks(image, features, ctx):
+            columns = self._columns(images, maps.shape[2:], ctx)
+            ctx.matmul(self._rows(maps, ctx), columns.swapaxes(1, 2), out=dw, add=True)
+
+    def add_bias(self, y: Array, ctx: Context) -> None:
+        if self.bias_term:
+            y = fold(y, self.axis)
+            y += ctx.params[1][:, None]
+
+    def add_bias_gradient(self, dy: Array, ctx: Context) -> None:
+        if self.bias_term and (db := ctx.param_diffs[1]) is not None:
+            db += fold(dy, self.axis).sum(axis=(0, 2))
+
+    def _chunks(self, image: Array, features: Array, ctx: Context) -> Iterator[tuple[Array, Array]]:
+        image, features = self.batched(image), self.batched(features)
+        height = max(image.shape[1] * self.window.taps, features.shape[1])
+        for items in chunks(len(image), height * math.prod(features.shape[2:]), ctx):
+            yield image[items], features[items]
+
+    def _grouped(self, array: Array) -> Array:
+        """(channels, ...) as one matrix a group: (group, channels / group, the rest)."""
+        return array.reshape(self.group, len(array) // self.group, math.prod(array.shape[1:]))
+
+    def _rows(self, maps: Array, ctx: Context) -> Array:
+        """(group, feature channels / group, images * positions)."""
+        return self._grouped(ctx.xp.ascontiguousarray(maps.swapaxes(0, 1)))
+
+    def _columns(self, images: Array, out: Shape, ctx: Context) -> Array:
+        """(group, image channels / group * taps, images * positions)."""
+        patches = np.moveaxis(self.window.patches(images, out, ctx), 0, 1 + self.window.rank)
+        depth = images.shape[1] // self.group * self.window.taps
+        width = len(images) * math.prod(out)
+        return ctx.xp.ascontiguousarray(patches).reshape(self.group, depth, width)
+
+
+@register("Convolution")
+class Convolution(_Filtering):
+    """y[o, p] = b[o] + sum of w[o, c, t] * x[c, p*stride + t*dilation - pad] over c and t.
+
+    c runs over the channels of o's group. Several bottoms share the filters, one top each.
+    """
+
+    def weight_channels(self) -> Shape:
+        return self.num_output, self.channels // self.group
+
+    def output_size(self, shape: Shape) -> Shape:
+        return self.window_counts(shape)
+
+    def multiplications(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
+        return self.count_products(tops)
+
+    def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
+        for x, y in zip(bottoms, tops):
+            self.image_to_features(x, y, ctx)
+            self.add_bias(y, ctx)
+
+    def backward(
+        self,
+        bottoms: Sequence[Array],
+        tops: Sequence[Array],
+        top_diffs: Sequence[Array],
+        bottom_diffs: Sequence[Array | None],
+        ctx: Context,
+    ) -> None:
+        for x, dy, dx in zip(bottoms, top_diffs, bottom_diffs):
+            self.add_weight_gradient(x, dy, ctx)
+            self.add_bias_gradient(dy, ctx)
+            if dx is not None:
+                self.features_to_image(dy, dx, ctx)
+
+
+@register("Deconvolution")
+class Deconvolution(_Filtering):
+    """Convolution transposed: x[c, p] * w[c, o, t] is added to y[o, p*stride + t*dilation - pad].
+
+    out = stride * (in - 1) + dilation * (kernel - 1) + 1 - 2 * pad.
+    """
+
+    def weight_channels(self) -> Shape:
+        return self.channels, self.num_output // self.group
+
+    def output_size(self, shape: Shape) -> Shape:
+        size = self.spatial_size(shape)
+        out = tuple(
+            stride * (n - 1) + span - 2 * pad
+            for n, stride, span, pad in zip(size, self.stride, self.window.span, self.pad)
+        )
+        if any(n < 1 for n in (*size, *out)):
+            raise ShapeError(
+                self.where.at("pad"),
+                f"an input of {format_size(size)} with kernel {format_size(self.kernel)} and pad "
+                f"{format_size(self.pad)} leaves no output; use a larger input or less padding",
+            )
+        return out
+
+    def multiplications(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
+        return self.count_products(bottoms)
+
+    def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
+        for x, y in zip(bottoms, tops):
+            self.features_to_image(x, y, ctx)
+            self.add_bias(y, ctx)
+
+    def backward(
+        self,
+        bottoms: Sequence[Array],
+        tops: Sequence[Array],
+        top_diffs: Sequence[Array],
+        bottom_diffs: Sequence[Array | None],
+        ctx: Context,
+    ) -> None:
+        for x, dy, dx in zip(bottoms, top_diffs, bottom_diffs):
+            self.add_weight_gradient(dy, x, ctx)
+            self.add_bias_gradient(dy, ctx)
+            if dx is not None:
+                self.image_to_features(dy, dx, ctx)
+
+
+@register("Im2col")
+class Im2col(_Windowed):
+    """y[(c, t), p] = x[c, p*stride + t*dilation - pad]: each window laid along the channels."""
+
+    backward_reads = ()
+
+    def setup(self, bottoms: Sequence[Shape]) -> None:
+        self.setup_window(bottoms[0])
+
+    def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
+        (shape,) = bottoms
+        out = self.window_counts(shape)
+        return [(*shape[: self.axis], shape[self.axis] * self.window.taps, *out)]
+
+    def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
+        (x,), (y,) = bottoms, tops
+        patches = self.window.patches(x, y.shape[self.axis + 1 :], ctx)
+        y.reshape(patches.shape)[...] = patches
+
+    def backward(
+        self,
+        bottoms: Sequence[Array],
+        tops: Sequence[Array],
+        top_diffs: Sequence[Array],
+        bottom_diffs: Sequence[Array | None],
+        ctx: Context,
+    ) -> None:
+        (dy,), (dx,) = top_diffs, bottom_diffs
+        if dx is not None:
+            first = self.axis + 1
+            patches = dy.reshape(*dx.shape[:first], *self.kernel, *dy.shape[first:])
+            self.window.scatter(patches, dx, ctx)

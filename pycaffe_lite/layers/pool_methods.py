@@ -1,0 +1,196 @@
+"""The arithmetic of pooling, for any layer that has chosen a window."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pycaffe_lite.arrays import Array, Shape
+from pycaffe_lite.layers.context import Context
+from pycaffe_lite.layers.windows import Window, chunks
+
+
+def pooled_size(window: Window, size: Shape, round_up: bool = True) -> Shape:
+    """The number of windows along each axis.
+
+    A last window that starts beyond the input is dropped only if *some* axis is padded
+    (Caffe's pooling_layer.cpp). Published nets depend on the shapes that this gives.
+    """
+    out = []
+    for cells, kernel, stride, pad in zip(size, window.kernel, window.stride, window.pad):
+        room = cells + 2 * pad - kernel
+        count = (-(-room // stride) if round_up else room // stride) + 1
+        beyond = (count - 1) * stride >= cells + pad
+        out.append(count - 1 if beyond and any(window.pad) else count)
+    return tuple(out)
+
+
+def empty_windows(window: Window, size: Shape, out: Shape) -> list[bool]:
+    """For each axis, whether its last window holds no cell of the input. Such a window gives 0."""
+    return [
+        (count - 1) * stride - pad >= cells
+        for cells, count, stride, pad in zip(size, out, window.stride, window.pad)
+    ]
+
+
+@dataclass(frozen=True)
+class Pool:
+    """One method, from contiguous arrays (N, C, *size) to (N, C, *out)."""
+
+    window: Window
+    size: Shape
+    out: Shape
+
+    def forward(self, x: Array, y: Array, ctx: Context, mask: Array | None = None) -> None:
+        raise NotImplementedError
+
+    def backward(self, x: Array, y: Array, dy: Array, dx: Array, ctx: Context) -> None:
+        raise NotImplementedError
+
+    def _planes(self, ctx: Context, *arrays: Array) -> Iterator[list[Array]]:
+        """The arrays as (planes, ...), few enough planes at a time to expand every window."""
+        count = math.prod(arrays[0].shape[:2])
+        flat = [array.reshape(count, *array.shape[2:]) for array in arrays]
+        for planes in chunks(count, self.window.taps * math.prod(self.out), ctx):
+            yield [array[planes] for array in flat]
+
+    def _per_tap(self, values: Array) -> Array:
+        """(planes, *out) with an axis of size 1 for each of the kernel's."""
+        return values.reshape(len(values), *[1] * self.window.rank, *self.out)
+
+    def _along(self, axis: int, values: Array) -> Array:
+        """A vector, shaped to broadcast along one spatial axis."""
+        return values.reshape(-1, *[1] * (self.window.rank - 1 - axis))
+
+    def _starts(self, axis: int, ctx: Context) -> Array:
+        """The first cell of each window along an axis; negative in the padding."""
+        starts = ctx.xp.arange(self.out[axis]) * self.window.stride[axis] - self.window.pad[axis]
+        return self._along(axis, starts)
+
+    def _spread(self, values: Array, target: Array, ctx: Context) -> None:
+        """Each cell of `target` becomes the sum of `values` over the windows that hold it."""
+        shape = (len(values), *self.window.kernel, *self.out)
+        self.window.scatter(np.broadcast_to(self._per_tap(values), shape), target, ctx)
+
+
+class AveragePool(Pool):
+    """The sum of a window over its area. Padding counts as area; overhang beyond it does not."""
+
+    def _areas(self, like: Array, ctx: Context) -> Array:
+        areas = 1
+        for axis, (kernel, pad) in enumerate(zip(self.window.kernel, self.window.pad)):
+            to_edge = self.size[axis] + pad - self._starts(axis, ctx)
+            areas = areas * np.maximum(np.minimum(to_edge, kernel), 1)
+        return ctx.xp.asarray(areas, like.dtype)
+
+    def forward(self, x: Array, y: Array, ctx: Context, mask: Array | None = None) -> None:
+        np.divide(self.window.sum(x, self.out, ctx), self._areas(y, ctx), out=y)
+
+    def backward(self, x: Array, y: Array, dy: Array, dx: Array, ctx: Context) -> None:
+        for shares, target in self._planes(ctx, dy / self._areas(dy, ctx), dx):
+            self._spread(shares, target, ctx)
+
+
+class _ChoosingPool(Pool):
+    """A method that passes one cell of each window on, and sends the gradient back to it.
+
+    `ctx.saved["chosen"]` holds that cell's tap, in row order, or `window.taps` for none.
+    """
+
+    def _tap_numbers(self, ctx: Context) -> Array:
+        taps = ctx.xp.arange(self.window.taps, dtype=np.min_scalar_type(self.window.taps))
+        return taps.reshape(*self.window.kernel, *[1] * self.window.rank)
+
+    def _new_choices(self, y: Array, ctx: Context) -> Array:
+        ctx.saved["chosen"] = ctx.xp.empty(y.shape, np.min_scalar_type(self.window.taps))
+        return ctx.saved["chosen"]
+
+    def _first(self, hits: Array, ctx: Context) -> Array:
+        """The first true tap of each window. Unlike argmax, this runs at NumPy's full speed."""
+        taps = self.window.taps
+        ranks = hits * (taps - self._tap_numbers(ctx))
+        return taps - ranks.reshape(len(hits), taps, *self.out).max(axis=1)
+
+    def backward(self, x: Array, y: Array, dy: Array, dx: Array, ctx: Context) -> None:
+        taps = self._tap_numbers(ctx)
+        for chosen, values, target in self._planes(ctx, ctx.saved["chosen"], dy, dx):
+            shares = (self._per_tap(chosen) == taps) * self._per_tap(values)
+            self.window.scatter(shares, target, ctx)
+
+
+class MaxPool(_ChoosingPool):
+    """The first maximum of each window in row order. Padding never wins."""
+
+    def forward(self, x: Array, y: Array, ctx: Context, mask: Array | None = None) -> None:
+        for source, target in self._planes(ctx, x, y):
+            target[...] = self.window.max(source, self.out, ctx)
+        for axis, empty in enumerate(empty_windows(self.window, self.size, self.out)):
+            if empty:
+                np.moveaxis(y, 2 + axis, 0)[-1].fill(0)
+        if mask is None and not ctx.backward_follows:
+            return
+        choices = self._new_choices(y, ctx)
+        for source, maxima, chosen in self._planes(ctx, x, y, choices):
+            patches = self.window.patches(source, self.out, ctx, fill=math.nan)  # equals nothing
+            hits = ctx.xp.empty(patches.shape, bool)
+            np.equal(patches, self._per_tap(maxima), out=hits)
+            chosen[...] = self._first(hits, ctx)
+        if mask is not None:
+            mask[...] = self._positions(choices.astype(np.int64), ctx)
+
+    def _positions(self, chosen: Array, ctx: Context) -> Array:
+        """Taps as flat positions in their map (h * W + w), or -1 for none."""
+        positions = 0
+        for axis, kernel in enumerate(self.window.kernel):
+            tap = chosen // math.prod(self.window.kernel[axis + 1 :]) % kernel
+            positions = positions * self.size[axis] + self._starts(axis, ctx) + tap
+        return np.where(chosen < self.window.taps, positions, -1)
+
+
+class SampledPool(_ChoosingPool):
+    """Stochastic pooling in training: a cell drawn with a chance in proportion to its value."""
+
+    def forward(self, x: Array, y: Array, ctx: Context, mask: Array | None = None) -> None:
+        arrays = x, y, ctx.uniform(y.shape), self._new_choices(y, ctx)
+        for source, target, draws, chosen in self._planes(ctx, *arrays):
+            patches = self.window.patches(source, self.out, ctx)
+            cells = patches.reshape(len(source), self.window.taps, *self.out)
+            running = cells.cumsum(axis=1)
+            # 1 - draw is never 0, so a cell of value 0 is not drawn while another is positive.
+            reached = running >= (1 - draws[:, None]) * running[:, -1:]
+            # Negative values, which are no chances, may reach nothing: take the first cell then.
+            chosen[...] = self._first(reached.reshape(patches.shape), ctx) % self.window.taps
+            picked = (self._per_tap(chosen) == self._tap_numbers(ctx)) * patches
+            target[...] = picked.reshape(cells.shape).sum(axis=1)
+
+
+class ExpectedPool(Pool):
+    """Stochastic pooling in testing: the draw's mean sum(x^2) / sum(x), or 0 if sum(x) <= 0."""
+
+    def _totals(self, x: Array, ctx: Context) -> Array:
+        totals = self.window.sum(x, self.out, ctx)
+        totals[...] = np.where(totals <= 0, math.inf, totals)
+        return totals
+
+    def forward(self, x: Array, y: Array, ctx: Context, mask: Array | None = None) -> None:
+        np.divide(self.window.sum(x * x, self.out, ctx), self._totals(x, ctx), out=y)
+
+    def backward(self, x: Array, y: Array, dy: Array, dx: Array, ctx: Context) -> None:
+        """dx = the sum over its windows of dy * (2x - y) / sum(x)."""
+        for source, means, shares, target in self._planes(ctx, x, y, dy / self._totals(x, ctx), dx):
+            slopes = 2 * self.window.patches(source, self.out, ctx) - self._per_tap(means)
+            self.window.scatter(slopes * self._per_tap(shares), target, ctx)
+
+
+#: By the prototxt's `pool`, and whether the layer is training.
+METHODS: dict[tuple[str, bool], type[Pool]] = {
+    ("MAX", True): MaxPool,
+    ("MAX", False): MaxPool,
+    ("AVE", True): AveragePool,
+    ("AVE", False): AveragePool,
+    ("STOCHASTIC", True): SampledPool,
+    ("STOCHASTIC", False): ExpectedPool,
+}

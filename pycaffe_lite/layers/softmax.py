@@ -1,0 +1,53 @@
+"""Softmax, and its two formulas for the losses that contain one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pycaffe_lite.arrays import Array, Shape
+from pycaffe_lite.layers.base import Layer, register
+from pycaffe_lite.layers.context import Context
+
+
+def softmax(x: Array, axis: int, out: Array | None = None) -> Array:
+    if x.size == 0:  # an empty axis has no maximum
+        return np.empty_like(x) if out is None else out
+    y = np.subtract(x, x.max(axis=axis, keepdims=True), out=out)  # so that exp cannot overflow
+    np.exp(y, out=y)
+    y /= y.sum(axis=axis, keepdims=True)
+    return y
+
+
+def softmax_gradient(y: Array, dy: Array, axis: int) -> Array:
+    return y * (dy - (dy * y).sum(axis=axis, keepdims=True))
+
+
+@register("Softmax")
+class Softmax(Layer):
+    """y = exp(x) / sum(exp(x)) along `axis`."""
+
+    backward_reads = ("top",)
+
+    def setup(self, bottoms: Sequence[Shape]) -> None:
+        self.axis: int = self.spec.softmax_param.axis
+
+    def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
+        self.resolve_axis(self.axis, bottoms[0])
+        return [bottoms[0]]
+
+    def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
+        softmax(bottoms[0], self.axis, out=tops[0])
+
+    def backward(
+        self,
+        bottoms: Sequence[Array],
+        tops: Sequence[Array],
+        top_diffs: Sequence[Array],
+        bottom_diffs: Sequence[Array | None],
+        ctx: Context,
+    ) -> None:
+        (y,), (dy,), (dx,) = tops, top_diffs, bottom_diffs
+        if dx is not None:
+            dx[...] = softmax_gradient(y, dy, self.axis)

@@ -1,0 +1,64 @@
+"""The usual classification loss."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pycaffe_lite.arrays import Array, Shape
+from pycaffe_lite.layers.base import register
+from pycaffe_lite.layers.context import Context
+from pycaffe_lite.layers.loss import NormalizedLoss, count_classes, one_hot, pick, read_labels
+from pycaffe_lite.layers.shapes import fold
+from pycaffe_lite.layers.softmax import softmax, softmax_gradient
+
+_FLT_MIN = float(np.finfo(np.float32).tiny)
+
+
+@register("SoftmaxWithLoss")
+class SoftmaxWithLoss(NormalizedLoss):
+    """loss = -sum(log(p[label])) / divisor, with p = softmax(x). A second top receives p.
+
+    As in Caffe, p is floored at FLT_MIN in the loss, but not in the gradient p - onehot(label).
+    """
+
+    top_count = (1, 2)
+    backward_reads = ()
+
+    def setup(self, bottoms: Sequence[Shape]) -> None:
+        super().setup(bottoms)
+        self.axis: int = self.spec.softmax_param.axis
+
+    def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
+        count_classes(self, bottoms, self.axis)
+        loss = super().infer_shapes(bottoms)
+        return [*loss, bottoms[0]] if len(self.spec.top) > 1 else loss
+
+    def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
+        p = softmax(fold(bottoms[0], self.axis), axis=1)
+        labels = read_labels(p, bottoms[1], self.ignore_label, ctx)
+        valid = labels >= 0
+        terms = -np.log(np.maximum(pick(p, labels), _FLT_MIN))
+        tops[0][...] = np.where(valid, terms, 0).sum() / self.divisor(valid, len(p), p)
+        if len(tops) > 1:
+            tops[1][...] = p.reshape(tops[1].shape)
+        if ctx.backward_follows:
+            ctx.saved.update(p=p, labels=labels)
+
+    def backward(
+        self,
+        bottoms: Sequence[Array],
+        tops: Sequence[Array],
+        top_diffs: Sequence[Array],
+        bottom_diffs: Sequence[Array | None],
+        ctx: Context,
+    ) -> None:
+        if bottom_diffs[0] is None:
+            return
+        p, labels = ctx.saved["p"], ctx.saved["labels"]
+        dx, valid = bottom_diffs[0].reshape(p.shape), labels >= 0
+        np.subtract(p, one_hot(labels, p.shape[1], ctx), out=dx)
+        dx *= valid * (top_diffs[0] / self.divisor(valid, len(p), p))
+        if len(top_diffs) > 1:
+            dx += softmax_gradient(p, top_diffs[1].reshape(p.shape), axis=1)
