@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from pycaffe_lite.blob import BlobVec
-from pycaffe_lite.errors import DefinitionError, ShapeError, printable
+from pycaffe_lite.errors import DefinitionError, ShapeError
 from pycaffe_lite.layers.base import HostLayer, register
+from pycaffe_lite.layers.shapes import describe_bottom
 
 
 @register("Filter")
@@ -35,12 +36,12 @@ class Filter(HostLayer):
                 f"the selector has shape {selector.shape}; it must be (N) or (N, 1, ...)",
             )
         count = selector.shape[0]
-        for name, source in zip(self.spec.bottom, sources):
+        for index, source in enumerate(sources):
             if source.shape[:1] != (count,):
                 raise ShapeError(
                     self.where,
-                    f'bottom "{printable(name)}" has shape {source.shape}, '
-                    f"but the selector has {count} items",
+                    f"{describe_bottom(self, index, source.shape)} must have as many items as the "
+                    f"selector, {count}",
                 )
         # The selector has no values yet when the net is built, so later layers see a full batch.
         self._kept = (

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from pycaffe_lite.arrays import Array, Shape
 from pycaffe_lite.layers.base import Layer, register
 from pycaffe_lite.layers.context import Context
+from pycaffe_lite.layers.shapes import fold
 
 
 @register("MVN")
@@ -58,8 +58,7 @@ class MVN(Layer):
 
     def _groups(self, array: Array) -> Array:
         """A view with one row for each group of values that is normalised together."""
-        axis = 1 if self.across_channels else 2
-        return array.reshape(math.prod(array.shape[:axis]), math.prod(array.shape[axis:]))
+        return fold(array, 1 if self.across_channels else 2, 0)[:, 0]
 
 
 def _mean(groups: Array) -> Array:

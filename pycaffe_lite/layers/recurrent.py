@@ -9,12 +9,12 @@ from pycaffe_lite.arrays import Array, Shape
 from pycaffe_lite.errors import DefinitionError, ShapeError
 from pycaffe_lite.layers.base import Layer, Param
 from pycaffe_lite.layers.context import Context
+from pycaffe_lite.layers.shapes import describe_bottom, fold
 
 
 def rows(array: Array, leading_axes: int = 2) -> Array:
     """`array` as a matrix, with one row for each position along its leading axes."""
-    shape = array.shape
-    return array.reshape(math.prod(shape[:leading_axes]), math.prod(shape[leading_axes:]))
+    return fold(array, leading_axes, 0)[:, 0]
 
 
 class Recurrent(Layer):
@@ -66,17 +66,18 @@ class Recurrent(Layer):
             if size != expected:
                 raise ShapeError(
                     self.where,
-                    f"bottom {index} has shape {bottoms[index]}, with {size} values for each "
+                    f"{describe_bottom(self, index, bottoms[index])} has {size} values for each "
                     f"stream, but the weights take {expected}",
                 )
         steps, streams = bottoms[0][:2]
         state = (1, streams, self.num_output)
         first_states = bottoms[self.hidden_index :]
-        for name, shape in zip(self.state_names, first_states):
+        for index, shape in enumerate(first_states, self.hidden_index):
             if shape != state:
                 raise ShapeError(
                     self.where,
-                    f"the first {name} has shape {shape}; it must be (1, N, num_output) = {state}",
+                    f"{describe_bottom(self, index, shape)} is a first state, so it must be "
+                    f"(1, streams, num_output) = {state}",
                 )
         return [(steps, streams, self.num_output), *first_states]
 
@@ -163,10 +164,14 @@ class Recurrent(Layer):
         """How many values x, and the static input if there is one, hold for a stream."""
         x, cont = bottoms[:2]
         if len(x) < 2:
-            raise ShapeError(self.where, f"x has shape {x}; it must be (steps, streams, ...)")
+            raise ShapeError(
+                self.where, f"{describe_bottom(self, 0, x)} must be (steps, streams, ...)"
+            )
         if cont != x[:2]:
             raise ShapeError(
-                self.where, f"cont has shape {cont}; it must be x's (steps, streams) = {x[:2]}"
+                self.where,
+                f"{describe_bottom(self, 1, cont)} is cont, so it must be "
+                f"(steps, streams) = {x[:2]}",
             )
         if not self.has_static:
             return [math.prod(x[2:])]
@@ -174,7 +179,8 @@ class Recurrent(Layer):
         if static[:1] != x[1:2]:
             raise ShapeError(
                 self.where,
-                f"the static input has shape {static}; it needs a row for each of {x[1]} streams",
+                f"{describe_bottom(self, 2, static)} is the static input, so it needs an item "
+                f"for each of {x[1]} streams",
             )
         return [math.prod(x[2:]), math.prod(static[1:])]
 

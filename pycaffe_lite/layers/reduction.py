@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +10,7 @@ from pycaffe_lite.arrays import Array, Shape
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers.base import Layer, register
 from pycaffe_lite.layers.context import Context
+from pycaffe_lite.layers.shapes import fold
 
 _Op = pb.ReductionParameter
 
@@ -58,8 +58,7 @@ class Reduction(Layer):
             dx[...] = dy
 
     def _rows(self, array: Array) -> Array:
-        shape = array.shape
-        return array.reshape(math.prod(shape[: self.axis]), math.prod(shape[self.axis :]))
+        return fold(array, self.axis, 0)[:, 0]
 
     def _factor(self, rows: Array) -> float:
         return self.coeff / max(rows.shape[1], 1) if self.operation == _Op.MEAN else self.coeff

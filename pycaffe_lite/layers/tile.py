@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from pycaffe_lite.arrays import Array, Shape
 from pycaffe_lite.errors import DefinitionError
 from pycaffe_lite.layers.base import Layer, register
 from pycaffe_lite.layers.context import Context
+from pycaffe_lite.layers.shapes import fold
 
 
 @register("Tile")
@@ -29,8 +29,8 @@ class Tile(Layer):
         return [(*shape[:axis], shape[axis] * self.tiles, *shape[axis + 1 :])]
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
-        outer, inner = self._counts(bottoms[0].shape)
-        tops[0].reshape(outer, self.tiles, inner)[...] = bottoms[0].reshape(outer, 1, inner)
+        blocks = fold(bottoms[0], self.axis, 0)
+        self._copies(tops[0], blocks)[...] = blocks
 
     def backward(
         self,
@@ -41,8 +41,9 @@ class Tile(Layer):
         ctx: Context,
     ) -> None:
         if (dx := bottom_diffs[0]) is not None:
-            outer, inner = self._counts(dx.shape)
-            top_diffs[0].reshape(outer, self.tiles, inner).sum(1, out=dx.reshape(outer, inner))
+            blocks = fold(dx, self.axis, 0)
+            self._copies(top_diffs[0], blocks).sum(1, keepdims=True, out=blocks)
 
-    def _counts(self, shape: Shape) -> tuple[int, int]:
-        return math.prod(shape[: self.axis]), math.prod(shape[self.axis :])
+    def _copies(self, top: Array, blocks: Array) -> Array:
+        """The top as (outer, tiles, inner), for a bottom seen as (outer, 1, inner)."""
+        return top.reshape(len(blocks), self.tiles, blocks.shape[2])
