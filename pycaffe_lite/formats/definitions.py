@@ -1,0 +1,187 @@
+"""Nets and solvers, from a file, a string of text or a message, in today's syntax."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from google.protobuf import text_format
+from google.protobuf.message import DecodeError, Message
+
+from pycaffe_lite.errors import FormatError, Where, printable
+from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.formats import wire
+from pycaffe_lite.formats.files import PathLike, path_name, read_bytes, write_bytes
+from pycaffe_lite.formats.kinds import Kind, explaining_damage, kind_of, wrong_kind
+from pycaffe_lite.formats.prototxt import Block, parse
+from pycaffe_lite.formats.schema import fields_of
+from pycaffe_lite.formats.text import decode_text
+from pycaffe_lite.formats.unknown_fields import settle_unknown_fields
+from pycaffe_lite.formats.upgrade import upgrade_net, upgrade_solver
+from pycaffe_lite.formats.weights import refuse_other_kinds
+
+Source: TypeAlias = PathLike | Message
+
+#: What errors call a definition that was given as a string.
+TEXT_NAME = "<text>"
+
+_NET, _SOLVER = "NetParameter", "SolverParameter"
+_NOUNS = {_NET: "net", _SOLVER: "solver"}
+_FIRST_FIELD = re.compile(r"\s*(\w+)\s*[:{<]")
+
+
+@dataclass(frozen=True)
+class NetFile:
+    message: pb.NetParameter
+    where: Where
+    #: One for each of `message.layer`.
+    layers: list[Where]
+
+
+@dataclass(frozen=True)
+class SolverFile:
+    message: pb.SolverParameter
+    where: Where
+    #: The file that it was read from; None for text and messages.
+    path: str | None = None
+    #: For each inline net by field and index, its own place and those of its layers.
+    _inline: dict[tuple[str, int], tuple[Where, list[Where]]] = field(
+        default_factory=dict, repr=False
+    )
+
+    def inline_net(self, field: str, index: int = 0) -> NetFile:
+        """A copy of `net_param`, `train_net_param` or a `test_net_param`, upgraded."""
+        value = getattr(self.message, field)
+        net = pb.NetParameter()
+        net.CopyFrom(value if isinstance(value, Message) else value[index])
+        where, places = self._inline.get((field, index), (self.where, []))
+        return _upgraded(net, where, places)
+
+
+def read_net(source: Source | NetFile) -> NetFile:
+    """A message given as `source` is copied, never changed."""
+    if isinstance(source, NetFile):
+        return source
+    net = pb.NetParameter()
+    root, file = _load(source, net)
+    return _upgraded(net, *_places(root, file))
+
+
+def read_solver(source: Source | SolverFile) -> SolverFile:
+    """A message given as `source` is copied, never changed."""
+    if isinstance(source, SolverFile):
+        return source
+    solver = pb.SolverParameter()
+    root, file = _load(source, solver)
+    where = Where(file, field_lines=_solver_lines(root))
+    upgrade_solver(solver, where)
+    inline = {
+        (name, index): _places(block, file)
+        for name in ("net_param", "train_net_param", "test_net_param")
+        for index, block in enumerate(root.named(name))
+    }
+    return SolverFile(solver, where, None if file in ("", TEXT_NAME) else file, inline)
+
+
+def read_binary_net(path: PathLike) -> NetFile:
+    """A whole .caffemodel as an upgraded message. `read_weights` is the way to its arrays."""
+    content, where = read_bytes(path), Where(path_name(path))
+    refuse_other_kinds(kind_of(content), where)
+    with explaining_damage(where, content):
+        try:
+            net = pb.NetParameter.FromString(content)
+        except DecodeError:
+            raise wire.WireError from None
+    return _upgraded(net, where, [])
+
+
+def write_text(path: PathLike, message: Message) -> None:
+    """Writes a prototxt."""
+    write_bytes(path, [text_format.MessageToString(message, as_utf8=True).encode()])
+
+
+def write_binary(path: PathLike, message: Message) -> None:
+    write_bytes(path, [message.SerializePartialToString()])
+
+
+def _load(source: Any, message: Message) -> tuple[Block, str]:
+    """Fills `message`. Returns its block, and what to call the source in errors."""
+    wanted = message.DESCRIPTOR.name
+    if type(source) is type(message):
+        message.CopyFrom(source)
+        return Block("", message), ""
+    if isinstance(source, Message) and source.DESCRIPTOR.name == wanted:
+        # From another package's caffe.proto, whose numbers may differ. Its names carry over.
+        text, file = text_format.MessageToString(source), TEXT_NAME
+    elif not isinstance(source, str | bytes | os.PathLike):
+        raise TypeError(
+            f"a {_NOUNS[wanted]} is given as a path, a string of prototxt or a {wanted} message, "
+            f"not as {type(source).__name__}"
+        )
+    elif isinstance(source, str) and _is_text(source):
+        text, file = source, TEXT_NAME
+    else:
+        text, file = _read_prototxt(source, _NOUNS[wanted]), path_name(source)
+    root = parse(text, message, file)
+    _refuse_other_definition(root, file)
+    settle_unknown_fields(root, text, file)
+    return root, file
+
+
+def _is_text(source: str) -> bool:
+    first = _FIRST_FIELD.match(source)
+    starts_with_field = first and any(first[1] in fields_of(name) for name in _NOUNS)
+    return bool(starts_with_field or "\n" in source.strip()) and not os.path.exists(source)
+
+
+def _read_prototxt(path: PathLike, noun: str) -> str:
+    content, where = read_bytes(path), Where(path_name(path))
+    kind = kind_of(content)
+    if kind is Kind.EMPTY:
+        raise FormatError(where, "the file is empty" + (": no layers" if noun == "net" else ""))
+    text = decode_text(content)
+    # A prototxt with a stray control character should get the parser's error, with its line.
+    if kind is not Kind.TEXT and not (_FIRST_FIELD.match(text) or text.lstrip().startswith("#")):
+        swapped = noun == "net" and kind in (Kind.WEIGHTS, Kind.HDF5)
+        advice = "the arguments look swapped: the prototxt comes first" if swapped else ""
+        raise wrong_kind(where, f"a {noun}'s prototxt", kind, advice)
+    return text
+
+
+def _refuse_other_definition(root: Block, file: str) -> None:
+    """Tells a solver given as a net, and the reverse."""
+    strays = {odd.name: odd.value for odd in root.unknown}
+    has_layers = root.named("layer") or root.named("layers")
+    if root.type == _NET and not has_layers and strays.keys() & fields_of(_SOLVER):
+        nets = [strays[name] for name in ("net", "train_net") if isinstance(strays.get(name), str)]
+        advice = f'its net is "{printable(nets[0])}"' if nets else "load it with caffe.get_solver"
+        raise FormatError(Where(file), f"this is a solver file, not a net; {advice}")
+    own = root.lines.keys() - {"debug_info"}
+    if root.type == _SOLVER and not own and strays.keys() & {"layer", "layers"}:
+        raise FormatError(
+            Where(file), 'this is a net, not a solver; a solver file names its net in `net: "..."`'
+        )
+
+
+def _solver_lines(root: Block) -> dict[str, int]:
+    """The solver's own fields, without those of its inline nets."""
+    lines = dict(root.lines)
+    for state in root.named("train_state") + root.named("test_state"):
+        lines = state.lines | lines
+    if "solver_type" in lines:
+        lines.setdefault("type", lines["solver_type"])
+    return lines
+
+
+def _places(net: Block, file: str) -> tuple[Where, list[Where]]:
+    layers = [block.where(file) for block in net.children if block.is_layer]
+    return Where(file, net.line, field_lines=net.lines), layers
+
+
+def _upgraded(net: pb.NetParameter, where: Where, places: list[Where]) -> NetFile:
+    if len(places) != len(net.layer) + len(net.layers):  # a message has no lines
+        names = [layer.name or layer.layer.name for layer in net.layers]
+        places = [Where(where.file, layer=name) for name in names + [""] * len(net.layer)]
+    return NetFile(net, where, upgrade_net(net, where, places))

@@ -1,0 +1,97 @@
+"""Telling what a file is from its first bytes, to explain why it is not what was asked for."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import re
+from collections.abc import Iterator
+
+from pycaffe_lite.errors import FormatError, Where
+from pycaffe_lite.formats import wire
+from pycaffe_lite.formats.text import decode_text
+
+#: How much of a file `kind_of` looks at.
+HEAD_BYTES = 4096
+
+
+class Kind(enum.Enum):
+    """The values complete "the file is ..."."""
+
+    EMPTY = "empty; copy or download it again"
+    ZEROS = "filled with zeros, as an unfinished download or copy leaves it; fetch it again"
+    LFS_POINTER = "a Git LFS pointer that stands for the real file; run `git lfs pull`"
+    ANNEX_POINTER = "a git-annex pointer that stands for the real file; run `git annex get`"
+    WEB_PAGE = "a web page (HTML), so the download failed; download the raw file again"
+    ARCHIVE = "a compressed archive; unpack it first"
+    ZIP = "a zip archive, or a PyTorch checkpoint; unpack it, or convert it to Caffe's format"
+    NUMPY = "a NumPy array (.npy); read it with numpy.load"
+    HDF5 = "an HDF5 file"
+    TEXT = "text"
+    STATE = "a solver state (.solverstate)"
+    BLOB = "a single array, such as a mean (.binaryproto)"
+    WEIGHTS = "binary weights (.caffemodel)"
+    UNKNOWN = "in none of Caffe's formats"
+
+
+_SIGNATURES = (
+    (b"\x89HDF\r\n\x1a\n", Kind.HDF5),
+    (b"version https://git-lfs", Kind.LFS_POINTER),
+    (b"/annex/objects/", Kind.ANNEX_POINTER),
+    (b"\x1f\x8b", Kind.ARCHIVE),
+    (b"BZh", Kind.ARCHIVE),
+    (b"\xfd7zXZ", Kind.ARCHIVE),
+    (b"7z\xbc\xaf", Kind.ARCHIVE),
+    (b"Rar!", Kind.ARCHIVE),
+    (b"PK\x03\x04", Kind.ZIP),
+    (b"\x93NUMPY", Kind.NUMPY),
+)
+# The tags that each message can start with, written in order of field number as protobuf does.
+_STARTS = (
+    (re.compile(rb"\x08[\x80-\xff]{0,9}[\x00-\x7f]\x10|[\x2a\x3a]"), Kind.BLOB),
+    (re.compile(rb"\x08"), Kind.STATE),
+    (re.compile(rb"[\x0a\x12\x1a\x28\x32\x38]|\xa2\x06"), Kind.WEIGHTS),
+)
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1f]")
+_COMMENT = re.compile(r"#[^\n]*")
+_MARKUP = re.compile(r"\s*<(!|\?xml|html|head|body|meta|script|title)", re.IGNORECASE)
+
+
+def kind_of(content: bytes) -> Kind:
+    head = content[:HEAD_BYTES]
+    if not head:
+        return Kind.EMPTY
+    if not any(head):
+        return Kind.ZEROS
+    for signature, kind in _SIGNATURES:
+        if head.startswith(signature):
+            return kind
+    text = decode_text(head)
+    if _MARKUP.match(text):
+        return Kind.WEB_PAGE
+    if not _CONTROL_CHARACTER.search(_COMMENT.sub("", text)):
+        return Kind.TEXT
+    return next((kind for start, kind in _STARTS if start.match(head)), Kind.UNKNOWN)
+
+
+def wrong_kind(where: Where, wanted: str, found: Kind, advice: str = "") -> FormatError:
+    ending = f"; {advice}" if advice else ""
+    return FormatError(where, f"expected {wanted}, but the file is {found.value}{ending}")
+
+
+@contextlib.contextmanager
+def explaining_damage(where: Where, content: bytes) -> Iterator[memoryview]:
+    """Gives `content` to decode, and turns a WireError in the block into a FormatError."""
+    message = memoryview(content)
+    try:
+        yield message
+    except wire.WireError:
+        problem = "the file is damaged"
+        try:
+            for _ in wire.fields(message):
+                pass
+        except wire.CutShortError:
+            problem = f"the file ends early, at byte {len(content)}"
+        except wire.WireError:
+            pass
+        raise FormatError(where, f"{problem}; copy or download it again") from None
