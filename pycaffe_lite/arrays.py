@@ -22,9 +22,18 @@ class Device(Protocol):
     xp: Any
     #: True if the device's arrays are NumPy arrays that the user may be handed.
     is_host: bool
+    #: The device's type and number, as DLPack has them.
+    dlpack_id: tuple[int, int]
 
     def empty(self, count: int) -> Array:
         """A flat float32 array."""
+
+    def clone(self, array: Array) -> Array: ...
+
+    def constant(self, values: NDArray[Any]) -> Array: ...
+
+    def export(self, array: Array, options: dict[str, Any]) -> Any:
+        """The array as a DLPack capsule."""
 
     def upload(self, source: HostArray, target: Array) -> None: ...
 

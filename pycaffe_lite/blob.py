@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterable
-from typing import Any, SupportsIndex
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pycaffe_lite.arrays import HostArray, Shape
+from pycaffe_lite.arrays import Device, HostArray, Shape
 from pycaffe_lite.errors import ShapeError, Where
-from pycaffe_lite.memory import Memory
+from pycaffe_lite.memory import Memory, hand_back
 
 #: Caffe's limits.
 MAX_AXES = 32
@@ -57,6 +57,9 @@ class Revision:
 
 class Blob:
     """`data` and `diff` are live, C-contiguous float32 NumPy views, on every device."""
+
+    #: Set by `runtime`, which comes later in the order of imports.
+    _current_device: ClassVar[Callable[[], Device]]
 
     def __init__(self, *shape: SupportsIndex | Iterable[SupportsIndex]) -> None:
         self._shape = _as_shape(shape)
@@ -113,6 +116,22 @@ class Blob:
         """
         self._resize(_as_shape(shape))
 
+    def __dlpack__(self, **options: Any) -> Any:
+        """`data` where it lives, without a copy. On a GPU it is good until the net's next call."""
+        device = Blob._current_device()
+        if device.is_host:
+            return self.data.__dlpack__(**options)
+        try:
+            return device.export(self._view(self._data.modify(device)), options)
+        finally:
+            hand_back()
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return Blob._current_device().dlpack_id
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, (self._peek().copy(), self._peek(diff=True).copy())
+
     def __repr__(self) -> str:
         return f"<Blob {self._shape}>"
 
@@ -156,6 +175,13 @@ class BlobVec(list[Blob]):
 
     def add_blob(self, *shape: SupportsIndex | Iterable[SupportsIndex]) -> None:
         self.append(Blob(*shape))
+
+
+def _rebuild(data: HostArray, diff: HostArray) -> Blob:
+    blob = Blob(data.shape)
+    blob._store(data)
+    blob._store(diff, diff=True)
+    return blob
 
 
 def _as_shape(sizes: tuple[Any, ...]) -> Shape:

@@ -49,6 +49,12 @@ class Snapshot:
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
 
+    def frozen(self) -> Memory:
+        """A buffer with the pinned contents, to read."""
+        if self.memory.exposed:
+            self.memory._change()
+        return self.memory
+
 
 class Memory:
     """`capacity` floats, zero at first. It never grows: a larger blob gets a new Memory."""
@@ -163,8 +169,7 @@ class Memory:
         """Replaces the contents with a promise of them. The buffer must not be held."""
         if self._snapshot is not None:
             self._change()
-        if self.exposed:
-            self.exposed, self._device_stale = False, self._device_stale or not self._host_stale
+        self.exposed = False
         self.promise = promise
 
     # Keeping old contents for checkpoints.
@@ -199,8 +204,8 @@ class Memory:
             if self._device_stale:
                 copy._host = None if self._host is None else self._host.copy()
             else:
-                assert self._array is not None
-                copy._array, copy._device = self._array.copy(), self._device
+                assert self._device is not None
+                copy._array, copy._device = self._device.clone(self._array), self._device
                 copy._host_stale, copy._device_stale = True, False
 
     # Moving contents about.

@@ -56,6 +56,8 @@ class Layer:
     random: bool = False
     #: Whether `forward` writes to the params that are statistics.
     updates_statistics: bool = False
+    #: False if the layer waits for the device (sorting does), so that it cannot be recorded.
+    capturable: bool = True
 
     def __init__(self, spec: pb.LayerParameter, where: Where, inspect_only: bool = False) -> None:
         self.spec = spec

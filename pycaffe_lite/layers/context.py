@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from numpy.typing import NDArray
+
 from pycaffe_lite.arrays import Array, Device, Shape
 from pycaffe_lite.errors import Where
 
@@ -46,6 +48,10 @@ class Context:
         Transposed views cost nothing. The product is written to `out`, or with `add` added to it.
         """
         return self.device.matmul(a, b, out, add)
+
+    def constant(self, values: NDArray[Any]) -> Array:
+        """The device's copy of a host array that the layer keeps and never changes."""
+        return self.device.constant(values)
 
     def uniform(self, shape: Shape) -> Array:
         """Fresh float32 numbers in [0, 1), the same on every device. Needs `Layer.random`."""

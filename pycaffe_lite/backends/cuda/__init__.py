@@ -1,0 +1,1 @@
+"""The GPU backend. Only `driver` may be imported on a machine without CuPy."""

@@ -1,0 +1,103 @@
+"""Finds cards through the NVIDIA driver alone, to tell "no card" from "no CuPy"."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import glob
+import sys
+from typing import Any
+
+from pycaffe_lite.backends.base import Backend
+from pycaffe_lite.errors import DeviceError
+
+_NO_DEVICE, _STUB_LIBRARY = 100, 34  # CUresult values
+
+
+@functools.cache
+def _driver() -> Any:
+    """The initialised driver library, or None if there is no card for it to use."""
+    try:
+        library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        if not glob.glob("/dev/nvidia[0-9]*"):
+            return None
+        raise DeviceError(
+            None, "a GPU is present but libcuda.so.1 is not; install the NVIDIA driver's libraries"
+        ) from None
+    status = library.cuInit(0)
+    if status in (_NO_DEVICE, _STUB_LIBRARY):
+        return None
+    if status:
+        raise DeviceError(
+            None,
+            f"the NVIDIA driver failed to start (CUDA error {status}); check that nvidia-smi "
+            "works, and reinstall the driver if not. A forked process cannot use its parent's GPU",
+        )
+    return library
+
+
+def _integer(function: str, *arguments: int) -> int:
+    result = ctypes.c_int()
+    getattr(_driver(), function)(ctypes.byref(result), *arguments)
+    return result.value
+
+
+@functools.cache
+def device_count() -> int:
+    return _integer("cuDeviceGetCount") if _driver() else 0
+
+
+def describe(device_id: int) -> dict[str, str]:
+    device = _integer("cuDeviceGet", device_id)
+    name, memory = ctypes.create_string_buffer(256), ctypes.c_size_t()
+    _driver().cuDeviceGetName(name, len(name), device)
+    _driver().cuDeviceTotalMem_v2(ctypes.byref(memory), device)
+
+    def attributes(*numbers: int) -> str:  # the numbers are CUdevice_attribute values
+        return ", ".join(str(_integer("cuDeviceGetAttribute", n, device)) for n in numbers)
+
+    return {
+        "Device id": str(device_id),
+        "Major revision number": attributes(75),
+        "Minor revision number": attributes(76),
+        "Name": name.value.decode(),
+        "Total global memory": str(memory.value),
+        "Total shared memory per block": attributes(8),
+        "Total registers per block": attributes(12),
+        "Warp size": attributes(10),
+        "Maximum memory pitch": attributes(11),
+        "Maximum threads per block": attributes(1),
+        "Maximum dimension of block": attributes(2, 3, 4),
+        "Maximum dimension of grid": attributes(5, 6, 7),
+        "Clock rate": attributes(13),
+        "Total constant memory": attributes(9),
+        "Texture alignment": attributes(14),
+        "Concurrent copy and execution": "No" if attributes(15) == "0" else "Yes",
+        "Number of multiprocessors": attributes(16),
+        "Kernel execution timeout": "No" if attributes(17) == "0" else "Yes",
+    }
+
+
+def open_backend(device_id: int) -> Backend:
+    try:
+        from pycaffe_lite.backends.cuda.backend import CudaBackend
+
+        return CudaBackend(device_id)
+    except (ImportError, OSError, RuntimeError) as error:
+        capability = int(describe(device_id)["Major revision number"]) * 10 + int(
+            describe(device_id)["Minor revision number"]
+        )
+        advice = installation_advice(_integer("cuDriverGetVersion"), capability)
+        reason = str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
+        raise DeviceError(
+            None, f"GPU {device_id} is present but cannot be used ({reason}); {advice}"
+        ) from error
+
+
+def installation_advice(driver_version: int, capability: int) -> str:
+    """`driver_version` is CUDA's, as in 12040; `capability` is the card's, as in 75."""
+    if driver_version < 12000:
+        return "install an NVIDIA driver for CUDA 12 or later, then pycaffe-lite's `cuda` extra"
+    extra = "cuda" if driver_version >= 13000 and capability >= 75 else "cuda12"
+    return f"install the `{extra}` extra: in pycaffe-lite's folder, run pip install '.[{extra}]'"

@@ -1,0 +1,116 @@
+"""Runs ranges of a net's layers."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+
+from pycaffe_lite import runtime
+from pycaffe_lite.blob import Blob
+from pycaffe_lite.engine.segment import Segment
+from pycaffe_lite.engine.stages import HostStage, SourceStage, Stage
+from pycaffe_lite.graph import shapes
+from pycaffe_lite.graph.dag import Graph, Node
+from pycaffe_lite.layers.base import HostLayer, SourceLayer
+
+
+class Engine:
+    """Callers finish with `memory.hand_back()`."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self.stages: list[Stage] = []
+        for alone, nodes in itertools.groupby(graph.nodes, _runs_alone):
+            if alone:
+                self.stages.extend(_stage_of(graph, node) for node in nodes)
+            else:
+                self.stages.append(Segment(graph, list(nodes)))
+        self._segments = [stage for stage in self.stages if isinstance(stage, Segment)]
+        self._has_host_layers = any(isinstance(stage, HostStage) for stage in self.stages)
+        self.everything = range(len(graph.nodes))
+        self._losses = [
+            _Loss(node.index, graph.blobs[value.blob], weight, node.is_in_place(position))
+            for node in graph.nodes
+            for position, (value, weight) in enumerate(zip(node.outputs, node.loss_weights))
+            if weight
+        ]
+        for loss in self._losses:
+            loss.seed()
+        self._clear: Callable[[], None] = lambda: None
+        self._clear_key: list[object] = []
+
+    def reshape(self) -> None:
+        for node in self._graph.nodes:
+            shapes.reshape(self._graph, node)
+        for loss in self._losses:
+            loss.seed()
+
+    def forward(self, span: range, for_solver: bool = False) -> None:
+        """`for_solver` promises that a whole backward pass follows at once."""
+        backend = runtime.current_backend()
+        if span == self.everything and not self._has_host_layers:
+            # Nobody can read the last pass's blobs again, so new inputs need not preserve them.
+            for segment in self._segments:
+                segment.abandon(diffs=for_solver)
+        for stage in self.stages:
+            if part := _overlap(stage.span, span):
+                stage.forward(backend, part, for_solver)
+        for loss in self._losses:
+            if loss.node in span:
+                loss.seed()
+
+    def backward(self, span: range) -> None:
+        backend = runtime.current_backend()
+        for stage in reversed(self.stages):
+            if part := _overlap(stage.span, span):
+                stage.backward(backend, part)
+
+    def loss(self, span: range) -> float:
+        return sum((loss.value() for loss in self._losses if loss.node in span), 0.0)
+
+    def clear_param_diffs(self) -> None:
+        backend = runtime.current_backend()
+        diffs = [learnable.blob._diff for learnable in self._graph.learnables]
+        with backend.active():
+            arrays = [diff.overwrite(backend, diff.capacity) for diff in diffs]
+            if (key := [backend, *diffs]) != self._clear_key:
+                self._clear, self._clear_key = backend.clearer(arrays), key
+            self._clear()
+
+
+class _Loss:
+    """A top with a loss weight. As in Caffe, the weight lives in its diff and may be edited."""
+
+    def __init__(self, node: int, blob: Blob, weight: float, in_place: bool) -> None:
+        self.node = node
+        self._blob, self._weight = blob, weight
+        self._in_place = in_place  # backward then overwrites the diff
+        self._seeded: object = None
+
+    def seed(self) -> None:
+        blob = self._blob
+        if self._in_place or self._seeded != (blob._diff, blob._count):
+            blob._store(np.full(blob._count, self._weight, np.float32), diff=True)
+            self._seeded = (blob._diff, blob._count)
+
+    def value(self) -> float:
+        weights = self._weight if self._in_place else self._blob._peek(diff=True)
+        with np.errstate(all="ignore"):
+            return float(np.sum(self._blob._peek() * weights, dtype=np.float64))
+
+
+def _runs_alone(node: Node) -> bool:
+    return isinstance(node.layer, SourceLayer | HostLayer)
+
+
+def _stage_of(graph: Graph, node: Node) -> Stage:
+    if isinstance(node.layer, SourceLayer):
+        return SourceStage(graph, node, node.layer)
+    assert isinstance(node.layer, HostLayer)
+    return HostStage(graph, node, node.layer)
+
+
+def _overlap(a: range, b: range) -> range:
+    return range(max(a.start, b.start), min(a.stop, b.stop))

@@ -1,0 +1,63 @@
+"""The layers that always run by themselves: sources of data, and layers that work on the host."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from pycaffe_lite.backends.base import Backend
+from pycaffe_lite.data.batch import RawImages
+from pycaffe_lite.graph import shapes
+from pycaffe_lite.graph.dag import Graph, Node
+from pycaffe_lite.layers.base import HostLayer, SourceLayer
+from pycaffe_lite.memory import hand_back
+
+
+class Stage(Protocol):
+    """Consecutive layers that run together. `span` holds the indices of those to run."""
+
+    span: range
+
+    def forward(self, backend: Backend, span: range, for_solver: bool) -> None: ...
+
+    def backward(self, backend: Backend, span: range) -> None: ...
+
+
+class SourceStage:
+    def __init__(self, graph: Graph, node: Node, layer: SourceLayer) -> None:
+        self.span = range(node.index, node.index + 1)
+        self._layer = layer
+        self._tops = shapes.blobs_of(graph, node.outputs)
+
+    def forward(self, backend: Backend, span: range, for_solver: bool) -> None:
+        for top, values in zip(self._tops, self._layer.next_batch()):
+            if values is None:
+                continue
+            top._resize(values.shape)
+            if isinstance(values, RawImages):
+                with backend.active():
+                    backend.transform(values, top._view(top._data.overwrite(backend, top._count)))
+            else:
+                top._store(values)
+
+    def backward(self, backend: Backend, span: range) -> None:
+        pass
+
+
+class HostStage:
+    """The layer is handed Blobs, so it sees and changes them exactly as a user's script does."""
+
+    def __init__(self, graph: Graph, node: Node, layer: HostLayer) -> None:
+        self.span = range(node.index, node.index + 1)
+        self._graph, self._node, self._layer = graph, node, layer
+        self._bottoms = shapes.blobs_of(graph, node.inputs)
+        self._tops = shapes.blobs_of(graph, node.outputs)
+
+    def forward(self, backend: Backend, span: range, for_solver: bool) -> None:
+        hand_back()
+        shapes.reshape(self._graph, self._node)
+        self._layer.forward_blobs(self._bottoms, self._tops)
+
+    def backward(self, backend: Backend, span: range) -> None:
+        if self._node.needs_backward:
+            hand_back()
+            self._layer.backward_blobs(self._tops, list(self._node.propagate_down), self._bottoms)

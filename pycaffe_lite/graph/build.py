@@ -1,0 +1,122 @@
+"""Sets a net's layers up, in file order."""
+
+from __future__ import annotations
+
+from pycaffe_lite import randomness
+from pycaffe_lite.blob import Blob
+from pycaffe_lite.errors import DefinitionError, printable, warn
+from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.formats.definitions import NetFile
+from pycaffe_lite.graph import shapes
+from pycaffe_lite.graph.dag import Graph, Node, Value
+from pycaffe_lite.graph.gradients import mark_gradients
+from pycaffe_lite.graph.params import ParamTable, create_params
+from pycaffe_lite.graph.selection import Entry, select_layers
+from pycaffe_lite.layers import layer_types
+from pycaffe_lite.layers.base import HostLayer, Layer, SourceLayer
+
+#: Caffe's name for the top of a loss layer that names none.
+AUTOMATIC = "(automatic)"
+
+
+def build_graph(file: NetFile, state: pb.NetState, inspect_only: bool = False) -> Graph:
+    graph = Graph(file.message.name, file.where, file.message.force_backward)
+    _connect(graph, select_layers(file, state), inspect_only)
+    params = ParamTable(graph)
+    try:
+        for node in graph.nodes:
+            _set_up(graph, node)
+            params.add(node)
+            shapes.reshape(graph, node)
+        mark_gradients(graph)
+    except BaseException:
+        close_layers(graph)
+        raise
+    _warn_of_repeated_names(graph)
+    return graph
+
+
+def close_layers(graph: Graph) -> None:
+    for node in graph.nodes:
+        if isinstance(node.layer, SourceLayer | HostLayer):
+            node.layer.close()
+
+
+def _connect(graph: Graph, entries: list[Entry], inspect_only: bool) -> None:
+    latest: dict[str, Value] = {}
+    for index, entry in enumerate(entries):
+        spec = entry.spec
+        layer = layer_types()[spec.type](spec, entry.where, inspect_only)
+        top_names = list(spec.top) or [AUTOMATIC] * layer.is_loss
+        _check_count(layer, "bottom", len(spec.bottom), layer.bottom_count)
+        _check_count(layer, "top", len(top_names), layer.top_count)
+        inputs, outputs = [latest[name] for name in spec.bottom], []
+        for value in inputs:
+            value.reader = index
+        for position, name in enumerate(top_names):
+            if position < len(inputs) and inputs[position].name == name:
+                inputs[position].overwritten = True
+                blob = inputs[position].blob
+            else:
+                blob = _add_blob(graph, name)
+            outputs.append(Value(name, blob, blob, index))
+        latest.update(zip(spec.top, outputs))
+        weights = list(spec.loss_weight) or [0.0] * len(outputs)
+        graph.nodes.append(Node(index, layer, inputs, outputs, weights))
+        if spec.type == "Input":
+            graph.inputs.extend(value.blob for value in outputs)
+    graph.outputs = [value.blob for _, value in sorted(latest.items()) if value.reader is None]
+    for node in graph.nodes:
+        for value in node.outputs:
+            # A view that is then changed in place has its own memory, which spares its siblings.
+            if node.layer.is_view and not value.overwritten:
+                value.root = node.inputs[0].root
+
+
+def _add_blob(graph: Graph, name: str) -> int:
+    blob = Blob()
+    blob._revision = graph.revision
+    blob._data.slot = blob._diff.slot = len(graph.blobs)
+    graph.blobs.append(blob)
+    graph.blob_names.append(name)
+    return len(graph.blobs) - 1
+
+
+def _check_count(layer: Layer, kind: str, count: int, limits: tuple[int, int | None]) -> None:
+    least, most = limits
+    if count < least or (most is not None and count > most):
+        allowed = {None: f"at least {least}", least: str(least)}.get(most, f"{least} to {most}")
+        noun = kind if (most or least) == 1 else f"{kind}s"
+        raise DefinitionError(layer.where.at(kind), f"it takes {allowed} {noun}, but has {count}")
+
+
+def _set_up(graph: Graph, node: Node) -> None:
+    layer = node.layer
+    bottoms, tops = shapes.blobs_of(graph, node.inputs), shapes.blobs_of(graph, node.outputs)
+    if isinstance(layer, HostLayer):
+        layer.setup_blobs(bottoms, tops)
+        return
+    create_params(node, layer.setup([blob._shape for blob in bottoms]) or ())
+    if layer.random:
+        stream = randomness.new_stream()
+        node.state.append(Blob(stream.shape))
+        node.state[-1]._store(stream)
+    if isinstance(layer, SourceLayer):
+        shapes.infer_shapes(node, [])
+        for blob, shape in zip(tops, node.top_shapes):
+            blob._resize(shape)
+        for blob, values in zip(tops, () if layer.inspect_only else layer.initial_batch() or ()):
+            if values is not None:
+                blob._store(values)
+
+
+def _warn_of_repeated_names(graph: Graph) -> None:
+    first: dict[str, Node] = {}
+    for node in graph.nodes:
+        other = first.setdefault(node.name, node)
+        if other is not node and (node.layer.blobs or other.layer.blobs):
+            warn(
+                node.layer.where,
+                f"the layer at line {other.layer.where.line} is also called "
+                f'"{printable(node.name)}", and only it is given stored weights; rename one',
+            )

@@ -1,0 +1,125 @@
+"""The DAG itself."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from pycaffe_lite.arrays import Array, Device, Shape
+from pycaffe_lite.blob import Blob, Revision
+from pycaffe_lite.errors import Where
+from pycaffe_lite.layers.base import Layer
+from pycaffe_lite.layers.context import Context
+
+
+@dataclass(eq=False)
+class Value:
+    """What one layer writes to one top. A blob with in-place layers holds several in turn.
+
+    Splits see to it that a value has at most one reader.
+    """
+
+    name: str
+    #: The index of its blob, and of the blob whose data that one shares (or its own again).
+    blob: int
+    root: int
+    #: Node indices, so that the DAG has no reference cycles and is freed with its net.
+    producer: int
+    reader: int | None = None
+    #: Its reader is an in-place layer.
+    overwritten: bool = False
+    #: Some layer's backward reads it.
+    needed: bool = False
+    #: Its reader's backward writes its gradient. If not, the gradient is whatever the blob's diff
+    #: holds (a loss weight, or the user's numbers), or zero if a later value owns that diff.
+    has_gradient: bool = False
+
+
+@dataclass(eq=False)
+class Node:
+    index: int
+    layer: Layer
+    inputs: list[Value]
+    outputs: list[Value]
+    loss_weights: list[float]
+    #: The shapes of the latest reshape.
+    bottom_shapes: list[Shape] = field(default_factory=list)
+    top_shapes: list[Shape] = field(default_factory=list)
+    param_shapes: list[Shape] = field(default_factory=list)
+    #: For each param, whether it is a running statistic.
+    statistics: list[bool] = field(default_factory=list)
+    #: What carries over between passes: the layer's state arrays, then its random stream.
+    state: list[Blob] = field(default_factory=list)
+    needs_backward: bool = False
+    #: Which bottoms and params get a gradient.
+    propagate_down: list[bool] = field(default_factory=list)
+    param_gradients: list[bool] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.layer.spec.name
+
+    @property
+    def bottoms(self) -> list[str]:
+        return [value.name for value in self.inputs]
+
+    @property
+    def tops(self) -> list[str]:
+        return [value.name for value in self.outputs]
+
+    @property
+    def runs_backward(self) -> bool:
+        """Whether backward has anything to compute here."""
+        return self.needs_backward and (any(self.propagate_down) or any(self.param_gradients))
+
+    @property
+    def own_blobs(self) -> list[Blob]:
+        """Its params, then its state."""
+        return [*self.layer.blobs, *self.state]
+
+    @property
+    def changed_by_forward(self) -> list[bool]:
+        """For each of `own_blobs`."""
+        updated = [statistic and self.layer.updates_statistics for statistic in self.statistics]
+        return updated + [True] * len(self.state)
+
+    def context(self, device: Device, own: Sequence[Array]) -> Context:
+        """`own` has an array for each of `own_blobs`."""
+        params, state = own[: len(self.statistics)], list(own[len(self.statistics) :])
+        stream = state.pop() if self.layer.random else None
+        return Context(
+            device,
+            self.layer.where,
+            params,
+            state=state,
+            backward_follows=self.runs_backward,
+            stream=stream,
+        )
+
+    def is_in_place(self, top: int) -> bool:
+        return top < len(self.inputs) and self.inputs[top].blob == self.outputs[top].blob
+
+
+@dataclass(eq=False)
+class Learnable:
+    """A param that the solver updates. Params that share a name are one learnable."""
+
+    blob: Blob
+    lr_mult: float
+    decay_mult: float
+    layer_name: str
+
+
+@dataclass(eq=False)
+class Graph:
+    name: str
+    where: Where
+    force_backward: bool
+    nodes: list[Node] = field(default_factory=list)
+    blobs: list[Blob] = field(default_factory=list)
+    blob_names: list[str] = field(default_factory=list)
+    learnables: list[Learnable] = field(default_factory=list)
+    #: Indices into `blobs`. Outputs are the blobs that nobody reads, sorted by name.
+    inputs: list[int] = field(default_factory=list)
+    outputs: list[int] = field(default_factory=list)
+    revision: Revision = field(default_factory=Revision)

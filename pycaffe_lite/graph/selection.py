@@ -1,0 +1,183 @@
+"""Which layers of a file make up a net: the state rules, and the Splits that we add."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from pycaffe_lite.errors import DefinitionError, Where, printable, suggestion
+from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.formats.definitions import NetFile
+from pycaffe_lite.layers import layer_types
+
+
+@dataclass
+class Entry:
+    """Our own copy of a layer's message, and its place in the file."""
+
+    spec: pb.LayerParameter
+    where: Where
+
+
+def select_layers(file: NetFile, state: pb.NetState) -> list[Entry]:
+    """The layers of the net in `state`, with phases and loss weights filled in, and Splits."""
+    entries, left_out = [], []
+    for spec, where in zip(file.message.layer, file.layers):
+        if _is_included(spec, where, state):
+            entries.append(Entry(pb.LayerParameter(), where))
+            entries[-1].spec.CopyFrom(spec)
+        else:
+            left_out.append(Entry(spec, where))
+    if not entries:
+        phase = f" for the phase {pb.Phase.Name(state.phase)}" if left_out else ""
+        raise DefinitionError(file.where, f"the net has no layers{phase}")
+    _check_types(entries)
+    for entry in entries:
+        _fill_loss_weights(entry)
+    entries = list(_with_splits(entries, _find_producers(entries, left_out)))
+    for entry in entries:
+        if not entry.spec.HasField("phase"):
+            entry.spec.phase = state.phase
+    return entries
+
+
+def _is_included(spec: pb.LayerParameter, where: Where, state: pb.NetState) -> bool:
+    if spec.include and spec.exclude:
+        raise DefinitionError(where.at("exclude"), "give include rules or exclude rules, not both")
+    if spec.include:
+        return any(_matches(rule, state) for rule in spec.include)
+    return not any(_matches(rule, state) for rule in spec.exclude)
+
+
+def _matches(rule: pb.NetStateRule, state: pb.NetState) -> bool:
+    return (
+        (not rule.HasField("phase") or rule.phase == state.phase)
+        and (not rule.HasField("min_level") or state.level >= rule.min_level)
+        and (not rule.HasField("max_level") or state.level <= rule.max_level)
+        and all(stage in state.stage for stage in rule.stage)
+        and not any(stage in state.stage for stage in rule.not_stage)
+    )
+
+
+def _check_types(entries: list[Entry]) -> None:
+    known = layer_types()
+    unknown: dict[str, Entry] = {}
+    for entry in entries:
+        if entry.spec.type not in known:
+            unknown.setdefault(entry.spec.type, entry)
+    if not unknown:
+        return
+    first, *others = unknown.values()
+    problem = f'unknown layer type "{printable(first.spec.type)}"' + (
+        suggestion(first.spec.type, known) or "; caffe.register_layer adds a type of your own"
+    )
+    for entry in others:
+        problem += f"\n{entry.where.at('type')}: unknown too{suggestion(entry.spec.type, known)}"
+    raise DefinitionError(first.where.at("type"), problem)
+
+
+def _fill_loss_weights(entry: Entry) -> None:
+    spec = entry.spec
+    is_loss = layer_types()[spec.type].is_loss
+    tops = max(len(spec.top), is_loss)
+    if is_loss and len(spec.loss_weight) <= 1:  # the loss is the first top; any other has none
+        spec.loss_weight.extend(([1.0] + [0.0] * (tops - 1))[len(spec.loss_weight) :])
+    if spec.loss_weight and len(spec.loss_weight) != tops:
+        raise DefinitionError(
+            entry.where.at("loss_weight"),
+            f"{len(spec.loss_weight)} loss weights for {tops} tops; give one for each, or none",
+        )
+
+
+#: A top, as the index of its layer and its index there.
+_Top = tuple[int, int]
+
+
+def _find_producers(entries: list[Entry], left_out: list[Entry]) -> list[list[_Top]]:
+    """For each bottom of each layer, the top that it reads."""
+    latest: dict[str, _Top] = {}
+    first_reader: dict[_Top, Entry] = {}
+    producers = []
+    for index, entry in enumerate(entries):
+        spec = entry.spec
+        for name in spec.bottom:
+            if name not in latest:
+                raise _missing_bottom(entry, name, latest, entries[index:], left_out)
+        producers.append([latest[name] for name in spec.bottom])
+        for position, name in enumerate(spec.top):
+            if name in latest:
+                _check_rewrite(entry, position, entries[latest[name][0]],
+                               first_reader.get(latest[name]))  # fmt: skip
+            latest[name] = (index, position)
+        for top in producers[-1]:
+            first_reader.setdefault(top, entry)
+    return producers
+
+
+def _mention(entry: Entry) -> str:
+    line = f" (line {entry.where.line})" if entry.where.line else ""
+    return f'layer "{printable(entry.spec.name)}"{line}'
+
+
+def _missing_bottom(
+    entry: Entry, name: str, known: dict[str, _Top], later: list[Entry], left_out: list[Entry]
+) -> DefinitionError:
+    advice = suggestion(name, known)
+    for other in left_out:
+        if name in other.spec.top:
+            advice = f"; {_mention(other)} does, but its include or exclude rule leaves it out"
+    for other in later:
+        if name in other.spec.top and name not in other.spec.bottom:
+            advice = f"; {_mention(other)} does, so move it before this one"
+    return DefinitionError(
+        entry.where.at("bottom"), f'no earlier layer makes the bottom "{printable(name)}"{advice}'
+    )
+
+
+def _check_rewrite(entry: Entry, position: int, producer: Entry, reader: Entry | None) -> None:
+    """A top may repeat a name only to work in place, on a blob that nobody else wants."""
+    spec = entry.spec
+    name = spec.top[position]
+    if spec.bottom[position : position + 1] != [name]:
+        reason = f"{_mention(producer)} already makes it"
+    elif not layer_types()[spec.type].in_place:
+        reason = "this type of layer cannot work in place"
+    elif reader or list(spec.bottom).count(name) > 1:
+        reason = f"{_mention(reader or entry)} also reads it, so it cannot be changed in place"
+    elif _loss_weight(producer.spec, list(producer.spec.top).index(name)):
+        reason = f"{_mention(producer)} gives it a loss weight, so it cannot be changed in place"
+    else:
+        return
+    raise DefinitionError(
+        entry.where.at("top"), f'top "{printable(name)}": {reason}; give this top another name'
+    )
+
+
+def _loss_weight(spec: pb.LayerParameter, position: int) -> float:
+    return spec.loss_weight[position] if spec.loss_weight else 0.0
+
+
+def _with_splits(entries: list[Entry], producers: list[list[_Top]]) -> Iterator[Entry]:
+    """Gives every top a single reader. A loss weight counts as one, and comes first."""
+    readers = Counter(top for tops in producers for top in tops)
+    branches: dict[_Top, Iterator[str]] = {}
+    for index, entry in enumerate(entries):
+        spec = entry.spec
+        for position, top in enumerate(producers[index]):
+            if top in branches:
+                spec.bottom[position] = next(branches[top])
+        yield entry
+        for position, name in enumerate(spec.top):
+            weight = _loss_weight(spec, position)
+            count = readers[index, position] + bool(weight)
+            if count < 2:
+                continue
+            split_name = f"{name}_{spec.name}_{position}_split"
+            tops = [f"{split_name}_{k}" for k in range(count)]
+            split = pb.LayerParameter(name=split_name, type="Split", bottom=[name], top=tops)
+            if weight:
+                spec.loss_weight[position] = 0
+                split.loss_weight.extend([weight] + [0.0] * (count - 1))
+            branches[index, position] = iter(tops[bool(weight) :])
+            yield Entry(split, replace(entry.where, layer=split_name, layer_type="Split"))

@@ -1,0 +1,454 @@
+"""The Net class."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import numbers
+import os
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pycaffe_lite import runtime
+from pycaffe_lite.arrays import HostArray
+from pycaffe_lite.blob import Blob, BlobVec
+from pycaffe_lite.engine.engine import Engine
+from pycaffe_lite.errors import DefinitionError, ShapeError, printable, suggestion, warn
+from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.formats.definitions import NetFile, read_net
+from pycaffe_lite.graph.build import build_graph, close_layers
+from pycaffe_lite.graph.dag import Learnable
+from pycaffe_lite.layers.base import HostLayer
+from pycaffe_lite.memory import hand_back
+from pycaffe_lite.net import batches, pickling
+from pycaffe_lite.net.weights import load_weights, save_weights, share_weights
+
+TRAIN: int = pb.TRAIN
+TEST: int = pb.TEST
+
+Path: TypeAlias = str | os.PathLike[str]
+LayerCallback: TypeAlias = Callable[[int], object]
+NetType = TypeVar("NetType", bound="Net")
+
+
+class Net:
+    """A DAG of layers that share blobs.
+
+    `Net(network_file, phase, level=0, stages=None, weights=None)`, or the older
+    `Net(network_file, weights, phase)`. `network_file` is a path, prototxt text or a NetParameter.
+    """
+
+    def __init__(
+        self,
+        network_file: Path | pb.NetParameter,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        if args and isinstance(args[0], str | os.PathLike) and (args[1:] or "phase" in kwargs):
+            kwargs, args = {"weights": args[0], **kwargs}, args[1:]
+        state, weights = _read_arguments(*args, **kwargs)
+        file = read_net(network_file)
+        state.stage[:0] = file.message.state.stage
+        self._initialise(file, state)
+        if weights is not None:
+            self.copy_from(weights)
+
+    @classmethod
+    def _build(
+        cls: type[NetType], file: NetFile, state: pb.NetState, inspect_only: bool = False
+    ) -> NetType:
+        net = cls.__new__(cls)
+        net._initialise(file, state, inspect_only)
+        return net
+
+    def _initialise(self, file: NetFile, state: pb.NetState, inspect_only: bool = False) -> None:
+        self._definition = (file, state)
+        self._graph = build_graph(file, state, inspect_only)
+        weakref.finalize(self, close_layers, self._graph)
+        self._engine = Engine(self._graph)
+        self._callbacks: dict[str, list[LayerCallback]] = {}
+        self._has_warned_of_zero_diffs = False
+
+    # The net's parts.
+
+    @functools.cached_property
+    def blobs(self) -> OrderedDict[str, Blob]:
+        return OrderedDict(zip(self._graph.blob_names, self._graph.blobs))
+
+    @functools.cached_property
+    def layers(self) -> list[Any]:
+        layers = (node.layer for node in self._graph.nodes)
+        return [layer.public if isinstance(layer, HostLayer) else layer for layer in layers]
+
+    @functools.cached_property
+    def layer_dict(self) -> OrderedDict[str, Any]:
+        return OrderedDict(zip(self._layer_names, self.layers))
+
+    @functools.cached_property
+    def params(self) -> OrderedDict[str, BlobVec]:
+        """The learnable blobs of each layer that has some."""
+        return OrderedDict((n.name, n.layer.blobs) for n in self._graph.nodes if n.layer.blobs)
+
+    @functools.cached_property
+    def top_names(self) -> OrderedDict[str, list[str]]:
+        return OrderedDict((node.name, node.tops) for node in self._graph.nodes)
+
+    @functools.cached_property
+    def bottom_names(self) -> OrderedDict[str, list[str]]:
+        return OrderedDict((node.name, node.bottoms) for node in self._graph.nodes)
+
+    @functools.cached_property
+    def blob_loss_weights(self) -> OrderedDict[str, float]:
+        return OrderedDict(zip(self._blob_names, self._blob_loss_weights))
+
+    @property
+    def inputs(self) -> list[str]:
+        return [self._graph.blob_names[index] for index in self._graph.inputs]
+
+    @property
+    def outputs(self) -> list[str]:
+        """The blobs that no layer reads, sorted by name."""
+        return [self._graph.blob_names[index] for index in self._graph.outputs]
+
+    # Private in pycaffe too, but scripts use them.
+
+    @functools.cached_property
+    def _layer_names(self) -> list[str]:
+        return [node.name for node in self._graph.nodes]
+
+    @property
+    def _blob_names(self) -> list[str]:
+        return list(self._graph.blob_names)
+
+    @property
+    def _blobs(self) -> BlobVec:
+        return BlobVec(self._graph.blobs)
+
+    @property
+    def _blob_loss_weights(self) -> list[float]:
+        weights = [0.0] * len(self._graph.blobs)
+        for node in self._graph.nodes:
+            for value, weight in zip(node.outputs, node.loss_weights):
+                weights[value.blob] = weight
+        return weights
+
+    @property
+    def _inputs(self) -> list[int]:
+        return list(self._graph.inputs)
+
+    @property
+    def _outputs(self) -> list[int]:
+        return list(self._graph.outputs)
+
+    def _top_ids(self, layer: int) -> list[int]:
+        return [value.blob for value in self._graph.nodes[layer].outputs]
+
+    def _bottom_ids(self, layer: int) -> list[int]:
+        return [value.blob for value in self._graph.nodes[layer].inputs]
+
+    def _forward(self, start: int, end: int) -> float:
+        """Runs the layers with these indices, inclusive. Returns their weighted loss."""
+        span = self._span(start, end)
+        self._call(self._run_forward, span)
+        return self._engine.loss(span)
+
+    def _backward(self, start: int, end: int) -> None:
+        self._call(self._run_backward, self._span(end, start))
+
+    # Running.
+
+    def forward(
+        self,
+        blobs: Iterable[str] | None = None,
+        start: str | None = None,
+        end: str | None = None,
+        **inputs: ArrayLike,
+    ) -> dict[str, HostArray]:
+        """Runs the layers from `start` to `end`, inclusive, after setting `inputs` (all or none).
+
+        Returns views of the outputs (with `end`, of that layer's tops) and of `blobs`. The next
+        pass changes them, so copy what you keep.
+        """
+        span = self._named_span(start, end)
+        names = self.outputs if end is None else self._graph.nodes[span.stop - 1].tops
+        results = self._named_blobs([*names, *_names(blobs)])
+        self._assign(inputs, self.inputs, diff=False)
+        self._call(self._run_forward, span)
+        return {name: blob.data for name, blob in results.items()}
+
+    def backward(
+        self,
+        diffs: Iterable[str] | None = None,
+        start: str | None = None,
+        end: str | None = None,
+        **output_diffs: ArrayLike,
+    ) -> dict[str, HostArray]:
+        """Runs backward from the layer `start` down to `end`, after setting `output_diffs`.
+
+        Returns views of the diffs of the inputs (with `end`, of that layer's bottoms) and `diffs`.
+        """
+        span = self._named_span(end, start)
+        names = self.inputs if end is None else self._graph.nodes[span.start].bottoms
+        results = self._named_blobs([*names, *_names(diffs)])
+        self._assign(output_diffs, self.outputs, diff=True)
+        self._warn_of_zero_diffs(span)
+        self._call(self._run_backward, span)
+        return {name: blob.diff for name, blob in results.items()}
+
+    def forward_all(
+        self, blobs: Iterable[str] | None = None, **inputs: ArrayLike
+    ) -> dict[str, NDArray[Any]]:
+        """`forward` on any number of rows. Returns copies."""
+        names, size = _names(blobs), self._batch_size(inputs)
+        results = [
+            _copies(self.forward(names, None, None, **batch)) for batch in self._batch(inputs)
+        ]
+        return batches.join(results, batches.row_count(inputs), size)
+
+    def forward_backward_all(
+        self,
+        blobs: Iterable[str] | None = None,
+        diffs: Iterable[str] | None = None,
+        **arrays: ArrayLike,
+    ) -> tuple[dict[str, NDArray[Any]], dict[str, NDArray[Any]]]:
+        """`forward` and `backward` on any number of rows of inputs and output diffs."""
+        self._named_blobs(arrays)
+        inputs = {name: arrays.pop(name) for name in self.inputs if name in arrays}
+        blobs, diffs, size = _names(blobs), _names(diffs), self._batch_size(inputs)
+        outputs, gradients = [], []
+        for batch in batches.in_batches({**inputs, **arrays}, size):
+            outputs.append(
+                _copies(self.forward(blobs, None, None, **{n: batch[n] for n in inputs}))
+            )
+            top_diffs = {name: batch[name] for name in arrays}
+            gradients.append(_copies(self.backward(diffs, None, None, **top_diffs)))
+        rows = batches.row_count(inputs)
+        return batches.join(outputs, rows, size), batches.join(gradients, rows, size)
+
+    def reshape(self) -> None:
+        """Gives every blob the shape that the inputs call for. `forward` does this too."""
+        self._engine.reshape()
+
+    def clear_param_diffs(self) -> None:
+        try:
+            self._engine.clear_param_diffs()
+        finally:
+            hand_back()
+
+    def set_input_arrays(self, data: ArrayLike, labels: ArrayLike) -> None:
+        """Gives the first MemoryData layer the arrays to read."""
+        for node in self._graph.nodes:
+            if node.layer.type == "MemoryData":
+                node.layer.set_arrays(data, labels)  # type: ignore[attr-defined]
+                return
+        raise DefinitionError(self._graph.where, "set_input_arrays needs a MemoryData layer")
+
+    def before_forward(self, callback: LayerCallback) -> None:
+        """Calls `callback(layer_index)` before each layer. The net then runs layer by layer."""
+        self._add_callback("before_forward", callback)
+
+    def after_forward(self, callback: LayerCallback) -> None:
+        self._add_callback("after_forward", callback)
+
+    def before_backward(self, callback: LayerCallback) -> None:
+        self._add_callback("before_backward", callback)
+
+    def after_backward(self, callback: LayerCallback) -> None:
+        self._add_callback("after_backward", callback)
+
+    # Weights.
+
+    def copy_from(self, path: Path) -> None:
+        """Loads the weights of the layers that the file has by the same name."""
+        load_weights(self._graph, path)
+
+    def share_with(self, other: Net) -> None:
+        """Makes our layers use the weights of `other`'s layers of the same name, for good."""
+        if not isinstance(other, Net):
+            raise TypeError(f"share_with takes a Net, not {type(other).__name__}")
+        share_weights(self._graph, other._graph)
+
+    def save(self, path: Path) -> None:
+        self._save(path)
+
+    def save_hdf5(self, path: Path) -> None:
+        self._save(path, hdf5=True)
+
+    def load_hdf5(self, path: Path) -> None:
+        self.copy_from(path)
+
+    def __getstate__(self) -> dict[str, Any]:
+        made = {"_graph", "_engine", "_callbacks"}
+        state = {k: v for k, v in vars(self).items() if k not in made and not hasattr(Net, k)}
+        return {**state, "_packed": pickling.pack_blobs(self._graph)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._initialise(*state["_definition"])
+        vars(self).update(state)
+        packed = vars(self).pop("_packed")
+        pickling.unpack_blobs(self._graph, packed, inputs_only=True)
+        with contextlib.suppress(ShapeError):  # the inputs may be sized for a partial pass
+            self.reshape()
+        pickling.unpack_blobs(self._graph, packed, inputs_only=False)
+
+    # For the solver, which calls `hand_back` itself.
+
+    @property
+    def _learnables(self) -> list[Learnable]:
+        return self._graph.learnables
+
+    @property
+    def _output_names(self) -> list[str]:
+        return self.outputs
+
+    def _train_pass(self) -> None:
+        self._run_forward(self._engine.everything, for_solver=True)
+        self._run_backward(self._engine.everything)
+
+    def _forward_pass(self) -> None:
+        self._run_forward(self._engine.everything)
+
+    def _loss(self) -> float:
+        runtime.current_backend().synchronize()
+        return self._engine.loss(self._engine.everything)
+
+    def _save(self, path: Path, hdf5: bool = False, diffs: bool = False) -> None:
+        save_weights(self._graph, path, hdf5, diffs)
+
+    # Helpers.
+
+    def _call(self, run: Callable[[range], None], span: range) -> None:
+        try:
+            run(span)
+            runtime.current_backend().synchronize()
+        finally:
+            hand_back()
+
+    def _run_forward(self, span: range, for_solver: bool = False) -> None:
+        if self._callbacks:
+            self._run_with_callbacks(self._engine.forward, "forward", span)
+        else:
+            self._engine.forward(span, for_solver)
+
+    def _run_backward(self, span: range) -> None:
+        if self._callbacks:
+            self._run_with_callbacks(self._engine.backward, "backward", span[::-1])
+        else:
+            self._engine.backward(span)
+
+    def _run_with_callbacks(self, run: Callable[[range], None], kind: str, span: range) -> None:
+        def notify(moment: str, index: int) -> None:
+            for callback in self._callbacks.get(f"{moment}_{kind}", ()):
+                hand_back()
+                callback(index)
+
+        for index in span:
+            notify("before", index)
+            run(range(index, index + 1))
+            notify("after", index)
+
+    def _add_callback(self, moment: str, callback: LayerCallback) -> None:
+        if not callable(callback):
+            raise TypeError(f"{moment} takes a function of the layer's index, not {callback!r}")
+        self._callbacks.setdefault(moment, []).append(callback)
+
+    def _span(self, first: int, last: int) -> range:
+        for index in (first, last):
+            if index not in self._engine.everything:
+                raise IndexError(f"there is no layer {index}; use 0..{len(self._graph.nodes) - 1}")
+        return range(first, last + 1)
+
+    def _named_span(self, first: str | None, last: str | None) -> range:
+        def index(name: str) -> int:
+            if name in self._layer_names:
+                return self._layer_names.index(name)
+            if name in self.blobs:
+                advice = "; start and end name layers, and this is a blob"
+            else:
+                advice = suggestion(str(name), self._layer_names)
+            raise DefinitionError(self._graph.where, f"there is no layer {name!r}{advice}")
+
+        span = range(
+            0 if first is None else index(first),
+            len(self._graph.nodes) if last is None else index(last) + 1,
+        )
+        if not span:
+            raise DefinitionError(
+                self._graph.where, f"layer {first!r} comes after {last!r}; swap start and end"
+            )
+        return span
+
+    def _named_blobs(self, names: Iterable[str]) -> dict[str, Blob]:
+        for name in names:
+            if name not in self.blobs:
+                raise KeyError(f"there is no blob {name!r}{suggestion(str(name), self.blobs)}")
+        return {name: self.blobs[name] for name in names}
+
+    def _assign(self, arrays: Mapping[str, ArrayLike], names: list[str], diff: bool) -> None:
+        if not arrays:
+            return
+        if set(arrays) != set(names):
+            raise DefinitionError(
+                self._graph.where,
+                f"the keywords {sorted(arrays)} do not match the net's "
+                f"{'outputs' if diff else 'inputs'} {names}; give all of them, or none",
+            )
+        fitted = {name: _fit(values, name, self.blobs[name]) for name, values in arrays.items()}
+        for name, values in fitted.items():
+            self.blobs[name]._store(values, diff)
+
+    def _batch_size(self, inputs: Mapping[str, ArrayLike]) -> int:
+        batches.row_count(inputs)
+        return max(next(iter(self._named_blobs(inputs).values()))._shape[0], 1)
+
+    def _batch(self, inputs: Mapping[str, ArrayLike]) -> Iterable[dict[str, NDArray[Any]]]:
+        return batches.in_batches(inputs, self._batch_size(inputs))
+
+    def _warn_of_zero_diffs(self, span: range) -> None:
+        graph = self._graph
+        if graph.force_backward or self._has_warned_of_zero_diffs or span.start:
+            return
+        values = [v for node in graph.nodes if node.layer.type == "Input" for v in node.outputs]
+        if values and not any(value.has_gradient for value in values):
+            self._has_warned_of_zero_diffs = True
+            warn(graph.where, "input diffs stay zero unless the net has `force_backward: true`")
+
+
+def _read_arguments(
+    phase: object = None,
+    level: int = 0,
+    stages: Sequence[str] | None = None,
+    weights: Path | None = None,
+) -> tuple[pb.NetState, Path | None]:
+    if not isinstance(phase, numbers.Integral) or phase not in (TRAIN, TEST):
+        raise TypeError(f"the phase must be caffe.TEST or caffe.TRAIN, not {phase!r}")
+    state = pb.NetState(level=level, stage=_names(stages))
+    state.phase = pb.TRAIN if phase == TRAIN else pb.TEST
+    return state, weights
+
+
+def _names(names: Iterable[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+def _copies(arrays: Mapping[str, HostArray]) -> batches.Arrays:
+    return {name: array.copy() for name, array in arrays.items()}
+
+
+def _fit(values: ArrayLike, name: str, blob: Blob) -> NDArray[Any]:
+    array = np.asarray(values, np.float32)
+    if array.shape == blob._shape:
+        return array
+    if array.shape[:1] == blob._shape[:1] or not blob._shape:
+        with contextlib.suppress(ValueError):
+            return np.broadcast_to(array if blob._shape else array.squeeze(), blob._shape)
+    raise ShapeError(
+        None,
+        f'"{printable(name)}" has shape {blob._shape}, but is given {array.shape}; reshape the '
+        "blob first, or use forward_all for another number of rows",
+    )

@@ -1,0 +1,112 @@
+"""The choice of device and precision.
+
+Every pass looks it up afresh, so it may be made before or after a net is built. A thread follows
+the latest choice of any thread until it makes its own.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+import os
+import threading
+from typing import Any
+
+from pycaffe_lite.backends.base import Backend
+from pycaffe_lite.backends.cpu import CpuBackend
+from pycaffe_lite.blob import Blob
+from pycaffe_lite.errors import DefinitionError, DeviceError, warn
+
+PRECISIONS = ("fp32", "tf32", "bf16")
+
+_CPU = CpuBackend()
+_latest: dict[str, Any] = {"gpu": False, "device": 0, "precision": None}
+_own = threading.local()
+
+
+def _choose(name: str, value: object) -> None:
+    _latest[name] = vars(_own)[name] = value
+
+
+def _chosen(name: str) -> Any:
+    return vars(_own).get(name, _latest[name])
+
+
+def set_mode_cpu() -> None:
+    _choose("gpu", False)
+
+
+def set_mode_gpu() -> None:
+    """Runs nets on the GPU. Without one it warns, once, and they run on the CPU."""
+    _gpu(_chosen("device"))
+    _choose("gpu", True)
+
+
+def set_device(device_id: int) -> None:
+    """Chooses the card that GPU mode uses."""
+    device_id = operator.index(device_id)
+    _check_device(device_id)
+    _choose("device", device_id)
+
+
+def set_precision(name: str) -> None:
+    """Chooses `fp32` (the default), `tf32` or `bf16` for the GPU. The CPU is always fp32."""
+    _choose("precision", _checked_precision(name, "precision"))
+
+
+def current_precision() -> str:
+    return _chosen("precision") or _precision_from_environment()
+
+
+def current_backend() -> Backend:
+    return _gpu(_chosen("device")) if _chosen("gpu") else _CPU
+
+
+Blob._current_device = current_backend
+
+
+def device_count() -> int:
+    from pycaffe_lite.backends.cuda import driver
+
+    return driver.device_count()
+
+
+def describe_device(device_id: int) -> dict[str, str]:
+    """A card's properties, under the names that `caffe device_query` prints."""
+    from pycaffe_lite.backends.cuda import driver
+
+    if not device_count():
+        raise DeviceError(None, "no NVIDIA GPU was found")
+    _check_device(device_id)
+    return driver.describe(device_id)
+
+
+def _check_device(device_id: int) -> None:
+    count = device_count()
+    if device_id < 0 or 0 < count <= device_id:
+        raise DeviceError(None, f"there is no GPU {device_id}; use 0..{max(count - 1, 0)}")
+
+
+@functools.cache
+def _precision_from_environment() -> str:
+    name = "PYCAFFE_LITE_PRECISION"
+    return _checked_precision(os.environ.get(name) or "fp32", name)
+
+
+def _checked_precision(name: str, what: str) -> str:
+    if name not in PRECISIONS:
+        raise DefinitionError(None, f"{what} is {name!r}; use one of {', '.join(PRECISIONS)}")
+    return name
+
+
+@functools.cache
+def _gpu(device_id: int) -> Backend:
+    from pycaffe_lite.backends.cuda import driver
+
+    return driver.open_backend(device_id) if device_count() else _no_gpu()
+
+
+@functools.cache
+def _no_gpu() -> Backend:
+    warn(None, "GPU mode was asked for, but no NVIDIA GPU was found; running on the CPU")
+    return _CPU

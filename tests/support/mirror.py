@@ -1,0 +1,24 @@
+"""A stand-in for a GPU: NumPy, but with memory of its own, so that a missed transfer shows."""
+
+import numpy as np
+
+from pycaffe_lite.backends.cpu import CpuBackend
+
+
+class MirrorBackend(CpuBackend):
+    name = "mirror"
+    is_host = False
+
+    def __init__(self):
+        self.transfers = 0
+
+    def empty(self, count):
+        return np.full(count, np.nan, np.float32)
+
+    def upload(self, source, target):
+        self.transfers += 1
+        target[...] = source
+
+    def download(self, source, target):
+        self.transfers += 1
+        target[...] = source
