@@ -1,0 +1,151 @@
+"""The batches of a Data layer."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pycaffe_lite.arrays import Shape
+from pycaffe_lite.data.batch import Batch
+from pycaffe_lite.data.datums import datum_pixels, parse_datum
+from pycaffe_lite.data.images import Colors
+from pycaffe_lite.data.lmdb_file import LmdbFile
+from pycaffe_lite.data.prefetch import Workspace
+from pycaffe_lite.data.problems import within
+from pycaffe_lite.data.records import Cursor, Database, Extent, Record, empty_error, record_name
+from pycaffe_lite.data.sampling import Epochs
+from pycaffe_lite.data.transform import Transform
+from pycaffe_lite.errors import CaffeError, DataError
+from pycaffe_lite.formats import caffe_pb2 as pb
+
+#: What follows the pixels in a plain Datum: its label, and `encoded: false`. Both are optional.
+_TAIL = re.compile(rb"(\x28[\x80-\xff]{0,9}[\x00-\x7f])?(\x38\x00)?")
+_MAX_TAIL_BYTES = 13
+#: Copying is shared between threads in parts of about this size, and between a few only,
+#: since each needs the GIL between two records.
+_PART_BYTES = 4 << 20
+_MAX_PARTS = 4
+
+
+class DatumReader:
+    """Reads in key order and wraps round, or with `shuffle` in a new order for each epoch."""
+
+    def __init__(
+        self,
+        database: Database,
+        batch_size: int,
+        transform: Transform,
+        colors: Colors,
+        shuffle: bool,
+    ) -> None:
+        self._database = database
+        self._batch_size = batch_size
+        self._transform = transform
+        self._colors: Colors = colors
+        self._cursor = Cursor(database)
+        self._epochs = Epochs(database.count() or 0, transform.seed) if shuffle else None
+        #: The bytes before the pixels and the image's shape, if the first record is a plain one.
+        self._layout: tuple[bytes, Shape] | None = None
+
+    def shapes(self) -> list[Shape]:
+        if self._epochs and not isinstance(self._database, LmdbFile):
+            raise DataError(
+                None, "shuffle needs an LMDB, but this is a LevelDB; convert the data to LMDB"
+            )
+        record = next(iter(self._database), None)
+        if record is None:
+            raise empty_error(self._database)
+        datum = self._parse(record)
+        try:
+            shape = datum_pixels(datum, self._colors).shape
+            output_shape = self._transform.output_shape(shape)
+        except CaffeError as error:
+            raise within(record_name(self._database, record), error) from error.__cause__
+        if datum.data and not datum.encoded:
+            plain = pb.Datum(channels=shape[0], height=shape[1], width=shape[2], data=datum.data)
+            self._layout = plain.SerializeToString()[: -len(datum.data)], shape
+        return [(self._batch_size, *output_shape), (self._batch_size,)]
+
+    def load(self, index: int, workspace: Workspace) -> Batch:
+        positions = range(index * self._batch_size, (index + 1) * self._batch_size)
+        try:
+            records = self._records(positions)
+            return self._load_plain(records, positions, workspace) or self._load_any(
+                records, positions, workspace
+            )
+        finally:
+            self._database.check_unchanged()
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _records(self, positions: range) -> list[Record]:
+        if self._epochs and isinstance(self._database, LmdbFile):
+            indices = self._epochs.indices(positions.start, len(positions))
+            return [self._database.record(index) for index in indices]
+        return self._cursor.read(positions.start, len(positions))
+
+    def _load_plain(
+        self, records: list[Record], positions: range, workspace: Workspace
+    ) -> Batch | None:
+        """Moves pixels from the file to the batch in one copy, with no parsing.
+
+        It gives None unless every record turns out to be laid out like the database's first.
+        """
+        if self._layout is None:
+            return None
+        head, shape = self._layout
+        body_bytes = len(head) + shape[0] * shape[1] * shape[2]
+        values = [record.stored for record in records]
+        sizes = [value.size if isinstance(value, Extent) else len(value) for value in values]
+        if min(sizes) < body_bytes or max(sizes) > body_bytes + _MAX_TAIL_BYTES:
+            return None
+        pixels = workspace.buffer((len(records), *shape), np.uint8)
+        rows = pixels.data.cast("B")
+        row_bytes = body_bytes - len(head)
+        heads, tails = [b""] * len(records), [b""] * len(records)
+
+        def copy(index: int) -> None:
+            value, row = values[index], rows[index * row_bytes : (index + 1) * row_bytes]
+            if isinstance(value, Extent):
+                before, after = bytearray(len(head)), bytearray(value.size - body_bytes)
+                value.file.read_into(value.offset, value.size, (before, row, after))
+                heads[index], tails[index] = bytes(before), bytes(after)
+            else:
+                row[:] = memoryview(value)[len(head) : body_bytes]
+                heads[index], tails[index] = value[: len(head)], value[body_bytes:]
+
+        parts = min(_MAX_PARTS, pixels.nbytes // _PART_BYTES)
+        workspace.workers.run(copy, range(len(records)), parts)
+        labels = {tail: parse_datum(tail).label for tail in set(tails) if _TAIL.fullmatch(tail)}
+        if set(heads) != {head} or len(labels) != len(set(tails)):
+            return None
+        return [
+            self._transform.whole(pixels, positions.start),
+            np.array([labels[tail] for tail in tails], np.float32),
+        ]
+
+    def _load_any(self, records: list[Record], positions: range, workspace: Workspace) -> Batch:
+        datums = [self._parse(record) for record in records]
+
+        def image(index: int) -> NDArray[Any]:
+            return datum_pixels(datums[index], self._colors)
+
+        images = self._transform.gather(
+            image,
+            lambda index: record_name(self._database, records[index]),
+            positions,
+            workspace,
+            np.float32 if any(datum.float_data for datum in datums) else np.uint8,
+            parallel=any(datum.encoded for datum in datums),
+        )
+        return [images, np.array([datum.label for datum in datums], np.float32)]
+
+    def _parse(self, record: Record) -> pb.Datum:
+        try:
+            return parse_datum(record.value())
+        except CaffeError as error:
+            raise within(record_name(self._database, record), error) from None

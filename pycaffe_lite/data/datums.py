@@ -1,0 +1,50 @@
+"""Datum, the message in which a database stores one image and its label."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
+
+from pycaffe_lite.data.images import Colors, decode_image
+from pycaffe_lite.errors import DataError
+from pycaffe_lite.formats import caffe_pb2 as pb
+
+
+def parse_datum(value: bytes) -> pb.Datum:
+    try:
+        return pb.Datum.FromString(value)
+    except DecodeError:
+        raise DataError(
+            None, f"the value is not a Datum (it starts with {value[:8]!r}); convert the data again"
+        ) from None
+
+
+def datum_pixels(datum: pb.Datum, colors: Colors = "native") -> NDArray[Any]:
+    """The (C, H, W) image: bytes if it has any, else floats. `colors` is for encoded ones."""
+    data = datum.data
+    if datum.encoded:
+        return decode_image(data, colors).transpose(2, 0, 1)
+    values = np.frombuffer(data, np.uint8) if data else np.array(datum.float_data, np.float32)
+    shape = (datum.channels, datum.height, datum.width)
+    if min(shape) <= 0 or values.size != math.prod(shape):
+        raise DataError(
+            None,
+            f"the Datum holds {values.size} values but its channels, height and width are "
+            f"{shape}; set these to match, or set `encoded` if it holds an image file",
+        )
+    return values.reshape(shape)
+
+
+def raw_datum(pixels: NDArray[Any], label: int | None = None) -> pb.Datum:
+    """The Datum of a (C, H, W) array: `data` for uint8, and `float_data` for any other type."""
+    channels, height, width = pixels.shape
+    datum = pb.Datum(channels=channels, height=height, width=width, label=label)
+    if pixels.dtype == np.uint8:
+        datum.data = pixels.tobytes()
+    else:
+        datum.float_data.extend(pixels.ravel().tolist())
+    return datum

@@ -1,0 +1,58 @@
+"""The batches of an ImageData layer."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pycaffe_lite.arrays import Shape
+from pycaffe_lite.data.batch import Batch
+from pycaffe_lite.data.images import Pixels, read_image
+from pycaffe_lite.data.lists import ImageList
+from pycaffe_lite.data.prefetch import Workspace
+from pycaffe_lite.data.problems import within
+from pycaffe_lite.data.resize import resize
+from pycaffe_lite.data.sampling import Epochs, new_seed
+from pycaffe_lite.data.transform import Transform
+from pycaffe_lite.errors import CaffeError
+from pycaffe_lite.formats import caffe_pb2 as pb
+
+
+class ImageReader:
+    def __init__(
+        self, images: ImageList, param: pb.ImageDataParameter, transform: Transform
+    ) -> None:
+        self._images = images
+        self._param = param
+        self._transform = transform
+        self._epochs = Epochs(len(images), new_seed() if param.shuffle else None)
+        self._skip = new_seed() % param.rand_skip if param.rand_skip else 0
+
+    def shapes(self) -> list[Shape]:
+        (entry,) = self._epochs.indices(self._skip, 1)
+        try:
+            shape = self._transform.output_shape(self._image(entry).shape)
+        except CaffeError as error:
+            raise within(self._images.place(entry), error) from error.__cause__
+        return [(self._param.batch_size, *shape), (self._param.batch_size,)]
+
+    def load(self, index: int, workspace: Workspace) -> Batch:
+        count = self._param.batch_size
+        start = self._skip + index * count
+        entries = self._epochs.indices(start, count)
+        images = self._transform.gather(
+            lambda item: self._image(entries[item]),
+            lambda item: self._images.place(entries[item]),
+            range(start, start + count),
+            workspace,
+        )
+        return [images, np.array([self._images.labels[entry] for entry in entries], np.float32)]
+
+    def close(self) -> None:
+        """No file stays open between batches."""
+
+    def _image(self, entry: int) -> Pixels:
+        param = self._param
+        pixels = read_image(self._images.path(entry), "color" if param.is_color else "gray")
+        if param.new_height:
+            pixels = resize(pixels, param.new_height, param.new_width)
+        return pixels.transpose(2, 0, 1)

@@ -1,0 +1,140 @@
+"""Decodes and encodes image files with Pillow, giving what Caffe's OpenCV gives.
+
+An image here is a (height, width, channels) uint8 array, in the order blue, green, red.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pycaffe_lite.data.problems import missing
+from pycaffe_lite.errors import DataError, printable
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Pixels: TypeAlias = NDArray[np.uint8]
+#: Three channels, one, or as many as the file has (1, 3 or 4).
+Colors: TypeAlias = Literal["color", "gray", "native"]
+
+#: A file that declares more pixels is refused before any memory is taken for them.
+MAX_PIXELS = 2**27
+#: The formats that OpenCV reads, and GIF. Pillow knows more, and runs other programs for some.
+_FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP", "JPEG2000", "SUN", "GIF")
+_ENCODERS: dict[str, tuple[str, dict[str, Any]]] = {
+    "png": ("PNG", {"compress_level": 1}),
+    **dict.fromkeys(("jpg", "jpeg", "jpe"), ("JPEG", {"quality": 95})),
+    **dict.fromkeys(("bmp", "dib"), ("BMP", {})),
+    **dict.fromkeys(("tif", "tiff"), ("TIFF", {"compression": "tiff_lzw"})),
+    **dict.fromkeys(("ppm", "pgm", "pnm"), ("PPM", {})),
+    "webp": ("WEBP", {"lossless": True}),
+}
+_EXIF_ORIENTATION = 0x0112
+
+
+def read_file(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except (OSError, ValueError) as error:
+        if not os.path.lexists(path):
+            raise missing("image", path) from None
+        raise DataError(None, printable(f"cannot read the image: {error}")) from error
+
+
+def read_image(path: str, colors: Colors) -> Pixels:
+    return decode_image(read_file(path), colors, f"the image {printable(path)}")
+
+
+def decode_image(data: bytes, colors: Colors, name: str = "the image") -> Pixels:
+    from PIL import Image, UnidentifiedImageError
+
+    try:
+        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            return _decode(image, colors)
+    except Image.DecompressionBombError:
+        problem = f"has more than {MAX_PIXELS:,} pixels; scale it down"
+    except UnidentifiedImageError:
+        problem = f"is in no known image format (it starts with {data[:8]!r}); replace or remove it"
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's decoders raise many kinds
+        problem = f"cannot be decoded ({printable(str(error))}); replace or remove it"
+    raise DataError(None, f"{name} {problem}")
+
+
+def _decode(image: Image, colors: Colors) -> Pixels:
+    jpeg = image.format in ("JPEG", "MPO")
+    if jpeg and colors == "gray":
+        image.draft("L", None)  # the luma as stored, not worked out again from the colours
+    pixels = _channels(image, keep_alpha=colors == "native")
+    if colors == "gray" and pixels.shape[2] > 1:
+        pixels = _gray(pixels, png=image.format == "PNG")
+    elif colors == "color" and pixels.shape[2] == 1:
+        pixels = np.broadcast_to(pixels, (*pixels.shape[:2], 3))
+    if jpeg and colors != "native":
+        pixels = _upright(pixels, image.getexif().get(_EXIF_ORIENTATION))
+    return pixels
+
+
+def _channels(image: Image, keep_alpha: bool) -> Pixels:
+    """Grey, BGR or BGRA. Alpha is dropped, never blended, and 16 bits keep their upper 8."""
+    if image.mode.startswith("I"):
+        return (np.asarray(image) >> 8).astype(np.uint8)[:, :, None]
+    if image.mode == "F":
+        raise ValueError("its pixels are floats, and Caffe takes only whole numbers")
+    if image.mode == "CMYK" and image.format == "JPEG":
+        inks = np.asarray(image).astype(np.uint16)
+        white = 255 - inks[:, :, 3:]
+        return (white - (inks[:, :, 2::-1] * white >> 8)).astype(np.uint8)
+    if image.mode in ("1", "L") or (image.mode == "LA" and not keep_alpha):
+        return np.asarray(image if image.mode == "L" else image.convert("L"))[:, :, None]
+    if image.has_transparency_data:
+        pixels = np.asarray(image.convert("RGBA"))
+        return pixels[:, :, [2, 1, 0, 3]] if keep_alpha else pixels[:, :, 2::-1]
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))[:, :, ::-1]
+
+
+def _gray(pixels: Pixels, png: bool) -> Pixels:
+    """0.114 B + 0.587 G + 0.299 R, in libpng's fixed point or in OpenCV's own."""
+    blue, green, red = (pixels[:, :, c : c + 1].astype(np.uint32) for c in range(3))
+    if png:
+        return ((3737 * blue + 19234 * green + 9797 * red) >> 15).astype(np.uint8)
+    return ((1868 * blue + 9617 * green + 4899 * red + 8192) >> 14).astype(np.uint8)
+
+
+def _upright(pixels: Pixels, orientation: object) -> Pixels:
+    if orientation in (5, 6, 7, 8):
+        pixels = pixels.transpose(1, 0, 2)
+    if orientation in (2, 3, 6, 7):
+        pixels = pixels[:, ::-1]
+    if orientation in (3, 4, 7, 8):
+        pixels = pixels[::-1]
+    return pixels
+
+
+def check_encoding(extension: str) -> None:
+    if extension.lower() not in _ENCODERS:
+        raise DataError(
+            None,
+            f'cannot encode images as "{printable(extension)}"; use one of {", ".join(_ENCODERS)}',
+        )
+
+
+def encode_image(pixels: Pixels, extension: str) -> bytes:
+    """A file of a grey or BGR image, with OpenCV's default quality."""
+    from PIL import Image
+
+    check_encoding(extension)
+    file_format, options = _ENCODERS[extension.lower()]
+    file = io.BytesIO()
+    image = Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels[:, :, ::-1])
+    image.save(file, file_format, **options)
+    return file.getvalue()

@@ -1,0 +1,170 @@
+"""Reads the B+ tree in an LMDB file.
+
+py-lmdb writes our databases but cannot read them for us. It refuses to open a file that is open
+anywhere in the process, so a net would lock out the user's own `lmdb.open`, and the other way
+round. It also cannot go to the n-th record, and dies of SIGBUS on a file that was cut short.
+"""
+
+from __future__ import annotations
+
+import bisect
+import struct
+from array import array
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pycaffe_lite.data.records import Extent, Record, SharedFile
+from pycaffe_lite.errors import DataError, printable
+
+_MAGIC = 0xBEEFC0DE
+#: The bytes in a page's header, by data format: LMDB 0.9 writes format 1, and LMDB 1.0 format 3.
+_HEADER_BYTES = {1: 16, 3: 24}
+#: Magic and format; page size; the main tree's depth, record count and root; the last commit.
+_META = struct.Struct("<II16xI44x6xH24xQQ8xQ")
+#: The end of a page's header: its flags, and where its table of node offsets ends.
+_PAGE = struct.Struct("<HH2x")
+#: A node: the value's size (in a branch, with the flags, the child's page), and the key's size.
+_NODE = struct.Struct("<IHH")
+_PAGE_NUMBER = struct.Struct("<Q")
+_BRANCH, _LEAF = 1, 2  # page flags
+_OVERFLOW = 1  # node flag: the value has pages of its own
+_MAX_DEPTH = 32
+
+
+class _Meta(NamedTuple):
+    magic: int
+    version: int
+    page_bytes: int
+    depth: int
+    records: int
+    root: int
+    commit: int
+
+
+class LmdbFile:
+    """The records as they were when the file was opened. Takes no lock and writes nothing."""
+
+    def __init__(self, path: str, data_file: str) -> None:
+        self.path = path
+        self._file = SharedFile(data_file)
+        try:
+            self._header_bytes, self._page_bytes = self._read_format()
+            self._meta = self._latest_meta()
+        except BaseException:
+            self._file.close()
+            raise
+        #: For `record`: the page of each leaf, and the number of records before it.
+        self._index: tuple[array[int], array[int]] | None = None
+
+    def count(self) -> int:
+        return self._meta.records
+
+    def __iter__(self) -> Iterator[Record]:
+        for _, page, nodes in self._leaves():
+            for node in nodes:
+                yield self._record(page, node)
+
+    def record(self, index: int) -> Record:
+        """The record at `index` in key order. The first call reads every leaf, but no big value."""
+        if self._index is None:
+            pages, starts = array("q"), array("q", [0])
+            for number, _, nodes in self._leaves():
+                pages.append(number)
+                starts.append(starts[-1] + len(nodes))
+            self._index = pages, starts
+        pages, starts = self._index
+        leaf = bisect.bisect_right(starts, index) - 1
+        page, nodes = self._page(pages[leaf], _LEAF)
+        if len(nodes) != starts[leaf + 1] - starts[leaf]:
+            raise self._damaged()
+        return self._record(page, nodes[index - starts[leaf]])
+
+    def check_unchanged(self) -> None:
+        # A writer spares the pages of the last two commits, and may reuse any older ones.
+        if not 0 <= self._latest_meta().commit - self._meta.commit <= 1:
+            raise DataError(
+                None,
+                f"the database {printable(self.path)} was written to while it was being read; "
+                "finish writing it, then load the net again",
+            )
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _read_format(self) -> tuple[int, int]:
+        for version, header_bytes in _HEADER_BYTES.items():
+            meta = self._read_meta(header_bytes)
+            if (meta.magic, meta.version) == (_MAGIC, version) and 256 <= meta.page_bytes <= 2**16:
+                return header_bytes, meta.page_bytes
+        raise DataError(
+            None,
+            f"{printable(self._file.path)} is not an LMDB file from a 64-bit little-endian "
+            "machine; convert the data again",
+        )
+
+    def _read_meta(self, offset: int) -> _Meta:
+        return _Meta(*_META.unpack(self._file.read(offset, _META.size)))
+
+    def _latest_meta(self) -> _Meta:
+        """Commits take turns to write pages 0 and 1."""
+        metas = (self._read_meta(page * self._page_bytes + self._header_bytes) for page in (0, 1))
+        return max(metas, key=lambda meta: meta.commit)
+
+    def _leaves(self) -> Iterator[tuple[int, bytes, list[int]]]:
+        """Each leaf's page number, bytes and node offsets, from left to right."""
+        if self._meta.depth > _MAX_DEPTH or self._meta.records > self._file.size:
+            raise self._damaged()
+        pending = [(self._meta.root, self._meta.depth)] if self._meta.records else []
+        seen = 0
+        while pending and seen <= self._meta.records:
+            number, height = pending.pop()
+            page, nodes = self._page(number, _BRANCH if height > 1 else _LEAF)
+            if height > 1:
+                children = (int.from_bytes(page[node : node + 6], "little") for node in nodes[::-1])
+                pending += [(child, height - 1) for child in children]
+            else:
+                seen += len(nodes)
+                yield number, page, nodes
+        if seen != self._meta.records:
+            raise self._damaged()
+
+    def _page(self, number: int, kind: int) -> tuple[bytes, list[int]]:
+        page = bytes(self._file.read(number * self._page_bytes, self._page_bytes))
+        flags, table_end = _PAGE.unpack_from(page, self._header_bytes - _PAGE.size)
+        # Format 1 counts offsets from the start of the page, and format 3 from its header's end.
+        base = 0 if self._meta.version == 1 else self._header_bytes
+        count = (base + table_end - self._header_bytes) // 2
+        if (
+            _PAGE_NUMBER.unpack_from(page) != (number,)
+            or not flags & kind
+            or not 0 < count <= len(page) // _NODE.size
+        ):
+            raise self._damaged()
+        return page, [
+            base + at for at in struct.unpack_from(f"<{count}H", page, self._header_bytes)
+        ]
+
+    def _record(self, page: bytes, node: int) -> Record:
+        start = node + _NODE.size
+        if start > len(page):
+            raise self._damaged()
+        size, flags, key_size = _NODE.unpack_from(page, node)
+        if flags & ~_OVERFLOW:
+            raise DataError(
+                None,
+                f"the database {printable(self.path)} holds named sub-databases or repeated "
+                "keys; Caffe needs one Datum for each key, in the main database",
+            )
+        end = start + key_size
+        if end + (_PAGE_NUMBER.size if flags else size) > len(page):
+            raise self._damaged()
+        if not flags:
+            return Record(page[start:end], page[end : end + size])
+        offset = _PAGE_NUMBER.unpack_from(page, end)[0] * self._page_bytes + self._header_bytes
+        return Record(page[start:end], Extent(self._file, offset, size))
+
+    def _damaged(self) -> DataError:
+        self.check_unchanged()
+        return DataError(
+            None, f"the database {printable(self.path)} is damaged; copy or convert it again"
+        )

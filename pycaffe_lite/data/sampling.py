@@ -1,0 +1,48 @@
+"""Random choices that depend only on a seed and a position in the stream of samples.
+
+Nothing is carried from one batch to the next, so any batch can be made again, on any thread.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pycaffe_lite import randomness
+
+
+def new_seed() -> int:
+    return int(randomness.new_generator().integers(2**63))
+
+
+def draws(seed: int, start: int, count: int) -> NDArray[np.int64]:
+    """(count, 4) random 63-bit numbers: a row for each position from `start` on."""
+    raw = np.random.Philox(key=seed, counter=start).random_raw((count, 4))
+    return (raw >> np.uint64(1)).astype(np.int64)
+
+
+def permutation(size: int, *key: int) -> NDArray[np.int64]:
+    return np.random.default_rng(key).permutation(size)
+
+
+class Epochs:
+    """Maps positions to the indices of `size` items: in order, or with a seed shuffled anew."""
+
+    def __init__(self, size: int, seed: int | None = None) -> None:
+        self._size = size
+        self._seed = seed
+        self._epoch = -1
+        self._order = np.empty(0, np.int64)
+
+    def indices(self, start: int, count: int) -> list[int]:
+        indices: list[int] = []
+        while len(indices) < count:
+            epoch, first = divmod(start + len(indices), self._size)
+            last = min(self._size, first + count - len(indices))
+            if self._seed is None:
+                indices += range(first, last)
+                continue
+            if epoch != self._epoch:
+                self._order, self._epoch = permutation(self._size, self._seed, epoch), epoch
+            indices += self._order[first:last].tolist()
+        return indices

@@ -1,0 +1,169 @@
+"""The batches of a WindowData layer."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pycaffe_lite.arrays import HostArray, Shape
+from pycaffe_lite.data.batch import Batch
+from pycaffe_lite.data.images import Colors, Pixels, decode_image, read_file
+from pycaffe_lite.data.lists import find_file
+from pycaffe_lite.data.prefetch import Workspace
+from pycaffe_lite.data.problems import within
+from pycaffe_lite.data.resize import resize
+from pycaffe_lite.data.sampling import draws
+from pycaffe_lite.data.transform import Transform, size_text
+from pycaffe_lite.data.window_file import read_window_file
+from pycaffe_lite.errors import CaffeError, DataError, Where, printable
+from pycaffe_lite.formats import caffe_pb2 as pb
+
+_IMAGE, _CLASS, _OVERLAP = range(3)
+
+
+class WindowReader:
+    """Draws background windows, then foreground ones, with replacement, and warps each."""
+
+    def __init__(self, param: pb.WindowDataParameter, transform: Transform) -> None:
+        self._param = param
+        self._transform = transform
+        file = read_window_file(param.source)
+        self._images, self._channels = file.images, file.channels
+        self._mean = self._central_mean()
+        self._cache: dict[str, bytes] = {}
+
+        overlaps = file.windows[:, _OVERLAP]
+        in_front = overlaps >= param.fg_threshold
+        self._foreground = file.windows[in_front]
+        self._background = file.windows[~in_front & (overlaps < param.bg_threshold)]
+        self._background[:, _CLASS] = 0
+        foreground_count = int(np.float32(param.batch_size) * np.float32(param.fg_fraction))
+        self._background_count = param.batch_size - foreground_count
+        if foreground_count and not len(self._foreground):
+            raise self._none_with(f"at least fg_threshold ({param.fg_threshold:g})")
+        if self._background_count and not len(self._background):
+            raise self._none_with(f"less than bg_threshold ({param.bg_threshold:g})")
+        for window in self._foreground[self._foreground[:, _CLASS] < 1][:1]:
+            raise DataError(
+                self._images[int(window[_IMAGE])][1],
+                f"a foreground window has class {window[_CLASS]:g}; "
+                "classes start at 1, since 0 is the background",
+            )
+
+    def shapes(self) -> list[Shape]:
+        count, size = self._param.batch_size, self._transform.crop_size
+        return [(count, self._channels, size, size), (count,)]
+
+    def load(self, index: int, workspace: Workspace) -> Batch:
+        count, split = self._param.batch_size, self._background_count
+        chances = draws(self._transform.seed, index * count, count)
+        pools = [self._background] * split + [self._foreground] * (count - split)
+        windows = np.array([pool[chance % len(pool)] for pool, chance in zip(pools, chances[:, 0])])
+        data = workspace.buffer(self.shapes()[0], np.float32)
+
+        def fill(item: int) -> None:
+            name, where = self._images[int(windows[item, _IMAGE])]
+            mirror = self._transform.mirror and bool(chances[item, 1] & 1)
+            try:
+                self._warp(self._image(name), windows[item], mirror, data[item])
+            except CaffeError as error:
+                raise within(str(where), error) from error.__cause__
+
+        workspace.workers.run(fill, range(count))
+        return [data, windows[:, _CLASS].copy()]
+
+    def close(self) -> None:
+        self._cache.clear()
+
+    def _image(self, name: str) -> Pixels:
+        data = self._cache.get(name)
+        if data is None:
+            root = self._param.root_folder
+            data = read_file(find_file(root, name) or root + name)
+            if self._param.cache_images:
+                self._cache[name] = data
+        colors: Colors = "color" if self._channels == 3 else "gray"
+        return decode_image(data, colors, f"the image {printable(name)}")
+
+    def _warp(
+        self, image: Pixels, window: NDArray[np.float32], mirror: bool, out: HostArray
+    ) -> None:
+        """Whatever the context takes from outside the image is 0, with no mean subtracted."""
+        size, pad = self._transform.crop_size, self._param.context_pad
+        x1, y1, x2, y2 = box = [int(value) for value in window[-4:]]
+        height, width = image.shape[:2]
+        square = self._param.crop_mode == "square"
+        if pad or square:
+            side = max(x2 - x1, y2 - y1) + 1 if square else None
+            x1, x2 = _with_context(x1, x2, side, size, pad)
+            y1, y2 = _with_context(y1, y2, side, size, pad)
+        rows, columns = (
+            range(height)[max(y1, 0) : max(y2 + 1, 0)],
+            range(width)[max(x1, 0) : max(x2 + 1, 0)],
+        )
+        clipped = (len(rows), len(columns)) != (y2 - y1 + 1, x2 - x1 + 1)
+        if not rows or not columns or (clipped and not (pad or square)):
+            raise DataError(
+                None,
+                f"the window x1 y1 x2 y2 = {box} is not inside the image, which is {width} wide "
+                f"and {height} high; corners are inclusive and count from 0",
+            )
+        down = _placed(rows.start - y1, len(rows), y2 - y1 + 1, size)
+        outside = x2 + 1 - columns.stop if mirror else columns.start - x1
+        across = _placed(outside, len(columns), x2 - x1 + 1, size)
+        out[...] = 0
+        if down and across:
+            part = image[rows.start : rows.stop, columns.start : columns.stop]
+            part = resize(part, len(down), len(across))[:, :: -1 if mirror else 1]
+            target = np.s_[:, down.start : down.stop, across.start : across.stop]
+            np.subtract(part.transpose(2, 0, 1), self._mean[target], out=out[target])
+            out[target] *= np.float32(self._param.scale)
+
+    def _central_mean(self) -> HostArray:
+        """The mean for each pixel of a top. Unlike other layers', it is not mirrored."""
+        transform, shape = self._transform, self.shapes()[0][1:]
+        mean, size = transform.mean_image, transform.crop_size
+        if mean is None:
+            transform.output_shape(shape)
+            values = transform.mean(self._channels)
+            return np.broadcast_to(np.float32(0) if values is None else values, shape)
+        offset = (mean.shape[2] - size) // 2  # Caffe uses the width for both axes
+        central = mean[:, offset : offset + size, offset : offset + size]
+        if offset < 0 or central.shape != shape:
+            raise DataError(
+                None,
+                f"the mean file is {size_text(mean.shape)}, but it must be square and cover "
+                f"a window of {size_text(shape)}",
+            )
+        return central
+
+    def _none_with(self, overlap: str) -> DataError:
+        return DataError(
+            Where(self._param.source),
+            f"no window has an overlap of {overlap}; change that threshold or fg_fraction",
+        )
+
+
+def _round(value: np.floating) -> int:
+    """C's round, which takes halves away from zero."""
+    return int(math.copysign(math.floor(abs(float(value)) + 0.5), value))
+
+
+def _with_context(low: int, high: int, side: int | None, size: int, pad: int) -> tuple[int, int]:
+    """Widens an interval so that, warped to `size`, it has `pad` extra pixels at either end.
+
+    The arithmetic is Caffe's, in float32, because the results are rounded to whole pixels.
+    """
+    length = high - low + 1
+    center = np.float32(low + length / 2)
+    reach = np.float32((side or length) / 2) * (np.float32(size) / np.float32(size - 2 * pad))
+    return _round(center - reach), _round(center + reach)
+
+
+def _placed(outside: int, inside: int, length: int, size: int) -> range:
+    """Where `inside` pixels that follow `outside` others go, as `length` is warped to `size`."""
+    scale = np.float32(size) / np.float32(length)
+    start = _round(np.float32(outside) * scale)
+    return range(start, min(size, start + _round(np.float32(inside) * scale)))

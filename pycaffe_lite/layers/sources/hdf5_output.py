@@ -1,0 +1,78 @@
+"""HDF5Output: writes its two bottoms to a file."""
+
+from __future__ import annotations
+
+import math
+import os
+from typing import Any
+
+from pycaffe_lite.arrays import HostArray
+from pycaffe_lite.blob import BlobVec
+from pycaffe_lite.data.problems import missing
+from pycaffe_lite.errors import DataError, DefinitionError, ShapeError, printable
+from pycaffe_lite.layers.base import HostLayer, register
+
+_NAMES = ("data", "label")
+_CHUNK_BYTES = 64 << 10
+
+
+@register("HDF5Output")
+class HDF5Output(HostLayer):
+    """Writes the datasets `data` and `label`, padded to four axes.
+
+    The first pass replaces the file and later ones append to it. It is closed between passes, so
+    it can be read at any time.
+    """
+
+    bottom_count = (2, 2)
+    top_count = (0, 0)
+    differentiable = False
+
+    def setup_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
+        name = self.spec.hdf5_output_param.file_name
+        if not name:
+            raise DefinitionError(self.where, "set file_name in hdf5_output_param")
+        folder = os.path.dirname(name)
+        if folder and not self.inspect_only and not os.path.isdir(folder):
+            raise DataError(self.where.at("file_name"), missing("folder", folder).problem)
+        self.path = os.path.abspath(name)
+        self.started = False
+
+    def reshape_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
+        data, label = (tuple(blob.shape) for blob in bottom)
+        if (data or (1,))[0] != (label or (1,))[0]:
+            raise ShapeError(
+                self.where, f"the bottoms must have as many rows, but they are {data} and {label}"
+            )
+
+    def forward_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
+        import h5py
+
+        arrays = [
+            blob._peek().reshape(*blob.shape, *[1] * (4 - len(blob.shape))) for blob in bottom
+        ]
+        try:
+            with h5py.File(self.path, "a" if self.started else "w") as file:
+                datasets = [self._dataset(file, *pair) for pair in zip(_NAMES, arrays)]
+                for dataset, array in zip(datasets, arrays):
+                    rows = len(dataset)
+                    dataset.resize(rows + len(array), axis=0)
+                    dataset[rows:] = array
+        except OSError as error:
+            problem = printable(f"cannot write {self.path}: {error}")
+            raise DataError(self.where.at("file_name"), problem) from error
+        self.started = True
+
+    def _dataset(self, file: Any, name: str, array: HostArray) -> Any:
+        row = array.shape[1:]
+        if name not in file:
+            chunk = [max(1, size) for size in row]
+            chunks = (max(1, _CHUNK_BYTES // (4 * math.prod(chunk))), *chunk)
+            file.create_dataset(name, (0, *row), "f4", maxshape=(None, *chunk), chunks=chunks)
+        if file[name].shape[1:] != row:
+            raise ShapeError(
+                self.where,
+                f'rows of shape {row} cannot follow those of {file[name].shape[1:]} in "{name}"; '
+                "keep the shape, or write to another file",
+            )
+        return file[name]

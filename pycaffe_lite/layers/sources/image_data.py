@@ -1,0 +1,44 @@
+"""ImageData: images and labels from a list of files."""
+
+from __future__ import annotations
+
+from pycaffe_lite.arrays import Shape
+from pycaffe_lite.blob import check_shape
+from pycaffe_lite.data.image_reader import ImageReader
+from pycaffe_lite.data.lists import ImageList
+from pycaffe_lite.errors import DefinitionError, printable, warn
+from pycaffe_lite.layers.base import register
+from pycaffe_lite.layers.sources.prefetched import ImageSource
+
+
+@register("ImageData")
+class ImageData(ImageSource):
+    """Reads `root_folder + path` for each line of `source`, and resizes it before transforming."""
+
+    block = "image_data_param"
+    top_count = (2, 2)
+
+    def check_settings(self) -> None:
+        super().check_settings()
+        height, width = self.settings.new_height, self.settings.new_width
+        where = self.where.at("new_height" if height else "new_width")
+        if bool(height) != bool(width):
+            raise DefinitionError(where, "set both new_height and new_width, or neither")
+        check_shape((3, height, width), where, "a resized image")
+
+    def open_reader(self) -> ImageReader:
+        param = self.spec.image_data_param
+        images = ImageList(param.source, param.root_folder)
+        # Only a warning, since Caffe runs until it reaches such a line, and it may never do so.
+        if not self.inspect_only and 0 < len(absent := images.absent()) < len(images):
+            warn(
+                self.where.at("source"),
+                f"{len(absent)} of the {len(images)} images are missing, and reading will stop at "
+                f"the first: {printable(images.names[absent[0]])} ({images.place(absent[0])})",
+            )
+        return ImageReader(images, param, self.transform)
+
+    def declared_image(self) -> tuple[int | None, Shape | None]:
+        param = self.spec.image_data_param
+        size = (param.new_height, param.new_width) if param.new_height else None
+        return 3 if param.is_color else 1, size

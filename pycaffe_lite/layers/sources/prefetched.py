@@ -1,0 +1,133 @@
+"""What the layers that read files have in common."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from pycaffe_lite.arrays import HostArray, Shape
+from pycaffe_lite.data.batch import Batch
+from pycaffe_lite.data.prefetch import Prefetcher, Reader
+from pycaffe_lite.data.problems import located
+from pycaffe_lite.data.sampling import new_seed
+from pycaffe_lite.data.transform import Transform, read_mean
+from pycaffe_lite.errors import DataError, DefinitionError, printable, warn
+from pycaffe_lite.layers.base import SourceLayer
+
+
+class PrefetchedSource(SourceLayer):
+    """A source whose batches a `Reader` makes on another thread."""
+
+    #: The field of LayerParameter that holds `source` and `batch_size`.
+    block: str
+    #: How many batches are made ahead.
+    depth = 4
+    _prefetcher: Prefetcher | None = None
+
+    @property
+    def settings(self) -> Any:
+        return getattr(self.spec, self.block)
+
+    def check_settings(self) -> None:
+        """Checks whatever needs no data."""
+
+    def open_reader(self) -> Reader:
+        raise NotImplementedError
+
+    def declared_shapes(self) -> list[Shape] | None:
+        """The shapes of the tops, if the definition tells them without the data."""
+        return None
+
+    def setup(self, bottoms: Sequence[Shape]) -> None:
+        if not self.settings.source:
+            raise DefinitionError(self.where, f"set source in {self.block}")
+        if self.settings.batch_size < 1:
+            raise DefinitionError(
+                self.where.at("batch_size"), f"set batch_size in {self.block} to 1 or more"
+            )
+        self.check_settings()
+        try:
+            self._shapes = self._open()
+        except DataError:
+            if not self.inspect_only or not (shapes := self.declared_shapes()):
+                raise
+            self._shapes = shapes
+
+    def _open(self) -> list[Shape]:
+        with located(self.where.at("source")), ExitStack() as stack:
+            reader = self.open_reader()
+            stack.callback(reader.close)
+            shapes = reader.shapes()
+            if not self.inspect_only:
+                self._prefetcher = Prefetcher(reader, self.depth)
+                stack.pop_all()
+        return shapes
+
+    def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
+        return self._shapes[: len(self.spec.top)]
+
+    def next_batch(self) -> Batch:
+        if self._prefetcher is None:
+            raise DataError(self.where, "the layer's data is not open; load the net again")
+        with located(self.where.at("source")):
+            return self._prefetcher.next()[: len(self.spec.top)]
+
+    def close(self) -> None:
+        if self._prefetcher is not None:
+            self._prefetcher.close()
+            self._prefetcher = None
+
+
+class ImageSource(PrefetchedSource):
+    """A source of images and their labels, with a `transform_param`."""
+
+    #: Fields of `block` that moved to `transform_param`. Caffe ignores them without a word.
+    moved_fields: tuple[str, ...] = ("scale", "mean_file", "crop_size", "mirror")
+
+    def check_settings(self) -> None:
+        param = self.spec.transform_param
+        if param.HasField("mean_file") and param.mean_value:
+            raise DefinitionError(
+                self.where.at("mean_value"), "give mean_file or mean_value, not both"
+            )
+        for field in self.moved_fields:
+            if self.settings.HasField(field):
+                warn(
+                    self.where.at(field),
+                    f"{field} in {self.block} has no effect, as in Caffe; "
+                    "move it to transform_param",
+                )
+        self.transform = Transform(param, self._read_mean(), self.training, new_seed())
+
+    def _read_mean(self) -> HostArray | None:
+        param = self.spec.transform_param
+        if not param.HasField("mean_file"):
+            return None
+        if self.inspect_only and not os.path.exists(param.mean_file):
+            return None
+        with located(self.where.at("mean_file")):
+            return read_mean(param.mean_file)
+
+    def declared_image(self) -> tuple[int | None, Shape | None]:
+        """The channels and the uncropped size, where the layer's own settings fix them."""
+        return None, None
+
+    def declared_shapes(self) -> list[Shape] | None:
+        channels, size = self.declared_image()
+        crop_size, mean = self.transform.crop_size, self.transform.mean_image
+        if mean is not None:
+            channels, size = channels or mean.shape[0], size or mean.shape[1:]
+        if crop_size:
+            size = (crop_size, crop_size)
+        if size is None:
+            return None
+        if channels is None and len(self.transform.mean_values) > 1:
+            channels = len(self.transform.mean_values)
+        if channels is None:
+            channels = 3
+            source = printable(self.settings.source)
+            warn(self.where.at("source"), f"cannot read {source}, so assuming 3 channels")
+        batch_size = self.settings.batch_size
+        return [(batch_size, channels, *size), (batch_size,)]
