@@ -30,7 +30,7 @@ class UsageError(Exception):
 class FlagParser(argparse.ArgumentParser):
     """Declare flags as `--name` with `add_argument` or `add_switch`, then call `parse`."""
 
-    def __init__(self, prog: str, description: str) -> None:
+    def __init__(self, prog: str, description: str | None) -> None:
         super().__init__(
             prog=prog,
             description=description,

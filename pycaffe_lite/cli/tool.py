@@ -35,12 +35,16 @@ def run_parsed(
         with log.command(given, prog.split()[0] if log_file else None):
             return _report_failure(work, args)
     except UsageError as problem:
-        print(f"{prog}: {printable(str(problem))} (see {prog} --help)", file=sys.stderr)
-        return FAILED
+        return usage_failure(prog, problem)
     except SystemExit as leaving:  # --help and --version
         if leaving.code:
             raise
         return 0
+
+
+def usage_failure(prog: str, problem: UsageError) -> int:
+    print(f"{prog}: {printable(str(problem))} (see {prog} --help)", file=sys.stderr)
+    return FAILED
 
 
 def _report_failure(work: Work, args: argparse.Namespace) -> int:

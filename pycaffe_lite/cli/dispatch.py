@@ -1,0 +1,78 @@
+"""Finds the subcommand on a `caffe` command line, and runs it."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from pycaffe_lite import log
+from pycaffe_lite.cli.flags import FlagParser, UsageError, split
+from pycaffe_lite.cli.tool import FAILED, run_parsed, usage_failure
+from pycaffe_lite.errors import suggestion
+
+#: Each is a module here, with `make_parser` and `run`. Its docstring's first line describes it.
+COMMANDS = ("train", "test", "time", "summary", "device_query")
+#: Programs of their own, which also run as `caffe TOOL ...`, and the function of each.
+TOOLS = {
+    "convert_imageset": "convert_imageset:main",
+    "compute_image_mean": "compute_image_mean:main",
+    "convert_mnist_data": "convert_mnist_data:main",
+    "convert_cifar_data": "convert_cifar_data:main",
+    "extract_features": "extract_features:main",
+    "upgrade_net_proto_text": "upgrade:net_text",
+    "upgrade_net_proto_binary": "upgrade:net_binary",
+    "upgrade_solver_proto_text": "upgrade:solver_text",
+}
+#: Caffe keeps a log file for these, without being asked.
+_LOGGED = ("train", "test", "time", "device_query")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    if argv and argv[0] in TOOLS:
+        module, function = TOOLS[argv[0]].split(":")
+        return getattr(importlib.import_module(f"{__package__}.{module}"), function)(argv[1:])
+
+    modules = {name: importlib.import_module(f"{__package__}.{name}") for name in COMMANDS}
+    parsers: dict[str, FlagParser] = {name: modules[name].make_parser() for name in COMMANDS}
+    # Flags may come before the subcommand, so they are told from words by all commands' names.
+    names = {name for parser in parsers.values() for name in parser.flag_names}
+    switches = {name for parser in parsers.values() for name in parser.switches}
+    try:
+        flags, words = split(argv, names, switches)
+        if words and words[0] not in COMMANDS:
+            hint = suggestion(words[0], [*COMMANDS, *TOOLS])
+            raise UsageError(f'unknown command "{words[0]}"{hint}')
+    except UsageError as problem:
+        return usage_failure("caffe", problem)
+    if not words:
+        return _overview(parsers, flags)
+
+    command, parser = words[0], parsers[words[0]]
+    own = {name: value for name, value in flags.items() if name in parser.flag_names}
+
+    def work(args: argparse.Namespace) -> None:
+        for name in sorted(flags.keys() - own.keys()):  # Caffe accepts them too
+            log.warning(f"caffe {command} does not use -{name}")
+        modules[command].run(args)
+
+    return run_parsed(
+        parser.prog, lambda: parser.parse_split(own, words[1:]), work, command in _LOGGED
+    )
+
+
+def _overview(parsers: dict[str, FlagParser], flags: dict[str, str]) -> int:
+    lines = ["Trains, scores and describes Caffe models.", "", "commands:"]
+    for name, parser in parsers.items():
+        lines.append(f"  {name:<14}{str(parser.description).splitlines()[0]}")
+    lines += ["", "tools, which are also programs of their own:", *(f"  {name}" for name in TOOLS)]
+    lines += ["", "For the flags of one of these, run: caffe COMMAND --help"]
+    overview = FlagParser("caffe", "\n".join(lines))
+    overview.usage = "caffe COMMAND [flags]"
+    if asked := flags.keys() & {"h", "help", "version"}:
+        parse = overview.parse_split
+        return run_parsed("caffe", lambda: parse(dict.fromkeys(asked, "true"), []), lambda _: None)
+    overview.print_help(sys.stderr)
+    return FAILED

@@ -1,0 +1,115 @@
+"""Flags that several commands share: the device, the net's state, and the file to work on."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from pycaffe_lite import log, runtime
+from pycaffe_lite.cli.flags import FlagParser, UsageError, comma_list
+from pycaffe_lite.errors import DeviceError
+from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.formats.definitions import read_net
+from pycaffe_lite.net import Net
+from pycaffe_lite.solver.nets import log_setup
+
+
+def add_file(parser: FlagParser, flag: str, help: str) -> None:
+    """A file that Caffe wants after `flag`, and that may also stand alone."""
+    parser.add_argument("file", nargs="?", metavar=flag.upper(), help=f"the same as --{flag}")
+    parser.add_argument(f"--{flag}", metavar="FILE", help=help)
+
+
+def chosen_file(args: argparse.Namespace, flag: str) -> Path:
+    given = [name for name in (vars(args)[flag], args.file) if name]
+    if not given:
+        raise UsageError(f"name the {flag} file: -{flag} FILE")
+    if len(given) > 1:
+        raise UsageError(f"unexpected word {args.file!r}; the {flag} is already {given[0]!r}")
+    return Path(given[0])
+
+
+def add_state(parser: FlagParser, phase: str | None = None) -> None:
+    """`phase` is the default of `-phase`, for a command that has the flag."""
+    if phase is not None:
+        choices = ("TRAIN", "TEST")
+        parser.add_argument("--phase", choices=choices, default=phase, help=f"default: {phase}")
+    parser.add_argument("--level", type=int, default=0, metavar="N", help="the net's level")
+    parser.add_argument(
+        "--stage", type=comma_list, default=[], metavar="A,B", help="the net's stages"
+    )
+
+
+def load_net(path: Path, phase: str, args: argparse.Namespace, inspect_only: bool = False) -> Net:
+    file = read_net(path)
+    stages = [*file.message.state.stage, *args.stage]
+    state = pb.NetState(phase=phase, level=args.level, stage=stages)
+    net = Net._build(file, state, inspect_only)
+    if not inspect_only:
+        log_setup(net)
+    return net
+
+
+def add_device(parser: FlagParser) -> None:
+    parser.add_argument(
+        "--gpu",
+        default="",
+        metavar="ID",
+        help="run on this GPU; 'auto' takes the first if one is usable, and else the CPU",
+    )
+    add_precision(parser)
+
+
+def add_precision(parser: FlagParser) -> None:
+    parser.add_argument(
+        "--precision", choices=runtime.PRECISIONS, help="of the GPU's arithmetic; default: fp32"
+    )
+
+
+def gpu_ids(text: str) -> list[int]:
+    """What `-gpu` names. Without a card, `all` is GPU 0, so that it is reported as missing."""
+    if text == "all":
+        return list(range(runtime.device_count() or 1))
+    ids = comma_list(text)
+    if not all(word.isdecimal() for word in ids):
+        raise UsageError(f"-gpu takes numbers from 0, or all, not {text!r}")
+    return [int(word) for word in ids]
+
+
+def select_device(gpu: str, precision: str | None, training: bool = False) -> None:
+    if precision is not None:
+        runtime.set_precision(precision)
+    ids = _usable_gpu() if gpu == "auto" else gpu_ids(gpu)
+    if training and len(ids) > 1 and runtime.device_count():
+        # Caffe would multiply the batch by the number of cards, so one card is no substitute.
+        raise DeviceError(
+            None,
+            f"training runs on one GPU; give -gpu {ids[0]}, and multiply iter_size by {len(ids)} "
+            "to keep the batch",
+        )
+    runtime.set_mode_cpu()
+    if ids:
+        runtime.set_device(ids[0])
+        runtime.set_mode_gpu()
+    if not ids or runtime.current_backend().is_host:
+        log.info("Use CPU.")
+        if runtime.current_precision() != "fp32":
+            log.warning(f"the CPU computes in fp32; {runtime.current_precision()} is for the GPU")
+        return
+    name = runtime.describe_device(ids[0])["Name"]
+    if training:
+        log.info(f"Using GPUs {ids[0]}\nGPU {ids[0]}: {name}")
+    else:
+        log.info(f"Use GPU with device ID {ids[0]}\nGPU device name: {name}")
+
+
+def _usable_gpu() -> list[int]:
+    try:
+        if not runtime.device_count():
+            return []
+        runtime.set_device(0)
+        runtime.set_mode_gpu()
+    except DeviceError as problem:
+        log.warning(str(problem))
+        return []
+    return [0]

@@ -1,0 +1,94 @@
+"""Checks a solver's settings: when it loads, and again whenever the user may have changed them."""
+
+from __future__ import annotations
+
+import math
+
+from pycaffe_lite.errors import DefinitionError, Where, suggestion
+from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.solver.rates import POLICIES
+from pycaffe_lite.updates import RULES, Settings
+
+_NUMBERS = ("base_lr", "gamma", "power", "momentum", "momentum2", "weight_decay", "delta")
+
+
+def check_settings(param: pb.SolverParameter, rule: str, where: Where) -> None:
+    """`rule` is the update rule in use, which a solver's class may choose over `param.type`."""
+    fault = _general_fault(param) or _policy_fault(param) or _rule_fault(param, rule)
+    if fault is not None:
+        field, problem = fault
+        raise DefinitionError(where.at(field), problem)
+
+
+def fixed_settings(param: pb.SolverParameter) -> dict[str, object]:
+    """The settings that only count while the solver is being built."""
+    return {
+        "type": param.type,
+        "net": param.net,
+        "train_net": param.train_net,
+        "random_seed": param.random_seed,
+        "the number of weights": len(param.weights),
+        "the number of test_net": len(param.test_net),
+        "the number of test_iter": len(param.test_iter),
+    }
+
+
+def update_settings(param: pb.SolverParameter, rate: float, iteration: int) -> Settings:
+    return Settings(
+        rate=rate,
+        momentum=param.momentum,
+        momentum2=param.momentum2,
+        rms_decay=param.rms_decay,
+        delta=param.delta,
+        weight_decay=param.weight_decay,
+        l1=param.regularization_type == "L1",
+        clip=param.clip_gradients,
+        iter_size=param.iter_size,
+        iteration=iteration,
+    )
+
+
+def _general_fault(param: pb.SolverParameter) -> tuple[str, str] | None:
+    for field in _NUMBERS:
+        if not math.isfinite(getattr(param, field)):
+            return field, f"{field} is {getattr(param, field)}; give a finite number"
+    for field in ("iter_size", "average_loss"):
+        if getattr(param, field) < 1:
+            return field, f"{field} is {getattr(param, field)}; it must be at least 1"
+    if param.test_iter and param.test_interval <= 0:
+        return "test_iter", (
+            "test_iter needs a test_interval above 0, the number of iterations between tests"
+        )
+    if param.weight_decay and param.regularization_type not in ("L1", "L2"):
+        return "regularization_type", (
+            f'regularization_type is {param.regularization_type!r}; use "L1" or "L2"'
+        )
+    return None
+
+
+def _policy_fault(param: pb.SolverParameter) -> tuple[str, str] | None:
+    policy = param.lr_policy
+    if policy not in POLICIES:
+        found = f"unknown lr_policy {policy!r}" if policy else "lr_policy is missing"
+        choices = ", ".join(POLICIES)
+        return "lr_policy", f"{found}; the policies are {choices}{suggestion(policy, POLICIES)}"
+    if policy == "step" and param.stepsize <= 0:
+        return "lr_policy", 'lr_policy "step" needs a stepsize above 0'
+    if policy == "poly" and param.max_iter <= 0:
+        return "lr_policy", 'lr_policy "poly" needs a max_iter above 0'
+    # A negative gamma is how Caffe 1.0 makes "sigmoid" fall.
+    if param.gamma < 0 and policy in ("step", "multistep", "exp", "inv"):
+        return "gamma", f'gamma is {param.gamma:g}; lr_policy "{policy}" needs 0 or more'
+    return None
+
+
+def _rule_fault(param: pb.SolverParameter, rule: str) -> tuple[str, str] | None:
+    if rule not in RULES:
+        choices = ", ".join(RULES)
+        return "type", f"unknown type {rule!r}; the solvers are {choices}{suggestion(rule, RULES)}"
+    if rule in ("AdaGrad", "RMSProp") and param.momentum:
+        return "momentum", f"momentum is {param.momentum:g}, but {rule} has none; remove it"
+    for field in {"RMSProp": ("rms_decay",), "Adam": ("momentum", "momentum2")}.get(rule, ()):
+        if not 0 <= getattr(param, field) < 1:
+            return field, f"{field} is {getattr(param, field):g}; {rule} needs 0 <= {field} < 1"
+    return None

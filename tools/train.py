@@ -1,0 +1,63 @@
+#!/usr/bin/env python3
+"""`caffe train`, with the shipped models ready to run. With no arguments it trains ResNet-18.
+
+python tools/train.py
+python tools/train.py --solver models/lstm/solver.prototxt
+python tools/train.py --solver my_solver.prototxt --gpu 0
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+sys.path.insert(0, str(ROOT))  # so that a checkout works without being installed
+
+from pycaffe_lite.cli import train  # noqa: E402
+from pycaffe_lite.cli.flags import comma_list  # noqa: E402
+from pycaffe_lite.cli.options import chosen_file  # noqa: E402
+from pycaffe_lite.cli.tool import run_parsed  # noqa: E402
+from pycaffe_lite.data.converters import convert_mnist  # noqa: E402
+
+MODELS = ROOT / "models"
+DEFAULT_SOLVER = MODELS / "resnet18" / "solver.prototxt"
+
+
+def build_databases() -> None:
+    images = MODELS / "fashion-mnist"
+    for part, name in (("train", "fashion_train_lmdb"), ("t10k", "fashion_test_lmdb")):
+        database = ROOT / "runs" / "data" / name
+        if not (database / "data.mdb").exists():
+            convert_mnist(
+                images / f"{part}-images-idx3-ubyte.gz",
+                images / f"{part}-labels-idx1-ubyte.gz",
+                database,
+            )
+
+
+def move_to_root(args: argparse.Namespace, solver: Path) -> None:
+    """The shipped files name each other from the checkout's root."""
+    args.solver, args.file = os.path.relpath(solver, ROOT), None
+    args.snapshot = args.snapshot and os.path.abspath(args.snapshot)
+    args.weights = ",".join(map(os.path.abspath, comma_list(args.weights or "")))
+    os.chdir(ROOT)
+
+
+def run(args: argparse.Namespace) -> None:
+    named = args.solver is not None or args.file is not None
+    solver = chosen_file(args, "solver").resolve() if named else DEFAULT_SOLVER
+    if solver.is_relative_to(MODELS):
+        move_to_root(args, solver)
+        args.gpu = args.gpu or "auto"
+    if Path.cwd() == ROOT:  # a copy of a shipped solver reads the same databases
+        build_databases()
+    train.run(args)
+
+
+if __name__ == "__main__":
+    parser = train.make_parser()
+    parser.description = __doc__
+    sys.exit(run_parsed(parser.prog, lambda: parser.parse(sys.argv[1:]), run, log_file=True))
