@@ -28,7 +28,7 @@ _GIVEN = "given "
 
 
 def find_cases(root=GOLDEN):
-    paths = sorted(root.rglob("*.prototxt")) if root.is_dir() else [root]
+    paths = [root] if root.suffix == ".prototxt" else sorted(root.rglob("*.prototxt"))
     return [Case(path) for path in paths if path.read_text("utf-8").startswith("# case:")]
 
 

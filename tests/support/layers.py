@@ -26,6 +26,11 @@ def normal(*shape: int, seed: int = 0) -> np.ndarray:
     return np.random.default_rng([seed, *shape]).normal(size=shape)
 
 
+def block(layer_type: str, field: str):
+    """A shorthand: `block("ReLU", "relu_param")("negative_slope: 1")` is a layer's text."""
+    return lambda settings="": f'type: "{layer_type}" {field} {{ {settings} }}'
+
+
 def make_layer(
     text: str, *shapes: tuple[int, ...], tops: int = 1, phase: str = "TRAIN"
 ) -> tuple[Layer, list[Param]]:
