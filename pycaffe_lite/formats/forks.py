@@ -42,6 +42,6 @@ _ADDITIONS = {
 FORK_OF = {name: fork for fork, names in _ADDITIONS.items() for name in names.split()}
 
 HOW_TO_SUPPLY = (
-    "To supply a layer yourself, subclass pycaffe_lite.ArrayLayer and register it with "
-    '@pycaffe_lite.register_layer("Type") before loading the net.'
+    "To supply a layer yourself, subclass caffe.ArrayLayer and register it with "
+    '@caffe.register_layer("Type") before loading the net.'
 )
