@@ -55,7 +55,7 @@ class SolverFile:
         """A copy of `net_param`, `train_net_param` or a `test_net_param`, upgraded."""
         value = getattr(self.message, field)
         net = pb.NetParameter()
-        net.CopyFrom(value if isinstance(value, Message) else value[index])
+        net.CopyFrom(value[index] if field == "test_net_param" else value)
         where, places = self._inline.get((field, index), (self.where, []))
         return _upgraded(net, where, places)
 

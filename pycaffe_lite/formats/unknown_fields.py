@@ -23,7 +23,7 @@ def settle_unknown_fields(root: Block, text: str, file: str) -> None:
     layers = [block for block in root.walk() if block.is_layer]
     for layer in layers:
         if layer.message.type in USER_TYPES:
-            _store_settings(layer)
+            _keep_own_blocks(layer)
     if not any(block.unknown for block in root.walk()):
         return
     owners = {id(block): layer for layer in layers for block in layer.walk()}
@@ -40,18 +40,29 @@ def settle_unknown_fields(root: Block, text: str, file: str) -> None:
     raise FormatError(where, _explain(odd, block) + quote_line(text, odd.offset) + more)
 
 
-def stored_settings(spec: pb.LayerParameter) -> dict[str, Any]:
-    """The fields that `settle_unknown_fields` kept for a user's layer."""
-    return json.loads(spec.own_settings) if spec.own_settings else {}
+def stored_settings(spec: pb.LayerParameter) -> dict[str, list[Any]]:
+    """The values of each field in the `*_param` blocks of a user's own layer."""
+    try:
+        settings = json.loads(spec.own_settings or "{}")
+    except (ValueError, RecursionError):
+        settings = None
+    if not isinstance(settings, dict) or any(type(v) is not list for v in settings.values()):
+        raise FormatError(
+            Where(layer=spec.name), "own_settings is not for writing by hand; use a *_param block"
+        )
+    return settings
 
 
-def _store_settings(layer: Block) -> None:
+def store_settings(spec: pb.LayerParameter, settings: dict[str, list[Any]]) -> None:
     """Keeps them in the message, so that they last through copying, pickling and saving."""
-    own = [odd for odd in layer.unknown if odd.name.endswith("_param") and type(odd.value) is dict]
-    if own:
-        layer.unknown = [odd for odd in layer.unknown if odd not in own]
-        settings = {name: values for odd in own for name, values in odd.value.items()}
-        layer.message.own_settings = json.dumps(settings)
+    spec.own_settings = json.dumps(stored_settings(spec) | settings)
+
+
+def _keep_own_blocks(layer: Block) -> None:
+    for odd in list(layer.unknown):
+        if odd.name.endswith("_param") and isinstance(odd.value, dict):
+            store_settings(layer.message, odd.value)
+            layer.unknown.remove(odd)
 
 
 def _fork(odd: Unknown, layer: Where) -> str | None:

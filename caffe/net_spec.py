@@ -1,0 +1,27 @@
+"""Writing nets in Python."""
+
+from pycaffe_lite.compat.net_spec import (
+    Function,
+    Layers,
+    NetSpec,
+    Parameters,
+    Top,
+    assign_proto,
+    layers,
+    param_name_dict,
+    params,
+    to_proto,
+)
+
+__all__ = [
+    "Function",
+    "Layers",
+    "NetSpec",
+    "Parameters",
+    "Top",
+    "assign_proto",
+    "layers",
+    "param_name_dict",
+    "params",
+    "to_proto",
+]

@@ -1,0 +1,1 @@
+"""What `import caffe` offers besides nets and solvers."""

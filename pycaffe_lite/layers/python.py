@@ -1,0 +1,126 @@
+"""Python layers: pycaffe's way to put a user's code into a net."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+from pycaffe_lite.blob import BlobVec
+from pycaffe_lite.errors import DefinitionError, printable, suggestion
+from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.formats.blobs import from_proto
+from pycaffe_lite.layers.base import HostLayer, register
+
+
+class Layer:
+    """The base of a class that a prototxt names in `python_param { module: ... layer: ... }`.
+
+    Its methods get Blobs, so it works on NumPy arrays whatever the device.
+    """
+
+    #: The `param_str` of the prototxt, as it stands.
+    param_str: str
+    #: `caffe.TRAIN` or `caffe.TEST`.
+    phase: int
+
+    def __init__(self, param: pb.LayerParameter | None = None) -> None:
+        """A subclass that has its own `__init__` is given the layer's message too."""
+
+    @property
+    def blobs(self) -> BlobVec:
+        """The learnable blobs. Add them in `setup`, with `self.blobs.add_blob(*shape)`."""
+        return vars(self).setdefault("_learnable_blobs", BlobVec())
+
+    @property
+    def type(self) -> str:
+        return "Python"
+
+    def setup(self, bottom: BlobVec, top: BlobVec) -> None:
+        """Called once."""
+
+    def reshape(self, bottom: BlobVec, top: BlobVec) -> None:
+        """Gives the tops their shapes. Called after `setup`, and before each `forward`."""
+
+    def forward(self, bottom: BlobVec, top: BlobVec) -> None:
+        raise NotImplementedError(f"the Python layer {type(self).__name__} has no forward method")
+
+    def backward(self, top: BlobVec, propagate_down: list[bool], bottom: BlobVec) -> None:
+        """Overwrites the diffs of the bottoms in `propagate_down`, and adds to those of `blobs`."""
+        if any(propagate_down) or self.blobs:
+            raise NotImplementedError(
+                f"the Python layer {type(self).__name__} is asked for gradients but has no "
+                "backward method; write one, or set propagate_down: false for its bottoms"
+            )
+
+
+@register("Python")
+class PythonLayer(HostLayer):
+    """Stands in the net for a user's `Layer`, whose exceptions pass through unchanged."""
+
+    bottom_count = top_count = (0, None)
+
+    def setup_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
+        settings = self.spec.python_param
+        if not settings.module or not settings.layer:
+            raise DefinitionError(
+                self.where.at("python_param"),
+                'it needs python_param { module: "..." layer: "..." }',
+            )
+        if self.inspect_only:
+            raise DefinitionError(
+                self.where,
+                "only its code knows the shapes of its tops, and describing a net imports no code",
+            )
+        self._object = self._load_class(settings.module, settings.layer)(self.spec)
+        self.blobs = self._object.blobs
+        for proto in self.spec.blobs:
+            stored = from_proto(proto, self.where.at("blobs"))
+            self.blobs.add_blob(stored.shape)
+            self.blobs[-1]._store(stored.data)
+        # Faster R-CNN's layers read param_str_, its name until 2015.
+        vars(self._object).update(
+            param_str=settings.param_str, param_str_=settings.param_str, phase=self.spec.phase
+        )
+        self._object.setup(bottom, top)
+
+    def reshape_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
+        self._object.reshape(bottom, top)
+
+    def forward_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
+        self._object.forward(bottom, top)
+
+    def backward_blobs(self, top: BlobVec, propagate_down: list[bool], bottom: BlobVec) -> None:
+        self._object.backward(top, propagate_down, bottom)
+
+    @property
+    def public(self) -> Any:
+        return self._object
+
+    def _load_class(self, module_name: str, class_name: str) -> type[Layer]:
+        where = self.where.at("module")
+        if module_name.startswith("."):
+            raise DefinitionError(where, "module is a name as for `import`, not a relative path")
+        try:
+            module = importlib.import_module(module_name)
+        except ModuleNotFoundError as error:
+            if not f"{module_name}.".startswith(f"{error.name}."):
+                raise  # the module was found, and something that it imports was not
+            advice = "leave out .py, and " if module_name.endswith(".py") else ""
+            raise ModuleNotFoundError(
+                f'{where}: there is no module "{printable(module_name)}"; '
+                f"{advice}add its folder to PYTHONPATH or sys.path",
+                name=error.name,
+            ) from None
+        found = getattr(module, class_name, None)
+        if not _is_layer(found):
+            layers = [name for name, value in vars(module).items() if _is_layer(value)]
+            raise DefinitionError(
+                self.where.at("layer"),
+                printable(f'module "{module_name}" has no subclass of caffe.Layer "{class_name}"')
+                + suggestion(class_name, layers),
+            )
+        return getattr(module, class_name)
+
+
+def _is_layer(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, Layer)
