@@ -166,7 +166,9 @@ class _Filtering(_Windowed):
     def features_to_image(self, features: Array, image: Array, ctx: Context) -> None:
         weights = self._grouped(ctx.params[0]).swapaxes(1, 2)
         for images, maps in self._chunks(image, features, ctx):
-            columns = ctx.matmul(weights, self._rows(maps, ctx))
+            rows = self._rows(maps, ctx)
+            # Depthwise filters make outer products, at which BLAS is slow.
+            columns = weights * rows if rows.shape[1] == 1 else ctx.matmul(weights, rows)
             patches = columns.reshape(images.shape[1], *self.kernel, len(maps), *maps.shape[2:])
             self.window.scatter(np.moveaxis(patches, 1 + self.window.rank, 0), images, ctx)
 

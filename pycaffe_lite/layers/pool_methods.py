@@ -108,17 +108,42 @@ class _ChoosingPool(Pool):
         ctx.saved["chosen"] = ctx.xp.empty(y.shape, np.min_scalar_type(self.window.taps))
         return ctx.saved["chosen"]
 
+    def _fill_empty_windows(self, array: Array, value: int) -> None:
+        for axis, empty in enumerate(empty_windows(self.window, self.size, self.out)):
+            if empty:
+                np.moveaxis(array, 2 + axis, 0)[-1].fill(value)
+
     def _first(self, hits: Array, ctx: Context) -> Array:
         """The first true tap of each window. Unlike argmax, this runs at NumPy's full speed."""
         taps = self.window.taps
         ranks = hits * (taps - self._tap_numbers(ctx))
         return taps - ranks.reshape(len(hits), taps, *self.out).max(axis=1)
 
+    def _positions(self, chosen: Array, ctx: Context) -> Array:
+        """Taps as flat positions in their map (h * W + w), or -1 for none."""
+        origins, offsets = 0, 0
+        for axis, (cells, kernel) in enumerate(zip(self.size, self.window.kernel)):
+            origins = origins * cells + self._starts(axis, ctx)
+            offsets = offsets * cells + self._along(axis, ctx.xp.arange(kernel))
+        last = self.window.taps - 1
+        positions = np.take(offsets, np.minimum(chosen, last).astype(np.int64)) + origins
+        return np.where(chosen <= last, positions, -1)
+
     def backward(self, x: Array, y: Array, dy: Array, dx: Array, ctx: Context) -> None:
-        taps = self._tap_numbers(ctx)
         for chosen, values, target in self._planes(ctx, ctx.saved["chosen"], dy, dx):
-            shares = (self._per_tap(chosen) == taps) * self._per_tap(values)
-            self.window.scatter(shares, target, ctx)
+            if ctx.device.is_host:
+                self._route(chosen, values, target, ctx)
+            else:
+                shares = (self._per_tap(chosen) == self._tap_numbers(ctx)) * self._per_tap(values)
+                self.window.scatter(shares, target, ctx)
+
+    def _route(self, chosen: Array, values: Array, target: Array, ctx: Context) -> None:
+        """Visits one cell a window instead of all. A GPU cannot record `bincount`."""
+        planes, bins = len(target), 1 + math.prod(self.size)  # a plane's first bin takes the -1s
+        slots = self._positions(chosen, ctx).reshape(planes, -1)
+        slots += np.arange(planes)[:, None] * bins + 1
+        sums = np.bincount(slots.ravel(), values.ravel(), planes * bins)
+        target.reshape(planes, -1)[...] = sums.reshape(planes, bins)[:, 1:]
 
 
 class MaxPool(_ChoosingPool):
@@ -127,9 +152,7 @@ class MaxPool(_ChoosingPool):
     def forward(self, x: Array, y: Array, ctx: Context, mask: Array | None = None) -> None:
         for source, target in self._planes(ctx, x, y):
             target[...] = self.window.max(source, self.out, ctx)
-        for axis, empty in enumerate(empty_windows(self.window, self.size, self.out)):
-            if empty:
-                np.moveaxis(y, 2 + axis, 0)[-1].fill(0)
+        self._fill_empty_windows(y, 0)
         if mask is None and not ctx.backward_follows:
             return
         choices = self._new_choices(y, ctx)
@@ -139,15 +162,7 @@ class MaxPool(_ChoosingPool):
             np.equal(patches, self._per_tap(maxima), out=hits)
             chosen[...] = self._first(hits, ctx)
         if mask is not None:
-            mask[...] = self._positions(choices.astype(np.int64), ctx)
-
-    def _positions(self, chosen: Array, ctx: Context) -> Array:
-        """Taps as flat positions in their map (h * W + w), or -1 for none."""
-        positions = 0
-        for axis, kernel in enumerate(self.window.kernel):
-            tap = chosen // math.prod(self.window.kernel[axis + 1 :]) % kernel
-            positions = positions * self.size[axis] + self._starts(axis, ctx) + tap
-        return np.where(chosen < self.window.taps, positions, -1)
+            mask[...] = self._positions(choices, ctx)
 
 
 class SampledPool(_ChoosingPool):
@@ -165,6 +180,7 @@ class SampledPool(_ChoosingPool):
             chosen[...] = self._first(reached.reshape(patches.shape), ctx) % self.window.taps
             picked = (self._per_tap(chosen) == self._tap_numbers(ctx)) * patches
             target[...] = picked.reshape(cells.shape).sum(axis=1)
+        self._fill_empty_windows(ctx.saved["chosen"], self.window.taps)
 
 
 class ExpectedPool(Pool):

@@ -63,6 +63,9 @@ class Window:
     def scatter(self, patches: Array, target: Array, ctx: Context) -> None:
         """The transpose of `patches`: each cell of `target` becomes the sum of its taps."""
         out = patches.shape[patches.ndim - self.rank :]
+        if self.taps == 1 and not any(self.pad) and all(step == 1 for step in self.stride):
+            target[...] = patches.reshape(target.shape)
+            return
         shape, inside = self._frame(target.shape, out)
         padded = target if shape == target.shape else ctx.xp.empty(shape, target.dtype)
         padded.fill(0)
@@ -119,7 +122,7 @@ class Window:
         """
         for kernel, stride, dilation, count in zip(self.kernel, self.stride, self.dilation, out):
             run = kernel if count == 1 else stride // math.gcd(stride, dilation)
-            if kernel <= _FEW_TAPS and count > 1:
+            if kernel <= _FEW_TAPS and count > 1:  # NumPy would make the short run its inner loop
                 run = 1
             yield [slice(start, start + run) for start in range(0, kernel, run)]
 
