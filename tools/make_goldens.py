@@ -8,6 +8,7 @@ Each case's record is written beside it. docs/testing.md describes the cases.
 import argparse
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ import numpy as np
 # Last on the path, so that `import caffe` finds real Caffe and not this checkout's package.
 sys.path.append(str(Path(__file__).resolve().parent.parent))
 
-from tests.support import goldens
+from tests.support import full_nets, goldens
 
 
 def import_real_caffe():
@@ -37,16 +38,29 @@ def record(case, caffe):
     case.write_record(net, given, results)
 
 
+def record_model(case, caffe):
+    with tempfile.TemporaryDirectory() as folder:
+        seen = case.run(caffe, Path(folder))
+    dull = full_nets.uninformative(seen)
+    if dull:
+        sys.exit(f"{case.name}: constant or not finite: {', '.join(dull)}")
+    case.record_path.parent.mkdir(exist_ok=True)
+    goldens.write_arrays(case.record_path, seen, {"checksum": case.checksum})
+
+
 def main():
     parser = argparse.ArgumentParser(description="Record the golden cases in real Caffe.")
     parser.add_argument("paths", nargs="*", type=Path, default=[goldens.GOLDEN])
     paths = [path.resolve() for path in parser.parse_args().paths]
     caffe = import_real_caffe()
-    os.chdir(str(goldens.GOLDEN))  # for cases that name other files
     for path in paths:
         for case in goldens.find_cases(path):
             print(case.name, flush=True)  # first, because Caffe aborts on a case it dislikes
             record(case, caffe)
+        for model in full_nets.MODEL_CASES:
+            if path in (model.record_path, *model.record_path.parents):
+                print(model.name, flush=True)
+                record_model(model, caffe)
 
 
 if __name__ == "__main__":
