@@ -32,7 +32,10 @@ class MVN(Layer):
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         x, y = self._groups(bottoms[0]), self._groups(tops[0])
-        np.subtract(x, _mean(x), out=y)
+        # Shifted first, so that a constant group gives 0 and not its mean's rounding error, which
+        # the division would blow up to 1.
+        np.subtract(x, x[:, :1], out=y)
+        y -= _mean(y)
         if self.normalize_variance:
             ctx.saved["std"] = std = np.sqrt(_mean(y * y))
             y /= std + self.eps

@@ -36,3 +36,8 @@ def test_a_constant_map_gives_zeros_and_a_finite_gradient():
     run = run_layer(mvn("eps: 0.5"), [[[7, 7]]])
     assert_array_equal(run.top.ravel(), [0, 0])
     assert_array_equal(run.backward([[[[3], [1]]]]).bottoms[0], [[[2, -2]]])
+
+
+def test_rounding_in_the_mean_of_a_constant_map_is_not_magnified():
+    maps = np.broadcast_to(normal(1, 20, 1, 1), (1, 20, 3, 7))
+    assert not run_layer(mvn(), maps).top.any()
