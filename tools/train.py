@@ -43,6 +43,7 @@ def move_to_root(args: argparse.Namespace, solver: Path) -> None:
     args.solver, args.file = os.path.relpath(solver, ROOT), None
     args.snapshot = args.snapshot and os.path.abspath(args.snapshot)
     args.weights = ",".join(map(os.path.abspath, comma_list(args.weights or "")))
+    args.layers = [os.path.abspath(name) if name.endswith(".py") else name for name in args.layers]
     os.chdir(ROOT)
 
 

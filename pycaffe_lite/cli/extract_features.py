@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("mode", nargs="?", choices=("CPU", "GPU"), default="CPU")
     parser.add_argument("device_id", nargs="?", default="0", help="which GPU; default: 0")
     options.add_precision(parser)
-    options.add_state(parser)
+    options.add_net(parser)
     return run_tool(parser, _extract, argv)
 
 

@@ -1,8 +1,10 @@
-"""Flags that several commands share: the device, the net's state, and the file to work on."""
+"""Flags that several commands share: the device, how the net is built, and the file to work on."""
 
 from __future__ import annotations
 
 import argparse
+import importlib
+import runpy
 from pathlib import Path
 
 from pycaffe_lite import log, runtime
@@ -29,8 +31,8 @@ def chosen_file(args: argparse.Namespace, flag: str) -> Path:
     return Path(given[0])
 
 
-def add_state(parser: FlagParser, phase: str | None = None) -> None:
-    """`phase` is the default of `-phase`, for a command that has the flag."""
+def add_net(parser: FlagParser, phase: str | None = None) -> None:
+    """The flags that decide how a net is built. `phase` is the default of `-phase`, if wanted."""
     if phase is not None:
         choices = ("TRAIN", "TEST")
         parser.add_argument("--phase", choices=choices, default=phase, help=f"default: {phase}")
@@ -38,9 +40,27 @@ def add_state(parser: FlagParser, phase: str | None = None) -> None:
     parser.add_argument(
         "--stage", type=comma_list, default=[], metavar="A,B", help="the net's stages"
     )
+    parser.add_argument(
+        "--layers",
+        type=comma_list,
+        default=[],
+        metavar="A.py,MODULE",
+        help="code to run first, which registers layer types of your own",
+    )
+
+
+def import_layers(names: list[str]) -> None:
+    for name in names:
+        if name.endswith(".py"):
+            runpy.run_path(name)
+        elif all(part.isidentifier() for part in name.split(".")):
+            importlib.import_module(name)
+        else:
+            raise UsageError(f"-layers takes .py files and the names of modules, not {name!r}")
 
 
 def load_net(path: Path, phase: str, args: argparse.Namespace, inspect_only: bool = False) -> Net:
+    import_layers(args.layers)
     file = read_net(path)
     stages = [*file.message.state.stage, *args.stage]
     state = pb.NetState(phase=phase, level=args.level, stage=stages)

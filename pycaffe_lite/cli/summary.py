@@ -56,7 +56,7 @@ def make_parser() -> FlagParser:
     parser = FlagParser("caffe summary", __doc__)
     options.add_file(parser, "model", "the net's prototxt")
     parser.add_switch("json", "print JSON instead of a table")
-    options.add_state(parser, phase="TEST")
+    options.add_net(parser, phase="TEST")
     return parser
 
 

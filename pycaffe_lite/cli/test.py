@@ -24,7 +24,7 @@ def make_parser() -> FlagParser:
         "--iterations", type=positive, default=50, metavar="N", help="batches; default: 50"
     )
     options.add_device(parser)
-    options.add_state(parser)
+    options.add_net(parser)
     return parser
 
 
@@ -34,8 +34,7 @@ def run(args: argparse.Namespace) -> None:
         raise UsageError("name the weights to score: -weights FILE")
     options.select_device(args.gpu, args.precision)
     net = options.load_net(model, "TEST", args)
-    for path in args.weights:
-        net.copy_from(path)
+    net._copy_from(args.weights)
     log.info(f"Running for {args.iterations} iterations.")
     means = MeanScores(net)
     with progress("Testing", args.iterations) as bar:

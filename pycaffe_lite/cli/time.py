@@ -36,7 +36,7 @@ def make_parser() -> FlagParser:
         "--iterations", type=positive, default=50, metavar="N", help="passes; default: 50"
     )
     options.add_device(parser)
-    options.add_state(parser, phase="TRAIN")
+    options.add_net(parser, phase="TRAIN")
     return parser
 
 
@@ -44,8 +44,8 @@ def run(args: argparse.Namespace) -> None:
     model = options.chosen_file(args, "model")
     options.select_device(args.gpu, args.precision)
     net = options.load_net(model, args.phase, args)
-    for path in args.weights or ():
-        net.copy_from(path)
+    if args.weights:
+        net._copy_from(args.weights)
     count, last = args.iterations, len(net._graph.nodes) - 1
 
     log.routine("Performing Forward")

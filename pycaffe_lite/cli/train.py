@@ -44,7 +44,7 @@ def make_parser() -> FlagParser:
         help="keep a snapshot of the test with the lowest such loss, or highest other output",
     )
     options.add_device(parser)
-    options.add_state(parser)
+    options.add_net(parser)
     for name, default in (("SIGINT", "stop"), ("SIGHUP", "snapshot")):
         parser.add_argument(
             f"--{name.lower()}_effect",
@@ -58,6 +58,7 @@ def make_parser() -> FlagParser:
 def run(args: argparse.Namespace) -> None:
     if args.snapshot and args.weights:
         raise UsageError("give -snapshot to resume or -weights to fine-tune, but not both")
+    options.import_layers(args.layers)
     file = read_solver(options.chosen_file(args, "solver"))
     param = file.message
     _apply_flags(file, args)

@@ -30,7 +30,7 @@ def build_nets(solver: SolverFile) -> tuple[Net, list[Net]]:
     if weights:
         for path in weights:
             log.info(f"Finetuning from {printable(path)}")
-            net.copy_from(path)
+        net._copy_from(weights)
 
     test_nets = []
     for number, (field, index) in enumerate(test_fields):
@@ -39,8 +39,7 @@ def build_nets(solver: SolverFile) -> tuple[Net, list[Net]]:
         state = param.test_state[number] if param.test_state else pb.NetState()
         test_net = _build(net_file, pb.TEST, state)
         if weights and test_net.params.keys() - net.params.keys():
-            for path in weights:
-                test_net.copy_from(path)
+            test_net._copy_from(weights, partial=True)
         test_net.share_with(net)
         test_nets.append(test_net)
     return net, test_nets

@@ -201,7 +201,7 @@ class Solver:
             return
         if self._due(param.display):
             self._net._forward_pass()
-            self._losses.add([self._net._loss().__float__], param.average_loss)
+            self._losses.add([self._net._loss_later()], param.average_loss)
             self._read_loss()
             log.routine(f"Iteration {self._iter}, loss = {self._losses.mean():g}")
         if self._due(param.test_interval):
@@ -246,7 +246,7 @@ class Solver:
                 continue
             net._train_pass()
             if keep:
-                passes.append(net._loss().__float__)
+                passes.append(net._loss_later())
         if keep:
             self._losses.add(passes, param.average_loss)
         if not read:
@@ -257,6 +257,7 @@ class Solver:
         return loss
 
     def _read_loss(self) -> float:
+        current_backend().synchronize()  # a bad label explains a bad loss, so it is raised first
         loss = self._losses.latest()
         if not math.isfinite(loss) and not self._monitor.divergence_reported:
             problem = (

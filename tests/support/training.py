@@ -1,0 +1,50 @@
+"""A net and a solver that are small enough to follow by hand, and ways to run the command."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+#: loss = (w - 1)^2 / 2 with w = 3 at first, so the gradient is w - 1.
+NET = """name: "Line"
+layer {
+  name: "data" type: "DummyData" top: "x" top: "target"
+  dummy_data_param { shape { dim: [1, 1] } data_filler { value: 1 } }
+}
+layer {
+  name: "line" type: "InnerProduct" bottom: "x" top: "y"
+  inner_product_param { num_output: 1 bias_term: false weight_filler { value: 3 } }
+}
+layer { name: "loss" type: "EuclideanLoss" bottom: "y" bottom: "target" top: "loss" }
+"""
+
+
+def write_solver(settings="", base_lr=0.5, policy="fixed", net=NET):
+    """Writes net.prototxt and solver.prototxt in the working folder. `settings` is on line 4."""
+    Path("net.prototxt").write_text(net, "utf-8")
+    text = f'net: "net.prototxt"\nbase_lr: {base_lr}\nlr_policy: "{policy}"\n{settings}\n'
+    Path("solver.prototxt").write_text(text, "utf-8")
+    return "solver.prototxt"
+
+
+def weight(net):
+    return net.params["line"][0].data.item()
+
+
+def snapshots(pattern="*"):
+    return sorted(path.name for path in Path().glob(f"{pattern}_iter_*"))
+
+
+def messages(log):
+    """The log's lines without their prefixes."""
+    return [line.split("] ", 1)[1] for line in log.splitlines()]
+
+
+def start_command(*arguments, env=None, **options):
+    """`caffe ARGUMENTS` as a process of its own."""
+    env = {**os.environ, "PYTHONPATH": str(ROOT), **(env or {})}
+    options.setdefault("stderr", subprocess.PIPE)
+    command = [sys.executable, "-m", "pycaffe_lite", *map(str, arguments)]
+    return subprocess.Popen(command, env=env, text=True, **options)
