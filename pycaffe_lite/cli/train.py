@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> None:
     with _signals(monitor, {"SIGINT": args.sigint_effect, "SIGHUP": args.sighup_effect}):
         log.detail(f"Initializing solver from parameters: \n{str(param).rstrip()}")
         solver = get_solver(file)
-        solver._monitor = monitor
+        solver._loop.monitor = monitor
         if args.keep_best:
             solver.keep_best(args.keep_best)
         if args.snapshot:

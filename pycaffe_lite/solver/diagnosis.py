@@ -6,27 +6,36 @@ import numpy as np
 
 from pycaffe_lite import log
 from pycaffe_lite.blob import Blob
-from pycaffe_lite.errors import Where, printable
+from pycaffe_lite.errors import printable
 from pycaffe_lite.net import Net
+from pycaffe_lite.solver.monitor import DivergenceError, PendingLoss
+
+_ADVICE = "lower base_lr or set clip_gradients, and check the data"
 
 
-def first_bad_weights(net: Net) -> Where | None:
+def bad_weights(net: Net, iteration: int) -> DivergenceError | None:
     for node in net._graph.nodes:
         if not all(map(_finite, node.layer.blobs)):
-            return node.layer.where
+            return DivergenceError(
+                node.layer.where,
+                f"the weights are not finite at iteration {iteration}, so no snapshot is written; "
+                + _ADVICE,
+            )
     return None
 
 
-def first_bad_layer(net: Net) -> Where | None:
-    """The first layer whose weights or tops, after the last forward pass, are not finite."""
+def bad_loss(net: Net, loss: float, iteration: int) -> DivergenceError:
+    """Names the first layer whose weights or tops, after the last pass, are not finite."""
+    problem = f"the loss is {loss} at iteration {iteration}"
     for node in net._graph.nodes:
         tops = [net._graph.blobs[value.blob] for value in node.outputs]
         if not all(map(_finite, [*node.layer.blobs, *tops])):
-            return node.layer.where
-    return None
+            problem += ", and this is the first layer with values that are not finite"
+            return DivergenceError(node.layer.where, f"{problem}; {_ADVICE}")
+    return DivergenceError(net._graph.where, f"{problem}; {_ADVICE}")
 
 
-def traced_pass(net: Net) -> float:
+def traced_pass(net: Net) -> PendingLoss:
     """Forward and backward a layer at a time, logging each mean magnitude. Returns the loss."""
     nodes = list(enumerate(net._graph.nodes))
     loss = 0.0
@@ -51,7 +60,7 @@ def traced_pass(net: Net) -> float:
         ", ".join(f"{_norm(net, order, diff):g}" for diff in (False, True)) for order in (1, 2)
     )
     log.info(f"    [Backward] All net params (data, diff): L1 norm = ({l1}); L2 norm = ({l2})")
-    return loss
+    return lambda: loss
 
 
 def _finite(blob: Blob) -> bool:

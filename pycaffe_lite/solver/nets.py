@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable
 from pathlib import Path
 
 from pycaffe_lite import log
@@ -83,15 +82,12 @@ def warn_if_it_cannot_learn(net: Net) -> None:
     zero = [node for node in weighted if not node.layer.blobs[0]._peek().any()]
     # A last layer may start at zero: each of its outputs still gets a gradient of its own.
     if zero and zero[0] is not weighted[-1]:
+        names = ", ".join(f'"{printable(node.name)}"' for node in zero)
         warn(
             zero[0].layer.where,
-            f"the weights of {_names(node.name for node in zero)} are all zero, which a hidden "
+            f"the weights of {names} are all zero, which a hidden "
             'layer cannot learn from; add weight_filler { type: "xavier" }, or load weights',
         )
-
-
-def _names(names: Iterable[str]) -> str:
-    return ", ".join(f'"{printable(name)}"' for name in names)
 
 
 def _train_field(solver: SolverFile) -> str:

@@ -4,23 +4,36 @@ from __future__ import annotations
 
 import math
 
-from pycaffe_lite.errors import DefinitionError, Where, suggestion
+from pycaffe_lite.errors import DefinitionError, suggestion
 from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.formats.definitions import SolverFile
 from pycaffe_lite.solver.rates import POLICIES
 from pycaffe_lite.updates import RULES, Settings
 
 _NUMBERS = ("base_lr", "gamma", "power", "momentum", "momentum2", "weight_decay", "delta")
 
 
-def check_settings(param: pb.SolverParameter, rule: str, where: Where) -> None:
-    """`rule` is the update rule in use, which a solver's class may choose over `param.type`."""
-    fault = _general_fault(param) or _policy_fault(param) or _rule_fault(param, rule)
-    if fault is not None:
-        field, problem = fault
-        raise DefinitionError(where.at(field), problem)
+class SettingsCheck:
+    """Checks when it is made, and at each call. A solver's class may choose `rule` over `type`."""
+
+    def __init__(self, file: SolverFile, rule: str) -> None:
+        self._file, self._rule = file, rule
+        self._fixed = _fixed_settings(file.message)
+        self()
+
+    def __call__(self) -> None:
+        param = self._file.message
+        if fault := _general_fault(param) or _policy_fault(param) or _rule_fault(param, self._rule):
+            field, problem = fault
+            raise DefinitionError(self._file.where.at(field), problem)
+        if (fixed := _fixed_settings(param)) != self._fixed:
+            name = next(name for name in fixed if fixed[name] != self._fixed[name])
+            raise DefinitionError(
+                None, f"{name} cannot change once the solver is built; make a new solver"
+            )
 
 
-def fixed_settings(param: pb.SolverParameter) -> dict[str, object]:
+def _fixed_settings(param: pb.SolverParameter) -> dict[str, object]:
     """The settings that only count while the solver is being built."""
     return {
         "type": param.type,

@@ -1,0 +1,216 @@
+"""The training loop. It waits for the device only to show a number, to test or to snapshot."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from typing import TypeAlias
+
+from pycaffe_lite import log, memory
+from pycaffe_lite.engine.updater import Updater
+from pycaffe_lite.errors import warn
+from pycaffe_lite.formats.definitions import SolverFile
+from pycaffe_lite.randomness import set_random_seed
+from pycaffe_lite.runtime import current_backend
+from pycaffe_lite.solver import diagnosis, rates, snapshots
+from pycaffe_lite.solver.best import BestKeeper, BestSnapshot
+from pycaffe_lite.solver.monitor import LossWindow, Monitor, PendingLoss
+from pycaffe_lite.solver.nets import build_nets, warn_if_it_cannot_learn
+from pycaffe_lite.solver.scores import MeanScores, Scores, read_scores, score_lines
+from pycaffe_lite.solver.settings import SettingsCheck, update_settings
+
+Callback: TypeAlias = Callable[[], object]
+
+
+class Loop:
+    """The state of a run, and its steps. Callers finish with `memory.hand_back()`."""
+
+    def __init__(self, file: SolverFile, rule: str) -> None:
+        self.param = file.message
+        self.check_settings = SettingsCheck(file, rule)
+        if self.param.random_seed >= 0:
+            set_random_seed(self.param.random_seed)
+        self.net, self.test_nets = build_nets(file)
+        self._file, self._rule = file, rule
+        self._updater = Updater(rule, self.net._learnables)
+        log.detail("Solver scaffolding done.")
+
+        self.iteration = 0
+        self.schedule_step = 0
+        self.test_results: list[Scores] = []
+        self.on_start: list[Callback] = []
+        self.on_gradients_ready: list[Callback] = []
+        self.on_test: list[Callback] = []
+        self.keeper: BestKeeper | None = None
+        self.monitor = Monitor()
+        self._losses = LossWindow()
+        self._started = False
+        #: The iteration and the time of the last display, for the speed that the next one shows.
+        self._mark = (0, time.perf_counter())
+
+    def solve(self) -> None:
+        param = self.param
+        if param.snapshot_after_train:
+            snapshots.prepare_folder(self._prefix)
+        self.train_until(lambda: param.max_iter)
+        if param.snapshot_after_train and not self._due(param.snapshot):
+            self._snapshot_if_finite()
+        if self.monitor.stop_wanted:
+            log.info("Optimization stopped early.")
+            return
+        if self._due(param.display):
+            self.net._forward_pass()
+            self._losses.add([self.net._loss_later()], param.average_loss)
+            log.routine(f"Iteration {self.iteration}, loss = {self._read(self._losses.mean):g}")
+        if self._due(param.test_interval):
+            self._test_all()
+        log.routine("Optimization Done.")
+
+    def train_until(self, end: Callable[[], int]) -> None:
+        """`end` is asked before each iteration, because a callback may change `max_iter`."""
+        param, monitor = self.param, self.monitor
+        self._losses.clear()
+        while self.iteration < end() and not monitor.stop_wanted:
+            if not self._started:
+                self._start()
+            self.net.clear_param_diffs()
+            if self._due(param.test_interval) and (self.iteration or param.test_initialization):
+                self._test_all()
+                if monitor.stop_wanted:
+                    break
+            self._call(self.on_start)
+            loss = self._compute_gradients()
+            self._call(self.on_gradients_ready)
+            self.update()
+            monitor.trained(self.iteration, loss)
+            if monitor.snapshot_wanted or self._due(param.snapshot):
+                self._snapshot_if_finite()
+
+    def update(self) -> None:
+        param, iteration = self.param, self.iteration
+        step = rates.schedule_step(param, iteration, self.schedule_step)
+        if step != self.schedule_step and param.lr_policy == "multistep":
+            log.info(f"MultiStep Status: Iteration {iteration}, step = {step}")
+        if iteration == param.max_iter + 1 and param.lr_policy == "poly":
+            warn(self._file.where.at("max_iter"), 'past max_iter, the rate of "poly" stays at 0')
+        rate = rates.learning_rate(param, iteration, step)
+        if self._due(param.display):
+            log.routine(f"Iteration {iteration}, lr = {rate:g}")
+        self._updater.apply(update_settings(param, rate, iteration))
+        self.iteration, self.schedule_step = iteration + 1, step
+
+    def snapshot(self, tag: str = "") -> tuple[str, str]:
+        prefix, history = self._prefix + tag, self._updater.history
+        return snapshots.write_snapshot(
+            prefix, self.param, self.net, history, self.iteration, self.schedule_step
+        )
+
+    def restore(self, path: str) -> None:
+        self.iteration, self.schedule_step = snapshots.read_snapshot(
+            path, self.net, self._updater.history, self._rule
+        )
+        self._mark = (self.iteration, time.perf_counter())
+        self.monitor.divergence_reported = False
+
+    @property
+    def _prefix(self) -> str:
+        return snapshots.snapshot_prefix(self.param, self._file.path or "solver")
+
+    def _due(self, interval: int) -> bool:
+        return interval != 0 and self.iteration % interval == 0
+
+    def _start(self) -> None:
+        if self.param.snapshot or self.keeper:
+            snapshots.prepare_folder(self._prefix)
+        warn_if_it_cannot_learn(self.net)
+        self._started, self._mark = True, (self.iteration, time.perf_counter())
+
+    def _call(self, callbacks: list[Callback]) -> None:
+        for callback in callbacks:
+            memory.hand_back()
+            callback()
+            self.check_settings()
+
+    def _compute_gradients(self) -> float | None:
+        """Runs `iter_size` passes. Returns their mean loss if the monitor asked for it."""
+        param, net = self.param, self.net
+        display, wanted = self._due(param.display), self.monitor.wants_loss()
+        shown_soon = param.display and -self.iteration % abs(param.display) < param.average_loss
+        losses: list[PendingLoss] = []
+        for _ in range(param.iter_size):
+            if display and param.debug_info:
+                losses.append(diagnosis.traced_pass(net))
+            else:
+                net._train_pass()
+                if wanted or shown_soon:
+                    losses.append(net._loss_later())
+        if losses:
+            self._losses.add(losses, param.average_loss)
+        if display:
+            self._display()
+        return self._read(self._losses.latest) if wanted else None
+
+    def _read(self, pending: PendingLoss) -> float:
+        current_backend().synchronize()  # a bad label explains a bad loss, so it is raised first
+        loss = pending()
+        if not math.isfinite(loss) and not self.monitor.divergence_reported:
+            self.monitor.diverged(diagnosis.bad_loss(self.net, loss, self.iteration))
+        return loss
+
+    def _display(self) -> None:
+        loss, now = self._read(self._losses.mean), time.perf_counter()
+        iterations, seconds = self.iteration - self._mark[0], now - self._mark[1]
+        self._mark = (self.iteration, now)
+        speed = f"{iterations / (seconds or 1):g} iter/s, {seconds:g}s/{self.param.display} iters"
+        log.routine(f"Iteration {self.iteration} ({speed}), loss = {loss:g}")
+        for number, line in enumerate(score_lines(self.net, read_scores(self.net))):
+            log.routine(f"    Train net output #{number}: {line}")
+
+    def _test_all(self) -> None:
+        results = []
+        for number in range(len(self.test_nets)):
+            scores = self._test(number)
+            if scores is None:
+                log.info("Test interrupted.")
+                return
+            results.append(scores)
+        if results:
+            self.test_results = results
+            self._keep_if_best()
+            self._call(self.on_test)
+
+    def _test(self, number: int) -> Scores | None:
+        log.info(f"Iteration {self.iteration}, Testing net (#{number})")
+        net, batches = self.test_nets[number], self.param.test_iter[number]
+        net.share_with(self.net)  # again, in case a script has shared either net with another
+        means = MeanScores(net)
+        for batch in range(batches):
+            self.monitor.testing(batch, batches)
+            if self.monitor.snapshot_wanted:
+                self._snapshot_if_finite()
+            if self.monitor.stop_wanted:
+                return None
+            means.add_batch()
+        self.monitor.testing(batches, batches)
+        if self.param.test_compute_loss:
+            log.info(f"Test loss: {means.loss:g}")
+        for index, line in enumerate(score_lines(net, means.scores)):
+            log.info(f"    Test net output #{index}: {line}")
+        return means.scores
+
+    def _keep_if_best(self) -> None:
+        if (keeper := self.keeper) is None:
+            return
+        score = float(self.test_results[keeper.test_net].get(keeper.output, math.nan))
+        if keeper.improves(score) and (paths := self._snapshot_if_finite("_best")):
+            keeper.replace(BestSnapshot(self.iteration, score, *paths))
+
+    def _snapshot_if_finite(self, tag: str = "") -> tuple[str, str] | None:
+        if not tag:
+            self.monitor.snapshot_wanted = False
+        current_backend().synchronize()
+        if error := diagnosis.bad_weights(self.net, self.iteration):
+            self.monitor.diverged(error)
+            return None
+        return self.snapshot(tag)
