@@ -31,6 +31,8 @@ WINDOW_BYTES = 32 << 20
 _BLOCK_BYTES = 16 << 10
 #: A block is a compressed chunk's rows, as long as a window still mixes this many blocks.
 _MIN_BLOCKS = 32
+#: Beyond this size a dataset must have been written: gzip packs 1032 bytes into one at best.
+_ANY_FILE_BYTES, _MAX_COMPRESSION = 1 << 30, 1100
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,10 @@ class Hdf5Reader:
 
     def shapes(self) -> list[Shape]:
         return [(self._batch_size, *shape) for shape in self._row_shapes]
+
+    def preload(self) -> None:
+        """Reads the first window, so that, as in Caffe, a lone small file is no longer needed."""
+        self._window = self._window_at(0)
 
     def load(self, index: int, workspace: Workspace) -> Batch:
         tops = [np.empty(shape, np.float32) for shape in self.shapes()]
@@ -151,7 +157,7 @@ class Hdf5Reader:
                 found = ", ".join(f'"{name}" is {s}' for name, s in zip(self._names, shapes))
                 raise DataError(None, printable(f"the first axes must be equal, but {found}"))
             chunks = [dataset.chunks[0] for dataset in datasets if dataset.compression]
-        return _File(path, where, shapes, max(chunks, default=1))
+        return _File(os.path.abspath(path), where, shapes, max(chunks, default=1))
 
     def _check_fit(self, file: _File) -> None:
         for name, shape, row_shape in zip(self._names, file.shapes, self._row_shapes):
@@ -179,17 +185,22 @@ class Hdf5Reader:
 def _dataset(file: Any, name: str) -> Any:
     import h5py
 
+    elsewhere = "is kept in another file, which is not followed; copy its values into this one"
+    if isinstance(file.get(name, getlink=True), h5py.ExternalLink):
+        raise DataError(None, printable(f'the dataset "{name}" {elsewhere}'))
     dataset = file.get(name)
     if not isinstance(dataset, h5py.Dataset):
         names = [str(key) for key in file]
         problem = f'there is no dataset "{name}", and each top needs its namesake; the file has '
         raise DataError(None, printable(f"{problem}{names[:20]}") + suggestion(name, names))
     if dataset.file != file or dataset.external or dataset.is_virtual:
-        problem = "is kept in another file, which is not followed; copy its values into this one"
+        problem = elsewhere
     elif dataset.dtype.kind not in "fiub":
         problem = f"holds {dataset.dtype}; store floats or integers"
     elif not dataset.shape:
         problem = "has no axes; the first must count the rows"
+    elif dataset.nbytes > max(_MAX_COMPRESSION * dataset.id.get_storage_size(), _ANY_FILE_BYTES):
+        problem = f"has shape {dataset.shape}, but hardly any of it was written"
     else:
         return dataset
     raise DataError(None, printable(f'the dataset "{name}" {problem}'))

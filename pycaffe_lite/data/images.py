@@ -35,6 +35,7 @@ _ENCODERS: dict[str, tuple[str, dict[str, Any]]] = {
     "webp": ("WEBP", {"lossless": True}),
 }
 _EXIF_ORIENTATION = 0x0112
+_SRGB_GAMMA = 0.45455
 
 
 def read_file(path: str) -> bytes:
@@ -76,7 +77,8 @@ def _decode(image: Image, colors: Colors) -> Pixels:
         image.draft("L", None)  # the luma as stored, not worked out again from the colours
     pixels = _channels(image, keep_alpha=colors == "native")
     if colors == "gray" and pixels.shape[2] > 1:
-        pixels = _gray(pixels, png=image.format == "PNG")
+        gamma = _SRGB_GAMMA if "srgb" in image.info else image.info.get("gamma", 1)
+        pixels = _png_gray(pixels, gamma) if image.format == "PNG" else _gray(pixels)
     elif colors == "color" and pixels.shape[2] == 1:
         pixels = np.broadcast_to(pixels, (*pixels.shape[:2], 3))
     if jpeg and colors != "native":
@@ -90,7 +92,9 @@ def _channels(image: Image, keep_alpha: bool) -> Pixels:
         return (np.asarray(image) >> 8).astype(np.uint8)[:, :, None]
     if image.mode == "F":
         raise ValueError("its pixels are floats, and Caffe takes only whole numbers")
-    if image.mode == "CMYK" and image.format == "JPEG":
+    if image.mode in ("RGBA", "CMYK") and image.format == "TIFF":
+        return _tiff_channels(image, keep_alpha)
+    if image.mode == "CMYK":
         inks = np.asarray(image).astype(np.uint16)
         white = 255 - inks[:, :, 3:]
         return (white - (inks[:, :, 2::-1] * white >> 8)).astype(np.uint8)
@@ -102,12 +106,34 @@ def _channels(image: Image, keep_alpha: bool) -> Pixels:
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))[:, :, ::-1]
 
 
-def _gray(pixels: Pixels, png: bool) -> Pixels:
-    """0.114 B + 0.587 G + 0.299 R, in libpng's fixed point or in OpenCV's own."""
-    blue, green, red = (pixels[:, :, c : c + 1].astype(np.uint32) for c in range(3))
-    if png:
-        return ((3737 * blue + 19234 * green + 9797 * red) >> 15).astype(np.uint8)
-    return ((1868 * blue + 9617 * green + 4899 * red + 8192) >> 14).astype(np.uint8)
+def _tiff_channels(image: Image, keep_alpha: bool) -> Pixels:
+    """libtiff multiplies the colours by alpha, and makes an opaque RGBA image of CMYK."""
+    samples = np.asarray(image).astype(np.uint16)
+    colors, fourth = samples[:, :, 2::-1], samples[:, :, 3:]
+    if image.mode == "RGBA":
+        planes = [(colors * fourth + 127) // 255, fourth]
+    else:
+        planes = [(255 - colors) * (255 - fourth) // 255, np.full_like(fourth, 255)]
+    return np.dstack(planes if keep_alpha else planes[:1]).astype(np.uint8)
+
+
+def _gray(pixels: Pixels) -> Pixels:
+    """0.114 B + 0.587 G + 0.299 R, in OpenCV's fixed point."""
+    return ((pixels @ np.array([1868, 9617, 4899]) + 8192) >> 14).astype(np.uint8)[:, :, None]
+
+
+def _png_gray(pixels: Pixels, gamma: float) -> Pixels:
+    """The same in libpng's fixed point. If the file states a gamma, it mixes in linear light."""
+    weights = np.array([3737, 19234, 9797])
+    if gamma <= 0 or abs(gamma - 1) <= 0.05:
+        return (pixels @ weights >> 15).astype(np.uint8)[:, :, None]
+    to_linear, from_linear = (
+        np.floor(255 * (np.arange(256) / 255) ** power + 0.5).astype(np.uint8)
+        for power in (1 / gamma, gamma)
+    )
+    mixed = from_linear[(to_linear[pixels] @ weights + 16384) >> 15]
+    colorless = (pixels[:, :, 0] == pixels[:, :, 1]) & (pixels[:, :, 1] == pixels[:, :, 2])
+    return np.where(colorless, pixels[:, :, 0], mixed)[:, :, None]
 
 
 def _upright(pixels: Pixels, orientation: object) -> Pixels:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from pycaffe_lite.data.records import Record
 from pycaffe_lite.errors import DataError, printable
+
+#: LevelDB keeps every table that it has read mapped into memory, until it is closed.
+_REOPEN_BYTES = 64 << 20
 
 
 def import_plyvel(path: str) -> Any:
@@ -34,24 +37,33 @@ class LevelDbFolder:
     def __init__(self, path: str) -> None:
         self.path = path
         self._plyvel = import_plyvel(path)
-        with ExitStack() as stack:
-            shadow = stack.enter_context(tempfile.TemporaryDirectory(prefix="pycaffe-lite-"))
-            _shadow(Path(path).absolute(), Path(shadow))
-            try:
-                # LevelDB maps the tables that it has open, and 74 is the fewest that it accepts.
-                self._db = self._plyvel.DB(shadow, paranoid_checks=True, max_open_files=74)
-            except self._plyvel.Error as error:
-                raise self._damaged(error) from error
-            stack.callback(self._db.close)
-            self._opened = stack.pop_all()
+        self._pid = os.getpid()
+        self._db: Any = None
+        self._folder = tempfile.mkdtemp(prefix="pycaffe-lite-")
+        try:
+            _shadow(Path(path).absolute(), Path(self._folder))
+            self._reopen()
+        except BaseException:
+            self.close()
+            raise
 
     def count(self) -> None:
         return None
 
     def __iter__(self) -> Iterator[Record]:
+        start = None
         try:
-            for key, value in self._db.iterator(verify_checksums=True, fill_cache=False):
-                yield Record(key, value)
+            while True:
+                records = self._db.iterator(start=start, verify_checksums=True, fill_cache=False)
+                for key, value in records:
+                    self._read_bytes += len(value)
+                    yield Record(key, value)
+                    if self._read_bytes > _REOPEN_BYTES and self._pid == os.getpid():
+                        break
+                else:
+                    return
+                start = key + b"\0"
+                self._reopen()
         except self._plyvel.Error as error:
             raise self._damaged(error) from error
 
@@ -59,7 +71,19 @@ class LevelDbFolder:
         """A writer never changes a table; it only adds and removes them."""
 
     def close(self) -> None:
-        self._opened.close()
+        if self._pid == os.getpid():  # a forked child leaves the folder to its parent
+            if self._db is not None:
+                self._db.close()
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _reopen(self) -> None:
+        if self._db is not None:
+            self._db.close()
+        try:
+            self._db = self._plyvel.DB(self._folder, paranoid_checks=True)
+        except self._plyvel.Error as error:
+            raise self._damaged(error) from error
+        self._read_bytes = 0
 
     def _damaged(self, error: Exception) -> DataError:
         problem = f"the database {self.path} is damaged ({error}); copy or convert it again"

@@ -122,7 +122,7 @@ class ImageList:
         fractions: list[tuple[int, str]] = []
         for number, line in _lines(self.source, "image list"):
             name, label = _split_label(line)
-            if line[0] == "#" and not find_file(self.root, name):
+            if line[0] == "#" and not (find_file(self.root, name) or find_file(self.root, line)):
                 continue
             if not name or not _NUMBER.fullmatch(label):
                 if self.names:

@@ -155,13 +155,14 @@ class LmdbFile:
                 f"the database {printable(self.path)} holds named sub-databases or repeated "
                 "keys; Caffe needs one Datum for each key, in the main database",
             )
-        end = start + key_size
+        key = page[start : start + key_size]
+        end = start + key_size + (key_size % 2 if self._meta.version == 3 else 0)
         if end + (_PAGE_NUMBER.size if flags else size) > len(page):
             raise self._damaged()
         if not flags:
-            return Record(page[start:end], page[end : end + size])
+            return Record(key, page[end : end + size])
         offset = _PAGE_NUMBER.unpack_from(page, end)[0] * self._page_bytes + self._header_bytes
-        return Record(page[start:end], Extent(self._file, offset, size))
+        return Record(key, Extent(self._file, offset, size))
 
     def _damaged(self) -> DataError:
         self.check_unchanged()

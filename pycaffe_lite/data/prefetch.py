@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from pycaffe_lite.arrays import Shape
 from pycaffe_lite.data.batch import Batch
-from pycaffe_lite.data.workers import Workers
+from pycaffe_lite.data.workers import THREAD_PREFIX, Workers
 
 #: Stopping waits no longer than this, because the garbage collector may ask for it on a thread
 #: that holds a lock which the prefetch thread needs. That thread then ends a little later.
@@ -51,7 +51,7 @@ class _Producer(threading.Thread):
     """Loads batches from `first` on, one for each ticket, until it fails or is stopped."""
 
     def __init__(self, reader: Reader, first: int, depth: int) -> None:
-        super().__init__(name="pycaffe-lite-prefetch", daemon=True)
+        super().__init__(name=f"{THREAD_PREFIX}prefetch", daemon=True)
         self.pid = os.getpid()
         self.tickets: SimpleQueue[None] = SimpleQueue()
         self.results: SimpleQueue[Batch | BaseException] = SimpleQueue()
@@ -86,7 +86,7 @@ class _Producer(threading.Thread):
         """Ends the thread, and closes the reader once the thread has let go of it."""
         self._closing = True
         self.tickets.put(None)
-        if threading.current_thread() is not self:
+        if not threading.current_thread().name.startswith(THREAD_PREFIX):  # it may wait for those
             self.join(_PATIENCE_SECONDS)
         if not self.is_alive():
             self._close_reader()
@@ -96,11 +96,8 @@ class _Producer(threading.Thread):
             self._reader.close()
 
 
-def _close(reader: Reader, producers: list[_Producer], pid: int) -> None:
-    if producers and producers[0].pid == os.getpid():
-        producers.pop().close()
-    elif pid == os.getpid():  # a forked child leaves the parent's temporary files alone
-        reader.close()
+def _close(reader: Reader, producers: list[_Producer]) -> None:
+    (producers.pop() if producers else reader).close()
 
 
 class Prefetcher:
@@ -113,7 +110,7 @@ class Prefetcher:
         self.position = 0
         #: The running producer, if there is one. A list, so that the finalizer can share it.
         self._producers: list[_Producer] = []
-        self._finalizer = weakref.finalize(self, _close, reader, self._producers, os.getpid())
+        self._finalizer = weakref.finalize(self, _close, reader, self._producers)
 
     def next(self) -> Batch:
         """The batch is valid until the next call. After an error, that call tries it again."""

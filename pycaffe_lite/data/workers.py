@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+THREAD_PREFIX = "pycaffe-lite-"
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -21,7 +23,7 @@ class Workers:
 
     def __init__(self) -> None:
         self.count = core_count()
-        self._pool = ThreadPoolExecutor(self.count, "pycaffe-lite-decode")
+        self._pool = ThreadPoolExecutor(self.count, f"{THREAD_PREFIX}decode")
 
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """The results in the order of `items`, of which only a few are in progress at a time."""

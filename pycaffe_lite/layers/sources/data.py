@@ -45,7 +45,7 @@ class Data(ImageSource):
             param.batch_size,
             self.transform,
             self.colors,
-            getattr(param, "shuffle", False),
+            param.shuffle,
         )
 
     def declared_image(self) -> tuple[int | None, Shape | None]:

@@ -27,4 +27,7 @@ class HDF5Data(PrefetchedSource):
     def open_reader(self) -> Hdf5Reader:
         param = self.spec.hdf5_data_param
         seed = new_seed() if param.shuffle else None
-        return Hdf5Reader(param.source, self.spec.top, param.batch_size, seed)
+        reader = Hdf5Reader(param.source, self.spec.top, param.batch_size, seed)
+        if not self.inspect_only:
+            reader.preload()
+        return reader

@@ -1,0 +1,107 @@
+import unicodedata
+from pathlib import Path
+
+import pytest
+
+from pycaffe_lite.data.lists import ImageList, read_file_list
+from pycaffe_lite.errors import CaffeWarning, DataError
+
+NAMES = ["a.jpg", "my café 2.jpg", "b,c;d.jpg", "#4.jpg"]
+LABELS = [3, 0, -1, 12]
+
+
+def rows(form):
+    return "".join(form.format(name, label) for name, label in zip(NAMES, LABELS))
+
+
+CLEAN = rows("{} {}\n")
+
+
+@pytest.fixture(autouse=True)
+def _files(in_scratch_folder):
+    for name in NAMES:
+        Path(name).touch()
+
+
+def image_list(content):
+    Path("list.txt").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return ImageList("list.txt")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.rstrip(),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.encode("cp1252"),
+        unicodedata.normalize("NFD", CLEAN),
+        "# größe 2\n".encode("latin-1") + CLEAN.encode(),
+        rows("{} {}\r\n"),
+        rows("{} {}\r"),
+        rows("\n  {}   {} \t\n\n"),
+        rows("{}\t{}\n"),
+        rows("{},{}\n"),
+        rows("{}, {}\n"),
+        rows("{};{};;\n;;;\n"),
+        rows('"{}","{}"\n'),
+        rows("{} {}.0\n"),
+        rows("{} {:.18e}\n"),
+        "path label\n" + CLEAN,
+        "sep=;\nOur images\n\nfile name;class\n" + rows("{};{}\n"),
+    ],
+)
+def test_every_form_of_an_image_list_reads_as_the_clean_one(content):
+    images = image_list(content)
+    assert all(Path(images.path(index)).samefile(name) for index, name in enumerate(NAMES))
+    assert images.labels.tolist() == LABELS
+    assert images.absent() == []
+
+
+def test_windows_paths_are_found():
+    Path("cats").mkdir()
+    Path("cats/a.jpg").touch()
+    assert Path(image_list("cats\\a.jpg 1").path(0)).samefile("cats/a.jpg")
+
+
+def test_fractions_are_cut_with_a_warning():
+    with pytest.warns(CaffeWarning, match=r"list\.txt:2: the label 2\.7 is cut to 2.*2 in all"):
+        assert image_list("a.jpg 1\na.jpg 2.7\na.jpg -0.4").labels.tolist() == [1, 2, 0]
+
+
+def test_a_list_without_labels_gives_zeros_with_a_warning():
+    with pytest.warns(CaffeWarning, match="every label is 0"):
+        images = image_list("\n".join(NAMES))
+    assert (images.names, images.labels.tolist()) == (NAMES, [0] * 4)
+
+
+@pytest.mark.filterwarnings("ignore:.*every label is 0")
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [
+        ("\n \n", "the list is empty"),
+        ("a.jpg 1\n\na.jpg\n", r'list\.txt:3: "a\.jpg" is not a path and a label'),
+        ("a.jpg\na.jpg 1\n", r'list\.txt:1: "a\.jpg" is not'),
+        ("gone.jpg cat\na.jpg 1\n", r"list\.txt:1: .* is not"),
+        ("a.jpg 1e10", r"list\.txt:1: the label 1e10 is too large"),
+        ("a.jpg cat", r'"cat" follows the image a\.jpg'),
+        ("a.jpg 1 0 1", r'"1 0" follows the image a\.jpg; .* one label'),
+        ("a.jpg;2,5", r'"2" follows the image a\.jpg'),
+        ("a\0\x1b.jpg 1", r"a\\x00\\x1b\.jpg does not exist"),
+    ],
+)
+def test_an_unclear_image_list_names_the_cause(content, problem):
+    with pytest.raises(DataError, match=problem):
+        image_list(content).path(0)
+
+
+def test_a_list_of_hdf5_files_takes_spaces_both_ways():
+    text = '# files\r\na.jpg\t#4.jpg\r\n\r\n my café 2.jpg \r\n"a.jpg"\r\n'
+    Path("list.txt").write_text(text, "utf-16", newline="")
+    found = [(path, where.line) for path, where in read_file_list("list.txt")]
+    assert found == [("a.jpg", 2), ("#4.jpg", 2), ("my café 2.jpg", 4), ("a.jpg", 5)]
+    Path("list.txt").write_text("a.jpg\nmy data.h5\n")
+    with pytest.raises(DataError, match=r"list\.txt:2: the HDF5 file .*my data\.h5 does not"):
+        read_file_list("list.txt")

@@ -1,0 +1,106 @@
+import gc
+import os
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+from pycaffe_lite.data.prefetch import Prefetcher
+from pycaffe_lite.data.sampling import Epochs
+from tests.support.data_cases import data
+from tests.support.data_nets import counting_lmdb, load, our_threads, take
+
+
+class Counter:
+    """A reader whose batch i holds i."""
+
+    def __init__(self):
+        self.loaded = threading.Semaphore(0)
+        self.closed = 0
+
+    def load(self, index, workspace):
+        batch = workspace.buffer((8,), np.int64)
+        workspace.workers.run(lambda item: batch.put(item, index), range(8))
+        self.loaded.release()
+        return [batch]
+
+    def close(self):
+        self.closed += 1
+
+
+def test_it_works_ahead_without_touching_the_batch_that_the_net_has():
+    reader = Counter()
+    prefetcher = Prefetcher(reader, depth=3)
+    for index in range(20):
+        (batch,) = prefetcher.next()
+        for _ in range(1 if index else 4):
+            assert reader.loaded.acquire(timeout=60)
+        assert not reader.loaded.acquire(blocking=False)
+        assert (batch == index).all()
+    prefetcher.close()
+
+
+@pytest.mark.parametrize("started", [False, True])
+def test_threads_start_on_first_need_and_end_on_closing(started):
+    before, reader = our_threads(), Counter()
+    prefetcher = Prefetcher(reader, depth=2)
+    if started:
+        prefetcher.next()
+    assert bool(our_threads() - before) == started
+    prefetcher.close()
+    prefetcher.close()
+    assert our_threads() <= before
+    assert reader.closed == 1
+
+
+def test_it_may_be_closed_from_its_own_threads():
+    """The garbage collector runs on whichever thread allocates."""
+    before, reader = our_threads(), Counter()
+    prefetcher = Prefetcher(reader, depth=1)
+
+    def load(index, workspace):
+        if index == 1:
+            workspace.workers.run(lambda item: prefetcher.close(), range(2))
+        return [threading.current_thread()]
+
+    reader.load = load
+    (thread,) = prefetcher.next()
+    thread.join(60)
+    assert our_threads() <= before
+    assert reader.closed == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts the files in /proc")
+def test_dropped_nets_leave_no_thread_and_no_open_file():
+    counting_lmdb("db", 5)
+    gc.collect()
+    threads, files = our_threads(), len(os.listdir("/proc/self/fd"))
+    for passes in [0, 1, 3] * 10:
+        net = load(data("db"))
+        for _ in range(passes):
+            net.forward()
+    del net
+    gc.collect()
+    assert our_threads() <= threads
+    assert len(os.listdir("/proc/self/fd")) <= files
+
+
+def test_a_script_that_keeps_its_net_exits_quietly(request):
+    counting_lmdb("db", 300, (3, 100, 100))
+    assert take(load(data("db", 299)), 1)[-1] == 298
+    script = "from pycaffe_lite.net import Net; net = Net('net.prototxt', 0); net.forward()"
+    environment = {**os.environ, "PYTHONPATH": str(request.config.rootpath)}
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, timeout=120, env=environment
+    )
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_every_order_of_an_epoch_is_equally_likely():
+    orders = np.reshape(Epochs(3, seed=1).indices(0, 3 * 1200), (-1, 3))
+    _, counts = np.unique(orders, axis=0, return_counts=True)
+    assert len(counts) == 6
+    assert ((counts - 200) ** 2 / 200).sum() < 20.5  # chi-squared with 5 degrees, p = 0.001
+    assert Epochs(3, seed=1).indices(1000, 5) == orders.ravel()[1000:1005].tolist()

@@ -1,0 +1,79 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from pycaffe_lite.data import workers
+from pycaffe_lite.errors import CaffeWarning, DataError, DefinitionError
+from pycaffe_lite.randomness import set_random_seed
+from tests.support.data_cases import image_data
+from tests.support.data_inputs import noise
+from tests.support.data_nets import load, take
+
+ROOT = 'root_folder: "images/" '
+
+
+@pytest.fixture(autouse=True)
+def _images(in_scratch_folder):
+    Path("images").mkdir()
+    for index in range(10):
+        Image.fromarray(noise(5, 6, 3, seed=index)).save(f"images/{index}.png")
+    Path("list.txt").write_text("".join(f"{index}.png {index}\n" for index in range(10)))
+
+
+def test_shuffle_gives_each_epoch_a_new_order(device):
+    epochs = take(load(image_data("list.txt", 4, more=ROOT + "shuffle: true")), 10).reshape(4, 10)
+    assert (np.sort(epochs) == np.arange(10)).all()
+    assert len(np.unique([*epochs, np.arange(10)], axis=0)) == 5
+
+
+def test_rand_skip_starts_anywhere_below_it():
+    runs = {
+        tuple(take(load(image_data("list.txt", 2, more=ROOT + "rand_skip: 3")), 1))
+        for _ in range(30)
+    }
+    assert runs == {(0, 1), (1, 2), (2, 3)}
+
+
+def test_the_number_of_cores_changes_nothing(monkeypatch):
+    def images(cores):
+        monkeypatch.setattr(workers, "core_count", lambda: cores)
+        set_random_seed(5)
+        text = image_data("list.txt", 37, "crop_size: 3 mirror: true", ROOT + "shuffle: true")
+        return take(load(text), 3, "data")
+
+    np.testing.assert_array_equal(images(1), images(7))
+
+
+def test_the_root_folder_needs_no_slash():
+    out = load(image_data("list.txt", 1, more='root_folder: "images"')).forward()
+    np.testing.assert_array_equal(out["data"][0], noise(5, 6, 3).transpose(2, 0, 1)[::-1])
+
+
+def test_a_missing_image_is_announced_then_reported_and_can_be_put_back(device):
+    Path("images/4.png").rename("aside.png")
+    with pytest.warns(CaffeWarning, match=r"1 of the 10 images are missing.* 4\.png \(list\.txt:5"):
+        net = load(image_data("list.txt"))
+    assert take(net, 1).tolist() == [0, 1, 2]
+    with pytest.raises(DataError, match=r'layer "source" .*list\.txt:5: the image .*4\.png does'):
+        net.forward()
+    Path("aside.png").rename("images/4.png")
+    assert take(net, 1).tolist() == [3, 4, 5]
+
+
+def test_a_cut_image_is_reported_with_its_line():
+    Path("images/1.png").write_bytes(Path("images/1.png").read_bytes()[:70])
+    with pytest.raises(DataError, match=r"list\.txt:2: the image images/1\.png cannot be decoded"):
+        load(image_data("list.txt")).forward()
+
+
+def test_images_of_two_sizes_cannot_share_a_batch():
+    Image.fromarray(noise(6, 5, 3)).save("images/2.png")
+    with pytest.raises(DataError, match=r"list\.txt:3: the image is 3x6x5, .*list\.txt:1.* 3x5x6"):
+        load(image_data("list.txt")).forward()
+
+
+def test_resizing_needs_both_sizes():
+    with pytest.raises(DefinitionError, match=r":3: .*both new_height and new_width"):
+        load(image_data("list.txt", more="new_width: 4"))
