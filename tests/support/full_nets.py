@@ -77,6 +77,16 @@ def read_definition(caffe, path):
     return net
 
 
+def with_input(definition, shape):
+    """A copy whose "data" of this shape and "label" come from an Input layer."""
+    result = type(definition)()
+    source = result.layer.add(name="input", type="Input", top=["data", "label"])
+    source.input_param.shape.add(dim=shape)
+    source.input_param.shape.add(dim=shape[:1])
+    result.layer.extend(layer for layer in definition.layer if layer.type not in ("Data", "Input"))
+    return result
+
+
 class ModelCase:
     """One of the project's own models, in training or testing, on a batch of this shape."""
 
@@ -95,13 +105,7 @@ class ModelCase:
 
     def _definition(self, caffe):
         """The model behind one Input layer. In training a final Softmax becomes a loss."""
-        net = read_definition(caffe, self.path)
-        body = [layer for layer in net.layer if layer.type not in ("Data", "Input")]
-        result = type(net)()
-        source = result.layer.add(name="input", type="Input", top=["data", "label"])
-        source.input_param.shape.add(dim=self.shape)
-        source.input_param.shape.add(dim=self.shape[:1])
-        result.layer.extend(body)
+        result = with_input(read_definition(caffe, self.path), self.shape)
         last = result.layer[-1]
         if self.phase == "TRAIN" and last.type == "Softmax":
             last.type = "SoftmaxWithLoss"
