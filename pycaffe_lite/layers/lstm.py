@@ -50,8 +50,13 @@ def _cell_backward(
 
 @register("LSTM")
 class LSTM(Recurrent):
-    """z splits into the gates i, f, o (sigmoids) and g (tanh); the top is h."""
+    """Over a sequence, c = cont * f * c + i * g and the top is h = o * tanh(c).
 
+    The gates are the four parts of z, in the order i, f, o (sigmoids) and g (tanh).
+    """
+
+    bottom_count = (2, 5)
+    top_count = (1, 3)
     state_names = ("h", "c")
     gate_count = 4
     backward_reads = ("bottom",)
@@ -95,7 +100,7 @@ class LSTM(Recurrent):
 
 @register("LSTMUnit")
 class LSTMUnit(Layer):
-    """Bottoms: c_prev (1, N, H), z (1, N, 4H), cont (1, N). Tops: c, h."""
+    """One step of an LSTM, from c (1, N, H), gate inputs (1, N, 4H) and cont (1, N) to c and h."""
 
     bottom_count = (3, 3)
     top_count = (2, 2)

@@ -26,8 +26,6 @@ class Recurrent(Layer):
     the next pass in `ctx.state`, and gradients stop there.
     """
 
-    bottom_count = (2, None)
-    top_count = (1, None)
     label_bottoms = (1,)
     #: The cell's states, h first.
     state_names: tuple[str, ...]

@@ -15,8 +15,13 @@ from pycaffe_lite.layers.recurrent import Recurrent, linear_backward, rows
 
 @register("RNN")
 class RNN(Recurrent):
-    """h = tanh(z), and the top is tanh(W_o h + b_o). W_o and b_o are the last two params."""
+    """Over a sequence, h = tanh(W_x x + b + W_h (cont * h)) and the top is tanh(W_o h + b_o).
 
+    W_o and b_o are the last two params.
+    """
+
+    bottom_count = (2, 4)
+    top_count = (1, 2)
     state_names = ("h",)
     gate_count = 1
 

@@ -1,0 +1,71 @@
+"""Writes docs/layers.md from the registry of layers: `python tools/layer_table.py`."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from pathlib import Path
+
+from pycaffe_lite.layers import layer_types
+from pycaffe_lite.layers.base import Layer, SourceLayer
+
+PAGE = Path(__file__).resolve().parent.parent / "docs" / "layers.md"
+
+INTRODUCTION = """\
+# Layers
+
+Every layer runs on the CPU and on a GPU. Settings and their defaults are in
+[the schema](../proto/caffe.proto), and each type below links to its formulas.
+[Differences from Caffe](differences.md) lists where a layer departs from Caffe's.
+
+`python tools/layer_table.py` writes this page from the registry.
+"""
+
+
+def own_layers() -> dict[str, type[Layer]]:
+    """The package's layers by type, without any that a user has registered."""
+    layers = sorted(layer_types().items(), key=lambda item: item[0].lower())
+    return {name: layer for name, layer in layers if layer.__module__.startswith("pycaffe_lite.")}
+
+
+def section_of(layer: type[Layer]) -> str:
+    if issubclass(layer, SourceLayer) or ".sources." in layer.__module__:
+        return "Data"
+    return "Losses" if layer.is_loss else "Computation"
+
+
+def describe_count(limits: tuple[int, int | None]) -> str:
+    least, most = limits
+    if most is None:
+        return f"{least} or more" if least else "any"
+    return str(least) if least == most else f"{least} to {most}"
+
+
+def row(name: str, layer: type[Layer]) -> str:
+    summary = " ".join((inspect.getdoc(layer) or "").split("\n\n")[0].split())
+    # Outside code spans, a formula's * or < would be read as markup. A | ends a cell anywhere.
+    escaped = re.sub(r"(`[^`]*`)|([*<\[])", lambda found: found[1] or f"\\{found[2]}", summary)
+    cells = [
+        f"[{name}](../{layer.__module__.replace('.', '/')}.py)",
+        describe_count(layer.bottom_count),
+        describe_count(layer.top_count),
+        "yes" if layer.differentiable else "no",
+        escaped.replace("|", "\\|"),
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def page() -> str:
+    lines = [INTRODUCTION]
+    for section in ("Computation", "Losses", "Data"):
+        lines += [f"## {section}", "", "| Type | Bottoms | Tops | Backward | What it does |"]
+        lines.append("|---|---|---|---|---|")
+        lines += [
+            row(n, layer) for n, layer in own_layers().items() if section_of(layer) == section
+        ]
+        lines.append("")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
