@@ -1,5 +1,6 @@
 """Writing nets in Python."""
 
+from caffe.proto import caffe_pb2
 from pycaffe_lite.compat.net_spec import (
     Function,
     Layers,
@@ -20,6 +21,7 @@ __all__ = [
     "Parameters",
     "Top",
     "assign_proto",
+    "caffe_pb2",
     "layers",
     "param_name_dict",
     "params",

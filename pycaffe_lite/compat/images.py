@@ -50,7 +50,8 @@ def _pixels(image: Image) -> NDArray[np.float64]:
         return np.asarray(image) / 65535
     if image.mode in ("1", "L"):
         return np.asarray(image.convert("L")) / 255
-    return np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB")) / 255
+    pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGBA"))
+    return pixels[:, :, : 3 if image.mode == "P" else 4] / 255  # pycaffe ignores a palette's alpha
 
 
 def resize_image(im: ArrayLike, new_dims: Iterable[int], interp_order: int = 1) -> HostArray:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,7 +12,7 @@ from google.protobuf.message import Message
 
 from pycaffe_lite.errors import suggestion
 from pycaffe_lite.formats import caffe_pb2 as pb
-from pycaffe_lite.formats.schema import Field, fields_of
+from pycaffe_lite.formats.schema import Field, fields_of, settings_blocks
 from pycaffe_lite.formats.unknown_fields import USER_TYPES, store_settings
 
 # The types that keep their settings in blocks named after something else.
@@ -132,19 +131,14 @@ class _Writer:
         return self.names[item]
 
 
-@functools.cache
 def param_name_dict() -> dict[str, str]:
     """From a type to the stem of its settings' block: "InnerProduct" gives "inner_product"."""
-    return {
-        field.message.removesuffix("Parameter"): name.removesuffix("_param")
-        for name, field in fields_of("LayerParameter").items()
-        if name.endswith("_param")
-    }
+    return {kind: block.removesuffix("_param") for kind, block in settings_blocks().items()}
 
 
 def _blocks(type_name: str) -> tuple[str, ...]:
-    stem = param_name_dict().get(type_name)
-    return (f"{stem}_param",) if stem else _BORROWED_BLOCKS.get(type_name, ())
+    block = settings_blocks().get(type_name)
+    return (block,) if block else _BORROWED_BLOCKS.get(type_name, ())
 
 
 def _assign_setting(layer: pb.LayerParameter, name: str, value: Any) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import itertools
 import re
 from collections.abc import Iterator
 
@@ -11,8 +12,9 @@ from pycaffe_lite.errors import FormatError, Where
 from pycaffe_lite.formats import wire
 from pycaffe_lite.formats.text import decode_text
 
-#: How much of a file `kind_of` looks at.
-HEAD_BYTES = 4096
+_HEAD_BYTES = 4096
+#: NetParameter's numbers for `layers` and `layer`.
+V1_LAYER_FIELD, LAYER_FIELD = 2, 100
 
 
 class Kind(enum.Enum):
@@ -58,7 +60,7 @@ _MARKUP = re.compile(r"\s*<(!|\?xml|html|head|body|meta|script|title)", re.IGNOR
 
 
 def kind_of(content: bytes) -> Kind:
-    head = content[:HEAD_BYTES]
+    head = content[:_HEAD_BYTES]
     if not head:
         return Kind.EMPTY
     if not any(head):
@@ -66,12 +68,25 @@ def kind_of(content: bytes) -> Kind:
     for signature, kind in _SIGNATURES:
         if head.startswith(signature):
             return kind
+    if _reaches_a_layer(content):
+        return Kind.WEIGHTS
     text = decode_text(head)
     if _MARKUP.match(text):
         return Kind.WEB_PAGE
     if not _CONTROL_CHARACTER.search(_COMMENT.sub("", text)):
         return Kind.TEXT
     return next((kind for start, kind in _STARTS if start.match(head)), Kind.UNKNOWN)
+
+
+def _reaches_a_layer(content: bytes) -> bool:
+    """Weights start with a name, which can pass for text, so their structure has the last word."""
+    with contextlib.suppress(wire.WireError):
+        for field in itertools.islice(wire.fields(memoryview(content)), 32):
+            if field.number == 1 and field.kind == wire.VARINT:
+                return False  # as a state and a blob begin
+            if field.kind == wire.BYTES and field.number in (V1_LAYER_FIELD, LAYER_FIELD):
+                return True
+    return False
 
 
 def wrong_kind(where: Where, wanted: str, found: Kind, advice: str = "") -> FormatError:

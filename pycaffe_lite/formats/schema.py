@@ -27,6 +27,16 @@ class Field:
 
 
 @functools.cache
+def settings_blocks() -> Mapping[str, str]:
+    """From a layer type to the field of its settings: "ReLU" gives "relu_param"."""
+    return {
+        field.message.removesuffix("Parameter"): name
+        for name, field in fields_of("LayerParameter").items()
+        if name.endswith("_param")
+    }
+
+
+@functools.cache
 def fields_of(message: str) -> Mapping[str, Field]:
     """The fields of the message type of this name."""
     descriptor = pb.DESCRIPTOR.message_types_by_name[message]

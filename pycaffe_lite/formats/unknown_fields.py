@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import difflib
+import functools
 import json
 from dataclasses import replace
 from typing import Any
@@ -10,7 +12,7 @@ from pycaffe_lite.errors import FormatError, Where, printable, suggestion
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.forks import FORK_OF, HOW_TO_SUPPLY
 from pycaffe_lite.formats.prototxt import Block, Unknown, quote_line
-from pycaffe_lite.formats.schema import fields_of
+from pycaffe_lite.formats.schema import fields_of, settings_blocks
 
 #: The layer types that users have registered. Their layers may hold `*_param` blocks of their own.
 USER_TYPES: set[str] = set()
@@ -27,11 +29,12 @@ def settle_unknown_fields(root: Block, text: str, file: str) -> None:
     if not any(block.unknown for block in root.walk()):
         return
     owners = {id(block): layer for layer in layers for block in layer.walk()}
+    types = {id(layer): layer.where(file).layer_type for layer in layers}
     found = sorted(
         ((odd, block, owners.get(id(block))) for block in root.walk() for odd in block.unknown),
         key=lambda entry: entry[0].offset,
     )
-    if any(layer and _fork(odd, layer.where(file)) for odd, _, layer in found):
+    if any(layer and _is_addition(odd, types[id(layer)]) for odd, _, layer in found):
         raise _unsupported_layers(layers, file)
     odd, block, owner = found[0]
     where = replace(owner.where(file), line=odd.line) if owner else Where(file, odd.line)
@@ -65,8 +68,21 @@ def _keep_own_blocks(layer: Block) -> None:
             layer.unknown.remove(odd)
 
 
-def _fork(odd: Unknown, layer: Where) -> str | None:
-    return FORK_OF.get(layer.layer_type) or FORK_OF.get(odd.name)
+def _is_addition(odd: Unknown, layer_type: str) -> bool:
+    """Whether a fork added this field to a layer, rather than somebody misspelt it."""
+    if layer_type in FORK_OF or odd.name in FORK_OF:
+        return True
+    if not odd.name.endswith("_param") or layer_type in settings_blocks():
+        return False
+    return not _near_block(odd.name)
+
+
+@functools.lru_cache
+def _near_block(name: str) -> str | None:
+    """Compares stems, since the ending that all blocks share would make any two look alike."""
+    stems = [block.removesuffix("_param") for block in settings_blocks().values()]
+    near = difflib.get_close_matches(name[:100].removesuffix("_param"), stems, 1, 0.75)
+    return f"{near[0]}_param" if near else None
 
 
 def _explain(odd: Unknown, block: Block) -> str:
@@ -80,6 +96,9 @@ def _explain(odd: Unknown, block: Block) -> str:
         return f"{problem}; it comes from {FORK_OF[name]} and is not supported, so remove it"
     if block.type == "LayerParameter" and name in ("blobs_lr", "weight_decay"):
         return f"{problem}; that is the old syntax for param {{ lr_mult: ... decay_mult: ... }}"
+    if block.is_layer and name.endswith("_param"):
+        meant = _near_block(name) or settings_blocks().get(block.message.type)
+        return problem + (f'; did you mean "{meant}"?' if meant else "")
     blocks = [spec for spec in fields.values() if spec.type == "message"]
     homes = [spec.name for spec in blocks if name in fields_of(spec.message)]
     present = [home for home in homes if home in block.lines]

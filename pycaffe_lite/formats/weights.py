@@ -14,7 +14,14 @@ from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats import hdf5, wire
 from pycaffe_lite.formats.blobs import StoredBlob, decode_blob, encode_blob
 from pycaffe_lite.formats.files import PathLike, path_name, read_bytes, write_bytes
-from pycaffe_lite.formats.kinds import Kind, explaining_damage, kind_of, wrong_kind
+from pycaffe_lite.formats.kinds import (
+    LAYER_FIELD,
+    V1_LAYER_FIELD,
+    Kind,
+    explaining_damage,
+    kind_of,
+    wrong_kind,
+)
 from pycaffe_lite.formats.solver_state import read_state
 from pycaffe_lite.formats.text import decode_name
 
@@ -49,7 +56,7 @@ class _Generation:
 
 
 _V0, _V1, _V2 = _Generation(1, 50), _Generation(4, 6), _Generation(1, 7)
-_V0_FIELD, _V1_FIELD, _V2_FIELD = 1, 2, 100  # V0 is inside V1; the others are in NetParameter
+_V0_LAYER_FIELD = 1  # inside a V1 layer
 
 
 def read_weights(path: PathLike) -> StoredWeights:
@@ -65,9 +72,9 @@ def read_weights(path: PathLike) -> StoredWeights:
     refuse_other_kinds(kind, where)
     with explaining_damage(where, content) as message:
         layers = [
-            _decode_layer(field.content, _V2 if field.number == _V2_FIELD else _V1, where)
+            _decode_layer(field.content, _V2 if field.number == LAYER_FIELD else _V1, where)
             for field in wire.fields(message)
-            if field.kind == wire.BYTES and field.number in (_V1_FIELD, _V2_FIELD)
+            if field.kind == wire.BYTES and field.number in (V1_LAYER_FIELD, LAYER_FIELD)
         ]
     if not layers:
         raise FormatError(where, "the file holds no layers; copy or download it again")
@@ -94,7 +101,7 @@ def write_weights(
         layer: wire.Pieces = [bare.SerializePartialToString()]
         for blob in blobs:
             layer += wire.nested(_V2.blobs, encode_blob(blob))
-        pieces += wire.nested(_V2_FIELD, layer)
+        pieces += wire.nested(LAYER_FIELD, layer)
     write_bytes(path, pieces)
     if sum(map(len, pieces)) > _PROTOBUF_LIMIT_BYTES:
         warn(Where(path_name(path)), "other programs cannot read over 2 GiB; use HDF5 for them")
@@ -131,7 +138,7 @@ def _decode_layer(message: memoryview, generation: _Generation, where: Where) ->
     for field in wire.fields(message):
         if field.kind != wire.BYTES:
             continue
-        if generation is _V1 and field.number == _V0_FIELD:
+        if generation is _V1 and field.number == _V0_LAYER_FIELD:
             return _decode_layer(field.content, _V0, where)
         if field.number == generation.name:
             name = decode_name(bytes(field.content))

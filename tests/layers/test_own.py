@@ -1,0 +1,115 @@
+import pickle
+
+import numpy as np
+import pytest
+
+import caffe
+from caffe.proto import caffe_pb2
+from pycaffe_lite.errors import CaffeError
+from pycaffe_lite.formats.unknown_fields import USER_TYPES
+from pycaffe_lite.layers import layer_types
+from pycaffe_lite.layers.base import REGISTRY
+
+INPUT = """force_backward: true
+layer { name: "x" type: "Input" top: "x" input_param { shape { dim: [2, 3] } } }
+"""
+X = np.float32([[1, 2, 3], [4, 5, 6]])
+
+
+class Project(caffe.ArrayLayer):
+    """y = gain * x @ w, written without a thought for the GPU."""
+
+    defaults = {  # noqa: RUF012
+        "num_output": 1,
+        "gain": 1.0,
+        "filler": caffe_pb2.FillerParameter(value=1),
+        "order": [0],
+        "extra": {"mode": "SLOW", "on": False},
+    }
+
+    def setup(self, bottoms):
+        return [caffe.Param((bottoms[0][1], self.settings["num_output"]), self.settings["filler"])]
+
+    def infer_shapes(self, bottoms):
+        return [(bottoms[0][0], self.settings["num_output"])]
+
+    def forward(self, bottoms, tops, ctx):
+        tops[0][...] = self.settings["gain"] * bottoms[0] @ ctx.params[0] if bottoms[0].any() else 0
+
+    def backward(self, bottoms, tops, top_diffs, bottom_diffs, ctx):
+        dy = self.settings["gain"] * top_diffs[0]
+        if ctx.param_diffs[0] is not None:
+            ctx.param_diffs[0] += bottoms[0].T @ dy
+        if bottom_diffs[0] is not None:
+            bottom_diffs[0][...] = dy @ ctx.params[0].T
+
+
+class Round(caffe.ArrayLayer):
+    def forward(self, bottoms, tops, ctx):
+        np.rint(bottoms[0], out=tops[0])
+
+
+@pytest.fixture(autouse=True)
+def _registered():
+    layer_types()
+    for layer_class in (Project, Round):
+        caffe.register_layer(layer_class.__name__)(layer_class)
+    yield
+    for name in ("Project", "Round"):
+        del REGISTRY[name]
+        USER_TYPES.remove(name)
+
+
+def net_with(settings, kind="Project"):
+    layer = f'layer {{ name: "y" type: "{kind}" bottom: "x" top: "y" {settings} }}'
+    return caffe.Net(INPUT + layer, caffe.TRAIN)
+
+
+def test_forward_and_backward(device):
+    net = net_with("project_param { num_output: 2 gain: 2 filler { value: 0.5 } }")
+    assert "Project" in caffe.layer_type_list()
+    for passes in range(1, 5):  # enough for a GPU to start replaying
+        assert net.forward(x=X)["y"].tolist() == [[6, 6], [15, 15]]
+        assert net.backward(y=np.ones((2, 2)))["x"].tolist() == [[2] * 3] * 2
+        assert net.params["y"][0].diff[:, 0].tolist() == [10 * passes, 14 * passes, 18 * passes]
+
+
+def test_gradients_stop_at_a_layer_without_backward(device):
+    net = net_with("", "Round")
+    assert net.forward(x=X + 0.4)["y"].tolist() == X.tolist()
+    assert not net.backward(y=X)["x"].any()
+
+
+def test_settings_from_text_pickles_and_net_specs():
+    net = net_with("own_param { order: [2, -1] order: 0x10 extra { mode: FAST on: true } }")
+    fields = {"order": np.array([2, -1, 16]), "extra": {"mode": "FAST", "on": 1}}
+    spec = caffe.layers.Project(caffe.layers.Input(shape={"dim": [2, 3]}), **fields).to_proto()
+    for other in (net, pickle.loads(pickle.dumps(net)), caffe.Net(str(spec), caffe.TEST)):
+        assert other.layers[1].settings == Project.defaults | {
+            "order": [2, -1, 16],
+            "extra": {"mode": "FAST", "on": True},
+        }
+
+
+@pytest.mark.parametrize(
+    ("settings", "says"),
+    [
+        ("project_param { gian: 2 }", 'no setting .*did you mean "gain"'),
+        ("project_param { num_output: 1.5 }", "num_output needs a whole number, but is 1.5"),
+        ("project_param { order: 'a' }", "order needs a whole number"),
+        ("project_param { gain: 1 gain: 2 }", "gain takes one value, but has 2"),
+        ("project_param { extra: 1 }", "extra needs a block"),
+        ("project_param { filler { valu: 1 } }", "filler is not a filler"),
+        ("botom: 'x'", 'did you mean "bottom"'),
+    ],
+)
+def test_bad_settings(settings, says):
+    with pytest.raises(CaffeError, match=f'<text>:3: layer "y" .*{says}'):
+        net_with(settings)
+
+
+def test_misuse_of_the_decorator():
+    with pytest.raises(TypeError, match="the name of the type"):
+        caffe.register_layer(Round)
+    with pytest.raises(TypeError, match="subclass of ArrayLayer"):
+        caffe.register_layer("Odd")(caffe.Layer)
