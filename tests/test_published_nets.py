@@ -62,7 +62,7 @@ def test_the_resnet18_that_rounds_pooling_down_runs(shared):
 
     assert net.blobs["pool1"].data.shape[2:] == (56, 56)  # rounding up would give 57
     np.testing.assert_allclose(probabilities.sum(axis=1), 1, rtol=1e-5)
-    assert full_nets.uninformative(full_nets.observe(net, 64, gradients=False)) == []
+    assert full_nets.uninformative(full_nets.observe(net, 64)) == []
 
 
 @pytest.mark.filterwarnings("ignore:.*input diffs stay zero")

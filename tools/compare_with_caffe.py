@@ -49,7 +49,7 @@ def run_net(caffe, folder, path, weights=None, backward=False):
         for name in net.outputs:
             net.blobs[name].diff[...] = generator(name).normal(size=net.blobs[name].diff.shape)
         net.backward()
-    seen = full_nets.observe(net, SAMPLES, gradients=backward)
+    seen = full_nets.observe(net, SAMPLES, SAMPLES if backward else 0)
     for name in net.inputs if backward else ():
         seen["gradient " + name] = full_nets.sample(net.blobs[name].diff, SAMPLES)
     return seen, outline(net)
@@ -110,7 +110,7 @@ def first_update(caffe, folder, path):
     params = {f"{n}/{i}": blob for n, blobs in net.params.items() for i, blob in enumerate(blobs)}
     before = {name: full_nets.sample(blob.data, SAMPLES) for name, blob in params.items()}
     solver.step(1)
-    seen = full_nets.observe(net, SAMPLES, gradients=False)
+    seen = full_nets.observe(net, SAMPLES)
     for name, blob in params.items():
         seen["gradient step of " + name] = full_nets.sample(blob.data, SAMPLES) - before[name]
     return seen, outline(net)

@@ -25,15 +25,15 @@ def sample(array, count):
     return flat[generator("sample").randint(flat.size, size=count)]
 
 
-def observe(net, count, gradients):
+def observe(net, count, gradient_count=0):
     """Samples of every blob and running statistic, and if asked of every param's gradient."""
     seen = {"data " + name: sample(blob.data, count) for name, blob in net.blobs.items()}
     for name, blobs in net.params.items():
         for index, blob in enumerate(blobs):
             if net.layer_dict[name].type == "BatchNorm" and index < 3:
                 seen[f"statistic {name}/{index}"] = sample(blob.data, count)
-            elif gradients:
-                seen[f"gradient {name}/{index}"] = sample(blob.diff, count)
+            elif gradient_count:
+                seen[f"gradient {name}/{index}"] = sample(blob.diff, gradient_count)
     return seen
 
 
@@ -90,7 +90,9 @@ def with_input(definition, shape):
 class ModelCase:
     """One of the project's own models, in training or testing, on a batch of this shape."""
 
-    SAMPLES = 64
+    BLOB_SAMPLES = 64
+    # One ReLU that flips moves one channel's gradient, which fewer samples would overrate.
+    GRADIENT_SAMPLES = 512
 
     def __init__(self, model, file, phase, shape):
         self.path = goldens.GOLDEN.parent.parent / "models" / model / f"{file}.prototxt"
@@ -119,9 +121,10 @@ class ModelCase:
         fill_weights(net)
         labels = generator("label").randint(10, size=self.shape[0])
         net.forward(data=generator("data").normal(size=self.shape), label=labels)
-        if self.phase == "TRAIN":
-            net.backward()
-        return observe(net, self.SAMPLES, gradients=self.phase == "TRAIN")
+        if self.phase == "TEST":
+            return observe(net, self.BLOB_SAMPLES)
+        net.backward()
+        return observe(net, self.BLOB_SAMPLES, self.GRADIENT_SAMPLES)
 
 
 MODEL_CASES = [
