@@ -4,6 +4,8 @@
 python tools/train.py
 python tools/train.py --solver models/lstm/solver.prototxt
 python tools/train.py --solver my_solver.prototxt --gpu 0
+
+A shipped model runs on the GPU if there is one; `--gpu=` keeps it on the CPU.
 """
 
 from __future__ import annotations
@@ -21,6 +23,7 @@ from pycaffe_lite.cli.flags import comma_list  # noqa: E402
 from pycaffe_lite.cli.options import chosen_file  # noqa: E402
 from pycaffe_lite.cli.tool import run_parsed  # noqa: E402
 from pycaffe_lite.data.converters import convert_mnist  # noqa: E402
+from pycaffe_lite.formats.definitions import read_solver  # noqa: E402
 
 MODELS = ROOT / "models"
 DEFAULT_SOLVER = MODELS / "resnet18" / "solver.prototxt"
@@ -52,7 +55,8 @@ def run(args: argparse.Namespace) -> None:
     solver = chosen_file(args, "solver").resolve() if named else DEFAULT_SOLVER
     if solver.is_relative_to(MODELS):
         move_to_root(args, solver)
-        args.gpu = args.gpu or "auto"
+        if args.gpu is None and not read_solver(solver).message.HasField("solver_mode"):
+            args.gpu = "auto"
     if Path.cwd() == ROOT:  # a copy of a shipped solver reads the same databases
         build_databases()
     train.run(args)
@@ -61,4 +65,5 @@ def run(args: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parser = train.make_parser()
     parser.description = __doc__
+    parser.set_defaults(gpu=None)
     sys.exit(run_parsed(parser.prog, lambda: parser.parse(sys.argv[1:]), run, log_file=True))

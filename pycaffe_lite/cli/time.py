@@ -51,6 +51,8 @@ def run(args: argparse.Namespace) -> None:
     log.routine("Performing Forward")
     log.routine(f"Initial loss: {net._forward(0, last):g}")
     log.routine("Performing Backward")
+    if not any(node.runs_backward for node in net._graph.nodes):
+        log.info("Backward has nothing to do. To time it, add a loss or `force_backward: true`.")
     net._backward(last, 0)
     for _ in range(_WARM_UP_PASSES - 1):
         _whole_pass(net)
