@@ -1,1 +1,67 @@
-"""Caffe as a Python package."""
+"""Caffe as a Python package.
+
+The names below are the public ones; the modules that they come from are private. `import caffe`
+gives them too, with the rest of pycaffe.
+"""
+
+from pycaffe_lite.blob import Blob
+from pycaffe_lite.errors import (
+    CaffeError,
+    CaffeWarning,
+    DataError,
+    DefinitionError,
+    DeviceError,
+    FormatError,
+    ShapeError,
+    WeightsError,
+)
+from pycaffe_lite.layers.base import Param
+from pycaffe_lite.layers.own import ArrayLayer, register_layer
+from pycaffe_lite.layers.python import Layer
+from pycaffe_lite.net import TEST, TRAIN, Net
+from pycaffe_lite.randomness import set_random_seed
+from pycaffe_lite.runtime import set_device, set_mode_cpu, set_mode_gpu, set_precision
+from pycaffe_lite.solver import (
+    AdaDeltaSolver,
+    AdaGradSolver,
+    AdamSolver,
+    NesterovSolver,
+    RMSPropSolver,
+    SGDSolver,
+    Solver,
+    get_solver,
+)
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "TEST",
+    "TRAIN",
+    "AdaDeltaSolver",
+    "AdaGradSolver",
+    "AdamSolver",
+    "ArrayLayer",
+    "Blob",
+    "CaffeError",
+    "CaffeWarning",
+    "DataError",
+    "DefinitionError",
+    "DeviceError",
+    "FormatError",
+    "Layer",
+    "NesterovSolver",
+    "Net",
+    "Param",
+    "RMSPropSolver",
+    "SGDSolver",
+    "ShapeError",
+    "Solver",
+    "WeightsError",
+    "get_solver",
+    "register_layer",
+    "set_device",
+    "set_mode_cpu",
+    "set_mode_gpu",
+    "set_precision",
+    "set_random_seed",
+]

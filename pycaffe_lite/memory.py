@@ -60,7 +60,7 @@ class Memory:
     """`capacity` floats, zero at first. It never grows: a larger blob gets a new Memory."""
 
     __slots__ = (
-        "__weakref__", "_array", "_device", "_device_stale", "_host", "_host_stale", "_owner",
+        "__weakref__", "_array", "_arrays", "_device", "_device_stale", "_host", "_host_stale", "_owner",
         "_snapshot", "capacity", "exposed", "promise", "slot", "version",
     )  # fmt: skip
 
@@ -74,6 +74,8 @@ class Memory:
         self.promise: Promise | None = None
         self._host: HostArray | None = None
         self._owner: HostArray | None = None
+        #: An array on each device that it has been used on, and the one that is in use.
+        self._arrays: dict[Device, Array] = {}
         self._array: Array | None = None
         self._device: Device | None = None
         self._host_stale = False
@@ -134,6 +136,16 @@ class Memory:
             self._move_to(device)
         return self._array
 
+    def address(self, device: Device) -> Array:
+        """The array alone, whose contents mean nothing until one of the others is called."""
+        if device.is_host:
+            if self._host is None:
+                self._host = np.zeros(self.capacity, np.float32)
+            return self._host
+        if device not in self._arrays:
+            self._arrays[device] = device.empty(self.capacity)
+        return self._arrays[device]
+
     def modify(self, device: Device) -> Array:
         """For reading and then writing."""
         array = self.read(device)
@@ -189,10 +201,6 @@ class Memory:
             snapshot.memory, spare._snapshot = spare, self._snapshot
         self._snapshot = None
 
-    @property
-    def pinned(self) -> bool:
-        return self._snapshot is not None and self._snapshot() is not None
-
     def _change(self) -> None:
         self.version += 1
         if self._snapshot is None:
@@ -206,6 +214,7 @@ class Memory:
             else:
                 assert self._device is not None
                 copy._array, copy._device = self._device.clone(self._array), self._device
+                copy._arrays[self._device] = copy._array
                 copy._host_stale, copy._device_stale = True, False
 
     # Moving contents about.
@@ -218,7 +227,7 @@ class Memory:
         if device is not self._device:
             if self._host_stale:
                 self.peek()
-            self._array, self._device = device.empty(self.capacity), device
+            self._array, self._device = self.address(device), device
         assert self._array is not None
         if self._host is None:
             self._array.fill(0)

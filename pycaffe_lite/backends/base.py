@@ -9,8 +9,7 @@ from typing import Protocol
 from pycaffe_lite.arrays import Array, Device
 from pycaffe_lite.data.batch import RawImages
 from pycaffe_lite.errors import DataError, Where
-from pycaffe_lite.plan.ir import Plan
-from pycaffe_lite.plan.steps import Port
+from pycaffe_lite.plan.ir import Plan, Port
 from pycaffe_lite.updates import Operands, Rule, Settings
 
 

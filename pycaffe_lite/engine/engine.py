@@ -8,12 +8,18 @@ from collections.abc import Callable
 import numpy as np
 
 from pycaffe_lite import runtime
+from pycaffe_lite.arrays import HostArray
+from pycaffe_lite.backends.base import Backend
 from pycaffe_lite.blob import Blob
+from pycaffe_lite.engine.interpreter import Interpreter
 from pycaffe_lite.engine.segment import Segment
 from pycaffe_lite.engine.stages import HostStage, SourceStage, Stage
 from pycaffe_lite.graph import shapes
 from pycaffe_lite.graph.dag import Graph, Node
 from pycaffe_lite.layers.base import HostLayer, SourceLayer
+
+#: A weighted top, and its weights.
+_Term = tuple[HostArray, HostArray | float]
 
 
 class Engine:
@@ -22,11 +28,12 @@ class Engine:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self.stages: list[Stage] = []
+        interpreter = Interpreter(graph.blobs, lambda node: node.own_blobs)
         for alone, nodes in itertools.groupby(graph.nodes, _runs_alone):
             if alone:
-                self.stages.extend(_stage_of(graph, node) for node in nodes)
+                self.stages.extend(_stage_of(graph, node, interpreter) for node in nodes)
             else:
-                self.stages.append(Segment(graph, list(nodes)))
+                self.stages.append(Segment(graph, list(nodes), interpreter))
         self._segments = [stage for stage in self.stages if isinstance(stage, Segment)]
         self._has_host_layers = any(isinstance(stage, HostStage) for stage in self.stages)
         self.everything = range(len(graph.nodes))
@@ -68,7 +75,14 @@ class Engine:
                 stage.backward(backend, part)
 
     def loss(self, span: range) -> float:
-        return sum((loss.value() for loss in self._losses if loss.node in span), 0.0)
+        return _total([loss.term() for loss in self._losses if loss.node in span])
+
+    def loss_later(self) -> Callable[[], float]:
+        """The latest pass's loss, to be read when it is needed. Does not wait for the device."""
+        backend = runtime.current_backend()
+        with backend.active():
+            terms = [loss.pinned_term(backend) for loss in self._losses]
+        return lambda: _total([term() for term in terms])
 
     def clear_param_diffs(self) -> None:
         backend = runtime.current_backend()
@@ -95,21 +109,34 @@ class _Loss:
             blob._store(np.full(blob._count, self._weight, np.float32), diff=True)
             self._seeded = (blob._diff, blob._count)
 
-    def value(self) -> float:
-        weights = self._weight if self._in_place else self._blob._peek(diff=True)
-        with np.errstate(all="ignore"):
-            return float(np.sum(self._blob._peek() * weights, dtype=np.float64))
+    def term(self) -> _Term:
+        return self._blob._peek(), self._weight if self._in_place else self._blob._peek(diff=True)
+
+    def pinned_term(self, backend: Backend) -> Callable[[], _Term]:
+        count, memories = self._blob._count, (self._blob._data, self._blob._diff)
+        for memory in memories:
+            memory.read(backend)
+        data, diff = (memory.snapshot() for memory in memories)
+        return lambda: (
+            data.frozen().peek()[:count],
+            self._weight if self._in_place else diff.frozen().peek()[:count],
+        )
+
+
+def _total(terms: list[_Term]) -> float:
+    with np.errstate(all="ignore"):
+        return sum((float(np.sum(top * weights, dtype=np.float64)) for top, weights in terms), 0.0)
 
 
 def _runs_alone(node: Node) -> bool:
     return isinstance(node.layer, SourceLayer | HostLayer)
 
 
-def _stage_of(graph: Graph, node: Node) -> Stage:
+def _stage_of(graph: Graph, node: Node, interpreter: Interpreter) -> Stage:
     if isinstance(node.layer, SourceLayer):
         return SourceStage(graph, node, node.layer)
     assert isinstance(node.layer, HostLayer)
-    return HostStage(graph, node, node.layer)
+    return HostStage(graph, node, node.layer, interpreter)
 
 
 def _overlap(a: range, b: range) -> range:

@@ -86,16 +86,21 @@ class Interpreter:
         self._tapes.update(other._tapes)
         self._shadows.update(other._shadows)
 
-    def forget(self) -> None:
-        self._tapes.clear()
-        self._shadows.clear()
+    def forget(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            self._tapes.pop(node, None)
+            for value in node.inputs:
+                self._shadows.pop(value, None)
+
+    def preserve(self, value: Value, device: Device) -> Blob:
+        """A copy of a value that an in-place layer is about to replace."""
+        copy = copy_of(self.blobs[value.blob], device)
+        if value.needed:
+            self._shadows[value] = copy
+        return copy
 
     def _bottom(self, value: Value, device: Device) -> Array:
-        blob = self.blobs[value.blob]
-        if value.overwritten:
-            blob = copy_of(blob, device)
-            if value.needed:
-                self._shadows[value] = blob
+        blob = self.preserve(value, device) if value.overwritten else self.blobs[value.blob]
         return blob._view(blob._data.read(device))
 
     def _recall(self, value: Value, device: Device) -> Array:

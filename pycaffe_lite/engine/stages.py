@@ -6,6 +6,7 @@ from typing import Protocol
 
 from pycaffe_lite.backends.base import Backend
 from pycaffe_lite.data.batch import RawImages
+from pycaffe_lite.engine.interpreter import Interpreter
 from pycaffe_lite.graph import shapes
 from pycaffe_lite.graph.dag import Graph, Node
 from pycaffe_lite.layers.base import HostLayer, SourceLayer
@@ -46,13 +47,20 @@ class SourceStage:
 class HostStage:
     """The layer is handed Blobs, so it sees and changes them exactly as a user's script does."""
 
-    def __init__(self, graph: Graph, node: Node, layer: HostLayer) -> None:
+    def __init__(
+        self, graph: Graph, node: Node, layer: HostLayer, interpreter: Interpreter
+    ) -> None:
         self.span = range(node.index, node.index + 1)
         self._graph, self._node, self._layer = graph, node, layer
+        self._interpreter = interpreter
         self._bottoms = shapes.blobs_of(graph, node.inputs)
         self._tops = shapes.blobs_of(graph, node.outputs)
 
     def forward(self, backend: Backend, span: range, for_solver: bool) -> None:
+        for value in self._node.inputs:
+            if value.overwritten and value.needed:
+                with backend.active():
+                    self._interpreter.preserve(value, backend)
         hand_back()
         shapes.reshape(self._graph, self._node)
         self._layer.forward_blobs(self._bottoms, self._tops)

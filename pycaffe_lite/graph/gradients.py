@@ -39,6 +39,10 @@ def _mark_below_params(graph: Graph) -> None:
                 "give one for each, or none",
             )
         learning = [graph.nodes[value.producer].needs_backward for value in node.inputs]
+        if any(node.statistics[len(node.layer.spec.param) :]):
+            # net.cpp takes a BatchNorm without `lr_mult: 0` for a layer that learns, and
+            # batch_norm_layer.cpp then writes its bottom's diff. Scripts can see both.
+            learning = [True] * len(learning)
         node.needs_backward = any(learning) or any(node.param_gradients)
         node.propagate_down = [
             wanted and _can_propagate(node, position)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pycaffe_lite.errors import DefinitionError, Where, printable, suggestion
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import NetFile
+from pycaffe_lite.formats.forks import FORK_OF, HOW_TO_SUPPLY
 from pycaffe_lite.layers import layer_types
 
 
@@ -68,12 +69,14 @@ def _check_types(entries: list[Entry]) -> None:
             unknown.setdefault(entry.spec.type, entry)
     if not unknown:
         return
+
+    def describe(kind: str) -> str:
+        origin = f"; it comes from {FORK_OF[kind]}" if kind in FORK_OF else suggestion(kind, known)
+        return f'unknown layer type "{printable(kind)}"{origin}'
+
     first, *others = unknown.values()
-    problem = f'unknown layer type "{printable(first.spec.type)}"' + (
-        suggestion(first.spec.type, known) or "; caffe.register_layer adds a type of your own"
-    )
-    for entry in others:
-        problem += f"\n{entry.where.at('type')}: unknown too{suggestion(entry.spec.type, known)}"
+    lines = [f"{entry.where.at('type')}: {describe(entry.spec.type)}" for entry in others]
+    problem = "\n".join([describe(first.spec.type), *lines, HOW_TO_SUPPLY])
     raise DefinitionError(first.where.at("type"), problem)
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from pycaffe_lite.blob import Blob, BlobVec, check_shape
 from pycaffe_lite.errors import ShapeError, printable
 from pycaffe_lite.graph.dag import Graph, Node, Value
@@ -63,11 +61,9 @@ def _check_params(node: Node) -> None:
 
 
 def _reshape_state(graph: Graph, node: Node) -> None:
-    """State starts at zero, and again when its shape changes."""
+    """State starts at zero, and again when it outgrows its buffer, as any blob does."""
     for position, shape in enumerate(node.layer.state_shapes(node.bottom_shapes)):
         if position == len(node.state) - node.layer.random:
             node.state.insert(position, Blob(shape))
             node.state[position]._revision = graph.revision
-        elif node.state[position]._shape != shape:
-            node.state[position]._resize(shape)
-            node.state[position]._store(np.zeros(shape, np.float32))
+        node.state[position]._resize(shape)

@@ -265,7 +265,7 @@ class Net:
 
     def copy_from(self, path: Path) -> None:
         """Loads the weights of the layers that the file has by the same name."""
-        load_weights(self._graph, path)
+        load_weights(self._graph, [path])
 
     def share_with(self, other: Net) -> None:
         """Makes our layers use the weights of `other`'s layers of the same name, for good."""
@@ -316,6 +316,12 @@ class Net:
     def _loss(self) -> float:
         runtime.current_backend().synchronize()
         return self._engine.loss(self._engine.everything)
+
+    def _loss_later(self) -> Callable[[], float]:
+        return self._engine.loss_later()
+
+    def _copy_from(self, paths: Sequence[Path], partial: bool = False) -> None:
+        load_weights(self._graph, paths, partial)
 
     def _save(self, path: Path, hdf5: bool = False, diffs: bool = False) -> None:
         save_weights(self._graph, path, hdf5, diffs)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pycaffe_lite import log
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import WeightsError, Where, printable, warn
 from pycaffe_lite.formats.blobs import StoredBlob
+from pycaffe_lite.formats.files import PathLike, path_name
 from pycaffe_lite.formats.weights import read_weights, write_weights, write_weights_hdf5
 from pycaffe_lite.graph.dag import Graph, Node
 from pycaffe_lite.memory import Memory
@@ -18,31 +18,39 @@ def _first_by_name(graph: Graph) -> dict[str, Node]:
     return {node.name: node for node in reversed(graph.nodes)}
 
 
-def load_weights(graph: Graph, path: str | os.PathLike[str]) -> None:
-    """Changes nothing unless every matching layer fits."""
-    stored, where = read_weights(path), Where(os.fspath(path))
+def load_weights(graph: Graph, paths: Sequence[PathLike], partial: bool = False) -> None:
+    """Changes nothing unless every matching layer fits. With `partial`, none has to match."""
+    copies = [copy for path in paths for copy in _match(graph, path)]
+    if not partial:
+        where = Where(", ".join(map(path_name, paths)))
+        _report_unfilled(graph, where, {blob._data for blob, _ in copies})
+    for blob, values in copies:
+        blob._store(values.data)
+        if values.diff is not None:
+            blob._store(values.diff, diff=True)
+
+
+def _match(graph: Graph, path: PathLike) -> list[tuple[Blob, StoredBlob]]:
+    stored = read_weights(path)
     targets, owners = _first_by_name(graph), {learnable.blob for learnable in graph.learnables}
-    copies: list[tuple[Blob, StoredBlob]] = []
-    misfits = []
+    copies, misfits = [], []
     for source in stored.layers:
         node = targets.get(source.name)
         if node is None:
             log.detail(f"Ignoring source layer {source.name}")
             continue
-        blobs = list(node.layer.blobs)
-        if stored.hdf5 and len(source.blobs) < len(blobs):
-            blobs = [blob for blob in blobs if blob in owners]  # the file has a shared blob once
-        if len(blobs) != len(source.blobs) or not all(
-            theirs.fits(ours._shape) for ours, theirs in zip(blobs, source.blobs)
-        ):
+        theirs = source.by_position()
+        ours = {  # an HDF5 file has a shared blob under its owner alone
+            position: blob
+            for position, blob in enumerate(node.layer.blobs)
+            if position in theirs or blob in owners or not stored.hdf5
+        }
+        if ours.keys() == theirs.keys() and all(theirs[i].fits(ours[i]._shape) for i in ours):
+            copies += [(ours[position], theirs[position]) for position in ours]
+        else:
             misfits.append(_misfit(node, [blob.shape for blob in source.blobs]))
-        copies.extend(zip(blobs, source.blobs))
-    _refuse(where, misfits)
-    _report_unfilled(graph, where, {blob._data for blob, _ in copies})
-    for blob, values in copies:
-        blob._store(values.data)
-        if values.diff is not None:
-            blob._store(values.diff, diff=True)
+    _refuse(Where(path_name(path)), misfits)
+    return copies
 
 
 def share_weights(graph: Graph, other: Graph) -> None:
@@ -63,7 +71,7 @@ def share_weights(graph: Graph, other: Graph) -> None:
                 blob._share_data(sources[blob._data])
 
 
-def save_weights(graph: Graph, path: str | os.PathLike[str], hdf5: bool, diffs: bool) -> None:
+def save_weights(graph: Graph, path: PathLike, hdf5: bool, diffs: bool) -> None:
     def stored(node: Node) -> Iterator[StoredBlob]:
         for blob in node.layer.blobs:
             yield StoredBlob(blob._shape, blob._peek(), blob._peek(True) if diffs else None, False)

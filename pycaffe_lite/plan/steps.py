@@ -1,1 +1,117 @@
-class Port: ...
+"""Tensors in buffers that have no address yet, and the steps that read and write them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from pycaffe_lite.arrays import Shape
+from pycaffe_lite.plan.ir import Port
+
+#: `prepare` derives things from the weights, and runs only when these have changed.
+PHASES = ("prepare", "forward", "backward")
+
+ITEM_BYTES = {"float32": 4, "bfloat16": 2, "uint8": 1, "int32": 4}
+
+
+class Format(NamedTuple):
+    dtype: str = "float32"
+    #: Whether (N, C, H, W) is stored as (N, H, W, C).
+    channels_last: bool = False
+
+
+#: A blob's own format, which every layer's plain code takes.
+PLAIN = Format()
+
+
+@dataclass(eq=False)
+class Buffer:
+    nbytes: int
+    #: The blob that this is, if it is not part of the plan's own arena.
+    port: Port | None = None
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """Once written it never changes, unless it is a param's diff or a layer's state."""
+
+    buffer: Buffer
+    #: In Caffe's order, whatever the format.
+    shape: Shape
+    format: Format = PLAIN
+    #: For a slice of a wider channels-last tensor: its first channel, and the wider one's count.
+    first_channel: int = 0
+    all_channels: int | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def pitch(self) -> int:
+        """Elements from one pixel to the next."""
+        return self.all_channels or self.shape[1]
+
+    def channels(self, first: int, count: int) -> Tensor:
+        assert self.format.channels_last
+        return replace(
+            self,
+            shape=(self.shape[0], count, *self.shape[2:]),
+            first_channel=self.first_channel + first,
+            all_channels=self.pitch,
+        )
+
+    def seen_as(self, format: Format) -> Tensor | None:
+        """This tensor in another format, if that is the same bytes."""
+        if format == self.format:
+            return self
+        flat = len(self.shape) == 4 and 1 in (self.shape[1], self.shape[2] * self.shape[3])
+        if flat and format.dtype == self.format.dtype and self.all_channels is None:
+            return replace(self, format=format)
+        return None
+
+
+class Out(NamedTuple):
+    """Marks a step's argument as written, or added to."""
+
+    tensor: Tensor | None
+
+
+@dataclass
+class Step:
+    """`function(*arguments)`, once each tensor, also within lists, is replaced by its array."""
+
+    name: str
+    function: Callable[..., object]
+    arguments: tuple[Any, ...]
+    #: It runs a layer's plain code, which allocates as it goes.
+    plain: bool = False
+    capturable: bool = True
+    reads: list[Buffer] = field(init=False)
+    writes: list[Buffer] = field(init=False)
+
+    def __post_init__(self) -> None:
+        leaves = list(_leaves(self.arguments))
+        self.reads = [leaf.buffer for leaf in leaves if isinstance(leaf, Tensor)]
+        self.writes = [leaf.tensor.buffer for leaf in leaves if type(leaf) is Out and leaf.tensor]
+
+    def bound_arguments(self, array_of: Callable[[Tensor], Any]) -> list[Any]:
+        def bind(argument: Any) -> Any:
+            if type(argument) is list:
+                return [bind(item) for item in argument]
+            if type(argument) is Out:
+                argument = argument.tensor
+            return array_of(argument) if isinstance(argument, Tensor) else argument
+
+        return [bind(argument) for argument in self.arguments]
+
+
+def _leaves(arguments: Any) -> Iterator[Any]:
+    for argument in arguments:
+        if type(argument) is list:
+            yield from _leaves(argument)
+        else:
+            yield argument

@@ -16,8 +16,7 @@ from pycaffe_lite.backends.base import Program, index_error
 from pycaffe_lite.backends.cpu import threads
 from pycaffe_lite.data.batch import RawImages
 from pycaffe_lite.errors import Where
-from pycaffe_lite.plan.ir import Plan
-from pycaffe_lite.plan.steps import Port
+from pycaffe_lite.plan.ir import Plan, Port
 from pycaffe_lite.updates import Operands, Rule, Settings, update_part
 
 #: The update's five arrays fit a core's cache at this many elements each.

@@ -17,11 +17,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from pycaffe_lite.arrays import Array
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 #: More threads than this mostly wait for the GIL.
 _MOST_THREADS = 16
+_CACHED_ELEMENTS = 1 << 16
 
 _lock = threading.Lock()
 _users = 0
@@ -98,3 +101,13 @@ def pieces(size: int, most: int) -> list[slice]:
     if parts > 1:
         parts = min(-(-parts // count()) * count(), size)
     return [slice(size * i // parts, size * (i + 1) // parts) for i in range(parts)]
+
+
+def shares(size: int) -> list[slice]:
+    """`range(size)` in one slice for each core."""
+    return pieces(size, -(-size // count()))
+
+
+def batches(array: Array) -> list[slice]:
+    """Runs along the first axis that fit a core's cache several times over."""
+    return pieces(len(array), _CACHED_ELEMENTS * len(array) // array.size)

@@ -1,0 +1,87 @@
+"""Runs a plan on NumPy, with feature maps stored channels last."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from pycaffe_lite import debugging
+from pycaffe_lite.arrays import Array
+from pycaffe_lite.backends.cpu import conv, norm, threads, windows
+from pycaffe_lite.backends.cpu.backend import CpuBackend
+from pycaffe_lite.plan import arena, generic
+from pycaffe_lite.plan.ir import Op, Plan, Port
+from pycaffe_lite.plan.lower import Builder, Lowering
+from pycaffe_lite.plan.steps import Format, Out, Tensor
+
+_LOWERINGS: dict[str, Callable[..., Lowering]] = {
+    "conv": conv.Conv,
+    "norm": norm.Norm,
+    "pool": windows.Pool,
+    "lrn": windows.Lrn,
+    "concat": generic.ChannelConcat,
+    "view": generic.View,
+    "plain": generic.Plain,
+}
+#: A product smaller than this, in multiplications, is not worth a second thread.
+_SMALL_PRODUCT = 1 << 21
+
+
+class CpuProgram:
+    def __init__(self, plan: Plan, port_array: Callable[[Port], Array]) -> None:
+        steps = _CpuBuilder(plan, _ThreadedProducts(), Format("float32", True)).build()
+        self.nbytes = arena.assign_offsets(steps)
+        memory = np.zeros(self.nbytes + 64, np.uint8)
+        memory = memory[-memory.ctypes.data % 64 :]
+        array_of = functools.partial(arena.array_of, arena=memory, port_array=port_array)
+        self.steps = {
+            phase: [
+                (s.name, functools.partial(s.function, *s.bound_arguments(array_of))) for s in of
+            ]
+            for phase, of in steps.items()
+        }
+        debugging.show(1, f"{self.nbytes:,} bytes of feature maps")
+        debugging.show(2, "\n".join(step.name for of in steps.values() for step in of))
+
+    def run(self, phase: str) -> None:
+        with threads.serial_blas():
+            for _, step in self.steps[phase]:
+                step()
+
+
+class _CpuBuilder(Builder):
+    def lowering(self, op: Op) -> Lowering:
+        return _LOWERINGS[generic.kind_of(op)](self, op)
+
+    def combine(self, terms: Sequence[Tensor], target: Tensor) -> None:
+        axes = None
+        if terms and terms[0].format != target.format:
+            axes = (0, 2, 3, 1) if target.format.channels_last else (0, 3, 1, 2)
+        self.emit("sum" if len(terms) > 1 else "copy", _combine, list(terms), Out(target), axes)
+
+
+def _combine(terms: list[Array], target: Array, axes: tuple[int, ...] | None) -> None:
+    if len(terms) < 2:
+        target[...] = 0 if not terms else terms[0].transpose(axes) if axes else terms[0]
+        return
+    np.add(terms[0], terms[1], out=target)
+    for term in terms[2:]:
+        target += term
+
+
+class _ThreadedProducts(CpuBackend):
+    """The device of plain layers inside a plan, where BLAS itself keeps to one thread."""
+
+    def matmul(self, a: Array, b: Array, out: Array | None = None, add: bool = False) -> Array:
+        matmul = super().matmul
+        if a.ndim != 2 or b.ndim != 2 or a.size * b.shape[1] < _SMALL_PRODUCT:
+            return matmul(a, b, out, add)
+        rows, columns = len(a), b.shape[1]
+        result = np.empty((rows, columns), a.dtype) if out is None else out
+        if rows >= columns:
+            threads.each(lambda s: matmul(a[s], b, result[s], add), threads.shares(rows))
+        else:
+            threads.each(lambda s: matmul(a, b[:, s], result[:, s], add), threads.shares(columns))
+        return result

@@ -1,0 +1,97 @@
+"""Places a plan's buffers in one block of memory, reusing space by liveness."""
+
+from __future__ import annotations
+
+import bisect
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pycaffe_lite import debugging
+from pycaffe_lite.arrays import Array
+from pycaffe_lite.plan.ir import Port
+from pycaffe_lite.plan.steps import ITEM_BYTES, PHASES, Buffer, Step, Tensor
+
+ALIGNMENT_BYTES = 256
+
+
+def assign_offsets(
+    steps: Mapping[str, list[Step]], rest: Callable[[Buffer], int] = lambda buffer: 0
+) -> int:
+    """Sets each buffer's offset, and returns the arena's size in bytes.
+
+    A buffer's space is not reused for `rest(buffer)` steps after its last use, because reuse makes
+    the new writer wait for the old readers, which may be on another stream.
+    """
+    ordered = [step for phase in PHASES for step in steps[phase]]
+    first: dict[Buffer, int] = {}
+    last: dict[Buffer, int] = {}
+    for position, step in enumerate(ordered):
+        for buffer in (*step.reads, *step.writes):
+            if buffer.port is None:
+                first.setdefault(buffer, position)
+                last[buffer] = position + rest(buffer)
+    born, dying = defaultdict(list), defaultdict(list)
+    reuse = not debugging.disabled("memory")
+    for buffer, position in first.items():
+        born[position].append(buffer)
+        if reuse and position >= len(steps["prepare"]):  # what is prepared lasts for many passes
+            dying[last[buffer]].append(buffer)
+    space = _Space()
+    for position in range(len(ordered)):
+        for buffer in born[position]:
+            buffer.offset = space.take(_aligned(buffer.nbytes))
+        for buffer in dying[position]:
+            space.give_back(buffer.offset, _aligned(buffer.nbytes))
+    return space.end
+
+
+def _aligned(nbytes: int) -> int:
+    return max(-(-nbytes // ALIGNMENT_BYTES), 1) * ALIGNMENT_BYTES
+
+
+class _Space:
+    """A best-fit allocator over a range that grows at its end."""
+
+    def __init__(self) -> None:
+        self.end = 0
+        self._gaps: list[tuple[int, int]] = []  # (start, stop), in order
+
+    def take(self, size: int) -> int:
+        fitting = [gap for gap in self._gaps if gap[1] - gap[0] >= size]
+        if fitting:
+            start, stop = gap = min(fitting, key=lambda gap: gap[1] - gap[0])
+            index = self._gaps.index(gap)
+            self._gaps[index : index + 1] = [(start + size, stop)] if start + size < stop else []
+            return start
+        start = self._gaps.pop()[0] if self._gaps and self._gaps[-1][1] == self.end else self.end
+        self.end = start + size
+        return start
+
+    def give_back(self, start: int, size: int) -> None:
+        stop, gaps = start + size, self._gaps
+        index = bisect.bisect(gaps, (start, stop))
+        if index < len(gaps) and gaps[index][0] == stop:
+            stop = gaps.pop(index)[1]
+        if index and gaps[index - 1][1] == start:
+            index -= 1
+            start = gaps.pop(index)[0]
+        gaps.insert(index, (start, stop))
+
+
+def array_of(tensor: Tensor, arena: Array, port_array: Callable[[Port], Array]) -> Any:
+    """The tensor as it is stored, so (N, H, W, C) if channels are last. bfloat16 is uint16."""
+    buffer, (dtype, channels_last) = tensor.buffer, tensor.format
+    shape = tensor.shape
+    if channels_last:
+        shape = (shape[0], *shape[2:], tensor.pitch)
+    count = tensor.size // tensor.shape[1] * tensor.pitch if channels_last else tensor.size
+    if buffer.port:
+        flat = port_array(buffer.port)[:count]
+    else:
+        span = arena[buffer.offset : buffer.offset + count * ITEM_BYTES[dtype]]
+        flat = span.view("uint16" if dtype == "bfloat16" else dtype)
+    array = flat.reshape(shape)
+    if tensor.all_channels:
+        return array[..., tensor.first_channel : tensor.first_channel + tensor.shape[1]]
+    return array

@@ -1,0 +1,148 @@
+"""The lowerings that are the same on every backend."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pycaffe_lite.arrays import Array
+from pycaffe_lite.graph.dag import Node, Value
+from pycaffe_lite.layers.concat import Concat
+from pycaffe_lite.layers.dropout import Dropout
+from pycaffe_lite.layers.lrn import LRN
+from pycaffe_lite.layers.pool_methods import empty_windows
+from pycaffe_lite.layers.pooling import Pooling
+from pycaffe_lite.plan.ir import Chain, Op, ParamRef
+from pycaffe_lite.plan.lower import Builder
+from pycaffe_lite.plan.steps import PLAIN, Out, Tensor
+
+
+def kind_of(op: Op) -> str:
+    """Which tuned lowering suits the op, if the backend has it."""
+    if isinstance(op, Chain):
+        return "conv" if op.conv else "norm"
+    (node,) = op.nodes
+    layer = node.layer
+    if layer.is_view or (type(layer) is Dropout and not layer.random):
+        return "view"
+    if not node.inputs or len(node.bottom_shapes[0]) != 4 or len(node.outputs) != 1:
+        return "plain"
+    x, y = node.bottom_shapes[0], node.top_shapes[0]
+    if type(layer) is Pooling and layer.method != "STOCHASTIC":
+        return "plain" if any(empty_windows(layer.window(x), x[2:], y[2:])) else "pool"
+    if type(layer) is LRN and layer.across_channels:
+        return "lrn"
+    return "concat" if type(layer) is Concat and layer.axis % 4 == 1 else "plain"
+
+
+class NodeLowering:
+    """A base for the lowerings of a single layer."""
+
+    def __init__(self, builder: Builder, op: Op) -> None:
+        self.b = builder
+        (self.node,) = op.nodes
+        self.training = builder.runs_backward(op)
+
+
+class View(NodeLowering):
+    """Takes no steps, unless a new shape needs Caffe's order of axes."""
+
+    def forward(self) -> None:
+        for value in self.node.outputs:
+            self.b.alias(value, self.node.inputs[0])
+
+    def backward(self) -> None:
+        for value in self.node.outputs:
+            self.b.pass_gradient(value, self.node.inputs[0])
+
+
+class ChannelConcat(NodeLowering):
+    """Backward takes no steps: each input's gradient is a slice of the output's."""
+
+    #: More terms than this are added first, because no kernel reads more at once.
+    MOST_TERMS = 4
+
+    def forward(self) -> None:
+        b = self.b
+        parts = [b.value(value, b.native) for value in self.node.inputs]
+        self.join(parts, b.output(self.node.outputs[0], b.native))
+
+    def join(self, parts: list[Tensor], whole: Tensor) -> None:
+        first = 0
+        for part in parts:
+            self.b.combine([part], whole.channels(first, part.shape[1]))
+            first += part.shape[1]
+
+    def backward(self) -> None:
+        b = self.b
+        terms, first = b.terms(self.node.outputs[0], b.native, self.MOST_TERMS), 0
+        for value in self.node.inputs:
+            count = b.shape(value)[1]
+            if value.has_gradient:
+                b.add_gradient(value, *(term.channels(first, count) for term in terms))
+            first += count
+
+
+class Plain(NodeLowering):
+    """Runs the layer's own code, on float32 arrays in Caffe's order."""
+
+    def __init__(self, builder: Builder, op: Op) -> None:
+        super().__init__(builder, op)
+        self._pass = _PlainPass(builder, self.node, self.training)
+        self._flags = {"plain": True, "capturable": self.node.layer.capturable}
+
+    def forward(self) -> None:
+        b, node = self.b, self.node
+        own = [
+            Out(b.port(blob)) if changes else b.port(blob)
+            for blob, changes in zip(node.own_blobs, node.changed_by_forward)
+        ]
+        bottoms = [b.value(value, PLAIN) for value in node.inputs]
+        tops = [Out(b.output(value, PLAIN)) for value in node.outputs]
+        b.emit(node.layer.type, self._pass.forward, bottoms, tops, own, **self._flags)
+
+    def backward(self) -> None:
+        b, node = self.b, self.node
+
+        def recall(values: list[Value], side: str) -> list[Tensor]:
+            if side in node.layer.backward_reads:
+                return [b.value(value, PLAIN) for value in values]
+            return [b.new(b.shape(value)) for value in values]
+
+        b.emit(
+            f"{node.layer.type} backward",
+            self._pass.backward,
+            recall(node.inputs, "bottom"),
+            recall(node.outputs, "top"),
+            [b.gradient(value, PLAIN) for value in node.outputs],
+            [Out(b.new_gradient(v, PLAIN) if v.has_gradient else None) for v in node.inputs],
+            [b.port(blob) for blob in node.own_blobs],
+            [b.param_diff(ParamRef(node, i)) for i in range(len(node.layer.blobs))],
+            **self._flags,
+        )
+
+
+class _PlainPass:
+    def __init__(self, builder: Builder, node: Node, training: bool) -> None:
+        self._device, self._node, self._training = builder.device, node, training
+        self._saved: dict[str, Array] = {}
+
+    def forward(self, bottoms: list[Array], tops: list[Array], own: list[Array]) -> None:
+        ctx = self._node.context(self._device, own)
+        ctx.backward_follows = self._training
+        self._saved = {}
+        self._node.layer.forward(bottoms, tops, ctx)
+        if self._training:
+            self._saved = ctx.saved
+
+    def backward(
+        self,
+        bottoms: list[Array],
+        tops: list[Array],
+        top_diffs: list[Array],
+        bottom_diffs: list[Array | None],
+        own: list[Array],
+        param_diffs: Sequence[Array | None],
+    ) -> None:
+        ctx = self._node.context(self._device, own)
+        ctx.saved, ctx.param_diffs = self._saved, param_diffs
+        self._node.layer.backward(bottoms, tops, top_diffs, bottom_diffs, ctx)
