@@ -55,7 +55,7 @@ class Writer:
         self._pending_bytes = 0
 
     def put(self, key: str | bytes, value: bytes) -> None:
-        key = os.fsencode(key)
+        key = key.encode(errors="surrogateescape") if isinstance(key, str) else key
         self._pending.append((key, value))
         self._pending_bytes += len(key) + len(value)
         self.count += 1

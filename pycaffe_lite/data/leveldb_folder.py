@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib
 import os
 import shutil
 import tempfile
@@ -17,15 +19,15 @@ _REOPEN_BYTES = 64 << 20
 
 
 def import_plyvel(path: str) -> Any:
-    try:
-        import plyvel
-    except ImportError as error:
-        raise DataError(
-            None,
-            f"the LevelDB {printable(path)} needs the package plyvel; "
-            'install it with: pip install "pycaffe-lite[leveldb]"',
-        ) from error
-    return plyvel
+    """plyvel has wheels up to Python 3.12, and its fork plyvel-next from there on."""
+    for name in ("plyvel", "plyvel_next"):
+        with contextlib.suppress(ImportError):
+            return importlib.import_module(name)
+    raise DataError(
+        None,
+        f"the LevelDB {printable(path)} needs the package plyvel; "
+        'install it with: pip install "pycaffe-lite[leveldb]"',
+    )
 
 
 class LevelDbFolder:

@@ -20,7 +20,7 @@ _MAX_HEADER_LINES = 5
 
 
 def read_list(path: str, what: str) -> str:
-    """The text of the list file at `path`, with every kind of line end as a newline."""
+    """The text of the list file at `path`, in any encoding that `read_text` knows."""
     if not os.path.exists(path):
         raise missing(what, path)
     if os.path.isdir(path):
@@ -52,7 +52,7 @@ def find_file(root: str, name: str) -> str | None:
     names = [name, name.replace("\\", "/")]
     if not name.isascii():
         names += [unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)]
-        names.append(os.fsdecode(name.encode("cp1252", "replace")))
+        names += [os.fsdecode(name.encode(code, "replace")) for code in ("utf-8", "cp1252")]
     paths = (path for each in names for path in (root + each, os.path.join(root, each)))
     return next(filter(os.path.isfile, paths), None)
 
@@ -137,9 +137,7 @@ class ImageList:
         if self.names:
             self._check_header(unlabelled)
         elif unlabelled:
-            warn(Where(self.source), "no line ends in a number, so every label is 0")
-            for number, line in unlabelled:
-                self._add(_unquote(line), 0, number)
+            self._add_unlabelled(unlabelled)
         if fractions:
             number, label = fractions[0]
             warn(
@@ -152,6 +150,18 @@ class ImageList:
         self.names.append(name)
         self.labels.append(label)
         self._lines.append(line)
+
+    def _add_unlabelled(self, lines: list[tuple[int, str]]) -> None:
+        number, line = lines[0]
+        if not find_file(self.root, _unquote(line)):
+            raise DataError(
+                Where(self.source, number),
+                printable(f'no line ends in a number, and "{self.root}{line[:200]}" is no file; ')
+                + "each line takes a path, then a whole number, and no other column",
+            )
+        warn(Where(self.source), "no line ends in a number, so every label is 0")
+        for number, line in lines:
+            self._add(_unquote(line), 0, number)
 
     def _check_header(self, lines: list[tuple[int, str]]) -> None:
         """The lines above the first label are a header, unless they look like images."""

@@ -138,8 +138,7 @@ def test_a_key_too_long_for_lmdb_is_named():
 
 @needs_leveldb
 def test_a_leveldb_that_the_script_holds_open_is_read_and_no_temporary_file_stays(monkeypatch):
-    import plyvel
-
+    plyvel = leveldb_folder.import_plyvel("db")
     os.mkdir("temporary")
     monkeypatch.setattr(tempfile, "tempdir", os.path.abspath("temporary"))
     records = random_records(300)
@@ -157,7 +156,8 @@ def test_a_leveldb_that_the_script_holds_open_is_read_and_no_temporary_file_stay
 
 
 def test_a_leveldb_without_plyvel_says_what_to_install(monkeypatch):
-    monkeypatch.setitem(sys.modules, "plyvel", None)
+    for name in ("plyvel", "plyvel_next"):
+        monkeypatch.setitem(sys.modules, name, None)
     os.mkdir("db")
     Path("db/CURRENT").touch()
     with pytest.raises(DataError, match=r"pycaffe-lite\[leveldb\]"):

@@ -77,7 +77,6 @@ def test_a_list_without_labels_gives_zeros_with_a_warning():
     assert (images.names, images.labels.tolist()) == (NAMES, [0] * 4)
 
 
-@pytest.mark.filterwarnings("ignore:.*every label is 0")
 @pytest.mark.parametrize(
     ("content", "problem"),
     [
@@ -86,7 +85,8 @@ def test_a_list_without_labels_gives_zeros_with_a_warning():
         ("a.jpg\na.jpg 1\n", r'list\.txt:1: "a\.jpg" is not'),
         ("gone.jpg cat\na.jpg 1\n", r"list\.txt:1: .* is not"),
         ("a.jpg 1e10", r"list\.txt:1: the label 1e10 is too large"),
-        ("a.jpg cat", r'"cat" follows the image a\.jpg'),
+        ("a.jpg cat", r"list\.txt:1: no line ends in a number"),
+        ("label,path\n1,a.jpg", "a path, then a whole number, and no other column"),
         ("a.jpg 1 0 1", r'"1 0" follows the image a\.jpg; .* one label'),
         ("a.jpg;2,5", r'"2" follows the image a\.jpg'),
         ("a\0\x1b.jpg 1", r"a\\x00\\x1b\.jpg does not exist"),

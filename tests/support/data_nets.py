@@ -14,7 +14,8 @@ from tests.support.data_cases import GOLDEN, TRAIN
 from tests.support.data_inputs import datum, write_lmdb
 
 needs_leveldb = pytest.mark.skipif(
-    importlib.util.find_spec("plyvel") is None, reason="no plyvel; install the leveldb extra"
+    not any(map(importlib.util.find_spec, ["plyvel", "plyvel_next"])),
+    reason="no plyvel; install the leveldb extra",
 )
 BACKENDS = ["lmdb", pytest.param("leveldb", marks=needs_leveldb)]
 

@@ -50,9 +50,11 @@ class PrefetchedSource(SourceLayer):
         self.check_settings()
         try:
             self._shapes = self._open()
-        except DataError:
+        except DataError as error:
             if not self.inspect_only or not (shapes := self.declared_shapes()):
                 raise
+            if os.path.exists(self.settings.source):
+                warn(error.where, error.problem)
             self._shapes = shapes
 
     def _open(self) -> list[Shape]:

@@ -245,6 +245,12 @@ def test_a_summary_needs_no_data_where_the_shape_is_known(text, shape):
     assert inspected_shape(text) == shape
 
 
+def test_a_summary_warns_of_data_that_is_there_but_does_not_fit():
+    counting_lmdb("db", 1)
+    with pytest.warns(CaffeWarning, match="crop_size 9 does not fit"):
+        assert inspected_shape(data("db", 4, "crop_size: 9 force_gray: true")) == (4, 1, 9, 9)
+
+
 def test_a_summary_assumes_only_the_channels():
     with pytest.warns(CaffeWarning, match="assuming 3 channels"):
         assert inspected_shape(data("none", 4, 'crop_size: 9 mean_file: "no"')) == (4, 3, 9, 9)

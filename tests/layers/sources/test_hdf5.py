@@ -24,6 +24,12 @@ def test_the_source_may_be_the_file_itself_and_may_then_go(device):
     assert take(net, 8).tolist() == [0, 1, 2, 3] * 6
 
 
+@pytest.mark.parametrize("dtype", ["?", "f2", ">i2", "u8"])
+def test_any_kind_of_number_becomes_float32(dtype):
+    write_hdf5("a.h5", {"label": np.array([1, 0, 1], dtype)})
+    assert take(load(hdf5_data("a.h5", tops=["label"])), 1).tolist() == [1, 0, 1]
+
+
 def test_shuffle_permutes_the_files_and_the_rows_within_each(device):
     for index in range(3):
         write_counting(f"{index}.h5", range(10 * index, 10 * index + 10))
