@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -49,10 +50,18 @@ def progress(label: str, total: int | None, done: int = 0) -> Iterator[Progress]
         total=total,
         initial=done,
         file=sys.stderr,
-        dynamic_ncols=True,
         smoothing=0.05,
         miniters=0,
         bar_format=_FORMAT if total else None,
+        **_size(),
     )
     with bar, log.console(lambda line: tqdm.write(line, file=sys.stderr)):
         yield Progress(bar)
+
+
+def _size() -> dict[str, Any]:
+    """A terminal in a container may report no size, and tqdm then draws nothing."""
+    with contextlib.suppress(OSError):
+        if all(os.get_terminal_size(sys.stderr.fileno())):
+            return {"dynamic_ncols": True}
+    return {"ncols": 80, "nrows": 24}

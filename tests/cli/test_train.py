@@ -2,6 +2,7 @@ import contextlib
 import os
 import re
 import signal
+import struct
 import sys
 from pathlib import Path
 
@@ -120,14 +121,15 @@ def test_signals(flags, to_snapshot, to_stop):
 
 
 @posix
-def test_a_terminal_gets_a_bar_in_place_of_the_routine_lines():
+@pytest.mark.parametrize("size", [(24, 100), (0, 0)])
+def test_a_terminal_gets_a_bar_in_place_of_the_routine_lines(size):
+    import fcntl
     import pty
     import termios
 
     solver = write_solver("max_iter: 3 display: 1 test_iter: 1 test_interval: 3")
     reader, writer = pty.openpty()
-    if hasattr(termios, "tcsetwinsize"):
-        termios.tcsetwinsize(writer, (24, 100))
+    fcntl.ioctl(writer, termios.TIOCSWINSZ, struct.pack("4H", *size, 0, 0))
     with start_command("train", solver, stderr=writer) as process:
         os.close(writer)
         chunks = []
