@@ -298,3 +298,43 @@ def test_a_data_layers_array_outlives_its_net(device):
     del net
     gc.collect()
     assert_same(data, X)
+
+
+def test_reading_one_weighted_top_leaves_the_weight_of_another(device):
+    net = small_net(
+        layer("Slice", "x", "read unread", "loss_weight: [2, 3]"),
+        layer("Power", "read", "y"),
+        x=[[1, 10]],
+    )
+    assert net._forward(0, len(net.layers) - 1) == 2 + 30
+    assert_array_equal(net.backward()["x"], [[2, 3]])
+
+
+def test_a_loss_weight_survives_the_growth_of_its_blob(device):
+    net = small_net(layer("Power", "x", "y", "loss_weight: 2"), x=[1])
+    net.blobs["x"].reshape(3)
+    net.forward(x=[1, 2, 3])
+    assert_array_equal(net.backward()["x"], [2, 2, 2])
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "RNN"])
+def test_the_gradient_reaches_a_recurrent_layer_through_flatten(kind, device):
+    recurrent = layer(kind, "x cont", "h", RECURRENT)
+    flat = small_net(recurrent, layer("Flatten", "h", "y"), x=SEQUENCE, cont=CONT)
+    plain = small_net(recurrent, x=SEQUENCE, cont=CONT)
+    run_both_ways(flat, y=1)
+    run_both_ways(plain, h=1)
+    assert_same(flat.blobs["x"].diff, plain.blobs["x"].diff)
+
+
+@pytest.mark.filterwarnings("ignore:.*force_backward")
+def test_propagate_down_false_cuts_a_softmax_branch(device):
+    net = small_net(
+        layer("Bias", "x", "shifted"),
+        layer("Softmax", "shifted", "p", "propagate_down: false"),
+        layer("EuclideanLoss", "p x", "loss"),
+        layer("Reduction", "shifted", "total", "loss_weight: 1"),
+        force_backward=False,
+        x=[[0, 1]],
+    )
+    assert_array_equal(run_both_ways(net).params["shifted"][0].diff, [1, 1])

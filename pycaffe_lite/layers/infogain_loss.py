@@ -50,10 +50,9 @@ class InfogainLoss(NormalizedLoss):
         if self.inspect_only:
             return None
         try:
-            stored = read_blob(source)
+            return read_blob(source).data.copy()
         except FormatError as error:
             raise FormatError(self.where.at("source"), f"cannot read H: {error}") from error
-        return stored.data.reshape(stored.shape)
 
     def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
         classes = count_classes(self, bottoms, self.axis)

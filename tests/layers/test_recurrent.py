@@ -70,6 +70,18 @@ def test_cont_zero_forgets_the_last_call(kind, states, device):
     assert abs(second[0, 0] - first[0, 0]).max() > 0.01
 
 
+def test_the_first_streams_keep_their_state_when_the_others_go(kind, states, device):
+    net, unchanged = (
+        small_net(layer(kind, "x cont", "y", options()), x=X, cont=CONT) for _ in "ab"
+    )
+    net.forward()
+    unchanged.forward()
+    net.blobs["x"].reshape(4, 1, 3, 2)
+    net.blobs["cont"].reshape(4, 1)
+    first_stream = net.forward(x=X[:, :1], cont=CONT[:, :1])["y"]
+    assert_allclose(first_stream, unchanged.forward()["y"][:, :1], atol=1e-6)
+
+
 def test_backward_leaves_the_state_alone(kind, states, device):
     nets = [small_net(layer(kind, "x cont", "y", options()), x=X, cont=CONT) for _ in range(2)]
     nets[0].backward()
