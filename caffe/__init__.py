@@ -32,9 +32,22 @@ from caffe.classifier import Classifier
 from caffe.detector import Detector
 from caffe.net_spec import NetSpec, layers, params, to_proto
 from caffe.proto.caffe_pb2 import TEST, TRAIN
-from pycaffe_lite.layers.base import Param
-from pycaffe_lite.layers.own import ArrayLayer, register_layer
-from pycaffe_lite.runtime import set_precision
+from pycaffe_lite import (
+    ArrayLayer,
+    Blob,
+    CaffeError,
+    CaffeWarning,
+    DataError,
+    DefinitionError,
+    DeviceError,
+    FormatError,
+    Param,
+    ShapeError,
+    Solver,
+    WeightsError,
+    register_layer,
+    set_precision,
+)
 
 __all__ = [
     "NCCL",
@@ -44,8 +57,15 @@ __all__ = [
     "AdaGradSolver",
     "AdamSolver",
     "ArrayLayer",
+    "Blob",
+    "CaffeError",
+    "CaffeWarning",
     "Classifier",
+    "DataError",
+    "DefinitionError",
     "Detector",
+    "DeviceError",
+    "FormatError",
     "Layer",
     "NesterovSolver",
     "Net",
@@ -53,7 +73,10 @@ __all__ = [
     "Param",
     "RMSPropSolver",
     "SGDSolver",
+    "ShapeError",
+    "Solver",
     "Timer",
+    "WeightsError",
     "__version__",
     "_caffe",
     "classifier",

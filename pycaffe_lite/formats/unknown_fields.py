@@ -46,10 +46,10 @@ def settle_unknown_fields(root: Block, text: str, file: str) -> None:
 def stored_settings(spec: pb.LayerParameter) -> dict[str, list[Any]]:
     """The values of each field in the `*_param` blocks of a user's own layer."""
     try:
-        settings = json.loads(spec.own_settings or "{}")
+        settings = json.loads(spec.own_settings or "{}", object_hook=_only_lists)
     except (ValueError, RecursionError):
         settings = None
-    if not isinstance(settings, dict) or any(type(v) is not list for v in settings.values()):
+    if not isinstance(settings, dict):
         raise FormatError(
             Where(layer=spec.name), "own_settings is not for writing by hand; use a *_param block"
         )
@@ -59,6 +59,12 @@ def stored_settings(spec: pb.LayerParameter) -> dict[str, list[Any]]:
 def store_settings(spec: pb.LayerParameter, settings: dict[str, list[Any]]) -> None:
     """Keeps them in the message, so that they last through copying, pickling and saving."""
     spec.own_settings = json.dumps(stored_settings(spec) | settings)
+
+
+def _only_lists(block: dict[str, Any]) -> dict[str, Any]:
+    if not all(isinstance(values, list) for values in block.values()):
+        raise ValueError
+    return block
 
 
 def _keep_own_blocks(layer: Block) -> None:

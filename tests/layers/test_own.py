@@ -108,6 +108,11 @@ def test_bad_settings(settings, says):
         net_with(settings)
 
 
+def test_stored_settings_written_by_hand():
+    with pytest.raises(CaffeError, match="not for writing by hand"):
+        net_with("""own_settings: '{"extra": [{"on": 1}]}'""")
+
+
 def test_misuse_of_the_decorator():
     with pytest.raises(TypeError, match="the name of the type"):
         caffe.register_layer(Round)
