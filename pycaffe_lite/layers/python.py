@@ -55,7 +55,10 @@ class Layer:
 
 @register("Python")
 class PythonLayer(HostLayer):
-    """Stands in the net for a user's `Layer`, whose exceptions pass through unchanged."""
+    """Runs the subclass of `caffe.Layer` that `python_param` names, on the host.
+
+    The user's exceptions pass through unchanged.
+    """
 
     bottom_count = top_count = (0, None)
 
