@@ -66,13 +66,13 @@ def hdf5(path, count):
 
 
 def read_epoch(text, count):
-    """Milliseconds for a batch, and the process's peak resident megabytes."""
+    """Elapsed and processor milliseconds for a batch, and the process's peak resident megabytes."""
     net = Net(text, pb.TRAIN)
     layer, batches = net.layers[0], count // BATCH
-    start = time.perf_counter()
+    start = np.array([time.perf_counter(), time.process_time()])
     for _ in range(batches):
         layer.next_batch()
-    milliseconds = (time.perf_counter() - start) / batches * 1000
+    milliseconds = ([time.perf_counter(), time.process_time()] - start) / batches * 1000
     peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
     return milliseconds, int(peak[1]) / 1024
 
@@ -104,12 +104,13 @@ def main():
     }
     if not any(map(importlib.util.find_spec, ["plyvel", "plyvel_next"])):
         del sources["LevelDB, raw 3x256x256"]
-    print(f"| Source ({core_count()} cores) | Records | ms for {BATCH} | Peak MiB |")
-    print("|---|---|---|---|")
+    print(f"| Source ({core_count()} cores) | Records | Elapsed ms | Processor ms | Peak MiB |")
+    print("|---|---|---|---|---|")
     for name, (write, count) in sources.items():
         (_, before), (milliseconds, after) = measure(write, count), measure(write, 5 * count)
         sizes = f"{count:,} / {5 * count:,}"
-        print(f"| {name} | {sizes} | {milliseconds:.1f} | {before:.0f} / {after:.0f} |", flush=True)
+        times = " | ".join(f"{value:.1f}" for value in milliseconds)
+        print(f"| {name} | {sizes} | {times} | {before:.0f} / {after:.0f} |", flush=True)
 
 
 if __name__ == "__main__":

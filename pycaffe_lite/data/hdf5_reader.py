@@ -144,9 +144,8 @@ class Hdf5Reader:
                 raise DataError(None, "the file has changed since the net was loaded")
             for dataset, array in zip(datasets, arrays):
                 done = 0
-                for rows in ranges if array.size else ():
-                    target = np.s_[done : done + len(rows)]
-                    dataset.read_direct(array, np.s_[rows.start : rows.stop], target)
+                for rows in ranges:  # slicing has a fast path in h5py, which read_direct lacks
+                    array[done : done + len(rows)] = dataset[rows.start : rows.stop]
                     done += len(rows)
         return [array.reshape(count, *shape) for array, shape in zip(arrays, self._row_shapes)]
 

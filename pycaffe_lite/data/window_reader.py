@@ -99,10 +99,8 @@ class WindowReader:
             side = max(x2 - x1, y2 - y1) + 1 if square else None
             x1, x2 = _with_context(x1, x2, side, size, pad)
             y1, y2 = _with_context(y1, y2, side, size, pad)
-        rows, columns = (
-            range(height)[max(y1, 0) : max(y2 + 1, 0)],
-            range(width)[max(x1, 0) : max(x2 + 1, 0)],
-        )
+        rows = range(max(y1, 0), min(y2 + 1, height))
+        columns = range(max(x1, 0), min(x2 + 1, width))
         clipped = (len(rows), len(columns)) != (y2 - y1 + 1, x2 - x1 + 1)
         if not rows or not columns or (clipped and not (pad or square)):
             raise DataError(

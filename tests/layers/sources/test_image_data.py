@@ -1,10 +1,11 @@
+import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from pycaffe_lite.data import workers
+from pycaffe_lite.data import image_reader, workers
 from pycaffe_lite.errors import CaffeWarning, DataError, DefinitionError
 from pycaffe_lite.randomness import set_random_seed
 from tests.support.data_cases import image_data
@@ -44,6 +45,24 @@ def test_the_number_of_cores_changes_nothing(monkeypatch):
         return take(load(text), 3, "data")
 
     np.testing.assert_array_equal(images(1), images(7))
+
+
+def test_a_batch_is_decoded_on_every_core_at_once(monkeypatch):
+    monkeypatch.setattr(workers, "core_count", lambda: 3)
+    together, read_image = threading.Barrier(3, timeout=60), image_reader.read_image
+
+    def read_in_company(path, colors):
+        if "decode" in threading.current_thread().name:
+            together.wait()
+            met.append(path)
+        return read_image(path, colors)
+
+    met = []
+    monkeypatch.setattr(image_reader, "read_image", read_in_company)
+    net = load(image_data("list.txt", 4))  # the first image sets the shape, and three follow
+    assert take(net, 1).tolist() == [0, 1, 2, 3]
+    net.layers[0].close()
+    assert sorted(met[:3]) == [f"images/{index}.png" for index in (1, 2, 3)]
 
 
 def test_the_root_folder_needs_no_slash():
