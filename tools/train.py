@@ -19,7 +19,6 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))  # so that a checkout works without being installed
 
 from pycaffe_lite.cli import train  # noqa: E402
-from pycaffe_lite.cli.flags import comma_list  # noqa: E402
 from pycaffe_lite.cli.options import chosen_file  # noqa: E402
 from pycaffe_lite.cli.tool import run_parsed  # noqa: E402
 from pycaffe_lite.data.converters import convert_mnist  # noqa: E402
@@ -45,7 +44,7 @@ def move_to_root(args: argparse.Namespace, solver: Path) -> None:
     """The shipped files name each other from the checkout's root."""
     args.solver, args.file = os.path.relpath(solver, ROOT), None
     args.snapshot = args.snapshot and os.path.abspath(args.snapshot)
-    args.weights = ",".join(map(os.path.abspath, comma_list(args.weights or "")))
+    args.weights = [os.path.abspath(path) for path in args.weights]
     args.layers = [os.path.abspath(name) if name.endswith(".py") else name for name in args.layers]
     os.chdir(ROOT)
 

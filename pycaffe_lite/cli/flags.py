@@ -129,6 +129,22 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def int32(text: str) -> int:
+    """An argparse `type` for a number that goes into a message."""
+    if not -(2**31) <= int(text) < 2**31:
+        raise argparse.ArgumentTypeError(f"{text} does not fit in 32 bits")
+    return int(text)
+
+
+def text_list(text: str) -> list[str]:
+    """`comma_list` for values that go into a message, whose strings are UTF-8."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not UTF-8 text") from None
+    return comma_list(text)
+
+
 def comma_list(text: str) -> list[str]:
     """An argparse `type` for `a,b,c`."""
     return [item.strip() for item in text.split(",") if item.strip()]

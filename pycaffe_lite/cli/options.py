@@ -8,7 +8,7 @@ import runpy
 from pathlib import Path
 
 from pycaffe_lite import log, runtime
-from pycaffe_lite.cli.flags import FlagParser, UsageError, comma_list
+from pycaffe_lite.cli.flags import FlagParser, UsageError, comma_list, int32, text_list
 from pycaffe_lite.errors import DeviceError
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import read_net
@@ -36,9 +36,9 @@ def add_net(parser: FlagParser, phase: str | None = None) -> None:
     if phase is not None:
         choices = ("TRAIN", "TEST")
         parser.add_argument("--phase", choices=choices, default=phase, help=f"default: {phase}")
-    parser.add_argument("--level", type=int, default=0, metavar="N", help="the net's level")
+    parser.add_argument("--level", type=int32, default=0, metavar="N", help="the net's level")
     parser.add_argument(
-        "--stage", type=comma_list, default=[], metavar="A,B", help="the net's stages"
+        "--stage", type=text_list, default=[], metavar="A,B", help="the net's stages"
     )
     parser.add_argument(
         "--layers",

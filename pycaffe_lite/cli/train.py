@@ -20,7 +20,7 @@ from collections.abc import Iterator
 
 from pycaffe_lite import log, runtime
 from pycaffe_lite.cli import options
-from pycaffe_lite.cli.flags import FlagParser, UsageError
+from pycaffe_lite.cli.flags import FlagParser, UsageError, text_list
 from pycaffe_lite.cli.progress import Progress, progress
 from pycaffe_lite.errors import printable, warn
 from pycaffe_lite.formats import caffe_pb2 as pb
@@ -37,7 +37,13 @@ def make_parser() -> FlagParser:
     parser = FlagParser("caffe train", __doc__)
     options.add_file(parser, "solver", "the solver's prototxt")
     parser.add_argument("--snapshot", metavar="FILE", help="a .solverstate to resume from")
-    parser.add_argument("--weights", metavar="A,B", help=".caffemodel files to fine-tune from")
+    parser.add_argument(
+        "--weights",
+        type=text_list,
+        default=[],
+        metavar="A,B",
+        help=".caffemodel files to fine-tune from",
+    )
     parser.add_argument(
         "--keep_best",
         metavar="OUTPUT",
@@ -96,8 +102,7 @@ def _apply_flags(file: SolverFile, args: argparse.Namespace) -> None:
     param.train_state.stage.extend(args.stage)
     if args.snapshot or args.weights:
         param.ClearField("weights")
-    if args.weights:
-        param.weights.append(args.weights)
+    param.weights.extend(args.weights)
 
 
 class _CommandMonitor(Monitor):

@@ -21,7 +21,7 @@ def build_nets(solver: SolverFile) -> tuple[Net, list[Net]]:
     param = solver.message
     train_field = _train_field(solver)
     test_fields = _test_fields(solver, train_field)
-    weights = [path.strip() for paths in param.weights for path in paths.split(",")]
+    weights = [path.strip() for paths in param.weights for path in paths.split(",") if path.strip()]
 
     log.detail(f"Creating training net from {_describe(param, train_field, None)}")
     train_file = _read(solver, train_field, None)

@@ -58,7 +58,7 @@ def test_weights_fill_the_train_and_test_nets_from_several_files():
     source = 'layer { type: "Input" name: "in" top: "y" input_param { shape { dim: [1, 1] } } }\n'
     save_weights("b.caffemodel", source + extra("second"), second=8)
     save_weights("c.caffemodel", source + extra("tested"), tested=9)
-    settings = 'weights: "a.caffemodel, b.caffemodel" weights: "c.caffemodel"'
+    settings = 'weights: "a.caffemodel, b.caffemodel" weights: "c.caffemodel,"'
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         solver = get_solver(write_solver(f"{settings} test_iter: 1 test_interval: 1", net=net))
