@@ -12,7 +12,7 @@ def disabled(stage: str) -> bool:
 
 
 def level() -> int:
-    """PYCAFFE_LITE_DEBUG: 1 prints each plan, and 2 its steps too."""
+    """PYCAFFE_LITE_DEBUG: 1 prints each plan, 2 its steps too, and 3 kernel sources."""
     text = os.environ.get("PYCAFFE_LITE_DEBUG", "")
     return int(text) if text.isdecimal() else 0
 

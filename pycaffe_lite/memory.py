@@ -228,9 +228,8 @@ class Memory:
             if self._host_stale:
                 self.peek()
             self._array, self._device = self.address(device), device
-        assert self._array is not None
         if self._host is None:
-            self._array.fill(0)
+            device.zero(self._array)
         else:
             device.upload(self._host, self._array)
         self._device_stale = False

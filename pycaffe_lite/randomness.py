@@ -34,7 +34,7 @@ def new_stream() -> HostArray:
 
 
 def _mix(x: NDArray[np.uint32]) -> NDArray[np.uint32]:
-    """Chris Wellons's `lowbias32` integer hash, in place. kernels/common.cuh has its twin."""
+    """Chris Wellons's `lowbias32` integer hash, in place. kernels/feed.cu has its twin."""
     x ^= x >> 16
     x *= np.uint32(0x7FEB352D)
     x ^= x >> 15

@@ -11,10 +11,12 @@ from pycaffe_lite.engine.checkpoint import DiffPromise
 from pycaffe_lite.engine.interpreter import Interpreter
 from pycaffe_lite.engine.runner import Pass, Runner
 from pycaffe_lite.engine.usage import Usage
+from pycaffe_lite.errors import warn
 from pycaffe_lite.graph import shapes
 from pycaffe_lite.graph.dag import Graph, Node
 from pycaffe_lite.memory import Memory
 from pycaffe_lite.plan.boundary import Boundary
+from pycaffe_lite.plan.lower import UnsupportedError
 
 
 class Segment:
@@ -118,7 +120,12 @@ class Segment:
             return Runner(self._boundary, plan, backend, precision)
 
         key = (backend, precision, training, self._shapes, data, diffs)
-        return self._cache.get(key, compile, urgent=for_solver and not (data or diffs))
+        try:
+            return self._cache.get(key, compile, urgent=for_solver and not (data or diffs))
+        except UnsupportedError as error:
+            warn(error.where, f"{error.problem}, so the net runs layer by layer, which is slower")
+            self._may_plan = False
+            return None
 
     def _look(self) -> tuple[list[Memory], Hashable]:
         blobs = [

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 from pycaffe_lite.arrays import Array
 from pycaffe_lite.graph.dag import Node, Value
 from pycaffe_lite.layers.concat import Concat
+from pycaffe_lite.layers.context import Context
 from pycaffe_lite.layers.dropout import Dropout
 from pycaffe_lite.layers.lrn import LRN
 from pycaffe_lite.layers.pool_methods import empty_windows
@@ -82,12 +84,21 @@ class ChannelConcat(NodeLowering):
             first += count
 
 
-class Plain(NodeLowering):
-    """Runs the layer's own code, on float32 arrays in Caffe's order."""
+class Code(Protocol):
+    """A layer's `forward` and `backward`, or a backend's faster ones."""
 
-    def __init__(self, builder: Builder, op: Op) -> None:
+    def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None: ...
+
+    @property
+    def backward(self) -> Callable[..., None]: ...
+
+
+class Plain(NodeLowering):
+    """Runs `code`, by default the layer's own, on float32 arrays in Caffe's order."""
+
+    def __init__(self, builder: Builder, op: Op, code: Code | None = None) -> None:
         super().__init__(builder, op)
-        self._pass = _PlainPass(builder, self.node, self.training)
+        self._pass = _PlainPass(builder, self.node, code or self.node.layer, self.training)
         self._flags = {"plain": True, "capturable": self.node.layer.capturable}
 
     def forward(self) -> None:
@@ -122,7 +133,8 @@ class Plain(NodeLowering):
 
 
 class _PlainPass:
-    def __init__(self, builder: Builder, node: Node, training: bool) -> None:
+    def __init__(self, builder: Builder, node: Node, code: Code, training: bool) -> None:
+        self._code = code
         self._device, self._node, self._training = builder.device, node, training
         self._saved: dict[str, Array] = {}
 
@@ -130,7 +142,7 @@ class _PlainPass:
         ctx = self._node.context(self._device, own)
         ctx.backward_follows = self._training
         self._saved = {}
-        self._node.layer.forward(bottoms, tops, ctx)
+        self._code.forward(bottoms, tops, ctx)
         if self._training:
             self._saved = ctx.saved
 
@@ -145,4 +157,4 @@ class _PlainPass:
     ) -> None:
         ctx = self._node.context(self._device, own)
         ctx.saved, ctx.param_diffs = self._saved, param_diffs
-        self._node.layer.backward(bottoms, tops, top_diffs, bottom_diffs, ctx)
+        self._code.backward(bottoms, tops, top_diffs, bottom_diffs, ctx)

@@ -13,9 +13,14 @@ from typing import Any, Protocol
 
 from pycaffe_lite.arrays import Device, Shape
 from pycaffe_lite.blob import Blob
+from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.graph.dag import Value
 from pycaffe_lite.plan.ir import Op, ParamRef, Plan, Port
 from pycaffe_lite.plan.steps import ITEM_BYTES, PHASES, PLAIN, Buffer, Format, Out, Step, Tensor
+
+
+class UnsupportedError(CaffeError):
+    """The backend cannot lower an op, so the layers have to run one by one."""
 
 
 class Lowering(Protocol):

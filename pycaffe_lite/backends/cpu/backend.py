@@ -38,6 +38,9 @@ class CpuBackend:
     def empty(self, count: int) -> Array:
         return np.empty(count, np.float32)
 
+    def zero(self, array: Array) -> None:
+        array.fill(0)
+
     def clone(self, array: Array) -> Array:
         return array.copy()
 
@@ -82,7 +85,7 @@ class CpuBackend:
 
     def clearer(self, arrays: Sequence[Array]) -> Callable[[], None]:
         def clear() -> None:
-            threads.each(lambda array: array.fill(0), arrays)
+            threads.each(self.zero, arrays)
 
         return clear
 

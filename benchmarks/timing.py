@@ -1,0 +1,38 @@
+"""Times two sides in turn, so that a change in the machine's speed meets both."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Timing:
+    #: The median, in milliseconds a step.
+    ms: float
+    #: (slowest - fastest) / median.
+    spread: float
+
+    def __str__(self) -> str:
+        return f"{self.ms:.3g} ±{50 * self.spread:.0f}%"
+
+
+def time_in_turn(
+    sides: Sequence[Callable[[int], object]], rounds: int = 5, steps: int = 10
+) -> list[Timing]:
+    """Each side is called with a number of steps, and returns when they are done."""
+    samples: list[list[float]] = [[] for _ in sides]
+    for _ in range(1 + rounds):  # the first round warms up
+        for side, times in zip(sides, samples):
+            start = time.perf_counter()
+            side(steps)
+            times.append((time.perf_counter() - start) * 1000 / steps)
+    medians = [statistics.median(times[1:]) for times in samples]
+    return [Timing(m, (max(t[1:]) - min(t[1:])) / m) for m, t in zip(medians, samples)]
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)

@@ -1,0 +1,95 @@
+"""The nets that are measured, with seeded weights and a random input that is loaded once."""
+
+from __future__ import annotations
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from google.protobuf import text_format
+
+import caffe
+from caffe.proto import caffe_pb2
+from pycaffe_lite.formats.definitions import read_net
+from tests.support.weights import fill_weights
+
+MODELS = Path(__file__).resolve().parent.parent / "models"
+RATE, MOMENTUM, DECAY = 1e-3, 0.9, 1e-4
+
+_LSTM = """
+layer { name: "input" type: "Input" top: "data" top: "cont"
+        input_param { shape { dim: [100, 64, 512] } shape { dim: [100, 64] } } }
+layer { name: "lstm" type: "LSTM" bottom: "data" bottom: "cont" top: "lstm"
+        recurrent_param { num_output: 512 } }
+layer { name: "fc" type: "InnerProduct" bottom: "lstm" top: "fc"
+        inner_product_param { num_output: 1000 axis: 2 } }
+layer { name: "prob" type: "Softmax" bottom: "fc" top: "prob" softmax_param { axis: 2 } }
+"""
+
+
+@dataclass(frozen=True)
+class Workload:
+    #: A folder under models/, `lstm`, or the path of a deploy file that ends in a Softmax.
+    model: str
+    training: bool
+    batch: int
+
+    def __str__(self) -> str:
+        name = Path(self.model).parent.name or self.model
+        return f"{name} {'train' if self.training else 'infer'} {self.batch}"
+
+    def definition(self) -> caffe_pb2.NetParameter:
+        source = self.model if Path(self.model).suffix else MODELS / self.model / "deploy.prototxt"
+        net = read_net(_LSTM if self.model == "lstm" else source).message
+        inputs, last = net.layer[0], net.layer[-1]
+        batch_axis = 1 if self.model == "lstm" else 0
+        for shape in inputs.input_param.shape:
+            shape.dim[batch_axis] = self.batch
+        if self.training:
+            inputs.top.append("label")
+            inputs.input_param.shape.add(dim=inputs.input_param.shape[0].dim[: batch_axis + 1])
+            last.type, last.top[0] = "SoftmaxWithLoss", "loss"
+            last.bottom.append("label")
+            for layer in net.layer:
+                layer.ClearField("param")
+                if layer.type == "BatchNorm":
+                    layer.batch_norm_param.ClearField("use_global_stats")
+        return net
+
+    def solver_text(self) -> str:
+        return (
+            f"train_net_param {{ {text_format.MessageToString(self.definition())} }}\n"
+            f'base_lr: {RATE} lr_policy: "fixed" momentum: {MOMENTUM} weight_decay: {DECAY}\n'
+            f'snapshot_after_train: false snapshot_prefix: "{Path(tempfile.gettempdir()) / "x"}"'
+        )
+
+
+class Ours:
+    """A workload in pycaffe-lite, driven through its public calls."""
+
+    def __init__(self, workload: Workload) -> None:
+        self.solver = caffe.SGDSolver(workload.solver_text()) if workload.training else None
+        self.net = self.solver.net if self.solver else caffe.Net(workload.definition(), caffe.TEST)
+        fill_weights(self.net)
+        rng = np.random.default_rng(0)
+        for name in self.net.inputs:
+            array = self.net.blobs[name].data
+            if name == "cont":
+                array[1:] = 1
+            elif name == "label":
+                array[...] = rng.integers(10, size=array.shape)
+            else:
+                rng.standard_normal(out=array, dtype=np.float32)
+
+    def run(self, steps: int) -> None:
+        if self.solver:
+            self.solver.step(steps)
+            return
+        for _ in range(steps):
+            self.net.forward()
+
+    def first_result(self) -> np.ndarray:
+        """The loss of the first step, or the probabilities."""
+        self.run(1)
+        return self.net.blobs[self.net.outputs[0]].data.copy()

@@ -1,0 +1,133 @@
+"""One card as a device."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import cupy
+import numpy as np
+from numpy.typing import NDArray
+
+from pycaffe_lite.arrays import Array, HostArray, Shape
+from pycaffe_lite.backends.base import Program
+from pycaffe_lite.backends.cuda.cublas import Cublas
+from pycaffe_lite.backends.cuda.cudnn import Cudnn
+from pycaffe_lite.backends.cuda.faults import Faults
+from pycaffe_lite.backends.cuda.launch import kernel
+from pycaffe_lite.backends.cuda.ops.builder import CudaBuilder
+from pycaffe_lite.backends.cuda.program import CudaProgram
+from pycaffe_lite.backends.cuda.staging import Staging
+from pycaffe_lite.backends.cuda.updater import Clearer, Updater
+from pycaffe_lite.data.batch import RawImages
+from pycaffe_lite.errors import DeviceError
+from pycaffe_lite.plan.ir import Plan, Port
+from pycaffe_lite.updates import Operands, Rule, Settings
+
+
+class CudaBackend:
+    """All work goes to the card's default stream, from one thread at a time."""
+
+    xp: Any = cupy
+    is_host = False
+
+    def __init__(self, device_id: int) -> None:
+        self.dlpack_id = (2, device_id)
+        self._id = device_id
+        self._lock = threading.RLock()
+        self._depth = 0
+        self._strict = True
+        self._constants: dict[int, Array] = {}
+        properties = cupy.cuda.runtime.getDeviceProperties(device_id)
+        self.name: str = properties["name"].decode()
+        self._processors: int = properties["multiProcessorCount"]
+        self._has_bf16: bool = properties["major"] >= 8
+        with self.active():
+            self._cublas, self._cudnn = Cublas(), Cudnn(self.name)
+            self._staging, self._faults = Staging(), Faults()
+        self.indices = self._faults.indices
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        with self._lock:
+            if self._depth:
+                yield
+                return
+            self._depth = 1
+            try:
+                with cupy.cuda.Device(self._id), cupy.cuda.Stream.null:
+                    yield
+            finally:
+                self._depth = 0
+
+    def synchronize(self) -> None:
+        with self.active():
+            cupy.cuda.Stream.null.synchronize()
+            self._faults.check()
+
+    def empty(self, count: int) -> Array:
+        with self.active():
+            return cupy.empty(count, np.float32)
+
+    def zero(self, array: Array) -> None:
+        with self.active():
+            array.fill(0)
+
+    def clone(self, array: Array) -> Array:
+        with self.active():
+            return array.copy()
+
+    def constant(self, values: NDArray[Any]) -> Array:
+        if id(values) not in self._constants:
+            self._constants[id(values)] = cupy.asarray(values, order="C")
+            weakref.finalize(values, self._constants.pop, id(values))
+        return self._constants[id(values)]
+
+    def export(self, array: Array, options: dict[str, Any]) -> Any:
+        with self.active():
+            return array.__dlpack__(**options)
+
+    def upload(self, source: HostArray, target: Array) -> None:
+        with self.active():
+            self._staging.upload(source, target)
+
+    def download(self, source: Array, target: HostArray) -> None:
+        with self.active():
+            source.get(out=target)
+
+    def matmul(self, a: Array, b: Array, out: Array | None = None, add: bool = False) -> Array:
+        return self._cublas.matmul(a, b, out, add, self._strict)
+
+    def uniform(self, stream: Array, shape: Shape) -> Array:
+        out = cupy.empty(shape, np.float32)
+        kernel("feed", "draw_uniform").over(out.size)(stream, out, out.size)
+        kernel("feed", "advance").on((1,), (1,))(stream)
+        return out
+
+    def transform(self, images: RawImages, out: Array) -> None:
+        pixels, windows = self._staging.fetch(images.pixels), self._staging.fetch(images.windows)
+        mean = None if images.mean is None else self.constant(images.mean)
+        mean_is_image = mean is not None and mean.shape[1:] != (1, 1)
+        kernel("feed", "transform").over(out.size)(
+            pixels, windows, mean, mean_is_image, float(images.scale), out, out.size,
+            *pixels.shape[1:], *images.size,
+        )  # fmt: skip
+        self._staging.keep((pixels, windows))
+
+    def compile(self, plan: Plan, precision: str, array_of: Callable[[Port], Array]) -> Program:
+        if precision == "bf16" and not self._has_bf16:
+            raise DeviceError(None, f"the {self.name} has no bfloat16; use the precision fp32")
+        device = copy.copy(self)  # for plain layers: float32 arrays, but tensor cores if allowed
+        device._strict = precision == "fp32"
+        builder = CudaBuilder(plan, device, precision, self._cudnn, self._processors)
+        return CudaProgram(builder.build(), array_of)
+
+    def clearer(self, arrays: Sequence[Array]) -> Callable[[], None]:
+        return Clearer(arrays)
+
+    def updater(self, rule: Rule, params: Sequence[Operands]) -> Callable[[Settings], None]:
+        return Updater(rule, params, self._faults)

@@ -1,0 +1,51 @@
+"""Describes one convolution pass, without reference to cuDNN."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Protocol
+
+from pycaffe_lite.arrays import Array, Shape
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Shapes are in Caffe's order, and all arrays are stored channels last."""
+
+    #: The array to compute: "y", or the gradient at "x" or at "w".
+    result: str
+    x: Shape
+    w: Shape
+    y: Shape
+    stride: Shape
+    pad: Shape
+    dilation: Shape
+    precision: str
+    #: For "y", what follows the convolution: some of "residual", "bias" and "relu".
+    epilogue: tuple[str, ...] = ()
+
+    @property
+    def multiplications(self) -> int:
+        return math.prod(self.y) * math.prod(self.w[1:])
+
+
+class Routine(Protocol):
+    """A way to compute a Problem."""
+
+    workspace_bytes: int
+
+    def __call__(
+        self,
+        x: Array,
+        w: Array,
+        y: Array,
+        workspace: Array,
+        bias: Array | None = None,
+        residual: Array | None = None,
+    ) -> None: ...
+
+
+class Library(Protocol):
+    def find(self, problem: Problem) -> Routine | None:
+        """The fastest routine, or None if there is none."""

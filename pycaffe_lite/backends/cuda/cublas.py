@@ -1,0 +1,103 @@
+"""Matrix products through cuBLAS itself, because `cupy.matmul` refuses to run under capture."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+import cupy
+import numpy as np
+from cuda.pathfinder import load_nvidia_dynamic_lib
+
+from pycaffe_lite.arrays import Array
+from pycaffe_lite.errors import DeviceError
+
+_WORKSPACE_BYTES = 32 << 20
+_STRICT, _TF32 = 68, 77  # cublasComputeType_t
+_FLOAT32, _DEFAULT_ALGORITHM, _ALLOCATION_FAILED = 0, -1, 3
+_ZERO, _ONE = ctypes.c_float(0), ctypes.c_float(1)
+
+
+class Cublas:
+    def __init__(self) -> None:
+        self._library: Any = ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
+        self._handle = ctypes.c_void_p()
+        self._call("cublasCreate_v2", ctypes.byref(self._handle))
+        self._workspace = cupy.empty(_WORKSPACE_BYTES, np.uint8)
+        self._stream = None
+
+    def matmul(self, a: Array, b: Array, out: Array | None, add: bool, strict: bool) -> Array:
+        stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        (rows, inner), columns = a.shape[-2:], b.shape[-1]
+        shape = (*stack, rows, columns)
+        if inner != b.shape[-2] or (out is not None and out.shape != shape):
+            raise ValueError(f"matmul cannot multiply {a.shape} by {b.shape} into this target")
+        if out is None:
+            out, add = cupy.empty(shape, np.float32), False
+        if not (inner and out.size):
+            if not add:
+                out.fill(0)
+        elif len(stack) > 1:
+            for index in np.ndindex(stack[:-1]):
+                parts = (cupy.broadcast_to(x, stack + x.shape[-2:])[index] for x in (a, b, out))
+                self.matmul(*parts, add, strict)  # type: ignore[call-arg]
+        elif _has_plain_rows(out):
+            self._multiply(a, b, out, add, strict)
+        else:
+            product = self.matmul(a, b, None, False, strict)
+            out[...] = out + product if add else product
+        return out
+
+    def _multiply(self, a: Array, b: Array, out: Array, add: bool, strict: bool) -> None:
+        """cuBLAS is column-major, so it is asked for the transpose, b^T a^T."""
+        self._follow_stream()
+        (a, a_flipped), (b, b_flipped) = _as_operand(a), _as_operand(b)
+        inner = a.shape[-2 if a_flipped else -1]
+        self._call(
+            "cublasGemmStridedBatchedEx", self._handle, b_flipped, a_flipped,
+            out.shape[-1], out.shape[-2], inner,
+            ctypes.byref(_ONE), *_describe(b), *_describe(a),
+            ctypes.byref(_ONE if add else _ZERO), *_describe(out),
+            len(out) if out.ndim == 3 else 1, _STRICT if strict else _TF32, _DEFAULT_ALGORITHM,
+        )  # fmt: skip
+
+    def _follow_stream(self) -> None:
+        stream = cupy.cuda.get_current_stream().ptr
+        if stream != self._stream:
+            self._stream = stream
+            self._call("cublasSetStream_v2", self._handle, ctypes.c_void_p(stream))
+            # Changing the stream drops the workspace, without which cuBLAS allocates in a graph.
+            memory = ctypes.c_void_p(self._workspace.data.ptr), ctypes.c_size_t(_WORKSPACE_BYTES)
+            self._call("cublasSetWorkspace_v2", self._handle, *memory)
+
+    def _call(self, name: str, *arguments: Any) -> None:
+        status = getattr(self._library, name)(*arguments)
+        if status == _ALLOCATION_FAILED:
+            raise MemoryError("the GPU has no memory left for cuBLAS")
+        if status:
+            raise DeviceError(None, f"{name} failed with status {status}")
+
+
+def _has_plain_rows(x: Array) -> bool:
+    (rows, columns), (down, across) = x.shape[-2:], x.strides[-2:]
+    return (
+        x.dtype == np.float32
+        and (across == 4 or columns == 1)
+        and (down >= 4 * columns or rows == 1)
+        and x.strides[0] >= 0
+    )
+
+
+def _as_operand(x: Array) -> tuple[Array, int]:
+    """A matrix whose rows are contiguous, and 1 if that is the transpose of `x`."""
+    if _has_plain_rows(x):
+        return x, 0
+    if _has_plain_rows(flipped := x.swapaxes(-1, -2)):
+        return flipped, 1
+    return cupy.ascontiguousarray(x, np.float32), 0
+
+
+def _describe(x: Array) -> tuple[Any, ...]:
+    pitch = x.strides[-2] // 4 if x.shape[-2] > 1 else x.shape[-1]
+    between = x.strides[0] // 4 if x.ndim == 3 and len(x) > 1 else 0
+    return ctypes.c_void_p(x.data.ptr), _FLOAT32, pitch, ctypes.c_longlong(between)

@@ -1,0 +1,189 @@
+"""Convolutions through cuDNN's graph API. Large ones are timed, and the choice is kept on disk."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import math
+import os
+from collections import OrderedDict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import cupy
+import numpy as np
+from cuda.pathfinder import load_nvidia_dynamic_lib
+
+from pycaffe_lite.arrays import Array, Shape
+from pycaffe_lite.backends.cuda import replay
+from pycaffe_lite.backends.cuda.convolutions import Problem
+from pycaffe_lite.formats.files import atomic_write
+
+#: Below this many multiplications a pass takes microseconds, and cuDNN's first choice will do.
+_WORTH_TIMING = 20_000_000
+_CANDIDATES = int(os.environ.get("X_CANDIDATES", 6))
+_MOST_ROUTINES = 4096
+_UIDS = {"x": 1, "w": 2, "y": 3, "bias": 4, "residual": 5}
+
+
+class Cudnn:
+    def __init__(self, card: str) -> None:
+        # The frontend looks in one folder only; this finds the wheel wherever it is installed.
+        load_nvidia_dynamic_lib("cudnn")
+        import cudnn
+
+        self.api: Any = cudnn
+        self.handle = cudnn.create_handle()
+        self._stream = 0
+        self._identity = f"{card} {cudnn.backend_version()} {cudnn.__version__}"
+        self._routines: OrderedDict[Problem, _Routine | None] = OrderedDict()
+
+    def find(self, problem: Problem) -> _Routine | None:
+        if problem not in self._routines:
+            self._routines[problem] = self._search(problem)
+            if len(self._routines) > _MOST_ROUTINES:
+                self._routines.popitem(last=False)
+        return self._routines[problem]
+
+    def follow_stream(self) -> None:
+        stream = cupy.cuda.get_current_stream().ptr
+        if stream != self._stream:
+            self.api.set_stream(handle=self.handle, stream=stream)
+            self._stream = stream
+
+    def _search(self, problem: Problem) -> _Routine | None:
+        self.follow_stream()
+        try:
+            graph = self._graph(problem)
+        except self.api.cudnnGraphNotSupportedError:
+            return None
+        indices = list(range(graph.get_execution_plan_count()))
+        if problem.multiplications < _WORTH_TIMING:
+            return next(self._built(graph, indices), None)
+        file = _choice_file(f"{self._identity} {problem} {_CANDIDATES} {os.environ.get('X_JIT')}")
+        with contextlib.suppress(OSError, ValueError, StopIteration):
+            chosen = int(file.read_text())
+            return next(self._built(graph, [index for index in indices if index == chosen]))
+        candidates = [
+            routine for _, routine in zip(range(_CANDIDATES), self._built(graph, indices))
+        ]
+        if not candidates:
+            return None
+        best = _fastest(problem, candidates)
+        with contextlib.suppress(OSError):  # a read-only home costs only the search
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with atomic_write(file) as temporary:
+                Path(temporary).write_text(str(best.index))
+        return best
+
+    def _built(self, graph: Any, indices: list[int]) -> Iterator[_Routine]:
+        for index in indices:
+            try:
+                graph.build_plan_at_index(index)
+            except (self.api.cudnnGraphNotSupportedError, RuntimeError):
+                continue
+            yield _Routine(self, graph, index)
+
+    def _graph(self, problem: Problem) -> Any:
+        api, shapes = self.api, _shapes(problem)
+        graph = api.pygraph(
+            handle=self.handle,
+            io_data_type=api.data_type.BFLOAT16
+            if problem.precision == "bf16"
+            else api.data_type.FLOAT,
+            intermediate_data_type=api.data_type.FLOAT,
+            compute_data_type=api.data_type.FLOAT,
+        )
+        given = {
+            name: graph.tensor(dim=list(shape), stride=_strides(shape), name=name, uid=_UIDS[name])
+            for name, shape in shapes.items()
+            if name != problem.result
+        }
+        geometry = {
+            "padding": list(problem.pad),
+            "stride": list(problem.stride),
+            "dilation": list(problem.dilation),
+        }
+        if problem.result == "x":
+            result = graph.conv_dgrad(loss=given["y"], filter=given["w"], **geometry)
+        elif problem.result == "w":
+            result = graph.conv_wgrad(image=given["x"], loss=given["y"], **geometry)
+        else:
+            result = graph.conv_fprop(image=given["x"], weight=given["w"], **geometry)
+        if "residual" in problem.epilogue:
+            result = graph.add(a=result, b=given["residual"])
+        if "bias" in problem.epilogue:
+            result = graph.bias(input=result, bias=given["bias"])
+        if "relu" in problem.epilogue:
+            result = graph.relu(input=result)
+        shape = shapes[problem.result]
+        result.set_output(True).set_dim(list(shape)).set_stride(_strides(shape))
+        result.set_uid(_UIDS[problem.result])
+        graph.validate()
+        graph.build_operation_graph()
+        graph.create_execution_plans([api.heur_mode.A, api.heur_mode.FALLBACK])
+        if problem.precision == "fp32":
+            graph.deselect_numeric_notes([api.numerical_note.TENSOR_CORE])
+        if os.environ.get("X_JIT") == "0":
+            graph.deselect_behavior_notes([api.behavior_note.RUNTIME_COMPILATION])
+        maps = 4 * (math.prod(problem.x) + math.prod(problem.y))
+        graph.deselect_workspace_greater_than(max(3 * maps, 256 << 20))
+        graph.check_support()
+        return graph
+
+
+class _Routine:
+    def __init__(self, library: Cudnn, graph: Any, index: int) -> None:
+        self._library, self._graph, self.index = library, graph, index
+        self.workspace_bytes: int = graph.get_workspace_size_plan_at_index(index)
+
+    def __call__(
+        self,
+        x: Array,
+        w: Array,
+        y: Array,
+        workspace: Array,
+        bias: Array | None = None,
+        residual: Array | None = None,
+    ) -> None:
+        arrays = zip(_UIDS.values(), (x, w, y, bias, residual))
+        pointers = {uid: array.data.ptr for uid, array in arrays if array is not None}
+        self._library.follow_stream()
+        self._graph.execute_plan_at_index(
+            pointers, workspace.data.ptr, self.index, handle=self._library.handle
+        )
+
+
+def _shapes(problem: Problem) -> dict[str, Shape]:
+    optional = {"bias": (1, problem.y[1], 1, 1), "residual": problem.y}
+    shapes = {"x": problem.x, "w": problem.w, "y": problem.y}
+    return shapes | {name: shape for name, shape in optional.items() if name in problem.epilogue}
+
+
+def _strides(shape: Shape) -> list[int]:
+    _, channels, height, width = shape
+    return [height * width * channels, 1, width * channels, channels]
+
+
+def _fastest(problem: Problem, candidates: list[_Routine]) -> _Routine:
+    if len(candidates) == 1:
+        return candidates[0]
+    # Every byte is 0x3C, which is about 0.01 in both types. Zeros would flatter some routines.
+    item_bytes = 2 if problem.precision == "bf16" else 4
+    pool = cupy.cuda.MemoryPool()  # so that the scratch memory goes back to the card
+    with cupy.cuda.using_allocator(pool.malloc):
+        arrays = {
+            name: cupy.full(math.prod(shape) * item_bytes, 0x3C, np.uint8)
+            for name, shape in _shapes(problem).items()
+        }
+        workspace = cupy.empty(max(c.workspace_bytes for c in candidates) + 1, np.uint8)
+    return min(
+        candidates, key=lambda c: replay.milliseconds(lambda: c(workspace=workspace, **arrays))
+    )
+
+
+def _choice_file(key: str) -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folder = os.environ.get("PYCAFFE_LITE_CACHE") or os.path.join(home, "pycaffe-lite")
+    return Path(folder, "cudnn", hashlib.sha256(key.encode()).hexdigest()[:32])

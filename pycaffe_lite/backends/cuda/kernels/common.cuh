@@ -1,0 +1,111 @@
+// Put in front of every kernel file by launch.py, after the #defines that choose the variant.
+//   KERNEL_name  selects one kernel of the file.
+//   T            float or bf16: how feature maps are stored. Arithmetic is always float32.
+//   V            channels in one load: 16 bytes' worth if the shapes allow it.
+// No sum uses atomics, so reruns match bit for bit, and all are safe to capture in a graph.
+// We convert bfloat16 ourselves, because including cuda_bf16.h triples the time to compile.
+
+#define KERNEL extern "C" __global__ void
+#define INLINE __device__ __forceinline__
+#define UNROLLED _Pragma("unroll")
+#define THREADS 256
+#define INFINITE __int_as_float(0x7f800000)
+
+typedef unsigned char u8;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+
+struct bf16 {
+  unsigned short bits;
+  bf16() = default;
+  INLINE bf16(float x) {
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+#else
+    u32 u = __float_as_uint(x);
+    bits = x != x ? 0x7fff : (u + 0x7fff + (u >> 16 & 1)) >> 16;
+#endif
+  }
+  INLINE operator float() const { return __uint_as_float((u32)bits << 16); }
+};
+
+// N elements that move in one instruction.
+template <typename E, int N>
+struct alignas(sizeof(E) * N) Pack {
+  E at[N];
+};
+
+template <int BYTES> struct Word;
+template <> struct Word<1> { typedef u8 type; };
+template <> struct Word<2> { typedef unsigned short type; };
+template <> struct Word<4> { typedef u32 type; };
+template <> struct Word<8> { typedef uint2 type; };
+template <> struct Word<16> { typedef uint4 type; };
+
+template <int N, typename E>
+INLINE Pack<E, N> load(const E* source) {
+  typedef typename Word<sizeof(E) * N>::type W;
+  Pack<E, N> pack;
+  *reinterpret_cast<W*>(&pack) = *reinterpret_cast<const W*>(source);
+  return pack;
+}
+
+template <int N, typename E, typename From>
+INLINE void store(E* target, const From* values) {
+  typedef typename Word<sizeof(E) * N>::type W;
+  Pack<E, N> pack;
+  UNROLLED for (int i = 0; i < N; ++i) pack.at[i] = E(values[i]);
+  *reinterpret_cast<W*>(target) = *reinterpret_cast<const W*>(&pack);
+}
+
+INLINE size_t thread_index() { return (size_t)blockIdx.x * blockDim.x + threadIdx.x; }
+
+INLINE float warp_sum(float x) {
+  UNROLLED for (int step = 16; step; step /= 2) x += __shfl_xor_sync(~0u, x, step);
+  return x;
+}
+
+// The sum over a block of THREADS threads, in every thread.
+INLINE float block_sum(float x) {
+  __shared__ float warps[THREADS / 32];
+  x = warp_sum(x);
+  __syncthreads();
+  if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = x;
+  __syncthreads();
+  float total = 0;
+  UNROLLED for (int i = 0; i < THREADS / 32; ++i) total += warps[i];
+  return total;
+}
+
+#if defined(TERMS)
+// A gradient as the sum of TERMS matrices (rows, channels), each perhaps a slice of a wider one.
+#define TERM_PARAMETERS                                                         \
+  const T* __restrict__ term0, int pitch0, const T* __restrict__ term1, int pitch1, \
+  const T* __restrict__ term2, int pitch2, const T* __restrict__ term3, int pitch3
+#define LOAD_TERMS(terms, row, channel)                                           \
+  {                                                                               \
+    const T* sources[] = {term0, term1, term2, term3};                            \
+    const int pitches[] = {pitch0, pitch1, pitch2, pitch3};                       \
+    UNROLLED for (int t = 0; t < TERMS; ++t)                                      \
+        terms.of[t] = load<V>(sources[t] + (size_t)(row) * pitches[t] + channel); \
+  }
+
+struct Terms {
+  Pack<T, V> of[TERMS];
+  INLINE float sum(int i) const {
+    float total = of[0].at[i];
+    UNROLLED for (int t = 1; t < TERMS; ++t) total += of[t].at[i];
+    return total;
+  }
+};
+#endif
+
+// For kernels launched by `launch.over_rows`: a thread keeps V channels, and walks down the rows,
+// DEPTH at a time so that several loads are in flight.
+#define MY_CHANNEL ((blockIdx.x * blockDim.x + threadIdx.x) * V)
+#define FOR_EACH_TILE(first, DEPTH)                                          \
+  for (long long first = blockIdx.y * blockDim.y * DEPTH + threadIdx.y; first < rows; \
+       first += gridDim.y * blockDim.y * DEPTH)
+#define FOR_EACH_ROW(d, row, first, DEPTH)  \
+  UNROLLED for (int d = 0; d < DEPTH; ++d) \
+    if (const size_t row = first + d * blockDim.y; row < rows)

@@ -1,0 +1,58 @@
+// What enters a net: images, labels and random numbers.
+// Writes:   overwrites. Launch: one thread an element; backend.py.
+
+#if defined(KERNEL_transform)
+// Reference: RawImages.transform in data/batch.py. `mean` is null, one value a channel, or an image.
+KERNEL transform(const u8* __restrict__ pixels, const int* __restrict__ windows,
+                 const float* __restrict__ mean, int mean_is_image, float scale,
+                 float* __restrict__ out, int count, int channels, int height, int width,
+                 int out_height, int out_width) {
+  const u32 index = thread_index();
+  if (index >= count) return;
+  const u32 line = index / out_width, plane = line / out_height;
+  const int x = index % out_width, c = plane % channels, image = plane / channels;
+  const int* window = windows + 3 * image;
+  const int row = window[0] + line % out_height;
+  const int at = (c * height + row) * width + window[1] + (window[2] ? out_width - 1 - x : x);
+  const float value = pixels[(size_t)image * channels * height * width + at];
+  out[index] = (mean ? value - mean[mean_is_image ? at : c] : value) * scale;
+}
+#endif
+
+#if defined(KERNEL_check_indices)
+// Reference: CpuBackend.indices. A bad value raises `fault` on the card, and leaves itself and the
+// number of the place that asked in `report`, which is host memory.
+KERNEL check_indices(const float* __restrict__ values, int* __restrict__ out, int count, int size,
+                     int ignores, int ignored, int place, int* fault, u64* report) {
+  const u32 index = thread_index();
+  if (index >= count) return;
+  const float whole = truncf(values[index]);
+  if (ignores && whole == ignored) {
+    out[index] = -1;
+  } else if (whole >= 0 && whole < size) {
+    out[index] = whole;
+  } else {
+    out[index] = 0;
+    if (!atomicExch(fault, 1)) *report = (u64)place << 32 | __float_as_uint(values[index]);
+  }
+}
+#endif
+
+// Reference: randomness.py.
+INLINE u32 mix(u32 x) {
+  x = (x ^ x >> 16) * 0x7feb352du;
+  x = (x ^ x >> 15) * 0x846ca68bu;
+  return x ^ x >> 16;
+}
+
+#if defined(KERNEL_draw_uniform)
+KERNEL draw_uniform(const u32* __restrict__ stream, float* __restrict__ out, int count) {
+  const u32 index = thread_index(), draw = mix(stream[2]);
+  if (index >= count) return;
+  out[index] = (mix(mix(index + mix(stream[0] + draw)) ^ mix(stream[1] + draw)) >> 8) * 0x1p-24f;
+}
+#endif
+
+#if defined(KERNEL_advance)
+KERNEL advance(u32* stream) { stream[2] += 1; }
+#endif

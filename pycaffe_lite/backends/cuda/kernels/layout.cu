@@ -1,0 +1,60 @@
+// Sums, joins and changes of format. Reference: `_combine` in backends/cpu/program.py.
+// Writes:   the target is overwritten. Launch: ops/layout.py.
+// Cost:     memory bound; each reads its sources once and writes its target once.
+
+#if defined(KERNEL_add_terms)
+KERNEL __launch_bounds__(THREADS, 4)
+add_terms(TERM_PARAMETERS, T* __restrict__ target, int pitch, int rows, int channels) {
+  const int channel = MY_CHANNEL;
+  if (channel >= channels) return;
+  constexpr int DEPTH = TERMS > 2 ? 2 : 4;
+  FOR_EACH_TILE(first, DEPTH) {
+    Terms terms[DEPTH];
+    FOR_EACH_ROW(d, row, first, DEPTH) LOAD_TERMS(terms[d], row, channel);
+    FOR_EACH_ROW(d, row, first, DEPTH) {
+      float out[V];
+      UNROLLED for (int i = 0; i < V; ++i) out[i] = terms[d].sum(i);
+      store<V>(target + row * pitch + channel, out);
+    }
+  }
+}
+#endif
+
+#if defined(KERNEL_join)
+// Lays up to four matrices side by side. A missing one has no channels.
+KERNEL __launch_bounds__(THREADS, 4)
+join(const T* part0, int width0, const T* part1, int width1, const T* part2, int width2,
+     const T* part3, int width3, T* __restrict__ target, int pitch, int rows, int channels) {
+  const int channel = MY_CHANNEL;
+  if (channel >= channels) return;
+  const T* part = part0;
+  int at = channel, width = width0;
+  if (at >= width) at -= width, part = part1, width = width1;
+  if (at >= width) at -= width, part = part2, width = width2;
+  if (at >= width) at -= width, part = part3, width = width3;
+  FOR_EACH_TILE(first, 4) {
+    Pack<T, V> values[4];
+    FOR_EACH_ROW(d, row, first, 4) values[d] = load<V>(part + row * width + at);
+    FOR_EACH_ROW(d, row, first, 4) store<V>(target + row * pitch + channel, values[d].at);
+  }
+}
+#endif
+
+#if defined(KERNEL_transpose)
+// Each image is a matrix [height, width] in `source` and [width, height] in `target`.
+// A block of 32 x 8 threads moves one tile of 32 x 32.
+KERNEL transpose(const FROM* __restrict__ source, int source_pitch, TO* __restrict__ target,
+                 int target_pitch, int height, int width) {
+  __shared__ float tile[32][33];
+  const int across = (width + 31) / 32, down = (height + 31) / 32;
+  const int left = blockIdx.x % across * 32, top = blockIdx.x / across % down * 32;
+  const size_t image = blockIdx.x / across / down;
+  UNROLLED for (int i = threadIdx.y; i < 32; i += 8)
+    if (top + i < height && left + threadIdx.x < width)
+      tile[i][threadIdx.x] = source[(image * height + top + i) * source_pitch + left + threadIdx.x];
+  __syncthreads();
+  UNROLLED for (int i = threadIdx.y; i < 32; i += 8)
+    if (left + i < width && top + threadIdx.x < height)
+      target[(image * width + left + i) * target_pitch + top + threadIdx.x] = tile[threadIdx.x][i];
+}
+#endif

@@ -1,0 +1,96 @@
+// MAX and AVE pooling. Reference: layers/pool_methods.py.
+// Layout:   x is [N, height, width, channels] and y is [N, out_height, out_width, channels].
+//           `choice`, shaped like y, holds the tap of each first maximum. It is a CHOICE (u8, or
+//           u32 for a window of over 256 taps).
+// Writes:   overwrites. Backward gathers, so it needs neither atomics nor a cleared target.
+// Launch:   one thread for V channels of a pixel; ops/windows.py. The window (KH, KW, SH, SW) is
+//           compiled in, so that its loops unroll, except that a KH of 0 means the whole map.
+// Cost:     memory bound; overlapping windows are served by the caches.
+
+#define GEOMETRY int count, int height, int width, int out_height, int out_width, int channels, \
+                 int pad_h, int pad_w
+#define WINDOW_HEIGHT (KH ? KH : height)
+#define WINDOW_WIDTH (KH ? KW : width)
+
+// Padding counts, but the overhang from rounding up does not.
+#define WINDOW_AREA(top, left)                                 \
+  (float)((min(top + WINDOW_HEIGHT, height + pad_h) - (top)) * \
+          (min(left + WINDOW_WIDTH, width + pad_w) - (left)))
+
+#if KH
+#define OVER_TAPS _Pragma("unroll 7")
+#else
+#define OVER_TAPS _Pragma("unroll 1")
+#endif
+
+#if defined(KERNEL_pool_forward)
+KERNEL pool_forward(const T* __restrict__ x, T* __restrict__ y, CHOICE* __restrict__ choice,
+                    GEOMETRY) {
+  const u32 index = thread_index(), packs = channels / V;
+  if (index >= count) return;
+  const u32 pixel = index / packs, line = pixel / out_width;
+  const int top = line % out_height * SH - pad_h, left = pixel % out_width * SW - pad_w;
+  x += (size_t)(line / out_height) * height * width * channels + index % packs * V;
+  float out[V];
+  u32 taps[V];
+  UNROLLED for (int i = 0; i < V; ++i) {
+    out[i] = LARGEST ? -INFINITE : 0.f;
+    taps[i] = max(-top, 0) * WINDOW_WIDTH + max(-left, 0);
+  }
+  OVER_TAPS for (int r = 0; r < WINDOW_HEIGHT; ++r) {
+    _Pragma("unroll 7") for (int s = 0; s < WINDOW_WIDTH; ++s) {
+      // Loading from a clamped place, whether or not it counts, puts all loads in flight at once.
+      const int row = min(max(top + r, 0), height - 1), column = min(max(left + s, 0), width - 1);
+      const Pack<T, V> cell = load<V>(x + (u32)((row * width + column) * channels));
+      if (row != top + r || column != left + s) continue;
+      UNROLLED for (int i = 0; i < V; ++i) {
+        const float value = cell.at[i];
+        if (!LARGEST) {
+          out[i] += value;
+          continue;
+        }
+        if (CHOOSES && value > out[i]) taps[i] = r * WINDOW_WIDTH + s;
+#if __CUDA_ARCH__ >= 800
+        asm("max.NaN.f32 %0, %0, %1;" : "+f"(out[i]) : "f"(value));
+#else
+        if (value > out[i] || value != value) out[i] = value;
+#endif
+      }
+    }
+  }
+  if (!LARGEST) {
+    const float share = 1 / WINDOW_AREA(top, left);
+    UNROLLED for (int i = 0; i < V; ++i) out[i] *= share;
+  }
+  store<V>(y + (size_t)index * V, out);
+  if (CHOOSES) store<V>(choice + (size_t)index * V, taps);
+}
+#endif
+
+#if defined(KERNEL_pool_backward)
+KERNEL pool_backward(const T* __restrict__ dy, int pitch, const CHOICE* __restrict__ choice,
+                     T* __restrict__ dx, GEOMETRY) {
+  const u32 index = thread_index(), packs = channels / V;
+  if (index >= count) return;
+  const u32 pixel = index / packs, line = pixel / width, channel = index % packs * V;
+  const int row = line % height + pad_h, column = pixel % width + pad_w;
+  const u32 first_line = line / height * out_height;
+  float out[V] = {};
+  _Pragma("unroll 3") for (int up = 0; up < (KH ? (KH + SH - 1) / SH : 1); ++up) {
+    _Pragma("unroll 3") for (int back = 0; back < (KH ? (KW + SW - 1) / SW : 1); ++back) {
+      const int p = KH ? row / SH - up : 0, q = KH ? column / SW - back : 0;
+      const int r = row - p * SH, s = column - q * SW;
+      const int safe_p = min(max(p, 0), out_height - 1), safe_q = min(max(q, 0), out_width - 1);
+      const size_t window = (first_line + safe_p) * out_width + safe_q;
+      const Pack<T, V> gradient = load<V>(dy + window * pitch + channel);
+      Pack<CHOICE, V> taps;
+      if (LARGEST) taps = load<V>(choice + window * channels + channel);
+      if (p != safe_p || q != safe_q || r >= WINDOW_HEIGHT || s >= WINDOW_WIDTH) continue;
+      const float share = LARGEST ? 1.f : 1 / WINDOW_AREA(p * SH - pad_h, q * SW - pad_w);
+      UNROLLED for (int i = 0; i < V; ++i)
+        if (!LARGEST || taps.at[i] == r * WINDOW_WIDTH + s) out[i] += gradient.at[i] * share;
+    }
+  }
+  store<V>(dx + (size_t)index * V, out);
+}
+#endif

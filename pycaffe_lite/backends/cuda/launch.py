@@ -1,0 +1,108 @@
+"""Compiles and launches the kernels in kernels/. CuPy keeps the compiled code on disk."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+import numpy as np
+
+from pycaffe_lite import debugging
+from pycaffe_lite.plan.steps import ITEM_BYTES, Tensor
+
+THREADS = 256
+OPTIONS = ("--std=c++17",)
+C_TYPES = {"float32": "float", "bfloat16": "bf16", "uint8": "u8", "int32": "u32"}
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One variant of one kernel."""
+
+    file: str
+    name: str
+    defines: tuple[tuple[str, int | str], ...]
+
+    @property
+    def source(self) -> str:
+        lines = [f"#define {name} {value}" for name, value in self.defines]
+        texts = _text("common.cuh"), f'#line 1 "{self.file}.cu"', _text(f"{self.file}.cu")
+        return "\n".join([f"#define KERNEL_{self.name}", *lines, *texts])
+
+    def on(self, grid: tuple[int, ...], block: tuple[int, ...] = (THREADS,)) -> Launch:
+        return Launch(self, grid, block)
+
+    def over(self, count: int) -> Launch:
+        """One thread for each of `count` things."""
+        return self.on((-(-count // THREADS),))
+
+
+def kernel(file: str, name: str, **defines: int | str) -> Kernel:
+    values = ((key, int(v) if isinstance(v, bool) else v) for key, v in defines.items())
+    return Kernel(file, name, tuple(values))
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Call it with arrays, None for a null pointer, and numbers, which become int and float."""
+
+    kernel: Kernel
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+
+    def __call__(self, *arguments: Any) -> None:
+        if all(self.grid):
+            _compiled(self.kernel)(self.grid, self.block, tuple(map(_narrow, arguments)))
+
+
+def _narrow(argument: Any) -> Any:
+    if isinstance(argument, int):
+        return np.int32(argument)
+    return np.float32(argument) if isinstance(argument, float) else argument
+
+
+@functools.cache
+def _text(name: str) -> str:
+    return (resources.files(__package__) / "kernels" / name).read_text()
+
+
+@functools.cache
+def _compiled(kernel: Kernel) -> Any:
+    import cupy
+
+    debugging.show(3, kernel.source)
+    return cupy.RawKernel(kernel.source, kernel.name, OPTIONS)
+
+
+def vector_width(*tensors: Tensor) -> int:
+    """How many channels one load can take from each of these channels-last tensors."""
+    widest = 16 // max(ITEM_BYTES[tensor.format.dtype] for tensor in tensors)
+    return math.gcd(widest, *(n for t in tensors for n in (t.shape[1], t.pitch, t.first_channel)))
+
+
+def storage(tensor: Tensor, width: int) -> dict[str, int | str]:
+    """The defines T and V."""
+    return {"T": C_TYPES[tensor.format.dtype], "V": width}
+
+
+def term_arguments(terms: list[Tensor]) -> list[Tensor | int | None]:
+    """For TERM_PARAMETERS."""
+    given = [item for term in terms for item in (term, term.pitch)]
+    return [*given, *[None, 0] * (4 - len(terms))]
+
+
+def over_rows(kernel: Kernel, rows: int, packs: int, blocks: int) -> Launch:
+    """For a kernel whose threads each keep one of `packs` groups of channels, and walk the rows.
+
+    At most `blocks` are used. Each spans up to 16 packs, so that its reads are 256-byte runs and
+    the sums that it leaves are few.
+    """
+    groups = -(-packs // 16)
+    lanes = -(-packs // groups)
+    height = THREADS // lanes
+    return kernel.on(
+        (groups, max(min(-(-rows // (4 * height)), blocks // groups), 1)), (lanes, height)
+    )

@@ -1,0 +1,1 @@
+"""Lowers ops to cuDNN and our kernels. Needs no GPU until the steps run."""

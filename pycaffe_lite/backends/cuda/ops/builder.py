@@ -1,0 +1,33 @@
+"""Chooses each op's GPU lowering."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from pycaffe_lite.backends.cuda.ops import conv, layout, lstm, norm, softmax, windows
+from pycaffe_lite.backends.cuda.ops.base import GpuBuilder
+from pycaffe_lite.plan import generic
+from pycaffe_lite.plan.ir import Op
+from pycaffe_lite.plan.lower import Lowering
+from pycaffe_lite.plan.steps import Tensor
+
+_LOWERINGS: dict[str, Callable[..., Lowering]] = {
+    "conv": conv.Conv,
+    "norm": norm.Norm,
+    "pool": windows.Pool,
+    "lrn": windows.Lrn,
+    "concat": layout.Concat,
+    "view": generic.View,
+}
+
+
+class CudaBuilder(GpuBuilder):
+    def lowering(self, op: Op) -> Lowering:
+        kind = generic.kind_of(op)
+        if kind != "plain":
+            return _LOWERINGS[kind](self, op)
+        (node,) = op.nodes
+        return generic.Plain(self, op, softmax.code_for(node) or lstm.code_for(node))
+
+    def combine(self, terms: Sequence[Tensor], target: Tensor) -> None:
+        layout.combine(self, list(terms), target)

@@ -1,0 +1,69 @@
+"""Pooling and LRN."""
+
+from __future__ import annotations
+
+import math
+
+from pycaffe_lite.backends.cuda import launch
+from pycaffe_lite.layers.lrn import LRN
+from pycaffe_lite.layers.pooling import Pooling
+from pycaffe_lite.plan.generic import NodeLowering
+from pycaffe_lite.plan.steps import Format, Out, Tensor
+
+
+class Pool(NodeLowering):
+    def forward(self) -> None:
+        b, node = self.b, self.node
+        assert isinstance(node.layer, Pooling)
+        x, y = b.value(node.inputs[0], b.native), b.output(node.outputs[0], b.native)
+        window, largest = node.layer.window(x.shape), node.layer.method == "MAX"
+        is_global = window.kernel == x.shape[2:] and y.shape[2:] == (1, 1) and not any(window.pad)
+        sizes = (0, 0, 1, 1) if is_global else (*window.kernel, *window.stride)
+        choice = Format("uint8" if window.taps <= 256 else "int32", channels_last=True)
+        self.choice = b.new(y.shape, choice) if largest and self.training else None
+        self.defines: dict[str, int | str] = {
+            **dict(zip(("KH", "KW", "SH", "SW"), sizes)),
+            "LARGEST": largest,
+            "CHOOSES": self.choice is not None,
+            "CHOICE": launch.C_TYPES[choice.dtype if self.choice else "uint8"],
+        }
+        self.geometry = (*x.shape[2:], *y.shape[2:], x.shape[1], *window.pad)
+        self._emit("pool_forward", x, y, x, Out(y), Out(self.choice))
+
+    def backward(self) -> None:
+        b, node = self.b, self.node
+        (dy,) = b.terms(node.outputs[0], b.native, most=1)
+        dx = b.new_gradient(node.inputs[0], b.native)
+        self._emit("pool_backward", dy, dx, dy, dy.pitch, self.choice, Out(dx))
+
+    def _emit(self, name: str, source: Tensor, target: Tensor, *arguments: object) -> None:
+        width = launch.vector_width(source, target, self.choice or target)
+        if target.shape[2:] == (1, 1):  # few outputs, each a long sum: more threads hide the wait
+            width = math.gcd(width, 2)
+        count = target.size // width
+        kernel = launch.kernel("pool", name, **launch.storage(target, width), **self.defines)
+        self.b.emit(name.replace("_", " "), kernel.over(count), *arguments, count, *self.geometry)
+
+
+class Lrn(NodeLowering):
+    def forward(self) -> None:
+        b, node = self.b, self.node
+        self.x, y = b.value(node.inputs[0], b.native), b.output(node.outputs[0], b.native)
+        self._emit("lrn_forward", self.x, self.x, Out(y))
+
+    def backward(self) -> None:
+        b, node = self.b, self.node
+        (dy,) = b.terms(node.outputs[0], b.native, most=1)
+        dx = b.new_gradient(node.inputs[0], b.native)
+        self._emit("lrn_backward", dy, self.x, dy, dy.pitch, Out(dx))
+
+    def _emit(self, name: str, source: Tensor, *arguments: object) -> None:
+        layer = self.node.layer
+        assert isinstance(layer, LRN)
+        width = launch.vector_width(source)
+        count = source.size // width
+        kernel = launch.kernel("lrn", name, HALF=layer.size // 2, **launch.storage(source, width))
+        self.b.emit(
+            name.replace("_", " "), kernel.over(count), *arguments, count, source.shape[1],
+            float(layer.k), layer.alpha / layer.size, float(layer.beta),
+        )  # fmt: skip

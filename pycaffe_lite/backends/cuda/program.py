@@ -1,0 +1,72 @@
+"""Runs a plan's steps on a GPU: one by one the first time, and from CUDA graphs after that."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable
+
+import cupy
+import numpy as np
+
+from pycaffe_lite import debugging
+from pycaffe_lite.arrays import Array
+from pycaffe_lite.backends.cuda import replay
+from pycaffe_lite.plan import arena, streams
+from pycaffe_lite.plan.ir import Port
+from pycaffe_lite.plan.steps import Buffer, Step
+
+_Call = Callable[[], object]
+
+
+def _rest(buffer: Buffer) -> int:
+    """Long enough for a weight gradient or a sibling branch to finish; longer where it is cheap."""
+    return 64 if buffer.nbytes < 4 << 20 else 8
+
+
+class CudaProgram:
+    def __init__(self, steps: dict[str, list[Step]], port_array: Callable[[Port], Array]) -> None:
+        self.nbytes = arena.assign_offsets(steps, _rest)
+        memory = cupy.empty(self.nbytes, np.uint8)
+        array_of = functools.partial(arena.array_of, arena=memory, port_array=port_array)
+        self.steps = steps
+        self.calls: dict[str, list[_Call]] = {
+            phase: [
+                functools.partial(step.function, *step.bound_arguments(array_of)) for step in of
+            ]
+            for phase, of in steps.items()
+        }
+        #: Recorded plain steps keep using the memory that they were given from this pool.
+        self._pool = cupy.cuda.MemoryPool()
+        self._warm: set[str] = set()
+        self.recorded: dict[str, list[_Call]] = {}
+        self._may_record = not debugging.disabled("replay")
+        debugging.show(1, f"{self.nbytes:,} bytes of feature maps")
+        debugging.show(2, "\n".join(step.name for of in steps.values() for step in of))
+
+    def run(self, phase: str) -> None:
+        if phase not in self.recorded and phase in self._warm and self._may_record:
+            self._record(phase)
+        self._warm.add(phase)
+        for call in self.recorded.get(phase, self.calls[phase]):
+            call()
+
+    def _record(self, phase: str) -> None:
+        """Steps that cannot be recorded run between the graphs of those that can."""
+        width = 1 if debugging.disabled("streams") else replay.STREAMS
+        pairs = zip(self.steps[phase], self.calls[phase])
+        recorded: list[_Call] = []
+        try:
+            for capturable, run in itertools.groupby(pairs, lambda pair: pair[0].capturable):
+                steps, calls = map(list, zip(*run))
+                if capturable:
+                    with cupy.cuda.using_allocator(self._pool.malloc):
+                        calls = [replay.capture(calls, streams.place(steps, width)).launch]
+                recorded += calls
+        except RuntimeError as error:
+            # Backward would be recorded with the addresses of one forward pass, so none may be.
+            debugging.show(1, f"running step by step, because recording failed: {error}")
+            self._may_record = False
+            self.recorded.clear()
+        else:
+            self.recorded[phase] = recorded

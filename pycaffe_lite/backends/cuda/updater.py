@@ -1,0 +1,80 @@
+"""The solver's step, and the clearing of diffs, each as one kernel for all params."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import cupy
+import numpy as np
+
+from pycaffe_lite.arrays import Array
+from pycaffe_lite.backends.cuda.faults import Faults
+from pycaffe_lite.backends.cuda.launch import kernel
+from pycaffe_lite.updates import Operands, Rule, Settings
+
+_PIECE_ELEMENTS = 2048
+#: `Piece` in kernels/update.cu.
+_PIECE = np.dtype(
+    [("arrays", "u8", 5), ("count", "i4"), ("lr_mult", "f4"), ("decay_mult", "f4")], align=True
+)
+
+
+def _pieces(params: Sequence[Operands]) -> tuple[Array, tuple[int]]:
+    """The table on the card, and the grid that covers it."""
+    tables = [np.zeros(0, _PIECE)]
+    for param in params:
+        starts = np.arange(0, param.diff.size, _PIECE_ELEMENTS, dtype=np.uint64)
+        arrays = (
+            param.weights,
+            param.diff,
+            param.histories[0],
+            param.histories[-1],
+            param.old_weights,
+        )
+        table = np.zeros(len(starts), _PIECE)
+        table["arrays"] = 4 * starts[:, None] + np.array([a.data.ptr for a in arrays], np.uint64)
+        table["count"] = np.minimum(param.diff.size - starts, _PIECE_ELEMENTS)
+        table["lr_mult"], table["decay_mult"] = param.lr_mult, param.decay_mult
+        tables.append(table)
+    whole = np.concatenate([table.view(np.uint8) for table in tables])
+    return cupy.asarray(whole), (len(whole) // _PIECE.itemsize,)
+
+
+class Clearer:
+    def __init__(self, arrays: Sequence[Array]) -> None:
+        self._arrays = arrays
+        self._table, grid = _pieces([Operands(a, a, [a], a, 0, 0) for a in arrays])
+        self._launch = kernel("update", "clear_diffs").on(grid)
+
+    def __call__(self) -> None:
+        self._launch(self._table)
+
+
+class Updater:
+    def __init__(self, rule: Rule, params: Sequence[Operands], faults: Faults) -> None:
+        self._rule, self._params, self._faults = rule, params, faults
+        self._table, self._grid = _pieces(params)
+        self._update = kernel("update", "update", RULE=rule.name).on(self._grid)
+        self._partial, self._clip = cupy.empty(self._grid, np.float32), cupy.empty(1, np.float32)
+        self._previous: Any = None
+
+    def __call__(self, s: Settings) -> None:
+        clip = None
+        if s.clip >= 0:
+            clip = self._clip
+            kernel("update", "sum_squares").on(self._grid)(self._table, self._partial)
+            kernel("update", "clip_factor").on((1,))(
+                self._partial, *self._grid, float(s.clip), clip
+            )
+        is_adam = self._rule.name == "Adam"
+        self._update(
+            self._table, self._faults.flag, clip, 1 / s.iter_size, float(s.weight_decay), s.l1,
+            float(s.rate * (s.adam_correction if is_adam else 1)), float(s.momentum),
+            float(s.momentum2 if is_adam else s.rms_decay), float(s.delta),
+        )  # fmt: skip
+        # Staying one step ahead keeps the card busy, and errors and Ctrl-C prompt.
+        previous, self._previous = self._previous, cupy.cuda.get_current_stream().record()
+        if previous is not None:
+            previous.synchronize()
+        self._faults.check()

@@ -1,0 +1,64 @@
+"""NVRTC compiles every kernel, in the variants that real plans ask for. No GPU is needed."""
+
+import re
+from importlib import resources
+from types import SimpleNamespace
+
+import pytest
+
+from pycaffe_lite import TRAIN, Net
+from pycaffe_lite.backends.cuda import launch
+from pycaffe_lite.backends.cuda.ops.builder import CudaBuilder
+from pycaffe_lite.plan.boundary import Boundary
+from pycaffe_lite.updates import RULES
+from tests.support.random_nets import random_net
+
+KERNELS = resources.files("pycaffe_lite.backends.cuda") / "kernels"
+WITHOUT_VARIANTS = {
+    "feed": ["transform", "check_indices", "draw_uniform", "advance"],
+    "lstm": ["lstm_forward", "lstm_backward"],
+    "softmax": ["softmax_rows", "log_loss", "log_loss_backward"],
+    "update": ["clear_diffs", "sum_squares", "clip_factor"],
+}
+
+
+def planned_kernels():
+    library = SimpleNamespace(find=lambda problem: SimpleNamespace(workspace_bytes=0))
+    for seed in range(30):
+        graph = Net(random_net(seed), TRAIN)._graph
+        plan = Boundary(graph, graph.nodes[1:]).plan(seed % 4 > 0, set(), set())
+        for precision in ("fp32", "bf16"):
+            for steps in CudaBuilder(plan, None, precision, library, 132).build().values():
+                yield from (s.function.kernel for s in steps if type(s.function) is launch.Launch)
+
+
+@pytest.fixture(scope="module")
+def kernels():
+    """Enough variants that each kernel meets each value of each of its defines."""
+    chosen = [launch.kernel(f, name) for f, names in WITHOUT_VARIANTS.items() for name in names]
+    chosen += [launch.kernel("update", "update", RULE=rule) for rule in RULES]
+    seen = set()
+    for kernel in planned_kernels():
+        settings = {(kernel.name, define) for define in (None, *kernel.defines)}
+        if not settings <= seen:
+            seen |= settings
+            chosen.append(kernel)
+    return chosen
+
+
+def test_no_kernel_is_left_out(kernels):
+    texts = [file.read_text() for file in KERNELS.iterdir() if file.name.endswith(".cu")]
+    assert {k.name for k in kernels} == set(re.findall(r"defined\(KERNEL_(\w+)\)", "".join(texts)))
+
+
+@pytest.mark.parametrize(("architecture", "every"), [("90", 1), ("75", 4)])
+def test_kernels_compile(kernels, architecture, every):
+    nvrtc = pytest.importorskip("cupy_backends.cuda.libs.nvrtc", reason="CuPy is not installed")
+    for kernel in kernels[::every]:
+        program = nvrtc.createProgram(kernel.source, kernel.name, [], [])
+        try:
+            nvrtc.compileProgram(program, [*launch.OPTIONS, f"-arch=sm_{architecture}"])
+        except nvrtc.NVRTCError:
+            pytest.fail(f"{kernel}\n{nvrtc.getProgramLog(program)}")
+        assert kernel.name.encode() in nvrtc.getCUBIN(program)
+        nvrtc.destroyProgram(program)
