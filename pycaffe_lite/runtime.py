@@ -12,7 +12,7 @@ import os
 import threading
 from typing import Any
 
-from pycaffe_lite.backends.base import Backend
+from pycaffe_lite.backends.base import Arithmetic, Backend
 from pycaffe_lite.backends.cpu import CpuBackend
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import DefinitionError, DeviceError, warn
@@ -20,7 +20,7 @@ from pycaffe_lite.errors import DefinitionError, DeviceError, warn
 PRECISIONS = ("fp32", "tf32", "bf16")
 
 _CPU = CpuBackend()
-_latest: dict[str, Any] = {"gpu": False, "device": 0, "precision": None}
+_latest: dict[str, Any] = {"gpu": False, "device": 0, "precision": None, "deterministic": False}
 _own = threading.local()
 
 
@@ -52,6 +52,15 @@ def set_device(device_id: int) -> None:
 def set_precision(name: str) -> None:
     """Chooses `fp32` (the default), `tf32` or `bf16` for the GPU. The CPU is always fp32."""
     _choose("precision", _checked_precision(name, "precision"))
+
+
+def set_deterministic(deterministic: bool = True) -> None:
+    """Makes a GPU give the same bits on every run, at some cost in speed. The CPU always does."""
+    _choose("deterministic", bool(deterministic))
+
+
+def current_arithmetic() -> Arithmetic:
+    return Arithmetic(current_precision(), _chosen("deterministic"))
 
 
 def current_precision() -> str:

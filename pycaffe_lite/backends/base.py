@@ -4,13 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from pycaffe_lite.arrays import Array, Device
+from pycaffe_lite.arrays import Array, Device, HostArray
 from pycaffe_lite.data.batch import RawImages
 from pycaffe_lite.errors import DataError, Where
 from pycaffe_lite.plan.ir import Plan, Port
 from pycaffe_lite.updates import Operands, Rule, Settings
+
+
+class Arithmetic(NamedTuple):
+    """How a GPU may compute. The CPU is always fp32 and deterministic."""
+
+    precision: str = "fp32"
+    deterministic: bool = False
 
 
 class Program(Protocol):
@@ -32,9 +39,14 @@ class Backend(Device, Protocol):
     def synchronize(self) -> None:
         """Waits for the device, and raises any error that it has met."""
 
+    def download_soon(self, arrays: Sequence[Array]) -> Callable[[], list[HostArray]]:
+        """Starts copying to the host. The result waits, and raises errors met until this call."""
+
     def transform(self, images: RawImages, out: Array) -> None: ...
 
-    def compile(self, plan: Plan, precision: str, array_of: Callable[[Port], Array]) -> Program: ...
+    def compile(
+        self, plan: Plan, arithmetic: Arithmetic, array_of: Callable[[Port], Array]
+    ) -> Program: ...
 
     def clearer(self, arrays: Sequence[Array]) -> Callable[[], None]:
         """A function that zeroes these arrays."""

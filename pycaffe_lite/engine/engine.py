@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pycaffe_lite import runtime
-from pycaffe_lite.arrays import HostArray
+from pycaffe_lite.arrays import Array, HostArray
 from pycaffe_lite.backends.base import Backend
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.engine.interpreter import Interpreter
@@ -77,12 +77,13 @@ class Engine:
     def loss(self, span: range) -> float:
         return _total([loss.term() for loss in self._losses if loss.node in span])
 
-    def loss_later(self) -> Callable[[], float]:
-        """The latest pass's loss, to be read when it is needed. Does not wait for the device."""
+    def loss_soon(self) -> Callable[[], float]:
+        """Sends for the latest pass's loss. Reading it waits for no work that is started later."""
         backend = runtime.current_backend()
         with backend.active():
-            terms = [loss.pinned_term(backend) for loss in self._losses]
-        return lambda: _total([term() for term in terms])
+            tops = backend.download_soon([loss.top(backend) for loss in self._losses])
+        weights = [loss.term_weights() for loss in self._losses]
+        return lambda: _total(list(zip(tops(), weights)))
 
     def clear_param_diffs(self) -> None:
         backend = runtime.current_backend()
@@ -110,17 +111,13 @@ class _Loss:
             self._seeded = (blob._diff, blob._count)
 
     def term(self) -> _Term:
-        return self._blob._peek(), self._weight if self._in_place else self._blob._peek(diff=True)
+        return self._blob._peek(), self.term_weights()
 
-    def pinned_term(self, backend: Backend) -> Callable[[], _Term]:
-        count, memories = self._blob._count, (self._blob._data, self._blob._diff)
-        for memory in memories:
-            memory.read(backend)
-        data, diff = (memory.snapshot() for memory in memories)
-        return lambda: (
-            data.frozen().peek()[:count],
-            self._weight if self._in_place else diff.frozen().peek()[:count],
-        )
+    def term_weights(self) -> HostArray | float:
+        return self._weight if self._in_place else self._blob._peek(diff=True)
+
+    def top(self, backend: Backend) -> Array:
+        return self._blob._view(self._blob._data.read(backend))
 
 
 def _total(terms: list[_Term]) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from pycaffe_lite import debugging
 from pycaffe_lite.arrays import Array, Shape
-from pycaffe_lite.backends.base import Backend
+from pycaffe_lite.backends.base import Arithmetic, Backend
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.engine.checkpoint import DataPromise, DiffPromise, Record, Sources
 from pycaffe_lite.graph.dag import Node, Value
@@ -18,8 +18,10 @@ from pycaffe_lite.plan.ir import Plan, Port
 class Runner:
     """It is tied to the shapes and buffers that the blobs had when it was made."""
 
-    def __init__(self, boundary: Boundary, plan: Plan, backend: Backend, precision: str) -> None:
-        self.backend, self.precision, self.training = backend, precision, plan.training
+    def __init__(
+        self, boundary: Boundary, plan: Plan, backend: Backend, arithmetic: Arithmetic
+    ) -> None:
+        self.backend, self.training = backend, plan.training
         self._blobs = blobs = boundary.graph.blobs
         self._sort_sources(boundary, plan)
         self._outputs = [(blobs[v.blob]._data, blobs[v.blob]._count) for v in plan.outputs]
@@ -37,7 +39,7 @@ class Runner:
             if wanted and node.runs_backward
         ]
         debugging.show(1, plan)
-        self._program = backend.compile(plan, precision, self._array_of)
+        self._program = backend.compile(plan, arithmetic, self._array_of)
         self.nbytes = self._program.nbytes
         self._prepared_for: list[int] | None = None
 

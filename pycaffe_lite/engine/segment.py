@@ -111,15 +111,15 @@ class Segment:
             self._survey()
         if not self._can_plan:
             return None
-        precision = runtime.current_precision()
+        arithmetic = runtime.current_arithmetic()
         data = self._data_usage.blobs_to_keep()
         diffs = self._diff_usage.blobs_to_keep() if training else frozenset()
 
         def compile() -> Runner:
             plan = self._boundary.plan(training, data, diffs)
-            return Runner(self._boundary, plan, backend, precision)
+            return Runner(self._boundary, plan, backend, arithmetic)
 
-        key = (backend, precision, training, self._shapes, data, diffs)
+        key = (backend, arithmetic, training, self._shapes, data, diffs)
         try:
             return self._cache.get(key, compile, urgent=for_solver and not (data or diffs))
         except UnsupportedError as error:

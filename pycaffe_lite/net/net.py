@@ -306,9 +306,12 @@ class Net:
     def _output_names(self) -> list[str]:
         return self.outputs
 
-    def _train_pass(self) -> None:
+    def _train_pass(self) -> float:
+        """Returns the loss as soon as forward has ended, while a GPU is still going backward."""
         self._run_forward(self._engine.everything, for_solver=True)
+        loss = self._engine.loss_soon()
         self._run_backward(self._engine.everything)
+        return loss()
 
     def _forward_pass(self) -> None:
         self._run_forward(self._engine.everything)
@@ -316,9 +319,6 @@ class Net:
     def _loss(self) -> float:
         runtime.current_backend().synchronize()
         return self._engine.loss(self._engine.everything)
-
-    def _loss_later(self) -> Callable[[], float]:
-        return self._engine.loss_later()
 
     def _copy_from(self, paths: Sequence[Path], partial: bool = False) -> None:
         load_weights(self._graph, paths, partial)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pycaffe_lite.arrays import Array, HostArray, Shape
-from pycaffe_lite.backends.base import Program
+from pycaffe_lite.backends.base import Arithmetic, Program
 from pycaffe_lite.backends.cuda.cublas import Cublas
 from pycaffe_lite.backends.cuda.cudnn import Cudnn
 from pycaffe_lite.backends.cuda.faults import Faults
@@ -99,6 +99,18 @@ class CudaBackend:
         with self.active():
             source.get(out=target)
 
+    def download_soon(self, arrays: Sequence[Array]) -> Callable[[], list[HostArray]]:
+        copies = [self._staging.download(array) for array in arrays]
+        done = cupy.cuda.Stream.null.record()
+
+        def wait() -> list[HostArray]:
+            done.synchronize()
+            with self.active():
+                self._faults.check()
+            return copies
+
+        return wait
+
     def matmul(self, a: Array, b: Array, out: Array | None = None, add: bool = False) -> Array:
         return self._cublas.matmul(a, b, out, add, self._strict)
 
@@ -118,16 +130,19 @@ class CudaBackend:
         )  # fmt: skip
         self._staging.keep((pixels, windows))
 
-    def compile(self, plan: Plan, precision: str, array_of: Callable[[Port], Array]) -> Program:
+    def compile(
+        self, plan: Plan, arithmetic: Arithmetic, array_of: Callable[[Port], Array]
+    ) -> Program:
+        precision = arithmetic.precision
         if precision == "bf16" and not self._has_bf16:
             raise DeviceError(None, f"the {self.name} has no bfloat16; use the precision fp32")
         device = copy.copy(self)  # for plain layers: float32 arrays, but tensor cores if allowed
         device._strict = precision == "fp32"
-        builder = CudaBuilder(plan, device, precision, self._cudnn, self._processors)
+        builder = CudaBuilder(plan, device, arithmetic, self._cudnn, self._processors)
         return CudaProgram(builder.build(), array_of)
 
     def clearer(self, arrays: Sequence[Array]) -> Callable[[], None]:
         return Clearer(arrays)
 
     def updater(self, rule: Rule, params: Sequence[Operands]) -> Callable[[Settings], None]:
-        return Updater(rule, params, self._faults)
+        return Updater(rule, params)

@@ -35,6 +35,12 @@ class Staging:
             (target.data + start).copy_from_host_async(pinned.ptr, len(chunk), stream)
             self.keep(pinned)
 
+    def download(self, source: Array) -> NDArray[Any]:
+        """Queues a copy on the current stream. The result is valid once that has been done."""
+        pinned = cupy.cuda.alloc_pinned_memory(max(source.nbytes, 1))
+        source.data.copy_to_host_async(pinned.ptr, source.nbytes)
+        return np.frombuffer(pinned, source.dtype, source.size).reshape(source.shape)
+
     def fetch(self, source: NDArray[Any]) -> Array:
         """A copy made on a second stream, beside the work in progress. `keep` it after its use."""
         with self._side:

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import cupy
 import numpy as np
 
 from pycaffe_lite.arrays import Array
-from pycaffe_lite.backends.cuda.faults import Faults
 from pycaffe_lite.backends.cuda.launch import kernel
 from pycaffe_lite.updates import Operands, Rule, Settings
 
@@ -52,12 +50,11 @@ class Clearer:
 
 
 class Updater:
-    def __init__(self, rule: Rule, params: Sequence[Operands], faults: Faults) -> None:
-        self._rule, self._params, self._faults = rule, params, faults
+    def __init__(self, rule: Rule, params: Sequence[Operands]) -> None:
+        self._rule, self._params = rule, params
         self._table, self._grid = _pieces(params)
         self._update = kernel("update", "update", RULE=rule.name).on(self._grid)
         self._partial, self._clip = cupy.empty(self._grid, np.float32), cupy.empty(1, np.float32)
-        self._previous: Any = None
 
     def __call__(self, s: Settings) -> None:
         clip = None
@@ -69,12 +66,7 @@ class Updater:
             )
         is_adam = self._rule.name == "Adam"
         self._update(
-            self._table, self._faults.flag, clip, 1 / s.iter_size, float(s.weight_decay), s.l1,
+            self._table, clip, 1 / s.iter_size, float(s.weight_decay), s.l1,
             float(s.rate * (s.adam_correction if is_adam else 1)), float(s.momentum),
             float(s.momentum2 if is_adam else s.rms_decay), float(s.delta),
         )  # fmt: skip
-        # Staying one step ahead keeps the card busy, and errors and Ctrl-C prompt.
-        previous, self._previous = self._previous, cupy.cuda.get_current_stream().record()
-        if previous is not None:
-            previous.synchronize()
-        self._faults.check()

@@ -1,7 +1,6 @@
 // The solver's step, for all params in one launch. Reference: updates.py.
 // Layout:   a block takes one Piece: a few thousand elements of one param, at a 16-byte boundary.
-// Writes:   weights, histories and `old`; the diff becomes the step. No step is taken if a
-//           layer has raised `fault`, so a bad label never reaches the weights.
+// Writes:   weights, histories and `old`; the diff becomes the step.
 // Launch:   updater.py. Cost: memory bound; SGD moves seven floats for each weight.
 
 struct Piece {
@@ -89,13 +88,9 @@ INLINE void update_at(const Piece& piece, int at, const Numbers& numbers) {
   if (TWO) store<N>(piece.second + at, v.at);
 }
 
-KERNEL update(const Piece* pieces, const int* fault, const float* clip, float scale, float decay,
+KERNEL update(const Piece* pieces, const float* clip, float scale, float decay,
               int l1, float rate, float momentum, float keep, float delta) {
   const Piece piece = pieces[blockIdx.x];
-  if (*fault) {
-    for (int i = threadIdx.x; i < piece.count; i += THREADS) piece.old[i] = piece.weights[i];
-    return;
-  }
   const Numbers numbers = {clip ? scale * *clip : scale, decay * piece.decay_mult,
                            rate * piece.lr_mult, momentum, keep, delta, l1};
   const int whole = piece.count / 4 * 4;
