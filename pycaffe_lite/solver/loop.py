@@ -61,7 +61,7 @@ class Loop:
             return
         if self._due(param.display):
             self.net._forward_pass()
-            self._losses.add([self.net._loss_later()], param.average_loss)
+            self._losses.add([self.net._loss().__float__], param.average_loss)
             log.routine(f"Iteration {self.iteration}, loss = {self._read(self._losses.mean):g}")
         if self._due(param.test_interval):
             self._test_all()
@@ -136,15 +136,12 @@ class Loop:
         """Runs `iter_size` passes. Returns their mean loss if the monitor asked for it."""
         param, net = self.param, self.net
         display, wanted = self._due(param.display), self.monitor.wants_loss()
-        shown_soon = param.display and -self.iteration % abs(param.display) < param.average_loss
         losses: list[PendingLoss] = []
         for _ in range(param.iter_size):
             if display and param.debug_info:
                 losses.append(diagnosis.traced_pass(net))
             else:
-                net._train_pass()
-                if wanted or shown_soon:
-                    losses.append(net._loss_later())
+                losses.append(net._train_pass().__float__)
         if losses:
             self._losses.add(losses, param.average_loss)
         if display:

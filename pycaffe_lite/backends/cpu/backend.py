@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from pycaffe_lite import randomness
 from pycaffe_lite.arrays import Array, HostArray, Shape
-from pycaffe_lite.backends.base import Program, index_error
+from pycaffe_lite.backends.base import Arithmetic, Program, index_error
 from pycaffe_lite.backends.cpu import threads
 from pycaffe_lite.data.batch import RawImages
 from pycaffe_lite.errors import Where
@@ -75,10 +75,13 @@ class CpuBackend:
             raise index_error(where, what, float(values[bad][0]), size)
         return np.where(ignored, -1, whole).astype(np.int32)
 
+    def download_soon(self, arrays: Sequence[Array]) -> Callable[[], list[HostArray]]:
+        return [array.copy() for array in arrays].copy
+
     def transform(self, images: RawImages, out: Array) -> None:
         images.transform(out)
 
-    def compile(self, plan: Plan, precision: str, array_of: Callable[[Port], Array]) -> Program:
+    def compile(self, plan: Plan, arithmetic: Arithmetic, array_of: Callable[[Port], Array]) -> Program:
         from pycaffe_lite.backends.cpu.program import CpuProgram
 
         return CpuProgram(plan, array_of)
