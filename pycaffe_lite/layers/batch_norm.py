@@ -68,7 +68,7 @@ class BatchNorm(Layer):
             )
         return [shape]
 
-    def _stored(self, params: Sequence[Array]) -> tuple[Array, Array]:
+    def stored_statistics(self, params: Sequence[Array]) -> tuple[Array, Array]:
         """The stored mean and 1 / standard deviation, as columns. A weight of 0 gives 0 sums."""
         mean, variance, weight = params[:3]
         if not self.scale_bias:
@@ -76,7 +76,7 @@ class BatchNorm(Layer):
             mean, variance = mean * factor, variance * factor
         return mean[:, None], 1 / np.sqrt(variance[:, None] + self.eps)
 
-    def _remember(self, mean: Array, variance: Array, params: Sequence[Array]) -> None:
+    def remember_statistics(self, mean: Array, variance: Array, params: Sequence[Array]) -> None:
         means, variances, weight = params[:3]
         if self.scale_bias:
             # The first batch replaces the initial zeros. NVCaffe counts iterations to know it;
@@ -94,7 +94,7 @@ class BatchNorm(Layer):
         if x.size == 0:
             return
         if self.use_global_stats:
-            mean, inverse_std = self._stored(ctx.params)
+            mean, inverse_std = self.stored_statistics(ctx.params)
             np.subtract(x, mean, out=y)
         else:
             count = x.size // self.channels
@@ -103,7 +103,7 @@ class BatchNorm(Layer):
             variance = _channel_sums(y * y) / count
             inverse_std = 1 / np.sqrt(variance + self.eps)
             ctx.saved.update(mean=mean, inverse_std=inverse_std)
-            self._remember(mean[:, 0], variance[:, 0] * (count / max(count - 1, 1)), ctx.params)
+            self.remember_statistics(mean[:, 0], variance[:, 0] * (count / max(count - 1, 1)), ctx.params)
         if self.scale_bias:
             y *= inverse_std * ctx.params[3][:, None]
             y += ctx.params[4][:, None]
@@ -126,7 +126,7 @@ class BatchNorm(Layer):
         if dy.size == 0:
             return
         if self.use_global_stats:
-            mean, gain = self._stored(ctx.params)
+            mean, gain = self.stored_statistics(ctx.params)
         else:
             mean, gain = ctx.saved["mean"], ctx.saved["inverse_std"]
         if self.scale_bias:

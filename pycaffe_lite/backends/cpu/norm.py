@@ -80,7 +80,7 @@ def _fill_table(
 
 
 def _stored_table(layer: BatchNorm | None, stored: list[Array], *affine: Array) -> None:
-    mean, inverse_std = (column[:, 0] for column in layer._stored(stored)) if layer else (0, 1)
+    mean, inverse_std = (column[:, 0] for column in layer.stored_statistics(stored)) if layer else (0, 1)
     _fill_table(mean, inverse_std, *affine)
 
 
@@ -95,7 +95,7 @@ def _batch_table(layer: BatchNorm, x: Array, stored: list[Array], *affine: Array
     counts, means, squares = map(np.array, zip(*threads.each(moments, threads.batches(x))))
     mean = counts @ means.astype(np.float64) / len(x)
     variance = (squares.sum(0, np.float64) + counts @ (means - mean) ** 2) / len(x)
-    layer._remember(mean, variance * (len(x) / max(len(x) - 1, 1)), stored)
+    layer.remember_statistics(mean, variance * (len(x) / max(len(x) - 1, 1)), stored)
     _fill_table(mean, 1 / np.sqrt(variance + layer.eps), *affine)
 
 
