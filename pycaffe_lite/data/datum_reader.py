@@ -46,9 +46,14 @@ class DatumReader:
         self._transform = transform
         self._colors: Colors = colors
         self._cursor = Cursor(database)
-        self._epochs = Epochs(database.count() or 0, transform.seed) if shuffle else None
+        self._shuffle = shuffle
+        self.reseed(transform.seed)
         #: The bytes before the pixels and the image's shape, if the first record is a plain one.
         self._layout: tuple[bytes, Shape] | None = None
+
+    def reseed(self, seed: int) -> None:
+        self._transform.seed = seed
+        self._epochs = Epochs(self._database.count() or 0, seed) if self._shuffle else None
 
     def shapes(self) -> list[Shape]:
         if self._epochs and not isinstance(self._database, LmdbFile):

@@ -12,7 +12,7 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -83,6 +83,12 @@ class Hdf5Reader:
 
     def shapes(self) -> list[Shape]:
         return [(self._batch_size, *shape) for shape in self._row_shapes]
+
+    def reseed(self, seed: int) -> None:
+        if self._seed is not None:
+            self._seed = seed
+        if self._window is not None:  # its rows may serve again, in another order
+            self._window = replace(self._window, positions=range(0))
 
     def preload(self) -> None:
         """Reads the first window, so that, as in Caffe, a lone small file is no longer needed."""

@@ -11,7 +11,7 @@ from pycaffe_lite.data.lists import ImageList
 from pycaffe_lite.data.prefetch import Workspace
 from pycaffe_lite.data.problems import within
 from pycaffe_lite.data.resize import resize
-from pycaffe_lite.data.sampling import Epochs, new_seed
+from pycaffe_lite.data.sampling import Epochs
 from pycaffe_lite.data.transform import Transform
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.formats import caffe_pb2 as pb
@@ -24,8 +24,12 @@ class ImageReader:
         self._images = images
         self._param = param
         self._transform = transform
-        self._epochs = Epochs(len(images), new_seed() if param.shuffle else None)
-        self._skip = new_seed() % param.rand_skip if param.rand_skip else 0
+        self.reseed(transform.seed)
+
+    def reseed(self, seed: int) -> None:
+        self._transform.seed = seed
+        self._epochs = Epochs(len(self._images), seed if self._param.shuffle else None)
+        self._skip = seed % self._param.rand_skip if self._param.rand_skip else 0
 
     def shapes(self) -> list[Shape]:
         (entry,) = self._epochs.indices(self._skip, 1)

@@ -44,6 +44,9 @@ class Reader(Protocol):
     def load(self, index: int, workspace: Workspace) -> Batch:
         """Batch number `index`, which depends on nothing that was loaded before."""
 
+    def reseed(self, seed: int) -> None:
+        """Makes every random choice follow from `seed`. Never called during a `load`."""
+
     def close(self) -> None: ...
 
 
@@ -56,7 +59,7 @@ class _Producer(threading.Thread):
         self.tickets: SimpleQueue[None] = SimpleQueue()
         self.results: SimpleQueue[Batch | BaseException] = SimpleQueue()
         self._reader, self._first, self._depth = reader, first, depth
-        self._closing = False
+        self._stopping = self._closing = False
         self._reader_owner = threading.Lock()
         for _ in range(depth):
             self.tickets.put(None)
@@ -77,14 +80,20 @@ class _Producer(threading.Thread):
         index = self._first
         while True:
             self.tickets.get()
-            if self._closing:
+            if self._stopping:
                 return
             self.results.put(self._reader.load(index, workspaces[index % len(workspaces)]))
             index += 1
 
+    def stop(self) -> None:
+        """Ends the thread, and leaves the reader open."""
+        self._stopping = True
+        self.tickets.put(None)
+        self.join()
+
     def close(self) -> None:
         """Ends the thread, and closes the reader once the thread has let go of it."""
-        self._closing = True
+        self._stopping = self._closing = True
         self.tickets.put(None)
         if not threading.current_thread().name.startswith(THREAD_PREFIX):  # it may wait for those
             self.join(_PATIENCE_SECONDS)
@@ -127,6 +136,14 @@ class Prefetcher:
         self.position += 1
         producer.tickets.put(None)
         return result
+
+    def seek(self, seed: int, position: int) -> None:
+        """Drops the batches that were made ahead, and goes on from another place."""
+        if self._producers:
+            self._producers[0].stop()
+            self._producers.clear()
+        self._reader.reseed(seed)
+        self.position = position
 
     def close(self) -> None:
         self._finalizer()

@@ -5,10 +5,20 @@ Nothing is carried from one batch to the next, so any batch can be made again, o
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
 from pycaffe_lite import randomness
+
+
+class Place(NamedTuple):
+    """How far a source has come. It decides every batch that follows."""
+
+    seed: int
+    #: Rows and not batches, so that it means the same if the batch size changes.
+    rows: int
 
 
 def new_seed() -> int:

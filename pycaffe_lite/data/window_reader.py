@@ -52,6 +52,9 @@ class WindowReader:
                 "classes start at 1, since 0 is the background",
             )
 
+    def reseed(self, seed: int) -> None:
+        self._transform.seed = seed
+
     def shapes(self) -> list[Shape]:
         count, size = self._param.batch_size, self._transform.crop_size
         return [(count, self._channels, size, size), (count,)]

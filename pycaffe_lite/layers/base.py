@@ -14,6 +14,7 @@ from pycaffe_lite.layers.context import Context
 
 if TYPE_CHECKING:
     from pycaffe_lite.data.batch import Batch
+    from pycaffe_lite.data.sampling import Place
 
 
 @dataclass(frozen=True)
@@ -131,6 +132,13 @@ class SourceLayer(Layer):
 
     def next_batch(self) -> Batch:
         raise NotImplementedError
+
+    def tell(self) -> Place | None:
+        """Where the next batch comes from, for a snapshot. None if the layer has no such place."""
+        return None
+
+    def seek(self, place: Place) -> None:
+        """Goes on from a place that `tell` gave, in this process or another."""
 
     def close(self) -> None:
         """Stops threads and closes files. Called when the net is dropped."""

@@ -11,7 +11,7 @@ from pycaffe_lite import fillers
 from pycaffe_lite.arrays import Shape
 from pycaffe_lite.blob import check_shape
 from pycaffe_lite.data.batch import Batch
-from pycaffe_lite.data.sampling import new_seed
+from pycaffe_lite.data.sampling import Place, new_seed
 from pycaffe_lite.errors import DefinitionError
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers.base import SourceLayer, register
@@ -63,6 +63,12 @@ class DummyData(SourceLayer):
             else fillers.fill(filler, shape, np.random.default_rng((self.seed, self.position, top)))
             for top, (filler, shape) in enumerate(zip(self.fillers, self.shapes))
         ]
+
+    def tell(self) -> Place:
+        return Place(self.seed, self.position)  # its tops need not have rows, so a pass is one
+
+    def seek(self, place: Place) -> None:
+        self.seed, self.position = place
 
     def _for_each_top(self, field: str, values: Sequence[Value]) -> list[Value]:
         tops = len(self.spec.top)

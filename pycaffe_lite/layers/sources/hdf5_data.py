@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pycaffe_lite.data.hdf5_reader import Hdf5Reader
-from pycaffe_lite.data.sampling import new_seed
 from pycaffe_lite.errors import DefinitionError
 from pycaffe_lite.layers.base import register
 from pycaffe_lite.layers.sources.prefetched import PrefetchedSource
@@ -26,7 +25,7 @@ class HDF5Data(PrefetchedSource):
 
     def open_reader(self) -> Hdf5Reader:
         param = self.spec.hdf5_data_param
-        seed = new_seed() if param.shuffle else None
+        seed = self.seed if param.shuffle else None
         reader = Hdf5Reader(param.source, self.spec.top, param.batch_size, seed)
         if not self.inspect_only:
             reader.preload()

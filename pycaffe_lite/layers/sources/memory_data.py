@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from pycaffe_lite.arrays import Shape
 from pycaffe_lite.data.batch import Batch
+from pycaffe_lite.data.sampling import Place
 from pycaffe_lite.errors import DataError, DefinitionError, ShapeError, warn
 from pycaffe_lite.layers.base import SourceLayer, register
 
@@ -73,6 +74,14 @@ class MemoryData(SourceLayer):
         data, labels = (np.ascontiguousarray(array[rows], np.float32) for array in self.arrays)
         self.row = rows.stop % len(self.arrays[0])
         return [data, labels.reshape(-1, 1, 1, 1)]
+
+    def tell(self) -> Place:
+        return Place(0, self.row)
+
+    def seek(self, place: Place) -> None:
+        """Without arrays there is nowhere to go: `set_arrays` always starts over."""
+        if self.arrays is not None:
+            self.row = (place.rows - place.rows % self.shape[0]) % len(self.arrays[0])
 
     def close(self) -> None:
         self.arrays = None

@@ -11,7 +11,7 @@ from pycaffe_lite.arrays import HostArray, Shape
 from pycaffe_lite.data.batch import Batch
 from pycaffe_lite.data.prefetch import Prefetcher, Reader
 from pycaffe_lite.data.problems import located
-from pycaffe_lite.data.sampling import new_seed
+from pycaffe_lite.data.sampling import Place, new_seed
 from pycaffe_lite.data.transform import Transform, read_mean
 from pycaffe_lite.errors import DataError, DefinitionError, printable, warn
 from pycaffe_lite.layers.base import SourceLayer
@@ -47,6 +47,7 @@ class PrefetchedSource(SourceLayer):
             raise DefinitionError(
                 self.where.at("batch_size"), f"set batch_size in {self.block} to 1 or more"
             )
+        self.seed = new_seed()
         self.check_settings()
         try:
             self._shapes = self._open()
@@ -71,10 +72,21 @@ class PrefetchedSource(SourceLayer):
         return self._shapes[: len(self.spec.top)]
 
     def next_batch(self) -> Batch:
+        with located(self.where.at("source")):
+            return self._batches.next()[: len(self.spec.top)]
+
+    def tell(self) -> Place:
+        return Place(self.seed, self._batches.position * self.settings.batch_size)
+
+    def seek(self, place: Place) -> None:
+        self.seed = place.seed
+        self._batches.seek(place.seed, place.rows // self.settings.batch_size)
+
+    @property
+    def _batches(self) -> Prefetcher:
         if self._prefetcher is None:
             raise DataError(self.where, "the layer's data is not open; load the net again")
-        with located(self.where.at("source")):
-            return self._prefetcher.next()[: len(self.spec.top)]
+        return self._prefetcher
 
     def close(self) -> None:
         if self._prefetcher is not None:
@@ -101,7 +113,7 @@ class ImageSource(PrefetchedSource):
                     f"{field} in {self.block} has no effect, as in Caffe; "
                     "move it to transform_param",
                 )
-        self.transform = Transform(param, self._read_mean(), self.training, new_seed())
+        self.transform = Transform(param, self._read_mean(), self.training, self.seed)
 
     def _read_mean(self) -> HostArray | None:
         param = self.spec.transform_param
