@@ -5,13 +5,17 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
 from pycaffe_lite.errors import FormatError, Where, printable
 
 PathLike: TypeAlias = str | bytes | os.PathLike[str]
+
+_CHUNK_BYTES = 2**20
 
 
 def path_name(path: PathLike) -> str:
@@ -60,13 +64,46 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
             temporary.unlink(missing_ok=True)
         _sync_folder(target.parent)
     except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else str(error)
-        raise OSError(error.errno, f"could not write the file: {cause}", name) from error
+        raise _write_error(error, name) from error
 
 
 def write_bytes(path: PathLike, pieces: Iterable[bytes | memoryview]) -> None:
     with atomic_write(path) as temporary, open(temporary, "wb") as file:
         file.writelines(pieces)
+
+
+@contextlib.contextmanager
+def written_together(paths: Sequence[str], staging_prefix: str) -> Iterator[list[str]]:
+    """Gives a stand-in for each of `paths`, which are in one folder, to write with `write_bytes`.
+
+    None is replaced until all are whole; then they are, in order. Meanwhile they are kept in a
+    folder whose name starts with `staging_prefix`, which only a killed process leaves behind.
+    """
+    folder, name = os.path.dirname(os.path.abspath(paths[0])), paths[0]
+    stand_ins: list[str] = []
+    try:
+        with tempfile.TemporaryDirectory(prefix=staging_prefix, dir=folder) as staging:
+            stand_ins += (os.path.join(staging, os.path.basename(path)) for path in paths)
+            yield stand_ins
+            for stand_in, path in zip(stand_ins, paths):
+                os.replace(stand_in, path)
+                _sync_folder(Path(folder))
+    except OSError as error:
+        raise _write_error(error, dict(zip(stand_ins, paths)).get(error.filename, name)) from error
+
+
+def checksum(path: PathLike) -> int:
+    """The CRC-32 of a file."""
+    crc = 0
+    with open(path, "rb") as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            crc = zlib.crc32(chunk, crc)
+    return crc
+
+
+def _write_error(error: OSError, name: str) -> OSError:
+    cause = os.strerror(error.errno) if error.errno else str(error)
+    return OSError(error.errno, f"could not write the file: {cause}", name)
 
 
 def _sync_folder(folder: Path) -> None:

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
-from pycaffe_lite.arrays import HostArray
 from pycaffe_lite.errors import CaffeError, FormatError, Where, printable
 from pycaffe_lite.formats.blobs import check_stored_shape
 from pycaffe_lite.formats.files import PathLike, path_name, write_bytes
@@ -78,7 +78,7 @@ def is_group(item: Any) -> bool:
     return isinstance(item, h5py.Group)
 
 
-def read_array(dataset: Any, where: Where) -> HostArray:
+def read_array(dataset: Any, where: Where, dtype: DTypeLike = np.float32) -> NDArray[Any]:
     shown = printable(str(dataset.name))
     if getattr(dataset, "shape", None) is None or dataset.dtype.kind not in "fiu":
         raise FormatError(where, f'"{shown}" is not an array of numbers')
@@ -89,4 +89,4 @@ def read_array(dataset: Any, where: Where) -> HostArray:
             where, f'"{shown}" claims shape {dataset.shape} but holds only {stored_bytes} bytes'
         )
     with np.errstate(over="ignore", invalid="ignore"):
-        return np.asarray(dataset[()], np.float32)
+        return np.asarray(dataset[()], dtype)

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import math
 import os
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
 from pycaffe_lite.errors import FormatError, Where
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats import hdf5, wire
-from pycaffe_lite.formats.blobs import StoredBlob, decode_blob, encode_blob
+from pycaffe_lite.formats.blobs import StoredBlob, check_stored_shape, decode_blob, encode_blob
 from pycaffe_lite.formats.files import PathLike, path_name, read_bytes, write_bytes
 from pycaffe_lite.formats.kinds import Kind, explaining_damage, kind_of, wrong_kind
 
 # SolverState's field numbers.
-_ITER, _LEARNED_NET, _HISTORY, _CURRENT_STEP = 1, 2, 3, 4
+_ITER, _LEARNED_NET, _HISTORY, _CURRENT_STEP, _RESUME = 1, 2, 3, 4, 50001
+#: The HDF5 dataset that holds a ResumeState, as bytes.
+_RESUME_DATASET = "resume"
+#: The version of ResumeState that we write. We read every version up to it.
+FORMAT_VERSION = 1
 
 _WANTED = "a solver state (.solverstate)"
 _USE_WEIGHTS = "these are weights, so use -weights (in Python, net.copy_from) to start from them"
@@ -29,6 +35,8 @@ class StoredState:
     learned_net: str
     current_step: int
     history: list[StoredBlob]
+    #: Our additions; None in a state that Caffe wrote. Of a later version, only the number is kept.
+    resume: pb.ResumeState | None = None
 
 
 def read_state(path: PathLike) -> StoredState:
@@ -55,6 +63,8 @@ def write_state(path: PathLike, state: StoredState, hdf5: bool = False) -> None:
         return
     pieces: wire.Pieces = [pb.SolverState(iter=state.iteration).SerializeToString()]
     pieces += wire.nested(_LEARNED_NET, [os.fsencode(state.learned_net)])
+    if state.resume is not None:  # early, so that a file that is cut short cannot pass for Caffe's
+        pieces += wire.nested(_RESUME, [state.resume.SerializeToString()])
     for blob in state.history:
         pieces += wire.nested(_HISTORY, encode_blob(blob))
     pieces.append(pb.SolverState(current_step=state.current_step).SerializeToString())
@@ -62,7 +72,7 @@ def write_state(path: PathLike, state: StoredState, hdf5: bool = False) -> None:
 
 
 def _decode(message: memoryview, where: Where) -> StoredState:
-    counts, learned_net, history = {_ITER: 0, _CURRENT_STEP: 0}, "", []
+    counts, learned_net, history, resume = {_ITER: 0}, "", [], None
     for field in wire.fields(message):
         if field.kind == wire.VARINT:
             counts[field.number] = field.integer
@@ -70,7 +80,33 @@ def _decode(message: memoryview, where: Where) -> StoredState:
             learned_net = os.fsdecode(bytes(field.content))
         elif field.kind == wire.BYTES and field.number == _HISTORY:
             history.append(decode_blob(field.content, where))
-    return StoredState(counts[_ITER], learned_net, counts[_CURRENT_STEP], history)
+        elif field.kind == wire.BYTES and field.number == _RESUME:
+            resume = _decode_resume(bytes(field.content), where)
+    if resume is not None and _CURRENT_STEP not in counts:  # which we always write, and last
+        raise FormatError(
+            where, f"the file ends early, at byte {len(message)}; copy or download it again"
+        )
+    return StoredState(counts[_ITER], learned_net, counts.get(_CURRENT_STEP, 0), history, resume)
+
+
+def _decode_resume(content: bytes, where: Where) -> pb.ResumeState:
+    damaged = FormatError(where, "the file is damaged where it keeps the position of the run")
+    try:
+        resume = pb.ResumeState.FromString(content)
+    except (DecodeError, UnicodeDecodeError):
+        raise damaged from None
+    if resume.version > FORMAT_VERSION:
+        return pb.ResumeState(version=resume.version)
+    if not resume.version or not resume.net:
+        raise damaged
+    for layer in (layer for net in resume.net for layer in net.layer):
+        if max(layer.seed, 2 * layer.rows) >= 2**63:
+            raise damaged
+        for array in layer.state:
+            check_stored_shape(tuple(array.shape.dim), where)
+            if len(array.words) != 4 * math.prod(array.shape.dim):
+                raise damaged
+    return resume
 
 
 def _read_hdf5(where: Where) -> StoredState:
@@ -85,12 +121,16 @@ def _read_hdf5(where: Where) -> StoredState:
         arrays = [
             hdf5.read_array(hdf5.member(group, str(i), where), where) for i in range(len(group))
         ]
-        named = "learned_net" in names
+        named, resume = "learned_net" in names, None
+        if _RESUME_DATASET in names:
+            content = hdf5.read_array(hdf5.member(file, _RESUME_DATASET, where), where, np.uint8)
+            resume = _decode_resume(content.tobytes(), where)
         return StoredState(
             int(_hdf5_value(file, "iter", "iu", where)),
             os.fsdecode(_hdf5_value(file, "learned_net", "SO", where)) if named else "",
             int(_hdf5_value(file, "current_step", "iu", where)),
             [StoredBlob(array.shape, array) for array in arrays],
+            resume,
         )
 
 
@@ -109,6 +149,8 @@ def _write_hdf5(path: PathLike, state: StoredState) -> None:
         name = os.fsencode(state.learned_net)
         file["learned_net"] = np.array(name, f"S{len(name) + 1}")
         file["current_step"] = np.array([state.current_step], np.int32)
+        if state.resume is not None:
+            file[_RESUME_DATASET] = np.frombuffer(state.resume.SerializeToString(), np.uint8)
         history = file.create_group("history")
         for index, blob in enumerate(state.history):
             history[str(index)] = np.asarray(blob.data, np.float32).reshape(blob.shape)

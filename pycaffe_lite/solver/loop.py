@@ -10,6 +10,7 @@ from typing import TypeAlias
 from pycaffe_lite import log, memory
 from pycaffe_lite.engine.updater import Updater
 from pycaffe_lite.errors import warn
+from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import SolverFile
 from pycaffe_lite.randomness import set_random_seed
 from pycaffe_lite.runtime import current_backend
@@ -17,6 +18,7 @@ from pycaffe_lite.solver import diagnosis, rates, snapshots
 from pycaffe_lite.solver.best import BestKeeper, BestSnapshot
 from pycaffe_lite.solver.monitor import LossWindow, Monitor, PendingLoss
 from pycaffe_lite.solver.nets import build_nets, warn_if_it_cannot_learn
+from pycaffe_lite.solver.progress import read_progress
 from pycaffe_lite.solver.scores import MeanScores, Scores, read_scores, score_lines
 from pycaffe_lite.solver.settings import SettingsCheck, update_settings
 
@@ -32,8 +34,9 @@ class Loop:
         if self.param.random_seed >= 0:
             set_random_seed(self.param.random_seed)
         self.net, self.test_nets = build_nets(file)
-        self._file, self._rule = file, rule
+        self._file = file
         self._updater = Updater(rule, self.net._learnables)
+        self._run = snapshots.Run(rule, self.net, self.test_nets, self._updater.history)
         log.detail("Solver scaffolding done.")
 
         self.iteration = 0
@@ -46,6 +49,8 @@ class Loop:
         self.monitor = Monitor()
         self._losses = LossWindow()
         self._started = False
+        #: Where the test nets stood before this iteration's test, which a resumed run repeats.
+        self._before_test: list[pb.NetProgress] | None = None
         #: The iteration and the time of the last display, for the speed that the next one shows.
         self._mark = (0, time.perf_counter())
 
@@ -99,17 +104,16 @@ class Loop:
             log.routine(f"Iteration {iteration}, lr = {rate:g}")
         self._updater.apply(update_settings(param, rate, iteration))
         self.iteration, self.schedule_step = iteration + 1, step
+        self._before_test = None
 
     def snapshot(self, tag: str = "") -> tuple[str, str]:
-        prefix, history = self._prefix + tag, self._updater.history
-        return snapshots.write_snapshot(
-            prefix, self.param, self.net, history, self.iteration, self.schedule_step
-        )
+        counts = self.iteration, self.schedule_step
+        tests = self._before_test or list(map(read_progress, self.test_nets))
+        return snapshots.write_snapshot(self._prefix + tag, self.param, self._run, counts, tests)
 
     def restore(self, path: str) -> None:
-        self.iteration, self.schedule_step = snapshots.read_snapshot(
-            path, self.net, self._updater.history, self._rule
-        )
+        self.iteration, self.schedule_step = snapshots.read_snapshot(path, self._run)
+        self._before_test = None
         self._mark = (self.iteration, time.perf_counter())
         self.monitor.divergence_reported = False
 
@@ -166,6 +170,7 @@ class Loop:
 
     def _test_all(self) -> None:
         results = []
+        self._before_test = list(map(read_progress, self.test_nets))
         for number in range(len(self.test_nets)):
             scores = self._test(number)
             if scores is None:

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import filecmp
 import os
+import re
+import shutil
 import tempfile
+import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 from pycaffe_lite import log
@@ -13,9 +17,12 @@ from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import FormatError, WeightsError, Where, printable, warn
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.blobs import StoredBlob
-from pycaffe_lite.formats.solver_state import StoredState, read_state, write_state
+from pycaffe_lite.formats.files import checksum, written_together
+from pycaffe_lite.formats.solver_state import FORMAT_VERSION, StoredState, read_state, write_state
+from pycaffe_lite.formats.weights import read_weights
 from pycaffe_lite.net import Net
 from pycaffe_lite.runtime import current_backend
+from pycaffe_lite.solver.progress import read_progress, restore_progress
 
 
 def snapshot_prefix(param: pb.SolverParameter, solver_file: str) -> str:
@@ -40,39 +47,135 @@ def prepare_folder(prefix: str) -> None:
         raise OSError(problem.errno, f"{problem.strerror} ({advice})", folder) from None
 
 
+@dataclass(frozen=True)
+class Run:
+    """The parts of a solver that a snapshot is taken from, and put back into."""
+
+    rule: str
+    net: Net
+    test_nets: Sequence[Net]
+    history: Sequence[Blob]
+
+
 def write_snapshot(
     prefix: str,
     param: pb.SolverParameter,
-    net: Net,
-    history: Sequence[Blob],
-    iteration: int,
-    schedule_step: int,
+    run: Run,
+    counts: tuple[int, int],
+    test_progress: Sequence[pb.NetProgress],
 ) -> tuple[str, str]:
-    """Returns the two paths. The state comes last, so it never names weights that are missing."""
+    """`counts` are the iteration and the schedule's step. Returns the two paths.
+
+    The state appears last, so it never names weights that are missing.
+    """
     current_backend().synchronize()  # raises the errors that a GPU has put off
     prepare_folder(prefix)
+    iteration, schedule_step = counts
     hdf5 = param.snapshot_format == pb.SolverParameter.HDF5
     kind, suffix = ("HDF5", ".h5") if hdf5 else ("binary proto", "")
     weights_path = f"{prefix}_iter_{iteration}.caffemodel{suffix}"
     state_path = f"{prefix}_iter_{iteration}.solverstate{suffix}"
 
-    log.info(f"Snapshotting to {kind} file {printable(weights_path)}")
-    net._save(weights_path, hdf5=hdf5, diffs=param.snapshot_diff)
-    log.info(f"Snapshotting solver state to {kind} file {printable(state_path)}")
-    stored = [StoredBlob(tuple(blob.shape), blob._peek(), None, False) for blob in history]
-    write_state(state_path, StoredState(iteration, weights_path, schedule_step, stored), hdf5=hdf5)
+    with written_together([weights_path, state_path], _staging(prefix)) as (weights, state):
+        log.info(f"Snapshotting to {kind} file {printable(weights_path)}")
+        run.net._save(weights, hdf5=hdf5, diffs=param.snapshot_diff)
+        log.info(f"Snapshotting solver state to {kind} file {printable(state_path)}")
+        history = [StoredBlob(tuple(blob.shape), blob._peek()) for blob in run.history]
+        resume = pb.ResumeState(
+            version=FORMAT_VERSION,
+            weights_crc32=checksum(weights),
+            net=[read_progress(run.net), *test_progress],
+        )
+        write_state(
+            state, StoredState(iteration, weights_path, schedule_step, history, resume), hdf5
+        )
     return weights_path, state_path
 
 
-def read_snapshot(path: str, net: Net, history: Sequence[Blob], rule: str) -> tuple[int, int]:
-    """Loads weights and history, or on an error neither. Returns the iteration and the step."""
-    state = read_state(path)
-    _check_history(Where(path), state.history, net, history, rule)
+def read_snapshot(path: str, run: Run) -> tuple[int, int]:
+    """Loads all of it, or on an error nothing. Returns the iteration and the schedule's step."""
+    state, where = read_state(path), Where(path)
+    _check_history(where, state.history, run.net, run.history, run.rule)
     if state.learned_net:
-        net.copy_from(_find_weights(path, state.learned_net))
-    for blob, stored in zip(history, state.history):
+        weights, doubt = _find_weights(path, state)
+        if doubt:
+            warn(where, doubt)
+        run.net.copy_from(weights)
+    for blob, stored in zip(run.history, state.history):
         blob._store(stored.data)
+    if state.resume is not None:
+        _resume(where, state.resume, run)
     return state.iteration, state.current_step
+
+
+def latest_snapshot(prefix: str) -> str | None:
+    """The state of the whole snapshot with the highest iteration. It warns of those it skips."""
+    folder, stem = os.path.split(prefix)
+    pattern = re.compile(re.escape(stem) + r"_iter_([0-9]+)\.solverstate(\.h5)?")
+    found = [
+        (int(match[1]), entry.stat(follow_symlinks=False).st_mtime_ns, entry.name)
+        for entry in _entries(folder)
+        if (match := pattern.fullmatch(entry.name))
+    ]
+    for _, _, name in sorted(found, reverse=True):
+        path = os.path.join(folder, name)
+        try:
+            _check_whole(path)
+        except FormatError as error:
+            warn(Where(path), f"skipping this snapshot, which is not whole: {error}")
+        else:
+            return path
+    return None
+
+
+def remove_leftovers(prefix: str) -> None:
+    """Deletes what a run with this prefix was writing when it was killed."""
+    for entry in _entries(os.path.dirname(prefix)):
+        if entry.name.startswith(_staging(prefix)):
+            shutil.rmtree(entry.path, ignore_errors=True)
+
+
+def _staging(prefix: str) -> str:
+    """Hidden, of one length whatever the prefix, and not the start of another prefix's."""
+    return f".partial-snapshot-{zlib.crc32(os.fsencode(os.path.basename(prefix))):08x}-"
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        return list(os.scandir(folder or os.curdir))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def _check_whole(path: str) -> None:
+    state = read_state(path)
+    if not state.learned_net:
+        raise FormatError(None, "it names no weights")
+    weights, doubt = _find_weights(path, state)
+    if _weights_checksum(state) is None:
+        read_weights(weights)
+    elif doubt:
+        raise FormatError(None, doubt)
+
+
+def _resume(where: Where, resume: pb.ResumeState, run: Run) -> None:
+    if resume.version > FORMAT_VERSION:
+        warn(
+            where,
+            f"it has format version {resume.version} and this release reads up to "
+            f"{FORMAT_VERSION}, so data and random streams start afresh; upgrade pycaffe-lite "
+            "to resume exactly",
+        )
+        return
+    for net, progress in zip(run.test_nets, resume.net[1:]):
+        restore_progress(net, progress)
+    if left_out := restore_progress(run.net, resume.net[0]):
+        names = ", ".join(f'"{printable(name)}"' for name in left_out)
+        warn(
+            where,
+            f"it holds no position or state that fits {names}, so resuming is not exact; "
+            "the net has changed since it was written",
+        )
 
 
 def _check_history(
@@ -95,22 +198,32 @@ def _check_history(
             )
 
 
-def _find_weights(state_path: str, written: str) -> Path:
-    """The path that the state gives or, if the pair has been moved or renamed, its neighbour."""
-    named, state = Path(written), Path(state_path)
+def _weights_checksum(state: StoredState) -> int | None:
+    if state.resume is None or not state.resume.HasField("weights_crc32"):
+        return None
+    return state.resume.weights_crc32
+
+
+def _find_weights(state_path: str, stored: StoredState) -> tuple[Path, str]:
+    """The state's weights, and a reason to doubt that they are, if there is one.
+
+    They are where it says or, if the pair has been moved or renamed, beside it.
+    """
+    named, state = Path(stored.learned_net), Path(state_path)
     same_stem = ".caffemodel".join(state.name.rsplit(".solverstate", 1))
-    places = [state.parent / name for name in (PureWindowsPath(written).name, same_stem)]
-    beside = next((path for path in places if path != state and os.path.isfile(path)), None)
-    if not os.path.isfile(named):
-        if beside is None:
-            raise FormatError(
-                Where(state_path),
-                printable(f"its weights, {named.absolute()}, are missing; put them beside it"),
-            )
-        return beside
-    if beside and not (named.samefile(beside) or filecmp.cmp(named, beside, shallow=False)):
-        warn(
+    beside = [state.parent / name for name in (PureWindowsPath(named).name, same_stem)]
+    places = [path for path in (named, *beside) if path != state and os.path.isfile(path)]
+    if not places:
+        raise FormatError(
             Where(state_path),
-            printable(f"using the weights that it names, {named}, which differ from {beside}"),
+            printable(f"its weights, {named.absolute()}, are missing; put them beside it"),
         )
-    return named
+    first, *others = dict.fromkeys(places)
+    if (expected := _weights_checksum(stored)) is not None:
+        match = next((path for path in (first, *others) if checksum(path) == expected), None)
+        doubt = f"its weights, {first}, have changed since it was written"
+        return (match, "") if match else (first, printable(doubt))
+    if first != named or not others or first.samefile(others[0]):
+        return first, ""
+    doubt = f"using the weights that it names, {named}, which differ from {others[0]}"
+    return first, "" if filecmp.cmp(first, others[0], shallow=False) else printable(doubt)

@@ -1,9 +1,11 @@
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from pycaffe_lite.errors import CaffeWarning, DefinitionError, FormatError, WeightsError
+from pycaffe_lite.formats.solver_state import read_state, write_state
 from pycaffe_lite.formats.weights import read_weights
 from pycaffe_lite.net import TEST, Net
 from pycaffe_lite.solver import get_solver
@@ -69,14 +71,24 @@ def test_moved_and_renamed_snapshots_resume(stem):
     assert weight(solver.net) == 2
 
 
-def test_weights_overwritten_by_a_later_run_are_noticed():
+def test_weights_overwritten_by_a_later_run_are_passed_over_or_noticed():
     snapshot_of()
     Path("kept").mkdir()
     for name in snapshots():
         shutil.copy(name, "kept")
     solver = snapshot_of(base_lr=0.25)
+    solver.restore(f"kept/{STATE}")
+    assert weight(solver.net) == 2
+
+    as_in_caffe = replace(read_state(f"kept/{STATE}"), resume=None)
+    write_state("kept/plain.solverstate", as_in_caffe)
     with pytest.warns(CaffeWarning, match="differ from kept"):
+        solver.restore("kept/plain.solverstate")
+
+    Path("kept/solver_iter_1.caffemodel").unlink()
+    with pytest.warns(CaffeWarning, match="have changed since"):
         solver.restore(f"kept/{STATE}")
+    assert weight(solver.net) == 2.5
 
 
 @pytest.mark.parametrize(
