@@ -46,6 +46,7 @@ from pycaffe_lite import (
     Solver,
     WeightsError,
     register_layer,
+    set_engine,
     set_precision,
 )
 
@@ -94,6 +95,7 @@ __all__ = [
     "pycaffe",
     "register_layer",
     "set_device",
+    "set_engine",
     "set_mode_cpu",
     "set_mode_gpu",
     "set_multiprocess",

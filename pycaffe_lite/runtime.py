@@ -18,9 +18,16 @@ from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import DefinitionError, DeviceError, warn
 
 PRECISIONS = ("fp32", "tf32", "bf16")
+ENGINES = ("numpy", "onnxruntime")
 
 _CPU = CpuBackend()
-_latest: dict[str, Any] = {"gpu": False, "device": 0, "precision": None, "deterministic": False}
+_latest: dict[str, Any] = {
+    "gpu": False,
+    "device": 0,
+    "precision": None,
+    "deterministic": False,
+    "engine": _CPU,
+}
 _own = threading.local()
 
 
@@ -54,6 +61,13 @@ def set_precision(name: str) -> None:
     _choose("precision", _checked_precision(name, "precision"))
 
 
+def set_engine(name: str) -> None:
+    """Chooses what runs TEST-phase forward passes on the CPU: `numpy`, or `onnxruntime`."""
+    if name not in ENGINES:
+        raise DefinitionError(None, f"the engine is {name!r}; use one of {', '.join(ENGINES)}")
+    _choose("engine", _CPU if name == "numpy" else _onnxruntime())
+
+
 def set_deterministic(deterministic: bool = True) -> None:
     """Makes a GPU give the same bits on every run, at some cost in speed. The CPU always does."""
     _choose("deterministic", bool(deterministic))
@@ -68,7 +82,8 @@ def current_precision() -> str:
 
 
 def current_backend() -> Backend:
-    return _gpu(_chosen("device")) if _chosen("gpu") else _CPU
+    backend = _gpu(_chosen("device")) if _chosen("gpu") else _CPU
+    return _chosen("engine") if backend is _CPU else backend
 
 
 Blob._current_device = current_backend
@@ -113,6 +128,13 @@ def _gpu(device_id: int) -> Backend:
     from pycaffe_lite.backends.cuda import driver
 
     return driver.open_backend(device_id) if device_count() else _no_gpu()
+
+
+@functools.cache
+def _onnxruntime() -> Backend:
+    from pycaffe_lite.backends.onnxruntime import OnnxRuntimeBackend
+
+    return OnnxRuntimeBackend()
 
 
 @functools.cache

@@ -16,6 +16,7 @@ def _default_runtime():
     yield
     runtime.set_mode_cpu()
     runtime.set_precision("fp32")
+    runtime.set_engine("numpy")
     runtime.set_deterministic(False)
 
 

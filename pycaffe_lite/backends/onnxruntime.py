@@ -1,0 +1,168 @@
+"""The CPU with ONNX Runtime as the engine of TEST-phase forward passes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Set
+from typing import Any
+
+import numpy as np
+
+from pycaffe_lite import debugging
+from pycaffe_lite.arrays import Array, Device
+from pycaffe_lite.backends.base import Arithmetic, Program
+from pycaffe_lite.backends.cpu import CpuBackend, threads
+from pycaffe_lite.blob import Blob
+from pycaffe_lite.errors import printable, warn
+from pycaffe_lite.graph.dag import Graph, Node, Value
+from pycaffe_lite.layers.accuracy import Accuracy
+from pycaffe_lite.onnx_export.batch import Batch, shape_of
+from pycaffe_lite.onnx_export.model import (
+    MOST_WEIGHT_BYTES,
+    build_model,
+    obstacle,
+    open_session,
+    weight_bytes,
+)
+from pycaffe_lite.plan.ir import Plan, Port
+
+_Arrays = dict[Value, Array]
+
+
+class OnnxRuntimeBackend(CpuBackend):
+    name = "ONNX Runtime"
+
+    def compile(
+        self, plan: Plan, arithmetic: Arithmetic, array_of: Callable[[Port], Array]
+    ) -> Program:
+        nodes = sorted((node for op in plan.ops for node in op.nodes), key=lambda node: node.index)
+        if plan.training or any(node.layer.training for node in nodes):
+            return super().compile(plan, arithmetic, array_of)
+        exported = _exportable(plan.graph, nodes)
+        if all(node.layer.is_view for node in exported):
+            return super().compile(plan, arithmetic, array_of)
+        return OnnxRuntimeProgram(
+            plan, nodes, exported, self, lambda blob: blob._view(array_of(Port(blob)))
+        )
+
+
+def _exportable(graph: Graph, nodes: list[Node]) -> set[Node]:
+    """Warns of the layers that stay on NumPy, unless they always do."""
+    if weight_bytes(nodes) > MOST_WEIGHT_BYTES:
+        warn(graph.where, "the weights exceed the 2 GiB of an ONNX model, so the net runs on NumPy")
+        return set()
+    candidates = [node for node in nodes if not _belongs_to_numpy(node)]
+    refused = [node for node in candidates if obstacle(graph, node)]
+    if refused:
+        names = ", ".join(printable(f'"{node.name}" ({node.layer.type})') for node in refused)
+        warn(graph.where, f"ONNX Runtime cannot run {names}, so NumPy does")
+    return set(candidates) - set(refused)
+
+
+def _belongs_to_numpy(node: Node) -> bool:
+    """Layers that keep state between passes, or whose labels and indices we check."""
+    layer = node.layer
+    scores = layer.is_loss or isinstance(layer, Accuracy)
+    return scores or bool(layer.label_bottoms) or any(node.changed_by_forward)
+
+
+class OnnxRuntimeProgram:
+    """As few sessions as possible, with the other layers' plain code between them."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        nodes: list[Node],
+        exported: Set[Node],
+        device: Device,
+        array_of: Callable[[Blob], Array],
+    ) -> None:
+        graph = plan.graph
+        self._inputs = {value: array_of(graph.blobs[value.blob]) for value in plan.inputs}
+        self._outputs = {value: array_of(graph.blobs[value.blob]) for value in plan.outputs}
+        self.sessions: list[_Session] = []
+        self._steps: list[Callable[[_Arrays], None]] = []
+        for stage, members in sorted(_stages(nodes, exported).items()):
+            if stage % 2:
+                self._steps += [_Plain(graph, node, device, array_of) for node in members]
+            elif (session := _Session(graph, members, plan.outputs, array_of)).outputs:
+                self.sessions.append(session)
+                self._steps.append(session)
+        # The weights are there twice. ONNX Runtime does not say what its feature maps take.
+        largest = max((np.prod(shape) for node in nodes for shape in node.top_shapes), default=0)
+        self.nbytes = 2 * weight_bytes(exported) + 3 * 4 * int(largest)
+        debugging.show(1, f"{len(exported)} of {len(nodes)} layers run in ONNX Runtime")
+
+    def run(self, phase: str) -> None:
+        if phase == "prepare":
+            for session in self.sessions:
+                session.prepare()
+            return
+        arrays = dict(self._inputs)
+        for step in self._steps:
+            step(arrays)
+        for value, target in self._outputs.items():
+            target[...] = arrays[value]
+
+
+def _stages(nodes: list[Node], exported: Set[Node]) -> Mapping[int, list[Node]]:
+    """Each layer in the earliest stage that its bottoms allow. ONNX Runtime has the even ones."""
+    stage_of: dict[int, int] = {}
+    stages = defaultdict(list)
+    for node in nodes:
+        stage = max((stage_of.get(value.producer, 0) for value in node.inputs), default=0)
+        stage_of[node.index] = stage + (stage % 2 == (node in exported))
+        stages[stage_of[node.index]].append(node)
+    return stages
+
+
+class _Session:
+    def __init__(
+        self, graph: Graph, nodes: list[Node], kept: Set[Value], array_of: Callable[[Blob], Array]
+    ) -> None:
+        self._graph, self._nodes = graph, nodes
+        inside = {node.index for node in nodes}
+        read = [v for node in nodes for v in node.inputs if v.producer not in inside]
+        written = [v for node in nodes for v in node.outputs if v in kept or v.reader not in inside]
+        self._inputs = {f"input {i}": value for i, value in enumerate(read)}
+        self.outputs = {f"output {i}": value for i, value in enumerate(written)}
+        # As integers, so that a NaN equals itself.
+        self._weights = [array_of(b).view(np.int32) for node in nodes for b in node.layer.blobs]
+        self._baked: list[Array] = []
+        self.session: Any = None
+
+    def prepare(self) -> None:
+        """A session has its weights baked in, and comparing them costs far less than a new one."""
+        if self.session and all(map(np.array_equal, self._weights, self._baked)):
+            return
+        self.session = None
+        model = build_model(
+            self._graph, self._nodes, self._inputs, self.outputs, Batch(), for_speed=True
+        )
+        self._baked = [weights.copy() for weights in self._weights]
+        self.session = open_session(model, self._graph.where, threads.count())
+
+    def __call__(self, arrays: _Arrays) -> None:
+        given = {name: arrays[value] for name, value in self._inputs.items()}
+        arrays.update(zip(self.outputs.values(), self.session.run(None, given)))
+
+
+class _Plain:
+    def __init__(
+        self, graph: Graph, node: Node, device: Device, array_of: Callable[[Blob], Array]
+    ) -> None:
+        self._node, self._device = node, device
+        self._own = [array_of(blob) for blob in node.own_blobs]
+        self._shapes = [shape_of(graph, value) for value in node.outputs]
+
+    def __call__(self, arrays: _Arrays) -> None:
+        node = self._node
+        bottoms = [arrays[value] for value in node.inputs]
+        if node.layer.is_view:
+            tops = [bottoms[0].reshape(shape).copy() for shape in self._shapes]
+        else:
+            tops = [np.empty(shape, np.float32) for shape in self._shapes]
+            ctx = node.context(self._device, self._own)
+            ctx.backward_follows = False
+            node.layer.forward(bottoms, tops, ctx)
+        arrays.update(zip(node.outputs, tops))

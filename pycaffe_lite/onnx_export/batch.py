@@ -1,0 +1,91 @@
+"""Finds which sizes depend on the batch, by working the shapes out for a second batch size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from pycaffe_lite.arrays import Shape
+from pycaffe_lite.errors import ShapeError
+from pycaffe_lite.graph.dag import Graph, Node, Value
+from pycaffe_lite.layers.recurrent import Recurrent
+from pycaffe_lite.onnx_export.builder import Dims
+from pycaffe_lite.onnx_export.registry import converter_of
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The default is a fixed batch."""
+
+    #: The axis that counts the batch, for each input that has one.
+    axes: Mapping[Value, int] = field(default_factory=dict)
+    #: Each value's shape at a batch size other than the net's.
+    other_shapes: Mapping[Value, Shape] = field(default_factory=dict)
+
+    def dims(self, value: Value, shape: Shape) -> Dims:
+        other = self.other_shapes.get(value, shape)
+        return tuple(size if size == same else None for size, same in zip(shape, other))
+
+
+def fixed_batch(graph: Graph, nodes: Sequence[Node], inputs: Sequence[Value]) -> Batch:
+    return Batch({}, _infer(nodes, {value: shape_of(graph, value) for value in inputs}))
+
+
+def free_batch(graph: Graph, nodes: Sequence[Node], inputs: Sequence[Value]) -> Batch:
+    """Raises the ShapeError of the layer that allows no other batch size, if one does."""
+    shapes = {value: shape_of(graph, value) for value in inputs}
+    failure = None
+    for axes, size in _guesses(nodes, shapes):
+        # A small batch is quick to check. A net that cuts its batch in parts needs a multiple.
+        for other in sorted({2, 2 * size} - {size}):
+            resized = {v: _with_size(shapes[v], axis, other) for v, axis in axes.items()}
+            try:
+                return Batch(axes, _infer(nodes, shapes | resized))
+            except ShapeError as error:
+                failure = failure or error
+    if failure:
+        raise failure
+    return fixed_batch(graph, nodes, inputs)
+
+
+def shape_of(graph: Graph, value: Value) -> Shape:
+    return graph.blobs[value.blob]._shape
+
+
+def _guesses(
+    nodes: Sequence[Node], shapes: Mapping[Value, Shape]
+) -> Iterator[tuple[dict[Value, int], int]]:
+    """Each input's batch axis and the batch size, the likeliest first."""
+    for node in nodes:
+        if isinstance(node.layer, Recurrent):
+            steps, streams = node.bottom_shapes[1]
+            # Sequences are (T, N, ...), states (1, N, H), and static inputs (N, ...).
+            axes = {
+                value: int(shape[:2] in ((steps, streams), (1, streams)))
+                for value, shape in shapes.items()
+                if streams in shape[:2]
+            }
+            if any(axes.values()):
+                yield axes, streams
+            break
+    if any(shapes.values()):
+        main = max(shapes, key=lambda value: len(shapes[value]))
+        size = shapes[main][0]
+        yield {value: 0 for value, shape in shapes.items() if shape[:1] == (size,)}, size
+        yield {main: 0}, size
+
+
+def _infer(nodes: Sequence[Node], inputs: Mapping[Value, Shape]) -> dict[Value, Shape]:
+    shapes = dict(inputs)
+    for node in nodes:
+        converter = converter_of(node.layer)
+        if converter and (axis := converter.counted_axis) is not None:
+            tops = [_with_size(shape, axis, shape[axis] + 1) for shape in node.top_shapes]
+        else:
+            tops = node.layer.infer_shapes([shapes[value] for value in node.inputs])
+        shapes.update(zip(node.outputs, tops))
+    return shapes
+
+
+def _with_size(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])

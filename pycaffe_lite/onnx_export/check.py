@@ -1,0 +1,96 @@
+"""Compares a model, run by ONNX Runtime, with our own forward pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+import onnx
+
+from pycaffe_lite.arrays import HostArray
+from pycaffe_lite.errors import DefinitionError, printable
+from pycaffe_lite.graph.dag import Graph, Node, Value
+from pycaffe_lite.onnx_export.export import Export
+from pycaffe_lite.onnx_export.model import open_session
+from pycaffe_lite.onnx_export.registry import converter_of
+
+#: Of each blob's largest value, as for a whole net against real Caffe.
+TOLERANCE = 1e-3
+
+
+def check(export: Export, run_layer: Callable[[Node], object]) -> float:
+    """Returns the largest difference, or raises. It leaves the net at another batch size.
+
+    The input is random, and its batch is not the prototxt's if the model's is free. Before a layer
+    that would blow a rounding error up, such as an ArgMax, the two sides are compared, and ours
+    goes on from the model's values.
+    """
+    graph = export.graph
+    watched = {value for node in export.nodes if _decides(node) for value in node.inputs}
+    watched -= {*export.inputs.values(), *export.outputs.values()}
+    extra = {f"\ncheck {i}": value for i, value in enumerate(watched)}
+    model = export.model(**extra)
+    onnx.checker.check_model(model)
+    given = {name: _draw(export, value) for name, value in export.inputs.items()}
+    ends = export.outputs | extra
+    session = open_session(model, graph.where)
+    theirs = dict(zip(ends.values(), session.run(list(ends), given)))
+    del model, session
+
+    for name, value in export.inputs.items():
+        graph.blobs[value.blob]._resize(given[name].shape)
+        graph.blobs[value.blob]._store(given[name])
+    largest = 0.0
+    for node in export.nodes:
+        run_layer(node)
+        for value in node.outputs:
+            if value in theirs:
+                blob = graph.blobs[value.blob]
+                largest = max(largest, _compare(node, value, blob._peek(), theirs[value]))
+                blob._store(theirs[value])
+    return largest
+
+
+def _decides(node: Node) -> bool:
+    converter = converter_of(node.layer)
+    return converter is not None and converter.decides(node.layer)
+
+
+def _draw(export: Export, value: Value) -> HostArray:
+    shape, rng = export.batch.other_shapes[value], np.random.default_rng(value.blob)
+    if _holds_indices(export.graph, value):
+        return rng.integers(2, size=shape).astype(np.float32)
+    return np.asarray(rng.standard_normal(shape), np.float32)
+
+
+def _holds_indices(graph: Graph, value: Value) -> bool:
+    """Whether it reaches a layer that takes it for indices or flags, with its values unchanged."""
+    pending = [value]
+    while pending:
+        value = pending.pop()
+        if value.reader is None:
+            continue
+        node = graph.nodes[value.reader]
+        if node.inputs.index(value) in node.layer.label_bottoms:
+            return True
+        if node.layer.is_view or node.layer.type in ("Slice", "Concat", "Tile", "Permute"):
+            pending += node.outputs
+    return False
+
+
+def _compare(node: Node, value: Value, ours: HostArray, theirs: HostArray) -> float:
+    if ours.shape != theirs.shape:
+        found = f"has shape {theirs.shape} in place of {ours.shape}"
+    elif ((finite := np.isfinite(ours)) != np.isfinite(theirs)).any():
+        found = "is finite on one side only"
+    else:
+        scale = max(float(np.abs(ours[finite]).max(initial=0)), 1e-30)
+        difference = float(np.abs(ours[finite] - theirs[finite]).max(initial=0)) / scale
+        if difference <= TOLERANCE:
+            return difference
+        found = f"differs by {difference:.2g} of its largest value, beyond {TOLERANCE:g}"
+    raise DefinitionError(
+        node.layer.where,
+        f'ONNX Runtime does not give our values: "{printable(value.name)}" {found}. Nothing was '
+        "written; -outputs with earlier blobs finds where the two part",
+    )
