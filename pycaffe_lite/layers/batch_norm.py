@@ -76,8 +76,10 @@ class BatchNorm(Layer):
             mean, variance = mean * factor, variance * factor
         return mean[:, None], 1 / np.sqrt(variance[:, None] + self.eps)
 
-    def remember_statistics(self, mean: Array, variance: Array, params: Sequence[Array]) -> None:
+    def remember_statistics(self, mean: Array, variance: Array, count: int, params: Sequence[Array]) -> None:
+        """Takes in the mean and variance of a batch with `count` values in each channel."""
         means, variances, weight = params[:3]
+        variance = variance * (count / max(count - 1, 1))
         if self.scale_bias:
             # The first batch replaces the initial zeros. NVCaffe counts iterations to know it;
             # asking the blob instead also holds after resuming and when fine-tuning.
@@ -103,7 +105,7 @@ class BatchNorm(Layer):
             variance = _channel_sums(y * y) / count
             inverse_std = 1 / np.sqrt(variance + self.eps)
             ctx.saved.update(mean=mean, inverse_std=inverse_std)
-            self.remember_statistics(mean[:, 0], variance[:, 0] * (count / max(count - 1, 1)), ctx.params)
+            self.remember_statistics(mean[:, 0], variance[:, 0], count, ctx.params)
         if self.scale_bias:
             y *= inverse_std * ctx.params[3][:, None]
             y += ctx.params[4][:, None]

@@ -40,6 +40,10 @@ class _Windowed(Layer):
         values, fields = tuple(getattr(param, name)), [name] * rank
         pair = [f"{stem}_h", f"{stem}_w"]
         given = [field.name for field, _ in param.ListFields() if field.name in pair]
+        if stem and param.HasField(listed := f"{stem}_shape"):  # video-caffe's spelling
+            if values or given:
+                raise DefinitionError(self.where.at(listed), f"give {listed} or {name}, not both")
+            name, values, fields = listed, tuple(getattr(param, listed).dim), [listed] * rank
         if given:
             where = self.where.at(given[0])
             if values:
@@ -114,6 +118,8 @@ class _Filtering(_Windowed):
         self.channels = bottoms[0][self.axis]
         self.num_output: int = param.num_output
         self.group: int = param.group
+        if self.type == "ConvolutionDepthwise":  # its fork reads neither setting
+            self.num_output = self.group = self.channels
         self.bias_term: bool = param.bias_term
         for name, value in ("num_output", self.num_output), ("group", self.group):
             if value < 1:
@@ -211,11 +217,12 @@ class _Filtering(_Windowed):
         return ctx.xp.ascontiguousarray(patches).reshape(self.group, depth, width)
 
 
-@register("Convolution")
+@register("Convolution", "ConvolutionDepthwise", "DepthwiseConvolution", "NdConvolution")
 class Convolution(_Filtering):
     """y[o, p] = b[o] + sum of w[o, c, t] * x[c, p*stride + t*dilation - pad] over c and t.
 
     c runs over the channels of o's group. Several bottoms share the filters, one top each.
+    The other names are forks'. ConvolutionDepthwise always has one filter for each channel.
     """
 
     def weight_channels(self) -> Shape:

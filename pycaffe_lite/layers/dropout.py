@@ -14,25 +14,37 @@ from pycaffe_lite.layers.context import Context
 
 @register("Dropout")
 class Dropout(Layer):
-    """In training y = x / (1 - ratio), or 0 with probability `ratio`. In testing y = x."""
+    """In training y = x / (1 - ratio), or 0 with probability `ratio`. In testing y = x.
+
+    With Faster R-CNN's `scale_train: false`, both are multiplied by 1 - ratio. SegNet's
+    `sample_weights_test` drops values in testing too.
+    """
 
     backward_reads = ()
 
     def setup(self, bottoms: Sequence[Shape]) -> None:
-        self.ratio: float = self.spec.dropout_param.dropout_ratio
-        if self.training and not 0 <= self.ratio < 1:
+        param = self.spec.dropout_param
+        self.ratio: float = param.dropout_ratio
+        drops = self.training or param.sample_weights_test
+        if (drops or not param.scale_train) and not 0 <= self.ratio < 1:
             raise DefinitionError(
                 self.where.at("dropout_ratio"),
                 f"dropout_ratio must be at least 0 and below 1, not {self.ratio:g}",
             )
-        self.random = self.training and self.ratio > 0
+        self.random = drops and self.ratio > 0
+        #: What the values that are kept are multiplied by.
+        self.gain = 1.0
+        if drops and param.scale_train:
+            self.gain = 1 / (1 - self.ratio)
+        elif not drops and not param.scale_train:
+            self.gain = 1 - self.ratio
 
     def _apply(self, source: Array, target: Array, ctx: Context) -> None:
         if self.random:
             np.multiply(source, ctx.saved["kept"], out=target)
-            target *= 1 / (1 - self.ratio)
+            target *= self.gain
         else:
-            target[...] = source
+            np.multiply(source, self.gain, out=target)
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         if self.random:

@@ -60,6 +60,8 @@ class LSTM(Recurrent):
     state_names = ("h", "c")
     gate_count = 4
     backward_reads = ("bottom",)
+    #: If positive, the gradient at z is cut to this size in each step. Only a fork sets it.
+    clipping_threshold = 0.0
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         cont, y = bottoms[1][..., None], tops[0]
@@ -93,6 +95,8 @@ class LSTM(Recurrent):
         for t in reversed(range(len(dy))):
             dh += dy[t]
             dc = _cell_backward(gates[t], cont[t], cells[t], cells[t + 1], dc, dh, dz[t])
+            if (limit := self.clipping_threshold) > 0:
+                np.maximum(np.minimum(dz[t], limit), -limit, out=dz[t])
             ctx.matmul(dz[t], w_h, out=dh)
             dh *= cont[t]
         self.spread_gradients(dz, [dh, dc], bottoms, bottom_diffs, ctx)

@@ -14,7 +14,7 @@ from pycaffe_lite.layers.shapes import describe_bottom
 from pycaffe_lite.layers.windows import Window, format_size
 
 
-@register("Pooling")
+@register("Pooling", "NdPooling")
 class Pooling(Layer):
     """The maximum, the mean or a random cell of each window, channel by channel.
 
@@ -56,11 +56,21 @@ class Pooling(Layer):
         return param.ceil_mode
 
     def _read_sizes(self, name: str, stem: str) -> Shape:
-        """(one value for every axis), or (height, width)."""
+        """(one value for every axis), (height, width), or from video-caffe one for each axis."""
         param = self.spec.pooling_param
         present = {field.name for field, _ in param.ListFields()}
         pair = [f"{stem}_h", f"{stem}_w"]
         given = [field for field in pair if field in present]
+        if (listed := f"{stem}_shape") in present:
+            sizes = tuple(getattr(param, listed).dim)
+            if name in present or given:
+                raise DefinitionError(self.where.at(listed), f"give {listed} or {name}, not both")
+            if min(sizes, default=-1) < 0:
+                raise DefinitionError(
+                    self.where.at(listed), f"{listed} needs a dim of 0 or more for each axis"
+                )
+            # That fork demands a kernel_shape even where global_pooling replaces it.
+            return (0,) if self.global_pooling and stem == "kernel" else sizes
         if not given:
             return (getattr(param, name),)
         if name in present or given != pair:
@@ -84,7 +94,7 @@ class Pooling(Layer):
                 )
         elif min(kernel) < 1:
             raise refuse("kernel_size", "give a positive kernel_size, or global_pooling: true")
-        elif pad[0] >= kernel[0] or pad[-1] >= kernel[-1]:
+        elif any(p >= k for p, k in zip(pad * len(kernel), kernel * len(pad))):
             raise refuse(
                 "pad",
                 f"pad {format_size(pad)} must be smaller than the kernel {format_size(kernel)}",
@@ -108,6 +118,12 @@ class Pooling(Layer):
                 self.where,
                 f"{describe_bottom(self, 0, shape)} is a volume, which the _h and _w settings "
                 "cannot describe; use kernel_size, stride and pad",
+            )
+        if any(len(sizes) not in (1, rank) for sizes in settings):
+            raise ShapeError(
+                self.where,
+                f"{describe_bottom(self, 0, shape)} has {rank} spatial axes; "
+                f"give kernel_shape, stride_shape and pad_shape {rank} dims each",
             )
         kernel, stride, pad = (sizes * rank if len(sizes) == 1 else sizes for sizes in settings)
         return Window(shape[2:] if self.global_pooling else kernel, stride, pad, (1,) * rank)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Callable
 from typing import Any
 
 from pycaffe_lite.blob import BlobVec
-from pycaffe_lite.errors import DefinitionError, printable, suggestion
+from pycaffe_lite.errors import DefinitionError, Where, printable, suggestion
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.blobs import from_proto
 from pycaffe_lite.layers.base import HostLayer, register
@@ -53,6 +54,10 @@ class Layer:
             )
 
 
+#: Our own classes for well-known layers, by module and name. They serve if the module is absent.
+STAND_INS: dict[tuple[str, str], Callable[[Where], Layer]] = {}
+
+
 @register("Python")
 class PythonLayer(HostLayer):
     """Runs the subclass of `caffe.Layer` that `python_param` names, on the host.
@@ -69,12 +74,16 @@ class PythonLayer(HostLayer):
                 self.where.at("python_param"),
                 'it needs python_param { module: "..." layer: "..." }',
             )
-        if self.inspect_only:
+        stand_in = STAND_INS.get((settings.module, settings.layer))
+        if stand_in and (self.inspect_only or _is_absent(settings.module)):
+            self._object = stand_in(self.where)
+        elif self.inspect_only:
             raise DefinitionError(
                 self.where,
                 "only its code knows the shapes of its tops, and describing a net imports no code",
             )
-        self._object = self._load_class(settings.module, settings.layer)(self.spec)
+        else:
+            self._object = self._load_class(settings.module, settings.layer)(self.spec)
         self.blobs = self._object.blobs
         for proto in self.spec.blobs:
             stored = from_proto(proto, self.where.at("blobs"))
@@ -106,8 +115,8 @@ class PythonLayer(HostLayer):
         try:
             module = importlib.import_module(module_name)
         except ModuleNotFoundError as error:
-            if not f"{module_name}.".startswith(f"{error.name}."):
-                raise  # the module was found, and something that it imports was not
+            if not _concerns(error, module_name):
+                raise
             advice = "leave out .py, and " if module_name.endswith(".py") else ""
             raise ModuleNotFoundError(
                 f'{where}: there is no module "{printable(module_name)}"; '
@@ -123,6 +132,21 @@ class PythonLayer(HostLayer):
                 + suggestion(class_name, layers),
             )
         return getattr(module, class_name)
+
+
+def _concerns(error: ModuleNotFoundError, module_name: str) -> bool:
+    """False if the module was found, and something that it imports was not."""
+    return f"{module_name}.".startswith(f"{error.name}.")
+
+
+def _is_absent(module_name: str) -> bool:
+    try:
+        importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        if not _concerns(error, module_name):
+            raise
+        return True
+    return False
 
 
 def _is_layer(value: object) -> bool:

@@ -1,0 +1,1 @@
+"""Layers that published models need, but that only forks of Caffe define."""

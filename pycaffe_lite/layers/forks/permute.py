@@ -1,0 +1,93 @@
+"""Layers that reorder values: Permute (SSD), Transpose (caffe_ocr) and ShuffleChannel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pycaffe_lite.arrays import Array, Shape
+from pycaffe_lite.errors import DefinitionError, ShapeError
+from pycaffe_lite.layers.base import Layer, register
+from pycaffe_lite.layers.context import Context
+from pycaffe_lite.layers.forks.checks import require_positive
+from pycaffe_lite.layers.shapes import describe_bottom, fold
+
+
+@register("Permute", "Transpose")
+class Permute(Layer):
+    """Axis i of the top is axis order[i] of the bottom. Axes left out follow in their old order."""
+
+    backward_reads = ()
+
+    def order(self, shape: Shape) -> Shape:
+        """Every axis of a bottom of this shape, in the top's order."""
+        field, given = "order", list(self.spec.permute_param.order)
+        if self.type == "Transpose":
+            field, given = "dim", list(self.spec.transpose_param.dim)
+        axes = [self.resolve_axis(axis, shape, field) for axis in given]
+        if len(set(axes)) < len(axes):
+            raise DefinitionError(
+                self.where.at(field), f"{field} {given} repeats an axis; name each at most once"
+            )
+        return (*axes, *(axis for axis in range(len(shape)) if axis not in axes))
+
+    def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
+        (shape,) = bottoms
+        return [tuple(shape[axis] for axis in self.order(shape))]
+
+    def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
+        (x,), (y,) = bottoms, tops
+        y[...] = x.transpose(self.order(x.shape))
+
+    def backward(
+        self,
+        bottoms: Sequence[Array],
+        tops: Sequence[Array],
+        top_diffs: Sequence[Array],
+        bottom_diffs: Sequence[Array | None],
+        ctx: Context,
+    ) -> None:
+        if (dx := bottom_diffs[0]) is not None:
+            dx.transpose(self.order(dx.shape))[...] = top_diffs[0]
+
+
+@register("ShuffleChannel")
+class ShuffleChannel(Layer):
+    """Reads the channels as `group` rows, and writes them column by column."""
+
+    backward_reads = ()
+
+    def setup(self, bottoms: Sequence[Shape]) -> None:
+        self.group: int = self.spec.shuffle_channel_param.group
+        require_positive(self.where, "group", self.group)
+
+    def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
+        (shape,) = bottoms
+        if len(shape) < 2 or shape[1] % self.group:
+            raise ShapeError(
+                self.where.at("group"),
+                f"group {self.group} must divide the channels of {describe_bottom(self, 0, shape)}",
+            )
+        return [shape]
+
+    def _views(self, x: Array, y: Array) -> tuple[Array, Array]:
+        """Views of a bottom and a top in which equal positions hold the same value."""
+        items, channels, cells = fold(x, 1).shape
+        columns = channels // self.group
+        by_row = x.reshape(items, self.group, columns, cells)
+        return by_row, y.reshape(items, columns, self.group, cells).swapaxes(1, 2)
+
+    def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
+        x, y = self._views(bottoms[0], tops[0])
+        y[...] = x
+
+    def backward(
+        self,
+        bottoms: Sequence[Array],
+        tops: Sequence[Array],
+        top_diffs: Sequence[Array],
+        bottom_diffs: Sequence[Array | None],
+        ctx: Context,
+    ) -> None:
+        if bottom_diffs[0] is not None:
+            dx, dy = self._views(bottom_diffs[0], top_diffs[0])
+            dx[...] = dy

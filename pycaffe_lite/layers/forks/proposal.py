@@ -1,0 +1,171 @@
+"""Faster R-CNN's region proposals: PVANet's Proposal layer, and the Python layer it came from."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from pycaffe_lite.arrays import HostArray
+from pycaffe_lite.blob import BlobVec
+from pycaffe_lite.errors import DefinitionError, ShapeError, Where, printable
+from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.layers import python
+from pycaffe_lite.layers.base import HostLayer, register
+from pycaffe_lite.layers.forks.boxes import best_first, move_and_grow, suppress
+from pycaffe_lite.layers.forks.checks import require_positive
+
+#: image, xmin, ymin, xmax, ymax
+COLUMNS = 5
+
+
+@dataclass(frozen=True)
+class Proposer:
+    """Moves each cell's anchors by their deltas, and keeps the best that do not overlap.
+
+    The bottoms are scores (1, 2A, H, W) with the A object scores last, deltas (1, 4A, H, W), and
+    im_info: the image's height, its width, and the scale by which it was resized.
+    """
+
+    where: Where
+    settings: pb.ProposalParameter
+    #: PVANet's version rounds halves up, reads a scale for the width after that for the height,
+    #: and gives boxes that are too small a score of 0 instead of dropping them.
+    pvanet: bool
+
+    def __post_init__(self) -> None:
+        for field in "feat_stride", "base_size", "pre_nms_topn", "post_nms_topn", "nms_thresh":
+            require_positive(self.where, field, getattr(self.settings, field))
+        require_positive(self.where, "ratio", *self.settings.ratio)
+        require_positive(self.where, "scale", *self.settings.scale)
+
+    def anchors(self) -> HostArray:
+        """The boxes of the first cell, by ratio and then by scale."""
+        base, ratios = self.settings.base_size, np.array(self.settings.ratio)
+        whole = (lambda sizes: np.floor(sizes + 0.5)) if self.pvanet else np.round
+        widths = whole(np.sqrt(base * base / ratios))
+        sizes = np.column_stack([widths, whole(widths * ratios)])
+        halves = (sizes[:, None] * np.array(self.settings.scale)[:, None] - 1).reshape(-1, 2) / 2
+        return ((base - 1) / 2 + np.hstack([-halves, halves])).astype(np.float32)
+
+    def check_shapes(self, bottom: BlobVec) -> None:
+        scores, deltas, info = (blob.shape for blob in bottom)
+        count = len(self.settings.ratio) * len(self.settings.scale)
+        cells = scores[2:]
+        wanted = (1, 2 * count, *cells), (1, 4 * count, *cells)
+        if len(cells) != 2 or (scores, deltas) != wanted or math.prod(info) < 3:
+            raise ShapeError(
+                self.where,
+                f"the bottoms have shapes {scores}, {deltas} and {info}; for one image and {count} "
+                f"anchors they must be scores (1, {2 * count}, H, W), "
+                f"deltas (1, {4 * count}, H, W) and im_info (1, 3)",
+            )
+
+    def propose(self, bottom: BlobVec, top: BlobVec) -> None:
+        scores, deltas, info = (blob._peek() for blob in bottom)
+        settings, info = self.settings, info.reshape(-1)
+        scores = scores[0, scores.shape[1] // 2 :].transpose(1, 2, 0).reshape(-1)
+        scales = info[[3, 2]] if self.pvanet and len(info) > 3 else info[2]
+        with np.errstate(all="ignore"):
+            boxes = self._boxes(deltas[0].transpose(1, 2, 0), height=info[0], width=info[1])
+            large = (boxes[:, 2:] - boxes[:, :2] + 1 >= settings.min_size * scales).all(axis=1)
+            if self.pvanet:
+                scores = scores * large
+            else:
+                boxes, scores = boxes[large], scores[large]
+            order = best_first(scores, settings.pre_nms_topn)
+            kept = suppress(boxes[order], settings.nms_thresh, settings.post_nms_topn, border=1)
+        self.reshape_tops(top, len(kept))
+        top[0]._store(np.insert(boxes[order[kept]], 0, 0, axis=1))
+        if len(top) > 1:
+            top[1]._store(scores[order[kept]])
+
+    def reshape_tops(self, top: BlobVec, count: int) -> None:
+        top[0].reshape(count, COLUMNS)
+        if len(top) > 1:
+            top[1].reshape(*((count,) if self.pvanet else (count, 1)))
+
+    def _boxes(self, deltas: HostArray, height: float, width: float) -> HostArray:
+        """For deltas (H, W, 4A), a box inside the image for each anchor of each cell."""
+        y, x = np.indices(deltas.shape[:2], np.float32) * self.settings.feat_stride
+        anchors = np.stack([x, y, x, y], axis=-1).reshape(-1, 1, 4) + self.anchors()
+        boxes = move_and_grow(anchors.reshape(-1, 4), deltas.reshape(-1, 4), border=1)
+        return np.maximum(np.minimum(boxes, np.tile([width, height], 2) - 1), 0)
+
+
+@register("Proposal")
+class Proposal(HostLayer):
+    """Gives regions (K, 5) as (0, xmin, ymin, xmax, ymax) in pixels, and perhaps their scores."""
+
+    bottom_count = (3, 3)
+    top_count = (1, 2)
+    in_place = False
+    differentiable = False
+
+    def setup_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
+        self.proposer = Proposer(self.where, self.spec.proposal_param, pvanet=True)
+        self.proposer.reshape_tops(top, self.proposer.settings.post_nms_topn)
+
+    def reshape_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
+        self.proposer.check_shapes(bottom)
+
+    def forward_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
+        self.proposer.propose(bottom, top)
+
+
+class ProposalLayer(python.Layer):
+    """py-faster-rcnn's layer of this name, with the defaults of its fast_rcnn/config.py."""
+
+    def __init__(self, where: Where) -> None:
+        self.where = where
+
+    def setup(self, bottom: BlobVec, top: BlobVec) -> None:
+        if len(bottom) != 3 or len(top) not in (1, 2):
+            raise DefinitionError(
+                self.where, "it takes 3 bottoms (scores, deltas and im_info) and 1 or 2 tops"
+            )
+        given = _read_param_str(self.param_str, self.where.at("param_str"))
+        settings = pb.ProposalParameter(
+            feat_stride=int(given["feat_stride"][0]),
+            ratio=given.get("ratios", (0.5, 1, 2)),
+            scale=given.get("scales", (8, 16, 32)),
+        )
+        if self.phase == pb.TRAIN:
+            settings.pre_nms_topn, settings.post_nms_topn = 12000, 2000
+        self.proposer = Proposer(self.where, settings, pvanet=False)
+        self.proposer.reshape_tops(top, 1)
+
+    def reshape(self, bottom: BlobVec, top: BlobVec) -> None:
+        self.proposer.check_shapes(bottom)
+
+    def forward(self, bottom: BlobVec, top: BlobVec) -> None:
+        self.proposer.propose(bottom, top)
+
+    def backward(self, top: BlobVec, propagate_down: list[bool], bottom: BlobVec) -> None:
+        """Choosing boxes has no gradient."""
+        for blob, wanted in zip(bottom, propagate_down):
+            if wanted:
+                blob._store(np.zeros(blob.shape, np.float32), diff=True)
+
+
+python.STAND_INS["rpn.proposal_layer", "ProposalLayer"] = ProposalLayer
+
+
+def _read_param_str(text: str, where: Where) -> dict[str, list[float]]:
+    """The numbers after each key. The text is YAML, often with tags that safe loaders refuse."""
+    _, *parts = re.split(r"""['"]?\b(\w+)['"]?\s*:""", text)
+    given = {
+        key: [float(number) for number in re.findall(r"-?\d*\.?\d+", value)]
+        for key, value in zip(parts[::2], parts[1::2])
+    }
+    stride = given.get("feat_stride", [])
+    has_stride = len(stride) == 1 and stride[0].is_integer() and 0 < stride[0] < 2**31
+    if not has_stride or given.keys() - {"feat_stride", "scales", "ratios"}:
+        raise DefinitionError(
+            where,
+            f'param_str is "{printable(text)}", but the built-in ProposalLayer takes a whole '
+            "feat_stride and perhaps scales and ratios; for more, put rpn on PYTHONPATH",
+        )
+    return given

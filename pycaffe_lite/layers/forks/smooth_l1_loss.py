@@ -1,0 +1,71 @@
+"""SmoothL1Loss, from Fast and Faster R-CNN."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from pycaffe_lite.arrays import Array, Shape
+from pycaffe_lite.errors import ShapeError
+from pycaffe_lite.layers.base import register
+from pycaffe_lite.layers.context import Context
+from pycaffe_lite.layers.forks.checks import require_positive
+from pycaffe_lite.layers.loss import Loss
+from pycaffe_lite.layers.shapes import describe_bottom
+
+
+@register("SmoothL1Loss")
+class SmoothL1Loss(Loss):
+    """sum(outside * f(inside * (a - b))) / N, for bottoms a, b and perhaps the two weights.
+
+    f(d) = (sigma * d)^2 / 2 while |d| < 1 / sigma^2, and |d| - 1 / (2 * sigma^2) beyond.
+    """
+
+    bottom_count = (2, 4)
+    label_bottoms = (2, 3)
+    backward_reads = ("bottom",)
+
+    def setup(self, bottoms: Sequence[Shape]) -> None:
+        self.sigma: float = self.spec.smooth_l1_loss_param.sigma
+        require_positive(self.where, "sigma", self.sigma)
+        self.label_bottoms = self.label_bottoms[: len(bottoms) - 2]
+
+    def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
+        for index, shape in enumerate(bottoms):
+            if math.prod(shape) != math.prod(bottoms[0]):
+                raise ShapeError(
+                    self.where,
+                    f"{describe_bottom(self, 0, bottoms[0])} and "
+                    f"{describe_bottom(self, index, shape)} must have the same number of values",
+                )
+        return super().infer_shapes(bottoms)
+
+    def _errors(self, bottoms: Sequence[Array]) -> tuple[Array, Array]:
+        """d and the slope of f there, both flat."""
+        a, b, *weights = (bottom.reshape(-1) for bottom in bottoms)
+        d = (a - b) * weights[0] if weights else a - b
+        return d, np.maximum(np.minimum(d * self.sigma**2, 1), -1)
+
+    def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
+        d, slopes = self._errors(bottoms)
+        losses = slopes * (d - slopes / (2 * self.sigma**2))  # both branches of f
+        if len(bottoms) == 4:
+            losses *= bottoms[3].reshape(-1)
+        tops[0][...] = losses.sum() / max(len(bottoms[0]), 1)
+
+    def backward(
+        self,
+        bottoms: Sequence[Array],
+        tops: Sequence[Array],
+        top_diffs: Sequence[Array],
+        bottom_diffs: Sequence[Array | None],
+        ctx: Context,
+    ) -> None:
+        slopes = self._errors(bottoms)[1] * (top_diffs[0] / max(len(bottoms[0]), 1))
+        for weights in bottoms[2:]:
+            slopes *= weights.reshape(-1)
+        for diff, sign in zip(bottom_diffs, (1, -1)):
+            if diff is not None:
+                np.multiply(slopes.reshape(diff.shape), sign, out=diff)
