@@ -23,7 +23,9 @@ Pixels: TypeAlias = NDArray[np.uint8]
 Colors: TypeAlias = Literal["color", "gray", "native"]
 
 #: A file that declares more pixels is refused before any memory is taken for them.
-MAX_PIXELS = 2**27
+MAX_PIXELS = 2**26
+#: Room for that many pixels, uncompressed, in four 16-bit channels.
+MAX_FILE_BYTES = 2**30
 #: The formats that OpenCV reads, and GIF. Pillow knows more, and runs other programs for some.
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP", "JPEG2000", "SUN", "GIF")
 _ENCODERS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -41,6 +43,9 @@ _SRGB_GAMMA = 0.45455
 def read_file(path: str) -> bytes:
     try:
         with open(path, "rb") as file:
+            if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
+                problem = f"the image {path} has more than {MAX_FILE_BYTES:,} bytes; scale it down"
+                raise DataError(None, printable(problem))
             return file.read()
     except (OSError, ValueError) as error:
         if not os.path.lexists(path):
@@ -117,21 +122,30 @@ def _tiff_channels(image: Image, keep_alpha: bool) -> Pixels:
     return np.dstack(planes if keep_alpha else planes[:1]).astype(np.uint8)
 
 
+def _weighted(pixels: Pixels, weights: tuple[int, int, int], rounding: int, bits: int) -> Pixels:
+    """(pixels @ weights + rounding) >> bits, a channel at a time: `@` takes 32 bytes a pixel."""
+    total = np.full(pixels.shape[:2], rounding, np.uint32)
+    for channel, weight in enumerate(weights):
+        total += pixels[:, :, channel] * np.uint32(weight)
+    total >>= bits
+    return total.astype(np.uint8)
+
+
 def _gray(pixels: Pixels) -> Pixels:
     """0.114 B + 0.587 G + 0.299 R, in OpenCV's fixed point."""
-    return ((pixels @ np.array([1868, 9617, 4899]) + 8192) >> 14).astype(np.uint8)[:, :, None]
+    return _weighted(pixels, (1868, 9617, 4899), 8192, 14)[:, :, None]
 
 
 def _png_gray(pixels: Pixels, gamma: float) -> Pixels:
     """The same in libpng's fixed point. If the file states a gamma, it mixes in linear light."""
-    weights = np.array([3737, 19234, 9797])
+    weights = (3737, 19234, 9797)
     if gamma <= 0 or abs(gamma - 1) <= 0.05:
-        return (pixels @ weights >> 15).astype(np.uint8)[:, :, None]
+        return _weighted(pixels, weights, 0, 15)[:, :, None]
     to_linear, from_linear = (
         np.floor(255 * (np.arange(256) / 255) ** power + 0.5).astype(np.uint8)
         for power in (1 / gamma, gamma)
     )
-    mixed = from_linear[(to_linear[pixels] @ weights + 16384) >> 15]
+    mixed = from_linear[_weighted(to_linear[pixels], weights, 16384, 15)]
     colorless = (pixels[:, :, 0] == pixels[:, :, 1]) & (pixels[:, :, 1] == pixels[:, :, 2])
     return np.where(colorless, pixels[:, :, 0], mixed)[:, :, None]
 

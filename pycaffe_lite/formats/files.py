@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import shutil
+import stat
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import BinaryIO, TypeAlias
 
 from pycaffe_lite.errors import FormatError, Where, printable
 
 PathLike: TypeAlias = str | bytes | os.PathLike[str]
 
+#: Weights, solver states and means: eight times what Caffe can read.
+MAX_BINARY_BYTES = 2**34
+#: Room for a small net's weights written as text.
+MAX_PROTOTXT_BYTES = 2**28
+#: Room for a list of twenty million images.
+MAX_LIST_BYTES = 2**31
 _CHUNK_BYTES = 2**20
 
 
@@ -25,16 +33,37 @@ def path_name(path: PathLike) -> str:
     return os.fsdecode(path)
 
 
-def read_bytes(path: PathLike, limit: int = -1) -> bytes:
-    """The file's content, or its first `limit` bytes."""
+def read_bytes(path: PathLike, limit: int = MAX_BINARY_BYTES) -> bytes:
+    """The file's content. One of more than `limit` bytes is refused before it is read."""
     name = path_name(path)
     try:
         with open(name, "rb") as file:
-            return file.read(limit)
+            status = os.fstat(file.fileno())
+            if not stat.S_ISREG(status.st_mode):
+                content = _read_stream(file, limit)
+            else:
+                content = file.read() if status.st_size <= limit else None
     except (OSError, ValueError) as error:  # ValueError: a NUL in the name
         cause = getattr(error, "strerror", None) or str(error)
         tried = printable(os.path.abspath(name))
         raise FormatError(Where(name), f"could not open file {tried}: {cause}") from None
+    if content is None:
+        raise FormatError(
+            Where(name),
+            f"the file has more than {limit:,} bytes, the limit for a file in this place; "
+            "check that it is the one meant",
+        )
+    return content
+
+
+def _read_stream(file: BinaryIO, limit: int) -> bytes | None:
+    """A pipe does not tell its size, so it is read until it ends or passes the limit."""
+    content = io.BytesIO()
+    while chunk := file.read(_CHUNK_BYTES):
+        if content.tell() + len(chunk) > limit:
+            return None
+        content.write(chunk)
+    return content.getvalue()
 
 
 @contextlib.contextmanager

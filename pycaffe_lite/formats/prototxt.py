@@ -6,7 +6,9 @@ slightly different language from the C++ one that Caffe uses.
 
 from __future__ import annotations
 
+import collections
 import functools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,10 +22,13 @@ from pycaffe_lite.formats.tokens import END, NAME, STRING, Tokens
 
 #: The schema nests six deep at most, so this only bounds the blocks that it does not know.
 MAX_DEPTH = 32
+MAX_LAYERS = 100_000
 
 _CLOSERS = {"{": "}", "<": ">"}
 _LAYER_MESSAGES = ("LayerParameter", "V1LayerParameter")
 _SHOWN_CHARACTERS = 100
+#: The start of a layer's block, or a comment or a string in which to overlook one.
+_LAYER_START = re.compile(r"""#.*|"[^"\n]*"|'[^'\n]*'|\b(layers?)\s*(?::\s*)?[{<]""")
 
 
 @dataclass
@@ -86,7 +91,17 @@ class Block:
 
 def parse(text: str, message: Message, file: str) -> Block:
     """Fills `message`. Unknown fields are left in the blocks, for the caller to judge."""
+    if text.count("layer") > MAX_LAYERS:  # counting is far quicker than parsing
+        starts = collections.Counter(match[1] for match in _LAYER_START.finditer(text))
+        check_layer_count(max(starts["layer"], starts["layers"]), Where(file))
     return _Parser(text, file).parse(message)
+
+
+def check_layer_count(count: int, where: Where) -> None:
+    if count > MAX_LAYERS:
+        raise FormatError(
+            where, f"there are {count:,} layers; the limit is {MAX_LAYERS:,}, so split the net"
+        )
 
 
 def quote_line(text: str, offset: int) -> str:

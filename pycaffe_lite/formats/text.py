@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 
-from pycaffe_lite.formats.files import PathLike, read_bytes
+from pycaffe_lite.formats.files import MAX_LIST_BYTES, PathLike, read_bytes
 
 # UTF-32's little-endian mark begins with UTF-16's, so it has to come first.
 _MARKS = (
@@ -21,8 +21,8 @@ _STRAY_BYTES = {
 
 
 def read_text(path: PathLike) -> str:
-    """The text of a prototxt or a list file; see `decode_text`."""
-    return decode_text(read_bytes(path))
+    """The text of a list file; see `decode_text`."""
+    return decode_text(read_bytes(path, MAX_LIST_BYTES))
 
 
 def decode_text(raw: bytes) -> str:

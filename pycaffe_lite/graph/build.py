@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from pycaffe_lite import randomness
+from pycaffe_lite.arrays import Array
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import DefinitionError, printable, warn
 from pycaffe_lite.formats import caffe_pb2 as pb
@@ -14,9 +17,20 @@ from pycaffe_lite.graph.params import ParamTable, create_params
 from pycaffe_lite.graph.selection import Entry, select_layers
 from pycaffe_lite.layers import layer_types
 from pycaffe_lite.layers.base import HostLayer, Layer, SourceLayer
+from pycaffe_lite.memory import Memory
 
 #: Caffe's name for the top of a loss layer that names none.
 AUTOMATIC = "(automatic)"
+
+
+@dataclass
+class _Initial:
+    """Stores a source's first values on first use, so that a net that is refused takes no memory."""
+
+    values: Array
+
+    def fulfil(self, memory: Memory) -> None:
+        memory.store(self.values)
 
 
 def build_graph(file: NetFile, state: pb.NetState, inspect_only: bool = False) -> Graph:
@@ -107,7 +121,7 @@ def _set_up(graph: Graph, node: Node) -> None:
             blob._resize(shape)
         for blob, values in zip(tops, () if layer.inspect_only else layer.initial_batch() or ()):
             if values is not None:
-                blob._store(values)
+                blob._data.defer(_Initial(values))
 
 
 def _warn_of_repeated_names(graph: Graph) -> None:

@@ -10,6 +10,7 @@ from pycaffe_lite.errors import DefinitionError, Where, printable, suggestion
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import NetFile
 from pycaffe_lite.formats.forks import FORK_OF, HOW_TO_SUPPLY
+from pycaffe_lite.formats.prototxt import check_layer_count
 from pycaffe_lite.layers import layer_types
 
 
@@ -23,6 +24,7 @@ class Entry:
 
 def select_layers(file: NetFile, state: pb.NetState) -> list[Entry]:
     """The layers of the net in `state`, with phases and loss weights filled in, and Splits."""
+    check_layer_count(len(file.message.layer), file.where)
     entries, left_out = [], []
     for spec, where in zip(file.message.layer, file.layers):
         if _is_included(spec, where, state):

@@ -9,9 +9,9 @@ from tests.support.data_inputs import image_kinds, noise, png
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("side", [12_000, 1_000_000])
+@pytest.mark.parametrize("side", [9_000, 1_000_000])
 def test_a_tiny_file_that_declares_a_huge_image_is_refused(side):
-    with pytest.raises(DataError, match="more than 134,217,728 pixels"):
+    with pytest.raises(DataError, match="more than 67,108,864 pixels"):
         decode_image(png(noise(1, 1, 3), 2, size=(side, side)), "color")
 
 

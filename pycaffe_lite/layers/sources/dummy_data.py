@@ -51,7 +51,7 @@ class DummyData(SourceLayer):
 
     def initial_batch(self) -> Batch:
         return [
-            np.full(shape, filler.value, np.float32) if filler.type == "constant" else None
+            np.broadcast_to(np.float32(filler.value), shape) if filler.type == "constant" else None
             for filler, shape in zip(self.fillers, self.shapes)
         ]
 
