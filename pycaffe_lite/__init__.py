@@ -20,7 +20,14 @@ from pycaffe_lite.layers.own import ArrayLayer, register_layer
 from pycaffe_lite.layers.python import Layer
 from pycaffe_lite.net import TEST, TRAIN, Net
 from pycaffe_lite.randomness import set_random_seed
-from pycaffe_lite.runtime import set_device, set_engine, set_mode_cpu, set_mode_gpu, set_precision
+from pycaffe_lite.runtime import (
+    set_deterministic,
+    set_device,
+    set_engine,
+    set_mode_cpu,
+    set_mode_gpu,
+    set_precision,
+)
 from pycaffe_lite.solver import (
     AdaDeltaSolver,
     AdaGradSolver,
@@ -59,6 +66,7 @@ __all__ = [
     "WeightsError",
     "get_solver",
     "register_layer",
+    "set_deterministic",
     "set_device",
     "set_engine",
     "set_mode_cpu",
