@@ -1,4 +1,6 @@
-"""Where a planned GPU step spends its time: python -m benchmarks.profile_steps resnet18 train 128 bf16
+"""Where a planned GPU step spends its time.
+
+    python -m benchmarks.profile_steps resnet18 train 128 bf16
 
 Each step is timed alone, so the parts add up to more than the whole, in which they overlap.
 """
@@ -6,7 +8,9 @@ Each step is timed alone, so the parts add up to more than the whole, in which t
 from __future__ import annotations
 
 import argparse
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import caffe
 from benchmarks.timing import time_in_turn
@@ -14,13 +18,32 @@ from benchmarks.workloads import Ours, Workload
 from pycaffe_lite import runtime
 from pycaffe_lite.backends.cuda import replay
 
+#: What an H100 reaches in a large copy, in bytes a millisecond.
+BANDWIDTH = 3.0e9
 
-def step_times(ours: Ours) -> list[tuple[str, float, bool]]:
-    """Each step's name and milliseconds, and whether cuDNN runs it."""
-    program = ours.net._engine.stages[-1]._forward.runner._program
+
+class StepTime(NamedTuple):
+    name: str
+    ms: float
+    in_cudnn: bool
+    #: The time that moving its tensors once would take.
+    floor_ms: float
+
+
+def program_of(ours: Ours) -> Any:
+    return ours.net._engine.stages[-1]._forward.runner._program
+
+
+def step_times(ours: Ours) -> list[StepTime]:
+    program = program_of(ours)
     with runtime.current_backend().active():
         return [
-            (step.name, replay.milliseconds(call), hasattr(step.function, "workspace_bytes"))
+            StepTime(
+                step.name,
+                replay.milliseconds(call),
+                hasattr(step.function, "workspace_bytes"),
+                step.nbytes / BANDWIDTH,
+            )
             for phase in program.steps
             if phase != "prepare" or ours.solver
             for step, call in zip(program.steps[phase], program.calls[phase])
@@ -30,15 +53,18 @@ def step_times(ours: Ours) -> list[tuple[str, float, bool]]:
 def report(ours: Ours, longest: int) -> str:
     (whole,) = time_in_turn([ours.run])
     times = step_times(ours)
-    kinds: Counter[str] = Counter()
-    for name, ms, in_cudnn in times:
-        kinds[name.rpartition(": ")[2] + " (cuDNN)" * in_cudnn] += ms
-    slowest = sorted(times, key=lambda row: -row[1])[:longest]
-    return "\n".join([
-        f"{whole} ms a step; {len(times)} steps, {kinds.total():.3f} ms one by one",
-        "  by kind: " + ", ".join(f"{kind} {ms:.3f}" for kind, ms in kinds.most_common()),
-        "  longest: " + ", ".join(f"{name} {ms:.3f}" for name, ms, _ in slowest),
-    ])  # fmt: skip
+    kinds: dict[str, float] = defaultdict(float)
+    for step in times:
+        kinds[step.name.rpartition(": ")[2] + " (cuDNN)" * step.in_cudnn] += step.ms
+
+    def listed(pairs: Iterable[tuple[str, float]]) -> list[str]:
+        return [f"{name} {ms:.3f}" for name, ms in sorted(pairs, key=lambda pair: -pair[1])]
+
+    return (
+        f"{whole} ms a step; {len(times)} steps, {sum(kinds.values()):.3f} ms one by one\n"
+        f"  by kind: {', '.join(listed(kinds.items()))}\n"
+        f"  longest: {', '.join(listed(step[:2] for step in times)[:longest])}"
+    )
 
 
 def main() -> None:

@@ -86,6 +86,7 @@ def _module(node: Any) -> nn.Module:
         return {
             "Concat": lambda: _Call(lambda *parts: torch.cat(parts, 1)),
             "Dropout": lambda: _Dropout(node),
+            "Flatten": nn.Flatten,
             "Eltwise": lambda: _Call(torch.add),
             "LRN": lambda: nn.LocalResponseNorm(layer.size, layer.alpha, layer.beta, layer.k),
             "LSTM": lambda: _Lstm(blobs),
@@ -93,7 +94,9 @@ def _module(node: Any) -> nn.Module:
             "ReLU": lambda: nn.ReLU(inplace=node.is_in_place(0)),
             "Softmax": lambda: nn.Softmax(layer.axis),
             "SoftmaxWithLoss": lambda: _Call(
-                lambda x, labels: functional.cross_entropy(x.flatten(0, -2), labels.flatten())
+                lambda x, labels: functional.cross_entropy(
+                    x.view(labels.numel(), -1), labels.flatten()
+                )
             ),
         }[kind]()
     for parameter, blob in zip(module.parameters(), blobs):
@@ -200,8 +203,10 @@ class Peer:
         with torch.cuda.graph(self._graph, stream=stream):
             self._results = self.step()
 
-    def run(self, steps: int) -> None:
+    def run(self, steps: int, batch: np.ndarray | None = None) -> None:
         for _ in range(steps):
+            if batch is not None:
+                self.inputs[0].copy_(torch.from_numpy(batch).cuda())
             if self._graph:
                 self._graph.replay()
             else:

@@ -82,12 +82,12 @@ class Ours:
             else:
                 rng.standard_normal(out=array, dtype=np.float32)
 
-    def run(self, steps: int) -> None:
+    def run(self, steps: int, **inputs: np.ndarray) -> None:
         if self.solver:
             self.solver.step(steps)
             return
         for _ in range(steps):
-            self.net.forward()
+            self.net.forward(**inputs)
 
     def first_result(self) -> np.ndarray:
         """The loss of the first step, or the probabilities."""

@@ -41,6 +41,12 @@ def hand_back() -> None:
         touched.pop()._publish()
 
 
+class Watch:
+    """Counts the events on all watched buffers, so that one comparison can rule out any change."""
+
+    events = 0
+
+
 class Snapshot:
     """A buffer's contents at one moment. They are copied only if the buffer is about to change."""
 
@@ -61,7 +67,7 @@ class Memory:
 
     __slots__ = (
         "__weakref__", "_array", "_arrays", "_device", "_device_stale", "_host", "_host_stale", "_owner",
-        "_snapshot", "capacity", "exposed", "promise", "slot", "version",
+        "_snapshot", "capacity", "exposed", "promise", "slot", "version", "watched",
     )  # fmt: skip
 
     def __init__(self, capacity: int, slot: int = -1) -> None:
@@ -71,6 +77,7 @@ class Memory:
         #: Rises whenever the contents may have changed. 0 means that they are still all zero.
         self.version = 0
         self.exposed = False
+        self.watched = False
         self.promise: Promise | None = None
         self._host: HostArray | None = None
         self._owner: HostArray | None = None
@@ -94,6 +101,7 @@ class Memory:
         if self._device_stale:
             self._change()
         self.exposed = True
+        Watch.events += self.watched
         _call.touched.discard(self)
         return self._owner
 
@@ -169,6 +177,10 @@ class Memory:
     def store(self, values: Array) -> None:
         """Overwrites the first elements with a host array."""
         if values.size == self.capacity:
+            if self._device and not (self._device_stale or self.held) and values.dtype == "float32":
+                self.exposed = False  # it was last used on a card, so it goes straight there
+                self._device.upload(values.ravel(), self.overwrite(self._device, self.capacity))
+                return
             self.promise = None
             self._change()
             self._host_stale = False
@@ -203,6 +215,7 @@ class Memory:
 
     def _change(self) -> None:
         self.version += 1
+        Watch.events += self.watched
         if self._snapshot is None:
             return
         snapshot, self._snapshot = self._snapshot(), None

@@ -17,6 +17,7 @@ from pycaffe_lite.engine.stages import HostStage, SourceStage, Stage
 from pycaffe_lite.graph import shapes
 from pycaffe_lite.graph.dag import Graph, Node
 from pycaffe_lite.layers.base import HostLayer, SourceLayer
+from pycaffe_lite.layers.input import Input
 
 #: A weighted top, and its weights.
 _Term = tuple[HostArray, HostArray | float]
@@ -31,7 +32,8 @@ class Engine:
         interpreter = Interpreter(graph.blobs, lambda node: node.own_blobs)
         for alone, nodes in itertools.groupby(graph.nodes, _runs_alone):
             if alone:
-                self.stages.extend(_stage_of(graph, node, interpreter) for node in nodes)
+                working = (node for node in nodes if type(node.layer) is not Input)
+                self.stages.extend(_stage_of(graph, node, interpreter) for node in working)
             else:
                 self.stages.append(Segment(graph, list(nodes), interpreter))
         self._segments = [stage for stage in self.stages if isinstance(stage, Segment)]

@@ -10,7 +10,7 @@ from pycaffe_lite.backends.base import Arithmetic, Backend
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.engine.checkpoint import DataPromise, DiffPromise, Record, Sources
 from pycaffe_lite.graph.dag import Node, Value
-from pycaffe_lite.memory import Memory, Snapshot
+from pycaffe_lite.memory import Memory, Snapshot, Watch
 from pycaffe_lite.plan.boundary import Boundary
 from pycaffe_lite.plan.ir import Plan, Port
 
@@ -42,6 +42,11 @@ class Runner:
         self._program = backend.compile(plan, arithmetic, self._array_of)
         self.nbytes = self._program.nbytes
         self._prepared_for: list[int] | None = None
+        #: Pins on the weights, which hold while `Watch.events` is still this.
+        self._pins: list[Snapshot] = []
+        self._pinned_at = -1
+        for memory in self._weights:
+            memory.watched = True
 
     def _of(self, values: Iterable[Value]) -> list[Blob]:
         return [self._blobs[value.blob] for value in values]
@@ -58,8 +63,8 @@ class Runner:
             self._changing += [blob._data for blob in node.state]
             for blob, changes in zip(node.layer.blobs, node.changed_by_forward):
                 (self._statistics if changes else self._weights).append(blob._data)
-        inputs = [self._blobs[v.blob]._data for v in plan.inputs if not v.overwritten]
-        self._steady = inputs + self._weights
+        self._inputs = [self._blobs[v.blob]._data for v in plan.inputs if not v.overwritten]
+        self._steady = self._inputs + self._weights
         place = {memory: at for at, memory in enumerate(self._changing + self._steady)}
         shapes: dict[int, Shape] = {
             value.blob: self._blobs[value.blob]._shape
@@ -80,19 +85,19 @@ class Runner:
             memory.read(backend)
             snapshots.append(memory.snapshot())
             memory.modify(backend)
-        for memory in self._steady:
+        for memory in self._inputs:
             memory.read(backend)
         for memory in self._statistics:
             memory.modify(backend)
         for memory, count in self._outputs:
             memory.overwrite(backend, count)
-        versions = [memory.version for memory in self._weights]
-        if versions != self._prepared_for:
-            self._program.run("prepare")
-            self._prepared_for = versions
+        is_current = self._pinned_at == Watch.events
+        if not is_current:
+            self._prepare()
         self._program.run("forward")
         # A GPU is at work by now, so the rest costs no time.
-        snapshots += [memory.snapshot() for memory in self._steady]
+        snapshots += [memory.snapshot() for memory in self._inputs]
+        snapshots += self._pins if is_current else self._pin_weights()
         promise = DataPromise(Record(self._sources, snapshots))
         for memory in self._fused:
             memory.defer(promise)
@@ -101,6 +106,20 @@ class Runner:
             witnesses = list(zip(self._steady, snapshots[len(self._changing) :]))
             witnesses += [(memory, memory.snapshot()) for memory, _ in self._outputs]
         return Pass(self, promise, witnesses)
+
+    def _prepare(self) -> None:
+        for memory in self._weights:
+            memory.read(self.backend)
+        versions = [memory.version for memory in self._weights]
+        if versions != self._prepared_for:
+            self._program.run("prepare")
+            self._prepared_for = versions
+
+    def _pin_weights(self) -> list[Snapshot]:
+        pins = [memory.snapshot() for memory in self._weights]
+        steady = not (self.training or any(memory.exposed for memory in self._weights))
+        self._pins, self._pinned_at = (pins, Watch.events) if steady else ([], -1)
+        return pins
 
     def can_follow(self, forward: Pass) -> bool:
         """Whether the planned backward pass is still what running layer by layer would give."""

@@ -43,11 +43,36 @@ class Segment:
     def abandon(self, diffs: bool) -> None:
         """Lets go of the latest pass's checkpoint. A whole pass must follow."""
         if self._forward:
-            self._forward.promise.record, self._forward = None, None
+            self._forward.promise.record = None
+            self._forward = None
         if diffs and self._diffs:
             self._diffs.abandon()
 
     def forward(self, backend: Backend, span: range, for_solver: bool) -> None:
+        try:
+            self._run_forward(backend, span, for_solver)
+        except MemoryError as error:
+            raise self._out_of_memory(backend, error) from None
+
+    def backward(self, backend: Backend, span: range) -> None:
+        try:
+            self._run_backward(backend, span)
+        except MemoryError as error:
+            raise self._out_of_memory(backend, error) from None
+
+    def _out_of_memory(self, backend: Backend, error: MemoryError) -> MemoryError:
+        self._cache.clear()
+        blobs = self._graph.blobs
+        largest = max(self._nodes, key=lambda n: sum(blobs[v.blob]._count for v in n.outputs))
+        total = 4 * sum(blobs[index]._count for index in self._boundary.data)
+        return MemoryError(
+            f"{largest.layer.where}: the {backend.name} ran out of memory ({str(error).rstrip('.')})"
+            f". The net's blobs take {total:,} bytes in all, and this layer's are the largest, "
+            f"with shape {', '.join(map(str, largest.top_shapes))}; lower the batch size (in "
+            "training, raise iter_size to make up for it)"
+        )
+
+    def _run_forward(self, backend: Backend, span: range, for_solver: bool) -> None:
         with backend.active():
             runner = self._runner(backend, for_solver) if span == self.span else None
             if runner:
@@ -64,7 +89,7 @@ class Segment:
                 shapes.reshape(self._graph, self._graph.nodes[index])
                 self._interpreter.forward(self._graph.nodes[index], backend)
 
-    def backward(self, backend: Backend, span: range) -> None:
+    def _run_backward(self, backend: Backend, span: range) -> None:
         if not self._boundary.has_backward:
             return
         with backend.active():

@@ -30,13 +30,14 @@ def assign_offsets(
         for buffer in (*step.reads, *step.writes):
             if buffer.port is None:
                 first.setdefault(buffer, position)
-                last[buffer] = position + rest(buffer)
+                last[buffer] = position
     born, dying = defaultdict(list), defaultdict(list)
     reuse = not debugging.disabled("memory")
     for buffer, position in first.items():
         born[position].append(buffer)
-        if reuse and position >= len(steps["prepare"]):  # what is prepared lasts for many passes
-            dying[last[buffer]].append(buffer)
+        is_prepared = position < len(steps["prepare"]) <= last[buffer]  # it serves many passes
+        if reuse and not is_prepared:
+            dying[last[buffer] + rest(buffer)].append(buffer)
     space = _Space()
     for position in range(len(ordered)):
         for buffer in born[position]:

@@ -62,6 +62,6 @@ class Boundary:
         gradients: set[Value] = set()
         if training:
             gradients = {self.diffs[blob] for blob in self.needed_diffs | keep_diffs}
-        ops, notes = fuse(self.graph, self.nodes, outputs | gradients, training)
+        ops, notes = fuse(self.nodes, outputs | gradients, training)
         seeds = self.seeds if training else []
         return Plan(self.graph, ops, training, self.inputs, outputs, seeds, gradients, notes)

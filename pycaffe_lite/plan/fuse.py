@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Set
+from dataclasses import replace
 
 from pycaffe_lite import debugging
-from pycaffe_lite.graph.dag import Graph, Node, Value
+from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.graph.dag import Node, Value
 from pycaffe_lite.layers.batch_norm import BatchNorm
 from pycaffe_lite.layers.convolution import Convolution
 from pycaffe_lite.layers.eltwise import Eltwise
 from pycaffe_lite.layers.relu import ReLU
 from pycaffe_lite.layers.scale import Scale
-from pycaffe_lite.plan.ir import Chain, Op
+from pycaffe_lite.plan.generic import kind_of
+from pycaffe_lite.plan.ir import Chain, Op, Plan
 
 _ORDER = ("conv", "norm", "scale", "add", "relu")
 
 
-def fuse(
-    graph: Graph, nodes: list[Node], kept: Set[Value], training: bool
-) -> tuple[list[Op], list[str]]:
+def fuse(nodes: list[Node], kept: Set[Value], training: bool) -> tuple[list[Op], list[str]]:
     """Ops in an order in which they can run, and the reason for each refused fusion."""
     ops: dict[int, Op] = {}  # by the index of the last node, which is when all inputs are ready
     notes = []
@@ -42,6 +43,31 @@ def fuse(
         setattr(chain, role, node)
         ops[node.index] = chain
     return list(ops.values()), notes
+
+
+def absorb_pooling(plan: Plan) -> list[Op]:
+    """The plan's ops, with each MAX pooling joined to the chain before it.
+
+    Scaling and ReLU keep or reverse the order of a channel's cells, so the pooling can come first,
+    and all the rest works on the smaller map, in both directions.
+    """
+    ops: dict[int, Op] = {}
+    for op in plan.ops:
+        node = op.nodes[-1]
+        if kind_of(op) == "pool" and node.layer.spec.pooling_param.pool == pb.PoolingParameter.MAX:
+            (value,) = node.inputs
+            chain = ops.get(value.producer)
+            kept = value in plan.outputs or value in plan.gradient_outputs
+            if (
+                isinstance(chain, Chain)
+                and not (chain.add or chain.pool)
+                and (chain.slope or 0) >= 0
+                and not _obstacle(chain, node, "pool", kept, plan.training)
+            ):
+                del ops[value.producer]
+                op = replace(chain, nodes=[*chain.nodes, node], pool=node)
+        ops[node.index] = op
+    return list(ops.values())
 
 
 def _role(node: Node) -> str | None:
@@ -81,6 +107,7 @@ def _obstacle(chain: Chain, node: Node, role: str, kept: bool, training: bool) -
         return "batch statistics need the whole convolution first"
     if role == "relu" and node.layer.spec.relu_param.negative_slope:
         return "a convolution fuses only with a plain ReLU"
-    if training and node.runs_backward and (role != "relu" or len(chain.nodes) > 1):
+    folded = chain.norm or chain.scale or chain.add
+    if training and node.runs_backward and (folded or role not in ("relu", "pool")):
         return "folded filters have no backward pass"
     return None

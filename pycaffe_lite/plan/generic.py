@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -99,7 +100,9 @@ class Plain(NodeLowering):
     def __init__(self, builder: Builder, op: Op, code: Code | None = None) -> None:
         super().__init__(builder, op)
         self._pass = _PlainPass(builder, self.node, code or self.node.layer, self.training)
-        self._flags = {"plain": True, "capturable": self.node.layer.capturable}
+        self._emit = functools.partial(
+            builder.emit, plain=True, capturable=self.node.layer.capturable
+        )
 
     def forward(self) -> None:
         b, node = self.b, self.node
@@ -109,7 +112,7 @@ class Plain(NodeLowering):
         ]
         bottoms = [b.value(value, PLAIN) for value in node.inputs]
         tops = [Out(b.output(value, PLAIN)) for value in node.outputs]
-        b.emit(node.layer.type, self._pass.forward, bottoms, tops, own, **self._flags)
+        self._emit(node.layer.type, self._pass.forward, bottoms, tops, own)
 
     def backward(self) -> None:
         b, node = self.b, self.node
@@ -119,7 +122,7 @@ class Plain(NodeLowering):
                 return [b.value(value, PLAIN) for value in values]
             return [b.new(b.shape(value)) for value in values]
 
-        b.emit(
+        self._emit(
             f"{node.layer.type} backward",
             self._pass.backward,
             recall(node.inputs, "bottom"),
@@ -128,7 +131,6 @@ class Plain(NodeLowering):
             [Out(b.new_gradient(v, PLAIN) if v.has_gradient else None) for v in node.inputs],
             [b.port(blob) for blob in node.own_blobs],
             [b.param_diff(ParamRef(node, i)) for i in range(len(node.layer.blobs))],
-            **self._flags,
         )
 
 

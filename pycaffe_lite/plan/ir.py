@@ -57,6 +57,8 @@ class Chain(Op):
     scale: Node | None = None
     add: Node | None = None
     relu: Node | None = None
+    #: MAX pooling of the result, for backends that ask for it with `fuse.absorb_pooling`.
+    pool: Node | None = None
 
     @property
     def x(self) -> Value:

@@ -98,6 +98,12 @@ class Step:
         self.reads = [leaf.buffer for leaf in leaves if isinstance(leaf, Tensor)]
         self.writes = [leaf.tensor.buffer for leaf in leaves if type(leaf) is Out and leaf.tensor]
 
+    @property
+    def nbytes(self) -> int:
+        """The least that it must move: each of its tensors, once."""
+        leaves = (leaf.tensor if type(leaf) is Out else leaf for leaf in _leaves(self.arguments))
+        return sum(t.size * ITEM_BYTES[t.format.dtype] for t in leaves if isinstance(t, Tensor))
+
     def bound_arguments(self, array_of: Callable[[Tensor], Any]) -> list[Any]:
         def bind(argument: Any) -> Any:
             if type(argument) is list:

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from pycaffe_lite import TRAIN, Net
+from pycaffe_lite.backends.base import Arithmetic
 from pycaffe_lite.backends.cuda import launch
 from pycaffe_lite.backends.cuda.ops.builder import CudaBuilder
 from pycaffe_lite.plan.boundary import Boundary
@@ -16,19 +17,21 @@ from tests.support.random_nets import random_net
 KERNELS = resources.files("pycaffe_lite.backends.cuda") / "kernels"
 WITHOUT_VARIANTS = {
     "feed": ["transform", "check_indices", "draw_uniform", "advance"],
-    "lstm": ["lstm_forward", "lstm_backward"],
     "softmax": ["softmax_rows", "log_loss", "log_loss_backward"],
     "update": ["clear_diffs", "sum_squares", "clip_factor"],
 }
 
 
 def planned_kernels():
-    library = SimpleNamespace(find=lambda problem: SimpleNamespace(workspace_bytes=0))
+    library = SimpleNamespace(
+        has_bf16=True, find=lambda problem: SimpleNamespace(workspace_bytes=0)
+    )
     for seed in range(30):
         graph = Net(random_net(seed), TRAIN)._graph
         plan = Boundary(graph, graph.nodes[1:]).plan(seed % 4 > 0, set(), set())
         for precision in ("fp32", "bf16"):
-            for steps in CudaBuilder(plan, None, precision, library, 132).build().values():
+            builder = CudaBuilder(plan, None, Arithmetic(precision), library, 132)
+            for steps in builder.build().values():
                 yield from (s.function.kernel for s in steps if type(s.function) is launch.Launch)
 
 
@@ -37,6 +40,9 @@ def kernels():
     """Enough variants that each kernel meets each value of each of its defines."""
     chosen = [launch.kernel(f, name) for f, names in WITHOUT_VARIANTS.items() for name in names]
     chosen += [launch.kernel("update", "update", RULE=rule) for rule in RULES]
+    chosen += [launch.kernel("split", "split", LOW_AT=1), launch.kernel("layout", "narrow", V=4)]
+    for name in ("lstm_forward", "lstm_backward"):
+        chosen += [launch.kernel("lstm", name, PRODUCT=product) for product in (0, 1)]
     seen = set()
     for kernel in planned_kernels():
         settings = {(kernel.name, define) for define in (None, *kernel.defines)}
@@ -55,6 +61,8 @@ def test_no_kernel_is_left_out(kernels):
 def test_kernels_compile(kernels, architecture, every):
     nvrtc = pytest.importorskip("cupy_backends.cuda.libs.nvrtc", reason="CuPy is not installed")
     for kernel in kernels[::every]:
+        if architecture < "80" and ("PRODUCT", 1) in kernel.defines:
+            continue  # needs bfloat16
         program = nvrtc.createProgram(kernel.source, kernel.name, [], [])
         try:
             nvrtc.compileProgram(program, [*launch.OPTIONS, f"-arch=sm_{architecture}"])

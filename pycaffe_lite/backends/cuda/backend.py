@@ -6,7 +6,7 @@ import contextlib
 import copy
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cupy
@@ -29,6 +29,41 @@ from pycaffe_lite.plan.ir import Plan, Port
 from pycaffe_lite.updates import Operands, Rule, Settings
 
 
+class _Activation:
+    """Takes the card's lock, and makes it and its default stream current. It may nest."""
+
+    def __init__(self, device_id: int) -> None:
+        self._id = device_id
+        self._lock = threading.RLock()
+        self._depth = 0
+        #: The caller's own device and stream, if those are others.
+        self._displaced: contextlib.ExitStack | None = None
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+        self._depth += 1
+        if self._depth > 1:
+            return
+        try:
+            if cupy.cuda.runtime.getDevice() != self._id or cupy.cuda.get_current_stream().ptr:
+                self._displaced = contextlib.ExitStack()
+                self._displaced.enter_context(cupy.cuda.Device(self._id))
+                self._displaced.enter_context(cupy.cuda.Stream.null)
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *exception: object) -> None:
+        self._depth -= 1
+        displaced = None if self._depth else self._displaced
+        try:
+            if displaced:
+                self._displaced = None
+                displaced.close()
+        finally:
+            self._lock.release()
+
+
 class CudaBackend:
     """All work goes to the card's default stream, from one thread at a time."""
 
@@ -37,32 +72,20 @@ class CudaBackend:
 
     def __init__(self, device_id: int) -> None:
         self.dlpack_id = (2, device_id)
-        self._id = device_id
-        self._lock = threading.RLock()
-        self._depth = 0
-        self._strict = True
+        self._activation = _Activation(device_id)
+        self._precision = "fp32"
         self._constants: dict[int, Array] = {}
         properties = cupy.cuda.runtime.getDeviceProperties(device_id)
         self.name: str = properties["name"].decode()
         self._processors: int = properties["multiProcessorCount"]
         self._has_bf16: bool = properties["major"] >= 8
         with self.active():
-            self._cublas, self._cudnn = Cublas(), Cudnn(self.name)
+            self._cublas, self._cudnn = Cublas(), Cudnn(self.name, self._has_bf16)
             self._staging, self._faults = Staging(), Faults()
         self.indices = self._faults.indices
 
-    @contextlib.contextmanager
-    def active(self) -> Iterator[None]:
-        with self._lock:
-            if self._depth:
-                yield
-                return
-            self._depth = 1
-            try:
-                with cupy.cuda.Device(self._id), cupy.cuda.Stream.null:
-                    yield
-            finally:
-                self._depth = 0
+    def active(self) -> _Activation:
+        return self._activation
 
     def synchronize(self) -> None:
         with self.active():
@@ -97,7 +120,7 @@ class CudaBackend:
 
     def download(self, source: Array, target: HostArray) -> None:
         with self.active():
-            source.get(out=target)
+            source.data.copy_to_host(target.ctypes.data, target.nbytes)
 
     def download_soon(self, arrays: Sequence[Array]) -> Callable[[], list[HostArray]]:
         copies = [self._staging.download(array) for array in arrays]
@@ -112,7 +135,7 @@ class CudaBackend:
         return wait
 
     def matmul(self, a: Array, b: Array, out: Array | None = None, add: bool = False) -> Array:
-        return self._cublas.matmul(a, b, out, add, self._strict)
+        return self._cublas.matmul(a, b, out, add, self._precision)
 
     def uniform(self, stream: Array, shape: Shape) -> Array:
         out = cupy.empty(shape, np.float32)
@@ -137,7 +160,7 @@ class CudaBackend:
         if precision == "bf16" and not self._has_bf16:
             raise DeviceError(None, f"the {self.name} has no bfloat16; use the precision fp32")
         device = copy.copy(self)  # for plain layers: float32 arrays, but tensor cores if allowed
-        device._strict = precision == "fp32"
+        device._precision = precision
         builder = CudaBuilder(plan, device, arithmetic, self._cudnn, self._processors)
         return CudaProgram(builder.build(), array_of)
 

@@ -21,7 +21,9 @@ class Problem:
     stride: Shape
     pad: Shape
     dilation: Shape
+    #: fp32, tf32, bf16, or `split`: bfloat16 operands, with a float32 epilogue and result.
     precision: str
+    deterministic: bool
     #: For "y", what follows the convolution: some of "residual", "bias" and "relu".
     epilogue: tuple[str, ...] = ()
 
@@ -47,5 +49,7 @@ class Routine(Protocol):
 
 
 class Library(Protocol):
+    has_bf16: bool
+
     def find(self, problem: Problem) -> Routine | None:
         """The fastest routine, or None if there is none."""

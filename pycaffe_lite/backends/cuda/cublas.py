@@ -10,11 +10,15 @@ import numpy as np
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
 from pycaffe_lite.arrays import Array
+from pycaffe_lite.backends.cuda.launch import to_bfloat16
 from pycaffe_lite.errors import DeviceError
 
 _WORKSPACE_BYTES = 32 << 20
 _STRICT, _TF32 = 68, 77  # cublasComputeType_t
-_FLOAT32, _DEFAULT_ALGORITHM, _ALLOCATION_FAILED = 0, -1, 3
+_TYPES = {4: 0, 2: 14}  # cudaDataType_t by item size: float32 and bfloat16
+_DEFAULT_ALGORITHM, _ALLOCATION_FAILED = -1, 3
+#: Converting the operands pays once every side of a product is this long.
+_LEAST_TO_NARROW = 384
 _ZERO, _ONE = ctypes.c_float(0), ctypes.c_float(1)
 
 
@@ -26,7 +30,7 @@ class Cublas:
         self._workspace = cupy.empty(_WORKSPACE_BYTES, np.uint8)
         self._stream = None
 
-    def matmul(self, a: Array, b: Array, out: Array | None, add: bool, strict: bool) -> Array:
+    def matmul(self, a: Array, b: Array, out: Array | None, add: bool, precision: str) -> Array:
         stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         (rows, inner), columns = a.shape[-2:], b.shape[-1]
         shape = (*stack, rows, columns)
@@ -40,25 +44,27 @@ class Cublas:
         elif len(stack) > 1:
             for index in np.ndindex(stack[:-1]):
                 parts = (cupy.broadcast_to(x, stack + x.shape[-2:])[index] for x in (a, b, out))
-                self.matmul(*parts, add, strict)  # type: ignore[call-arg]
+                self.matmul(*parts, add, precision)  # type: ignore[call-arg]
         elif _has_plain_rows(out):
-            self._multiply(a, b, out, add, strict)
+            self._multiply(a, b, out, add, precision)
         else:
-            product = self.matmul(a, b, None, False, strict)
+            product = self.matmul(a, b, None, False, precision)
             out[...] = out + product if add else product
         return out
 
-    def _multiply(self, a: Array, b: Array, out: Array, add: bool, strict: bool) -> None:
+    def _multiply(self, a: Array, b: Array, out: Array, add: bool, precision: str) -> None:
         """cuBLAS is column-major, so it is asked for the transpose, b^T a^T."""
         self._follow_stream()
         (a, a_flipped), (b, b_flipped) = _as_operand(a), _as_operand(b)
         inner = a.shape[-2 if a_flipped else -1]
+        if precision == "bf16" and min(inner, *out.shape[-2:]) >= _LEAST_TO_NARROW:
+            a, b = to_bfloat16(a), to_bfloat16(b)
         self._call(
             "cublasGemmStridedBatchedEx", self._handle, b_flipped, a_flipped,
             out.shape[-1], out.shape[-2], inner,
             ctypes.byref(_ONE), *_describe(b), *_describe(a),
             ctypes.byref(_ONE if add else _ZERO), *_describe(out),
-            len(out) if out.ndim == 3 else 1, _STRICT if strict else _TF32, _DEFAULT_ALGORITHM,
+            len(out) if out.ndim == 3 else 1, _STRICT if precision == "fp32" else _TF32, _DEFAULT_ALGORITHM,
         )  # fmt: skip
 
     def _follow_stream(self) -> None:
@@ -98,6 +104,6 @@ def _as_operand(x: Array) -> tuple[Array, int]:
 
 
 def _describe(x: Array) -> tuple[Any, ...]:
-    pitch = x.strides[-2] // 4 if x.shape[-2] > 1 else x.shape[-1]
-    between = x.strides[0] // 4 if x.ndim == 3 and len(x) > 1 else 0
-    return ctypes.c_void_p(x.data.ptr), _FLOAT32, pitch, ctypes.c_longlong(between)
+    pitch = x.strides[-2] // x.itemsize if x.shape[-2] > 1 else x.shape[-1]
+    between = x.strides[0] // x.itemsize if x.ndim == 3 and len(x) > 1 else 0
+    return ctypes.c_void_p(x.data.ptr), _TYPES[x.itemsize], pitch, ctypes.c_longlong(between)

@@ -20,20 +20,21 @@ from pycaffe_lite.backends.cuda import replay
 from pycaffe_lite.backends.cuda.convolutions import Problem
 from pycaffe_lite.formats.files import atomic_write
 
-#: Below this many multiplications a pass takes microseconds, and cuDNN's first choice will do.
-_WORTH_TIMING = 20_000_000
-_CANDIDATES = int(os.environ.get("X_CANDIDATES", 6))
+#: Below this many multiplications a pass takes a few microseconds, and cuDNN's first choice will do.
+_WORTH_TIMING = 4_000_000
+_CANDIDATES = int(os.environ.get("X_CANDIDATES", 5))
 _MOST_ROUTINES = 4096
 _UIDS = {"x": 1, "w": 2, "y": 3, "bias": 4, "residual": 5}
 
 
 class Cudnn:
-    def __init__(self, card: str) -> None:
+    def __init__(self, card: str, has_bf16: bool) -> None:
         # The frontend looks in one folder only; this finds the wheel wherever it is installed.
         load_nvidia_dynamic_lib("cudnn")
         import cudnn
 
         self.api: Any = cudnn
+        self.has_bf16 = has_bf16
         self.handle = cudnn.create_handle()
         self._stream = 0
         self._identity = f"{card} {cudnn.backend_version()} {cudnn.__version__}"
@@ -59,9 +60,9 @@ class Cudnn:
         except self.api.cudnnGraphNotSupportedError:
             return None
         indices = list(range(graph.get_execution_plan_count()))
-        if problem.multiplications < _WORTH_TIMING:
+        if problem.deterministic or problem.multiplications < _WORTH_TIMING:
             return next(self._built(graph, indices), None)
-        file = _choice_file(f"{self._identity} {problem} {_CANDIDATES} {os.environ.get('X_JIT')}")
+        file = _choice_file(f"{self._identity} {problem} {_CANDIDATES}")
         with contextlib.suppress(OSError, ValueError, StopIteration):
             chosen = int(file.read_text())
             return next(self._built(graph, [index for index in indices if index == chosen]))
@@ -89,14 +90,18 @@ class Cudnn:
         api, shapes = self.api, _shapes(problem)
         graph = api.pygraph(
             handle=self.handle,
-            io_data_type=api.data_type.BFLOAT16
-            if problem.precision == "bf16"
-            else api.data_type.FLOAT,
+            io_data_type=api.data_type.FLOAT,
             intermediate_data_type=api.data_type.FLOAT,
             compute_data_type=api.data_type.FLOAT,
         )
+        types = {
+            name: api.data_type.BFLOAT16 if _is_bf16(problem, name) else api.data_type.FLOAT
+            for name in shapes
+        }
         given = {
-            name: graph.tensor(dim=list(shape), stride=_strides(shape), name=name, uid=_UIDS[name])
+            name: graph.tensor(
+                list(shape), _strides(shape), types[name], name=name, uid=_UIDS[name]
+            )
             for name, shape in shapes.items()
             if name != problem.result
         }
@@ -119,16 +124,19 @@ class Cudnn:
             result = graph.relu(input=result)
         shape = shapes[problem.result]
         result.set_output(True).set_dim(list(shape)).set_stride(_strides(shape))
+        result.set_data_type(types[problem.result])
         result.set_uid(_UIDS[problem.result])
         graph.validate()
         graph.build_operation_graph()
         graph.create_execution_plans([api.heur_mode.A, api.heur_mode.FALLBACK])
         if problem.precision == "fp32":
             graph.deselect_numeric_notes([api.numerical_note.TENSOR_CORE])
-        if os.environ.get("X_JIT") == "0":
+        if problem.deterministic:
+            graph.deselect_numeric_notes([api.numerical_note.NONDETERMINISTIC])
+        if problem.precision != "split":  # these take seconds to build, and measured no faster
             graph.deselect_behavior_notes([api.behavior_note.RUNTIME_COMPILATION])
         maps = 4 * (math.prod(problem.x) + math.prod(problem.y))
-        graph.deselect_workspace_greater_than(max(3 * maps, 256 << 20))
+        graph.deselect_workspace_greater_than(max(maps // 2, 64 << 20))
         graph.check_support()
         return graph
 
@@ -161,6 +169,11 @@ def _shapes(problem: Problem) -> dict[str, Shape]:
     return shapes | {name: shape for name, shape in optional.items() if name in problem.epilogue}
 
 
+def _is_bf16(problem: Problem, name: str) -> bool:
+    is_operand = name in ("x", "w", "y") and name != problem.result
+    return problem.precision == "bf16" or (problem.precision == "split" and is_operand)
+
+
 def _strides(shape: Shape) -> list[int]:
     _, channels, height, width = shape
     return [height * width * channels, 1, width * channels, channels]
@@ -170,11 +183,12 @@ def _fastest(problem: Problem, candidates: list[_Routine]) -> _Routine:
     if len(candidates) == 1:
         return candidates[0]
     # Every byte is 0x3C, which is about 0.01 in both types. Zeros would flatter some routines.
-    item_bytes = 2 if problem.precision == "bf16" else 4
     pool = cupy.cuda.MemoryPool()  # so that the scratch memory goes back to the card
     with cupy.cuda.using_allocator(pool.malloc):
         arrays = {
-            name: cupy.full(math.prod(shape) * item_bytes, 0x3C, np.uint8)
+            name: cupy.full(
+                math.prod(shape) * (2 if _is_bf16(problem, name) else 4), 0x3C, np.uint8
+            )
             for name, shape in _shapes(problem).items()
         }
         workspace = cupy.empty(max(c.workspace_bytes for c in candidates) + 1, np.uint8)

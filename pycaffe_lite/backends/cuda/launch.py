@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import functools
 import math
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib import resources
 from typing import Any
@@ -11,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from pycaffe_lite import debugging
+from pycaffe_lite.arrays import Array
 from pycaffe_lite.plan.steps import ITEM_BYTES, Tensor
 
 THREADS = 256
@@ -75,6 +79,30 @@ def _compiled(kernel: Kernel) -> Any:
 
     debugging.show(3, kernel.source)
     return cupy.RawKernel(kernel.source, kernel.name, OPTIONS)
+
+
+def precompile(kernels: Iterable[Kernel]) -> None:
+    """Compiles side by side, since each takes a good part of a second and NVRTC frees the GIL."""
+    import cupy
+
+    device = cupy.cuda.Device()
+
+    def compile(kernel: Kernel) -> None:
+        device.use()
+        _compiled(kernel).compile()
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        list(pool.map(compile, set(kernels)))
+
+
+def to_bfloat16(x: Array) -> Array:
+    """A float32 device array as a new contiguous one of bfloat16, held as uint16."""
+    import cupy
+
+    x, out, width = cupy.ascontiguousarray(x), cupy.empty(x.shape, np.uint16), math.gcd(x.size, 4)
+    width = width if x.data.ptr % 16 == 0 else 1
+    kernel("layout", "narrow", V=width).over(x.size // width)(x, out, x.size // width)
+    return out
 
 
 def vector_width(*tensors: Tensor) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 
 from pycaffe_lite import debugging
 from pycaffe_lite.arrays import Array
-from pycaffe_lite.backends.cuda import replay
+from pycaffe_lite.backends.cuda import launch, replay
 from pycaffe_lite.plan import arena, streams
 from pycaffe_lite.plan.ir import Port
 from pycaffe_lite.plan.steps import Buffer, Step
@@ -19,16 +19,29 @@ from pycaffe_lite.plan.steps import Buffer, Step
 _Call = Callable[[], object]
 
 
-def _rest(buffer: Buffer) -> int:
-    """Long enough for a weight gradient or a sibling branch to finish; longer where it is cheap."""
-    return 64 if buffer.nbytes < 4 << 20 else 8
+def _place_buffers(steps: dict[str, list[Step]]) -> int:
+    """Lets freed space rest while a weight gradient or a sibling branch finishes with it.
+
+    Only as many buffers rest, smallest first, as keep the arena close to its least size.
+    """
+    least = arena.assign_offsets(steps)
+    for largest in (1 << 40, 128 << 20, 32 << 20, 8 << 20, 2 << 20):
+
+        def rest(buffer: Buffer, largest: int = largest) -> int:
+            return 0 if buffer.nbytes > largest else 48 if buffer.nbytes <= 2 << 20 else 10
+
+        if (nbytes := arena.assign_offsets(steps, rest)) <= 1.05 * least + (32 << 20):
+            return nbytes
+    return arena.assign_offsets(steps)
 
 
 class CudaProgram:
     def __init__(self, steps: dict[str, list[Step]], port_array: Callable[[Port], Array]) -> None:
-        self.nbytes = arena.assign_offsets(steps, _rest)
+        self.nbytes = _place_buffers(steps)
         memory = cupy.empty(self.nbytes, np.uint8)
         array_of = functools.partial(arena.array_of, arena=memory, port_array=port_array)
+        functions = [step.function for of in steps.values() for step in of]
+        launch.precompile(f.kernel for f in functions if isinstance(f, launch.Launch))
         self.steps = steps
         self.calls: dict[str, list[_Call]] = {
             phase: [

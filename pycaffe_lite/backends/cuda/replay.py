@@ -30,7 +30,7 @@ def capture(calls: Sequence[Callable[[], object]], placements: Sequence[Placemen
     try:
         start = _mark(streams[0])
         awaited = {index for placement in placements for index in placement.waits}
-        marks = {}
+        marks: dict[int, Any] = {}
         for index, (call, placement) in enumerate(zip(calls, placements)):
             with streams[placement.stream] as stream:
                 if placement.stream not in joined:
@@ -69,10 +69,9 @@ def milliseconds(call: Callable[[], object], repeats: int = 3) -> float:
     """The card's time for one call, without Python's."""
     call()
     graph = capture([call] * repeats, [Placement(0, ())] * repeats)
-    start, end = cupy.cuda.Event(), cupy.cuda.Event()
-    graph.launch()
-    start.record()
-    graph.launch()
-    end.record()
-    end.synchronize()
-    return cupy.cuda.get_elapsed_time(start, end) / repeats
+    marks = [cupy.cuda.Event() for _ in range(3)]
+    for mark in marks:
+        graph.launch()
+        mark.record()
+    marks[-1].synchronize()
+    return min(map(cupy.cuda.get_elapsed_time, marks, marks[1:])) / repeats

@@ -49,13 +49,17 @@ KERNEL arrange_filters(const float* __restrict__ weights, const float* bias, con
 #endif
 
 #if defined(KERNEL_add_filter_gradient)
-KERNEL add_filter_gradient(const T* __restrict__ gradient, float* __restrict__ diff, int count,
-                           int C, int R, int S, int block, int depth) {
+// `gradient` is `parts` sets of filters, `part_size` apart, to be added up.
+KERNEL add_filter_gradient(const T* __restrict__ gradient, int parts, int part_size,
+                           float* __restrict__ diff, int count, int C, int R, int S, int block, int depth) {
   const u32 index = thread_index();
   if (index >= count) return;
   const int s = index % S, r = index / S % R, c = index / S / R % C, k = index / S / R / C;
   const int down = (R + block - 1) / block, across = (S + block - 1) / block;
   const size_t tap = ((size_t)k * down + r / block) * across + s / block;
-  diff[index] += gradient[tap * depth + (r % block * block + s % block) * C + c];
+  gradient += tap * depth + (r % block * block + s % block) * C + c;
+  float sum = 0;
+  for (int part = 0; part < parts; ++part) sum += gradient[(size_t)part * part_size];
+  diff[index] += sum;
 }
 #endif

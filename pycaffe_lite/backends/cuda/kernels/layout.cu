@@ -58,3 +58,10 @@ KERNEL transpose(const FROM* __restrict__ source, int source_pitch, TO* __restri
       target[(image * width + left + i) * target_pitch + top + threadIdx.x] = tile[threadIdx.x][i];
 }
 #endif
+
+#if defined(KERNEL_narrow)
+KERNEL narrow(const float* __restrict__ source, bf16* __restrict__ target, int count) {
+  const size_t index = thread_index();
+  if (index < count) store<V>(target + index * V, load<V>(source + index * V).at);
+}
+#endif

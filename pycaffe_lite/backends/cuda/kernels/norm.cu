@@ -132,9 +132,10 @@ KERNEL stored_table(const float* means, const float* variances, const float* wei
 
 #if defined(KERNEL_normalise)
 // y = relu(gain * x + shift + z). Bit i of mask[row, channel / V] tells if that sum was positive.
+// y may be x.
 KERNEL __launch_bounds__(THREADS, 4)
-normalise(const T* __restrict__ x, const float* __restrict__ table, const T* __restrict__ z,
-          float slope, T* __restrict__ y, u8* __restrict__ mask, int rows, int channels) {
+normalise(const T* x, const float* __restrict__ table, const T* __restrict__ z,
+          float slope, T* y, u8* __restrict__ mask, int rows, int channels) {
   const int channel = MY_CHANNEL;
   if (channel >= channels) return;
   float gain[V], shift[V];

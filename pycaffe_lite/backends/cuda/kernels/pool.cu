@@ -24,16 +24,20 @@
 #endif
 
 #if defined(KERNEL_pool_forward)
-KERNEL pool_forward(const T* __restrict__ x, T* __restrict__ y, CHOICE* __restrict__ choice,
-                    GEOMETRY) {
+// With GAINS, `table` (see norm.cu) is still to be applied, so where a channel's gain is negative
+// its smallest cell is taken, and where it is zero, its first.
+KERNEL pool_forward(const T* __restrict__ x, const float* __restrict__ table, T* __restrict__ y,
+                    CHOICE* __restrict__ choice, GEOMETRY) {
   const u32 index = thread_index(), packs = channels / V;
   if (index >= count) return;
   const u32 pixel = index / packs, line = pixel / out_width;
   const int top = line % out_height * SH - pad_h, left = pixel % out_width * SW - pad_w;
   x += (size_t)(line / out_height) * height * width * channels + index % packs * V;
-  float out[V];
+  float out[V], sign[V];
   u32 taps[V];
   UNROLLED for (int i = 0; i < V; ++i) {
+    const float gain = GAINS ? table[index % packs * V + i] : 1.f;
+    sign[i] = (gain > 0) - (gain < 0);
     out[i] = LARGEST ? -INFINITE : 0.f;
     taps[i] = max(-top, 0) * WINDOW_WIDTH + max(-left, 0);
   }
@@ -44,7 +48,7 @@ KERNEL pool_forward(const T* __restrict__ x, T* __restrict__ y, CHOICE* __restri
       const Pack<T, V> cell = load<V>(x + (u32)((row * width + column) * channels));
       if (row != top + r || column != left + s) continue;
       UNROLLED for (int i = 0; i < V; ++i) {
-        const float value = cell.at[i];
+        const float value = GAINS ? sign[i] * cell.at[i] : (float)cell.at[i];
         if (!LARGEST) {
           out[i] += value;
           continue;
@@ -62,20 +66,26 @@ KERNEL pool_forward(const T* __restrict__ x, T* __restrict__ y, CHOICE* __restri
     const float share = 1 / WINDOW_AREA(top, left);
     UNROLLED for (int i = 0; i < V; ++i) out[i] *= share;
   }
+  UNROLLED for (int i = 0; GAINS && i < V; ++i)
+    out[i] = sign[i] ? sign[i] * out[i] : (float)x[(max(top, 0) * width + max(left, 0)) * channels + i];
   store<V>(y + (size_t)index * V, out);
   if (CHOOSES) store<V>(choice + (size_t)index * V, taps);
 }
 #endif
 
 #if defined(KERNEL_pool_backward)
+// With GAINS it goes on to do the work of `input_gradient` in norm.cu.
 KERNEL pool_backward(const T* __restrict__ dy, int pitch, const CHOICE* __restrict__ choice,
-                     T* __restrict__ dx, GEOMETRY) {
+                     const T* __restrict__ x, const float* __restrict__ table,
+                     const float* __restrict__ pull, T* __restrict__ dx, GEOMETRY) {
   const u32 index = thread_index(), packs = channels / V;
   if (index >= count) return;
   const u32 pixel = index / packs, line = pixel / width, channel = index % packs * V;
   const int row = line % height + pad_h, column = pixel % width + pad_w;
   const u32 first_line = line / height * out_height;
   float out[V] = {};
+  Pack<T, V> xs;
+  if (GAINS && pull) xs = load<V>(x + (size_t)index * V);
   _Pragma("unroll 3") for (int up = 0; up < (KH ? (KH + SH - 1) / SH : 1); ++up) {
     _Pragma("unroll 3") for (int back = 0; back < (KH ? (KW + SW - 1) / SW : 1); ++back) {
       const int p = KH ? row / SH - up : 0, q = KH ? column / SW - back : 0;
@@ -90,6 +100,17 @@ KERNEL pool_backward(const T* __restrict__ dy, int pitch, const CHOICE* __restri
       UNROLLED for (int i = 0; i < V; ++i)
         if (!LARGEST || taps.at[i] == r * WINDOW_WIDTH + s) out[i] += gradient.at[i] * share;
     }
+  }
+  constexpr int W = V < 4 ? V : 4;
+  UNROLLED for (int at = 0; GAINS && at < V; at += W) {
+    const Pack<float, W> gain = load<W>(table + channel + at);
+    UNROLLED for (int i = 0; i < W; ++i) out[at + i] *= gain.at[i];
+    if (!pull) continue;
+    const Pack<float, W> mean = load<W>(table + 2 * channels + channel + at);
+    const Pack<float, W> tilt = load<W>(pull + channel + at);
+    const Pack<float, W> offset = load<W>(pull + channels + channel + at);
+    UNROLLED for (int i = 0; i < W; ++i)
+      out[at + i] += tilt.at[i] * (xs.at[at + i] - mean.at[i]) + offset.at[i];
   }
   store<V>(dx + (size_t)index * V, out);
 }

@@ -27,7 +27,8 @@ class CudaBuilder(GpuBuilder):
         if kind != "plain":
             return _LOWERINGS[kind](self, op)
         (node,) = op.nodes
-        return generic.Plain(self, op, softmax.code_for(node) or lstm.code_for(node))
+        code = softmax.code_for(node) or lstm.code_for(node, self.arithmetic.precision)
+        return generic.Plain(self, op, code)
 
     def combine(self, terms: Sequence[Tensor], target: Tensor) -> None:
         layout.combine(self, list(terms), target)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pycaffe_lite.backends.cuda import launch
 from pycaffe_lite.backends.cuda.launch import kernel
 from pycaffe_lite.backends.cuda.ops.base import MOST_TERMS, GpuBuilder
+from pycaffe_lite.backends.cuda.ops.windows import Pooler
 from pycaffe_lite.layers.batch_norm import BatchNorm
 from pycaffe_lite.plan.ir import Chain, ParamRef
 from pycaffe_lite.plan.steps import Format, Out, Tensor
@@ -19,7 +20,7 @@ class Maps:
         self.rows = like.size // self.channels
         self.width = launch.vector_width(like)
 
-    def launch(self, name: str, resident: int = 4, **defines: int) -> launch.Launch:
+    def walk(self, name: str, resident: int = 4, **defines: int) -> launch.Launch:
         variant = kernel("norm", name, **launch.storage(self.like, self.width), **defines)
         return self.b.over_rows(variant, self.rows, self.channels // self.width, resident)
 
@@ -39,7 +40,7 @@ class Maps:
         mask: Tensor | None = None,
     ) -> None:
         self.b.emit(
-            "normalise", self.launch("normalise", RESIDUAL=residual is not None), x, table,
+            "normalise", self.walk("normalise", RESIDUAL=residual is not None), x, table,
             residual, 1.0 if slope is None else slope, Out(y), Out(mask), self.rows, self.channels,
         )  # fmt: skip
 
@@ -62,14 +63,18 @@ class Maps:
         x: Tensor | None = None,
         table: Tensor | None = None,
         pull: Tensor | None = None,
+        population: int = 0,
     ) -> None:
-        """Writes `g`, the gated sum of the terms, and adds to the diffs of gamma and beta."""
+        """Writes `g`, the gated sum of the terms, and adds to the diffs of gamma and beta.
+
+        `pull` is for batch statistics, which were taken over `population` rows.
+        """
         needs_sums = bool(pull or diffs[0].tensor or diffs[1].tensor)
         if not (g or needs_sums):
             return
         x = x if pull or diffs[0].tensor else None
         gate = 1 if mask else 2 if y else 0
-        run = self.launch("sum_gradients", TERMS=len(terms), GATE=gate, HAS_X=x is not None)
+        run = self.walk("sum_gradients", TERMS=len(terms), GATE=gate, HAS_X=x is not None)
         partial = self.new_partial(run) if needs_sums else None
         self.b.emit(
             "sum gradients", run, *launch.term_arguments(terms), mask, y, slope, x, table,
@@ -78,7 +83,7 @@ class Maps:
         if needs_sums:
             self.b.emit(
                 "finish gradients", self.finish("finish_gradients"), partial, run.grid[1],
-                self.rows, self.channels, table, *diffs, Out(pull),
+                population, self.channels, table, *diffs, Out(pull),
             )  # fmt: skip
 
 
@@ -90,22 +95,28 @@ class Norm:
         b, chain = self.b, self.chain
         self.x = b.value(chain.x, b.native)
         residual = b.value(chain.residual, b.native) if chain.residual else None
-        self.maps = maps = Maps(b, self.x)
         self.table = self._batch_table() if chain.uses_batch_statistics else stored_table(b, chain)
+        #: The cells of x that reach y.
+        self.chosen, self.pooler = self.x, None
+        if chain.pool:
+            self.chosen = b.new(b.shape(chain.y), b.native)
+            self.pooler = Pooler(b, chain.pool, b.runs_backward(chain), self.table)
+            self.pooler.forward(self.x, self.chosen)
+        self.maps = maps = Maps(b, self.chosen)
         self.mask = None
         if chain.relu and b.runs_backward(chain):
-            self.mask = b.new((self.x.size // maps.width,), Format("uint8"))
+            self.mask = b.new((self.chosen.size // maps.width,), Format("uint8"))
         y = b.output(chain.y, b.native)
-        maps.normalise(self.x, self.table, residual, chain.slope, y, self.mask)
+        maps.normalise(self.chosen, self.table, residual, chain.slope, y, self.mask)
 
     def _batch_table(self) -> Tensor:
-        b, chain, maps = self.b, self.chain, self.maps
+        b, chain, maps = self.b, self.chain, Maps(self.b, self.x)
         layer, stored = _statistics(b, chain)
         keep = b.new((1,)) if layer.scale_bias else None
         if keep:
             run = kernel("norm", "old_share").on((1,))
             b.emit("old share", run, stored[1], maps.channels, layer.fraction, Out(keep))
-        run = maps.launch("sum_moments")
+        run = maps.walk("sum_moments")
         partial, table = maps.new_partial(run), b.new((4, maps.channels))
         b.emit("sum moments", run, self.x, Out(partial), maps.rows, maps.channels)
         b.emit(
@@ -119,28 +130,34 @@ class Norm:
         b, chain, maps = self.b, self.chain, self.maps
         terms, mask, slope = maps.gradient_terms(chain), self.mask, chain.slope or 0.0
         wants_dx = chain.x.has_gradient
-        # The residual's gradient is g itself, and so is x's if the chain has no table.
-        takers = [chain.x] if wants_dx and not self.table else []
+        own_kernel = wants_dx and bool(self.table or self.pooler)
+        # The residual's gradient is g itself, and so is x's if no kernel has to change it.
+        takers = [chain.x] if wants_dx and not own_kernel else []
         if chain.residual and chain.residual.has_gradient:
             takers.append(chain.residual)
-        needs_g = len(terms) > 1 and wants_dx and self.table
-        g = b.new(self.x.shape, b.native) if needs_g or (mask and takers) else None
-        batch = chain.uses_batch_statistics
-        pull = b.new((2, maps.channels)) if batch and wants_dx else None
-        diffs = b.param_diff(chain.gamma), b.param_diff(chain.beta)
+        needs_sum = own_kernel and len(terms) > 1
+        needs_gate = mask and (takers or (own_kernel and self.pooler))
+        g = b.new(self.chosen.shape, b.native) if needs_sum or needs_gate else None
+        pull = b.new((2, maps.channels)) if chain.uses_batch_statistics and wants_dx else None
         maps.sum_gradients(
-            terms, g, diffs, mask=mask, slope=slope, x=self.x, table=self.table, pull=pull
-        )
+            terms, g, (b.param_diff(chain.gamma), b.param_diff(chain.beta)), mask=mask, slope=slope,
+            x=self.chosen, table=self.table, pull=pull, population=self.x.size // maps.channels,
+        )  # fmt: skip
         if g:
             terms, mask = [g], None
         for value in takers:
             b.add_gradient(value, *terms)
-        if wants_dx and self.table:
-            b.emit(
-                "input gradient", maps.launch("input_gradient", resident=3, BATCH=batch),
-                terms[0], terms[0].pitch, mask, slope, self.x if batch else None, self.table, pull,
-                Out(b.new_gradient(chain.x, b.native)), maps.rows, maps.channels,
-            )  # fmt: skip
+        if not own_kernel:
+            return
+        x, dx = self.x if pull else None, b.new_gradient(chain.x, b.native)
+        if self.pooler:
+            self.pooler.backward(terms[0], dx, x, pull)
+            return
+        b.emit(
+            "input gradient", maps.walk("input_gradient", resident=3, BATCH=pull is not None),
+            terms[0], terms[0].pitch, mask, slope, x, self.table, pull, Out(dx), maps.rows,
+            maps.channels,
+        )  # fmt: skip
 
 
 def _statistics(b: GpuBuilder, chain: Chain) -> tuple[BatchNorm, list[Tensor | None]]:

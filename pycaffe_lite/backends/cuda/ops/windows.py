@@ -5,36 +5,42 @@ from __future__ import annotations
 import math
 
 from pycaffe_lite.backends.cuda import launch
+from pycaffe_lite.graph.dag import Node
 from pycaffe_lite.layers.lrn import LRN
 from pycaffe_lite.layers.pooling import Pooling
 from pycaffe_lite.plan.generic import NodeLowering
+from pycaffe_lite.plan.lower import Builder
 from pycaffe_lite.plan.steps import Format, Out, Tensor
 
 
-class Pool(NodeLowering):
-    def forward(self) -> None:
-        b, node = self.b, self.node
+class Pooler:
+    """Emits one pooling layer's kernels. `table` is a normalisation that comes before it."""
+
+    def __init__(self, b: Builder, node: Node, training: bool, table: Tensor | None = None) -> None:
         assert isinstance(node.layer, Pooling)
-        x, y = b.value(node.inputs[0], b.native), b.output(node.outputs[0], b.native)
-        window, largest = node.layer.window(x.shape), node.layer.method == "MAX"
-        is_global = window.kernel == x.shape[2:] and y.shape[2:] == (1, 1) and not any(window.pad)
+        self.b, self.table = b, table
+        (x,), (y,) = node.bottom_shapes, node.top_shapes
+        window, largest = node.layer.window(x), node.layer.method == "MAX"
+        is_global = window.kernel == x[2:] and y[2:] == (1, 1) and not any(window.pad)
         sizes = (0, 0, 1, 1) if is_global else (*window.kernel, *window.stride)
         choice = Format("uint8" if window.taps <= 256 else "int32", channels_last=True)
-        self.choice = b.new(y.shape, choice) if largest and self.training else None
+        self.choice = b.new(y, choice) if largest and training else None
         self.defines: dict[str, int | str] = {
             **dict(zip(("KH", "KW", "SH", "SW"), sizes)),
             "LARGEST": largest,
+            "GAINS": table is not None,
             "CHOOSES": self.choice is not None,
             "CHOICE": launch.C_TYPES[choice.dtype if self.choice else "uint8"],
         }
-        self.geometry = (*x.shape[2:], *y.shape[2:], x.shape[1], *window.pad)
-        self._emit("pool_forward", x, y, x, Out(y), Out(self.choice))
+        self.geometry = (*x[2:], *y[2:], x[1], *window.pad)
 
-    def backward(self) -> None:
-        b, node = self.b, self.node
-        (dy,) = b.terms(node.outputs[0], b.native, most=1)
-        dx = b.new_gradient(node.inputs[0], b.native)
-        self._emit("pool_backward", dy, dx, dy, dy.pitch, self.choice, Out(dx))
+    def forward(self, x: Tensor, y: Tensor) -> None:
+        self._emit("pool_forward", x, y, x, self.table, Out(y), Out(self.choice))
+
+    def backward(
+        self, dy: Tensor, dx: Tensor, x: Tensor | None = None, pull: Tensor | None = None
+    ) -> None:
+        self._emit("pool_backward", dy, dx, dy, dy.pitch, self.choice, x, self.table, pull, Out(dx))
 
     def _emit(self, name: str, source: Tensor, target: Tensor, *arguments: object) -> None:
         width = launch.vector_width(source, target, self.choice or target)
@@ -43,6 +49,18 @@ class Pool(NodeLowering):
         count = target.size // width
         kernel = launch.kernel("pool", name, **launch.storage(target, width), **self.defines)
         self.b.emit(name.replace("_", " "), kernel.over(count), *arguments, count, *self.geometry)
+
+
+class Pool(NodeLowering):
+    def forward(self) -> None:
+        b, node = self.b, self.node
+        self.pooler = Pooler(b, node, self.training)
+        self.pooler.forward(b.value(node.inputs[0], b.native), b.output(node.outputs[0], b.native))
+
+    def backward(self) -> None:
+        b, node = self.b, self.node
+        (dy,) = b.terms(node.outputs[0], b.native, most=1)
+        self.pooler.backward(dy, b.new_gradient(node.inputs[0], b.native))
 
 
 class Lrn(NodeLowering):

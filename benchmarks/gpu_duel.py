@@ -1,0 +1,96 @@
+"""One workload at one precision, in pycaffe-lite and in PyTorch, in one process.
+
+Many such processes run side by side, because `torch.compile` takes minutes. They time in turn,
+and only while all the others wait.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+import caffe
+from benchmarks.timing import Timing, time_in_turn
+from benchmarks.workloads import Ours, Workload
+
+#: How far the two sides' first loss or probabilities may lie apart, by relative L2 norm.
+TOLERANCE = {"fp32": 1e-3, "tf32": 2e-2, "bf16": 0.15}
+
+
+@dataclass(frozen=True)
+class Duel:
+    workload: Workload
+    precision: str
+    #: `eager`, `graph` (eager, replayed from a CUDA graph) or `compiled` (likewise).
+    peer: str
+
+
+@dataclass
+class Outcome:
+    duel: Duel
+    difference: float
+    #: By `eager`, the duel's peer, and `upload`: ours, then PyTorch's.
+    times: dict[str, list[Timing]] = field(default_factory=dict)
+    mebibytes: tuple[int, int] = (0, 0)
+    #: Our steps timed one by one: cuDNN's, the others, and the others' bandwidth floor.
+    parts_ms: tuple[float, float, float] = (0, 0, 0)
+
+
+def fight(duel: Duel, turn: Any, barrier: Any) -> Outcome:
+    import cupy
+    import torch
+
+    from benchmarks.profile_steps import program_of, step_times
+    from benchmarks.torch_peer import Peer
+
+    torch.set_num_threads(1)
+    caffe.set_mode_gpu()
+    caffe.set_precision(duel.precision)
+    ours = Ours(duel.workload)
+    peer = Peer(ours.net, duel.workload.training, duel.precision)
+    our_result = ours.first_result()
+    ours.run(2)
+    our_bytes = cupy.get_default_memory_pool().used_bytes() + program_of(ours)._pool.total_bytes()
+    cupy.get_default_memory_pool().free_all_blocks()
+    timed = functools.partial(time_in_turn, steps=10 if duel.workload.batch == 128 else 50)
+    barrier.wait()
+
+    with turn:
+        (their_result,) = peer.first_results()
+        difference = np.linalg.norm(our_result.ravel() - their_result.ravel())
+        outcome = Outcome(duel, float(difference / np.linalg.norm(their_result.ravel())))
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+        outcome.times["eager"] = time_in_turn([ours.run, peer.run], rounds=3, steps=5)
+        outcome.mebibytes = our_bytes >> 20, torch.cuda.max_memory_allocated() >> 20
+        torch.cuda.empty_cache()
+    barrier.wait()
+    if duel.peer == "compiled":
+        peer.compile()
+        torch.cuda.empty_cache()
+    barrier.wait()
+    if duel.peer == "eager":
+        return outcome
+
+    with turn:
+        peer.record()
+        outcome.times[duel.peer] = timed([ours.run, peer.run])
+        if duel.workload.model == "resnet18" and not duel.workload.training:
+            batch = ours.net.blobs["data"].data.copy()
+            sides = (
+                functools.partial(ours.run, data=batch),
+                functools.partial(peer.run, batch=batch),
+            )
+            outcome.times["upload"] = timed(sides)
+        steps = step_times(ours)
+        outcome.parts_ms = (
+            sum(step.ms for step in steps if step.in_cudnn),
+            sum(step.ms for step in steps if not step.in_cudnn),
+            sum(step.floor_ms for step in steps if not step.in_cudnn),
+        )
+        del peer, ours
+        torch.cuda.empty_cache()
+    return outcome

@@ -1,0 +1,168 @@
+"""The GPU's own routes: that they are taken, and that they agree with the CPU."""
+
+import gc
+
+import numpy as np
+import pytest
+
+import caffe
+from pycaffe_lite.backends.cuda.ops import products
+from tests.support.random_nets import random_net, solver_for
+from tests.support.weights import fill_weights
+
+pytestmark = [
+    pytest.mark.usefixtures("gpu"),
+    pytest.mark.filterwarnings("ignore::pycaffe_lite.CaffeWarning"),
+]
+
+CONVOLUTIONS = """force_backward: true
+layer { name: "in" type: "Input" top: "x" input_param { shape { dim: [4, 16, 13, 11] } } }
+layer { name: "a" type: "Convolution" bottom: "x" top: "a"
+        convolution_param { num_output: 24 kernel_size: 3 pad: 1 } }
+layer { name: "b" type: "Convolution" bottom: "a" top: "b"
+        convolution_param { num_output: 16 kernel_size: 3 stride: 2 } }
+"""
+POOLED = """force_backward: true
+layer { name: "in" type: "Input" top: "x" input_param { shape { dim: [4, 8, 12, 11] } } }
+layer { name: "n" type: "BatchNorm" bottom: "x" top: "n" }
+layer { name: "s" type: "Scale" bottom: "n" top: "n" scale_param { bias_term: true } }
+layer { name: "r" type: "ReLU" bottom: "n" top: "n" }
+layer { name: "p" type: "Pooling" bottom: "n" top: "p"
+        pooling_param { pool: MAX kernel_size: 3 stride: 2 pad: 1 } }
+"""
+LSTM = """force_backward: true
+layer { name: "in" type: "Input" top: "x" top: "cont"
+        input_param { shape { dim: [5, 19, 7] } shape { dim: [5, 19] } } }
+layer { name: "l" type: "LSTM" bottom: "x" bottom: "cont" top: "l"
+        recurrent_param { num_output: 96 } }
+"""
+
+
+def program(net):
+    return net._engine.stages[-1]._forward.runner._program
+
+
+def step_names(net):
+    return [step.name for steps in program(net).steps.values() for step in steps]
+
+
+def passes(text, phase=caffe.TRAIN, edit=lambda net: None):
+    """A net after three passes, so that the last was replayed, and all that it computed."""
+    net, rng = caffe.Net(text, phase), np.random.default_rng(0)
+    fill_weights(net)
+    edit(net)
+    for _ in range(3):
+        inputs = {name: rng.standard_normal(net.blobs[name].shape) for name in net.inputs}
+        if "cont" in inputs:
+            inputs["cont"] = inputs["cont"] > -0.5
+        net.clear_param_diffs()
+        results = {name: top.copy() for name, top in net.forward(**inputs).items()}
+        if "force_backward" in text:
+            diffs = {name: rng.standard_normal(top.shape) for name, top in results.items()}
+            results["dx"] = net.backward(**diffs)["x"].copy()
+    for name, blobs in net.params.items():
+        results.update({f"{name}{i}": b.diff for i, b in enumerate(blobs) if b.diff.any()})
+    return net, results
+
+
+def errors_against_cpu(text, **options):
+    net, ours = passes(text, **options)
+    caffe.set_mode_cpu()
+    _, expected = passes(text, **options)
+    assert ours.keys() == expected.keys()
+    norm = np.linalg.norm
+    return net, {k: norm((ours[k] - v).ravel()) / norm(v.ravel()) for k, v in expected.items()}
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_training_is_replayed_from_graphs(seed):
+    solver = solver_for(random_net(seed), seed, planned=True)
+    solver.step(3)
+    assert {"forward", "backward"} <= program(solver.net).recorded.keys()
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_split_operands_keep_five_digits(training, monkeypatch):
+    monkeypatch.setattr(products, "LEAST_TO_SPLIT", 0)
+    monkeypatch.setattr(products, "LEAST_INTENSITY", 0)
+    text = CONVOLUTIONS if training else CONVOLUTIONS.partition("\n")[2]
+    net, errors = errors_against_cpu(text, phase=caffe.TEST)
+    assert {"a: split", "b: split"} <= set(step_names(net))
+    assert max(errors.values()) < 2e-5, errors
+
+
+def test_pooling_before_normalising_handles_every_sign_of_gain():
+    def edit(net):
+        net.params["s"][0].data[:4] = [-1, 0, -0.5, 0]
+        net.params["s"][1].data[:4] = [0.1, 0.2, -0.1, -0.2]
+
+    net, errors = errors_against_cpu(POOLED, edit=edit)
+    assert "n: pool forward" in step_names(net)
+    assert max(errors.values()) < 1e-5, errors
+
+
+@pytest.mark.parametrize(("precision", "limit"), [("fp32", 1e-5), ("tf32", 2e-3), ("bf16", 1e-2)])
+def test_lstm_cells(precision, limit):
+    caffe.set_precision(precision)
+    net, errors = errors_against_cpu(LSTM)
+    assert "backward" in program(net).recorded
+    assert max(errors.values()) < limit, errors
+
+
+def used_bytes():
+    import cupy
+
+    gc.collect()
+    return cupy.get_default_memory_pool().used_bytes()
+
+
+def test_changing_sizes_neither_compile_nor_grow(monkeypatch):
+    net = caffe.Net(CONVOLUTIONS.partition("\n")[2], caffe.TEST)
+    net.blobs["x"].reshape(1, 16, 200, 200)
+    net.forward()
+    monkeypatch.setattr(type(caffe.Blob._current_device()), "compile", None)
+    used = []
+    for size in range(199, 100, -1):
+        net.blobs["x"].reshape(1, 16, size, size)
+        net.forward()
+        used.append(used_bytes())
+    assert max(used[2:]) <= used[1]
+
+
+def test_dropped_nets_leave_no_memory_behind():
+    passes(CONVOLUTIONS)
+    before = used_bytes()
+    for _ in range(20):
+        passes(CONVOLUTIONS)
+    assert used_bytes() <= before
+
+
+def test_running_out_of_memory_is_survived():
+    import cupy
+
+    net = caffe.Net(CONVOLUTIONS, caffe.TEST)
+    fill_weights(net)
+    expected = net.forward(x=np.ones((4, 16, 13, 11)))["b"].copy()
+    pool = cupy.get_default_memory_pool()
+    pool.set_limit(pool.total_bytes() + (64 << 20))
+    try:
+        net.blobs["x"].reshape(64, 16, 900, 900)
+        with pytest.raises(MemoryError, match=r'layer "a".*[\d,]{10} bytes.*batch size'):
+            net.forward()
+    finally:
+        pool.set_limit(0)
+    net = caffe.Net(CONVOLUTIONS, caffe.TEST)
+    fill_weights(net)
+    np.testing.assert_array_equal(net.forward(x=np.ones((4, 16, 13, 11)))["b"], expected)
+
+
+def test_dlpack_gives_the_cards_array_to_cupy_and_torch():
+    import cupy
+
+    net, results = passes(CONVOLUTIONS)
+    array = cupy.from_dlpack(net.blobs["b"])
+    assert array.data.ptr == net.blobs["b"]._data._array.data.ptr
+    np.testing.assert_array_equal(array.get(), results["b"])
+    tensor = pytest.importorskip("torch").from_dlpack(net.blobs["a"])
+    assert tensor.is_cuda
+    np.testing.assert_array_equal(tensor.cpu().numpy(), net.blobs["a"].data)
