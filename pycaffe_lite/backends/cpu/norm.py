@@ -95,7 +95,7 @@ def _batch_table(layer: BatchNorm, x: Array, stored: list[Array], *affine: Array
     counts, means, squares = map(np.array, zip(*threads.each(moments, threads.batches(x))))
     mean = counts @ means.astype(np.float64) / len(x)
     variance = (squares.sum(0, np.float64) + counts @ (means - mean) ** 2) / len(x)
-    layer.remember_statistics(mean, variance * (len(x) / max(len(x) - 1, 1)), stored)
+    layer.remember_statistics(mean, variance, len(x), stored)
     _fill_table(mean, 1 / np.sqrt(variance + layer.eps), *affine)
 
 
