@@ -18,7 +18,6 @@ from caffe._caffe import (
     init_log,
     layer_type_list,
     log,
-    set_deterministic,
     set_device,
     set_mode_cpu,
     set_mode_gpu,
@@ -47,6 +46,7 @@ from pycaffe_lite import (
     Solver,
     WeightsError,
     register_layer,
+    set_deterministic,
     set_engine,
     set_precision,
 )
