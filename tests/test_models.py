@@ -15,7 +15,7 @@ from pycaffe_lite.cli import main
 from pycaffe_lite.formats.definitions import read_net, read_solver, write_text
 from pycaffe_lite.net import TEST, Net
 from pycaffe_lite.solver import get_solver
-from tests.support.training import ROOT
+from tests.support.training import ROOT, environment
 
 MODELS = ("resnet18", "googlenet", "lenet", "lstm")
 
@@ -31,7 +31,7 @@ def first_run(tmp_path_factory):
     param.test_iter[0] = 3
     write_text(root / "models/lenet/solver.prototxt", param)
     command = [sys.executable, "../tools/train.py", "--solver", "lenet/solver.prototxt"]
-    env = {**os.environ, "PYTHONPATH": str(ROOT), "GLOG_logtostderr": "1", "GLOG_minloglevel": "0"}
+    env = environment(GLOG_logtostderr="1", GLOG_minloglevel="0")
     result = subprocess.run(command, cwd=root / "models", env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return root, result.stderr

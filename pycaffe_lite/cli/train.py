@@ -1,22 +1,19 @@
 """Trains or fine-tunes a model.
 
-Ctrl-C ends the iteration under way, writes a snapshot and stops. A loss that is not finite stops
-the run with an error, and earlier snapshots are kept.
+Ctrl-C and SIGTERM end the iteration under way, write a snapshot and stop. A loss that is not finite
+stops the run with an error, and earlier snapshots are kept.
 
 examples:
   caffe train -solver solver.prototxt
   caffe train -solver solver.prototxt -weights imagenet.caffemodel -gpu 0
   caffe train -solver solver.prototxt -snapshot lenet_iter_5000.solverstate
+  caffe train -solver solver.prototxt -snapshot latest
 """
 
 from __future__ import annotations
 
 import argparse
-import contextlib
 import signal
-import threading
-import time
-from collections.abc import Iterator
 
 from pycaffe_lite import log, runtime
 from pycaffe_lite.cli import options
@@ -25,18 +22,21 @@ from pycaffe_lite.cli.progress import Progress, progress
 from pycaffe_lite.errors import printable, warn
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import SolverFile, read_solver
-from pycaffe_lite.solver import get_solver
+from pycaffe_lite.solver import get_solver, snapshots
+from pycaffe_lite.solver.interrupts import handling
 from pycaffe_lite.solver.monitor import DivergenceError, Monitor
 
 _EFFECTS = ("stop", "snapshot", "none")
-#: Reading the loss makes the host wait for a GPU, so the bar asks for it only this often.
-_LOSS_SECONDS = 0.25
 
 
 def make_parser() -> FlagParser:
     parser = FlagParser("caffe train", __doc__)
     options.add_file(parser, "solver", "the solver's prototxt")
-    parser.add_argument("--snapshot", metavar="FILE", help="a .solverstate to resume from")
+    parser.add_argument(
+        "--snapshot",
+        metavar="FILE",
+        help="a .solverstate to resume from; 'latest' takes the newest whole one, or starts afresh",
+    )
     parser.add_argument(
         "--weights",
         type=text_list,
@@ -50,6 +50,7 @@ def make_parser() -> FlagParser:
         help="keep a snapshot of the test with the lowest such loss, or highest other output",
     )
     options.add_device(parser)
+    parser.add_switch("deterministic", "make a GPU give the same bits on every run")
     options.add_net(parser)
     for name, default in (("SIGINT", "stop"), ("SIGHUP", "snapshot")):
         parser.add_argument(
@@ -62,18 +63,24 @@ def make_parser() -> FlagParser:
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.snapshot and args.weights:
+    if args.snapshot and args.snapshot != snapshots.LATEST and args.weights:
         raise UsageError("give -snapshot to resume or -weights to fine-tune, but not both")
     options.import_layers(args.layers)
     file = read_solver(options.chosen_file(args, "solver"))
     param = file.message
-    _apply_flags(file, args)
     wants_gpu = param.HasField("solver_mode") and param.solver_mode == pb.SolverParameter.GPU
     gpu = args.gpu or (str(param.device_id) if wants_gpu else "")
     options.select_device(gpu, args.precision, training=True)
+    if args.deterministic:
+        runtime.set_deterministic(True)
 
-    monitor = _CommandMonitor()
-    with _signals(monitor, {"SIGINT": args.sigint_effect, "SIGHUP": args.sighup_effect}):
+    monitor = _CommandMonitor(args.sigint_effect, args.sighup_effect)
+    with handling(monitor.effects, monitor.receive):
+        if args.snapshot:
+            args.snapshot = snapshots.choose_snapshot(
+                args.snapshot, snapshots.snapshot_prefix(file)
+            )
+        _apply_flags(file, args)
         log.detail(f"Initializing solver from parameters: \n{str(param).rstrip()}")
         solver = get_solver(file)
         solver._loop.monitor = monitor
@@ -88,6 +95,8 @@ def run(args: argparse.Namespace) -> None:
     if best := solver.best:
         log.info(printable(f"The best {args.keep_best}, {best.score:g}, is in {best.weights}"))
     log.info("Optimization Done.")
+    if monitor.terminated and solver.iter < param.max_iter:
+        raise SystemExit(128 + signal.SIGTERM)  # so that a job's next step knows it is unfinished
 
 
 def _apply_flags(file: SolverFile, args: argparse.Namespace) -> None:
@@ -102,31 +111,33 @@ def _apply_flags(file: SolverFile, args: argparse.Namespace) -> None:
     param.train_state.stage.extend(args.stage)
     if args.snapshot or args.weights:
         param.ClearField("weights")
-    param.weights.extend(args.weights)
+    if not args.snapshot:
+        param.weights.extend(args.weights)
 
 
 class _CommandMonitor(Monitor):
-    """Drives the bar, and ends a run that diverges."""
+    """Drives the bar, turns signals into requests, and ends a run that diverges."""
 
-    def __init__(self) -> None:
+    def __init__(self, sigint_effect: str, sighup_effect: str) -> None:
         super().__init__()
         self.bar = Progress()
-        self._on_host = runtime.current_backend().is_host
-        self._next_reading = 0.0
+        self.effects: dict[int, str] = {signal.SIGINT: sigint_effect, signal.SIGTERM: "stop"}
+        if hasattr(signal, "SIGHUP"):  # Windows lacks it
+            self.effects[signal.SIGHUP] = sighup_effect
+        self.terminated = False
         self._loss: float | None = None
 
-    def wants_loss(self) -> bool:
-        return self._on_host or (self.bar.shown and time.monotonic() >= self._next_reading)
+    def receive(self, number: int) -> None:
+        self.terminated |= number == signal.SIGTERM
+        self.snapshot_wanted |= self.effects[number] != "none"
+        self.stop_wanted |= self.effects[number] == "stop"
 
-    def trained(self, iteration: int, loss: float | None) -> None:
-        if not self.bar.shown:
-            return
-        if loss is not None:
-            self._next_reading = time.monotonic() + _LOSS_SECONDS
+    def trained(self, iteration: int, loss: float) -> None:
+        if self.bar.shown:
             # One batch's loss jumps about too much to be read.
-            self._loss = loss if self._loss is None else 0.8 * self._loss + 0.2 * loss
+            self._loss = loss if self._loss is None else 0.9 * self._loss + 0.1 * loss
             self.bar.annotate(f"loss {self._loss:.4g}")
-        self.bar.move_to(iteration)
+            self.bar.move_to(iteration)
 
     def testing(self, batch: int, batches: int) -> None:
         if batch < batches:
@@ -137,20 +148,3 @@ class _CommandMonitor(Monitor):
 
     def diverged(self, error: DivergenceError) -> None:
         raise error
-
-
-@contextlib.contextmanager
-def _signals(monitor: Monitor, effects: dict[str, str]) -> Iterator[None]:
-    """Turns each signal into a request, which the solver heeds when the iteration ends."""
-
-    def handle(number: int, frame: object) -> None:
-        effect = effects[signal.Signals(number).name]
-        monitor.stop_wanted |= effect == "stop"
-        monitor.snapshot_wanted |= effect == "snapshot"
-
-    with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            for name in effects.keys() & signal.Signals.__members__.keys():  # Windows lacks SIGHUP
-                number = signal.Signals[name]
-                stack.callback(signal.signal, number, signal.signal(number, handle))
-        yield

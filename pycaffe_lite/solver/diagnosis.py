@@ -6,9 +6,13 @@ import numpy as np
 
 from pycaffe_lite import log
 from pycaffe_lite.blob import Blob
+from pycaffe_lite.engine.interpreter import Interpreter, copy_of
 from pycaffe_lite.errors import printable
+from pycaffe_lite.graph.dag import Graph, Node, Value
+from pycaffe_lite.layers.base import HostLayer, SourceLayer
 from pycaffe_lite.net import Net
-from pycaffe_lite.solver.monitor import DivergenceError, PendingLoss
+from pycaffe_lite.runtime import current_backend
+from pycaffe_lite.solver.monitor import DivergenceError
 
 _ADVICE = "lower base_lr or set clip_gradients, and check the data"
 
@@ -25,17 +29,49 @@ def bad_weights(net: Net, iteration: int) -> DivergenceError | None:
 
 
 def bad_loss(net: Net, loss: float, iteration: int) -> DivergenceError:
-    """Names the first layer whose weights or tops, after the last pass, are not finite."""
-    problem = f"the loss is {loss} at iteration {iteration}"
-    for node in net._graph.nodes:
-        tops = [net._graph.blobs[value.blob] for value in node.outputs]
-        if not all(map(_finite, [*node.layer.blobs, *tops])):
-            problem += ", and this is the first layer with values that are not finite"
-            return DivergenceError(node.layer.where, f"{problem}; {_ADVICE}")
-    return DivergenceError(net._graph.where, f"{problem}; {_ADVICE}")
+    """Names the first layer whose weights or tops, in the last pass, were not finite."""
+    graph, problem = net._graph, f"the loss is {loss} at iteration {iteration}"
+    for node in graph.nodes:
+        bad = [value for value in node.outputs if not _finite(graph.blobs[value.blob])]
+        if not all(map(_finite, node.layer.blobs)):
+            first, others = node, []
+        elif bad:
+            first, *others = _suspects(graph, bad[0])
+        else:
+            continue
+        problem += ", and this is the first layer with values that are not finite"
+        if others:
+            names = ", ".join(f'"{printable(other.name)}"' for other in others)
+            problem += f", unless they come from {names}, working in place on its top"
+        return DivergenceError(first.layer.where, f"{problem}; {_ADVICE}")
+    return DivergenceError(graph.where, f"{problem}; {_ADVICE}")
 
 
-def traced_pass(net: Net) -> PendingLoss:
+def _suspects(graph: Graph, value: Value) -> list[Node]:
+    """The layers that may have been the first to write a bad number to the blob of `value`.
+
+    A blob shows only what its last in-place layer left, so its writers run again, on copies, until
+    one fails. Data and Python layers cannot run again; then all of the writers are suspects.
+    """
+    blob, writers = value.blob, [graph.nodes[value.producer]]
+    while value.overwritten and value.reader is not None:
+        writers.append(graph.nodes[value.reader])
+        value = next(top for top in writers[-1].outputs if top.blob == blob)
+    if len(writers) == 1 or any(isinstance(n.layer, SourceLayer | HostLayer) for n in writers):
+        return writers
+    backend = current_backend()
+    with backend.active():
+        used = {value.blob for node in writers for value in node.inputs + node.outputs}
+        scratch = {index: copy_of(graph.blobs[index], backend) for index in used}
+        again = Interpreter(scratch, lambda node: [copy_of(b, backend) for b in node.own_blobs])
+        for node in writers:
+            again.forward(node, backend)
+            if not _finite(scratch[blob]):
+                return [node]
+    return writers
+
+
+def traced_pass(net: Net) -> float:
     """Forward and backward a layer at a time, logging each mean magnitude. Returns the loss."""
     nodes = list(enumerate(net._graph.nodes))
     loss = 0.0
@@ -60,7 +96,7 @@ def traced_pass(net: Net) -> PendingLoss:
         ", ".join(f"{_norm(net, order, diff):g}" for diff in (False, True)) for order in (1, 2)
     )
     log.info(f"    [Backward] All net params (data, diff): L1 norm = ({l1}); L2 norm = ({l2})")
-    return lambda: loss
+    return loss
 
 
 def _finite(blob: Blob) -> bool:

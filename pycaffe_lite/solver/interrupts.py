@@ -1,43 +1,69 @@
-"""Ctrl-C during a call from Python."""
+"""Signals during training. They become requests, so that no iteration is left half done."""
 
 from __future__ import annotations
 
+import contextlib
+import os
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 
+from pycaffe_lite import log
+from pycaffe_lite.solver.monitor import Monitor
 
-class DeferredInterrupt:
-    """Makes Ctrl-C ask for a stop, and raises KeyboardInterrupt once the block has ended.
 
-    So an iteration is never left half done. A second Ctrl-C raises at once. A handler that the
-    user has installed is left alone.
+@contextlib.contextmanager
+def handling(numbers: Iterable[int], handle: Callable[[int], None]) -> Iterator[None]:
+    """Calls `handle` for these signals during the block, if this is the main thread."""
+    pid, before = os.getpid(), {}
+
+    def receive(number: int, frame: FrameType | None) -> None:
+        if os.getpid() == pid:
+            handle(number)
+        else:  # a Python layer's forked worker, which `terminate` must still end
+            signal.signal(number, before[number])
+            signal.raise_signal(number)
+
+    try:
+        if threading.current_thread() is threading.main_thread():
+            for number in numbers:
+                before[number] = signal.signal(number, receive)
+        yield
+    finally:
+        for number, handler in before.items():
+            if signal.getsignal(number) is receive:  # or a callback has installed its own
+                signal.signal(number, handler)
+
+
+@contextlib.contextmanager
+def deferred_signals(monitor: Monitor) -> Iterator[None]:
+    """For a call from Python: Ctrl-C and SIGTERM act as usual, but once the block has ended.
+
+    SIGTERM, which ends the process, gets a snapshot first. A second Ctrl-C raises at once. A
+    handler that the user has installed is left alone.
     """
+    usual = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+    received: set[int] = set()
 
-    def __init__(self, request_stop: Callable[[], None]) -> None:
-        self._request_stop = request_stop
-        self._installed = False
-        self._pressed = False
-
-    def __enter__(self) -> None:
-        self._installed = (
-            threading.current_thread() is threading.main_thread()
-            and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-        )
-        if self._installed:
-            signal.signal(signal.SIGINT, self._handle)
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if self._installed:
-            replaced = signal.signal(signal.SIGINT, signal.default_int_handler)
-            if replaced != self._handle:  # a callback has installed one of its own
-                signal.signal(signal.SIGINT, replaced)
-        if self._pressed and kind is None:
+    def handle(number: int) -> None:
+        if number == signal.SIGINT and number in received:
             raise KeyboardInterrupt
+        received.add(number)
+        monitor.snapshot_wanted |= number == signal.SIGTERM
+        monitor.stop_wanted = True
 
-    def _handle(self, number: int, frame: FrameType | None) -> None:
-        if self._pressed:
-            raise KeyboardInterrupt
-        self._pressed = True
-        self._request_stop()
+    try:
+        with handling(
+            [n for n, handler in usual.items() if signal.getsignal(n) is handler], handle
+        ):
+            yield
+    except Exception as error:
+        if signal.SIGTERM in received:  # the process ends below, before anybody could report it
+            log.error(str(error))
+        raise
+    finally:
+        if signal.SIGTERM in received:
+            signal.raise_signal(signal.SIGTERM)
+    if signal.SIGINT in received:
+        raise KeyboardInterrupt

@@ -1,9 +1,10 @@
-"""The training loop. It waits for the device only to show a number, to test or to snapshot."""
+"""The training loop. It checks each loss while a GPU is still busy with the gradients."""
 
 from __future__ import annotations
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -16,13 +17,15 @@ from pycaffe_lite.randomness import set_random_seed
 from pycaffe_lite.runtime import current_backend
 from pycaffe_lite.solver import diagnosis, rates, snapshots
 from pycaffe_lite.solver.best import BestKeeper, BestSnapshot
-from pycaffe_lite.solver.monitor import LossWindow, Monitor, PendingLoss
+from pycaffe_lite.solver.monitor import Monitor
 from pycaffe_lite.solver.nets import build_nets, warn_if_it_cannot_learn
 from pycaffe_lite.solver.progress import read_progress
 from pycaffe_lite.solver.scores import MeanScores, Scores, read_scores, score_lines
 from pycaffe_lite.solver.settings import SettingsCheck, update_settings
 
 Callback: TypeAlias = Callable[[], object]
+
+_BEST = "_best"
 
 
 class Loop:
@@ -47,8 +50,11 @@ class Loop:
         self.on_test: list[Callback] = []
         self.keeper: BestKeeper | None = None
         self.monitor = Monitor()
-        self._losses = LossWindow()
+        #: The losses of the last `average_loss` iterations.
+        self._losses: deque[float] = deque()
         self._started = False
+        #: The iteration of the latest snapshot in this call, so that none is written twice.
+        self._saved_at: int | None = None
         #: Where the test nets stood before this iteration's test, which a resumed run repeats.
         self._before_test: list[pb.NetProgress] | None = None
         #: The iteration and the time of the last display, for the speed that the next one shows.
@@ -66,8 +72,8 @@ class Loop:
             return
         if self._due(param.display):
             self.net._forward_pass()
-            self._losses.add([self.net._loss().__float__], param.average_loss)
-            log.routine(f"Iteration {self.iteration}, loss = {self._read(self._losses.mean):g}")
+            self._remember(self._checked(self.net._loss()))
+            log.routine(f"Iteration {self.iteration}, loss = {self._mean_loss:g}")
         if self._due(param.test_interval):
             self._test_all()
         log.routine("Optimization Done.")
@@ -76,6 +82,7 @@ class Loop:
         """`end` is asked before each iteration, because a callback may change `max_iter`."""
         param, monitor = self.param, self.monitor
         self._losses.clear()
+        self._saved_at = None
         while self.iteration < end() and not monitor.stop_wanted:
             if not self._started:
                 self._start()
@@ -91,6 +98,8 @@ class Loop:
             monitor.trained(self.iteration, loss)
             if monitor.snapshot_wanted or self._due(param.snapshot):
                 self._snapshot_if_finite()
+        if monitor.snapshot_wanted:  # asked for before the first iteration, or after the last
+            self._snapshot_if_finite()
 
     def update(self) -> None:
         param, iteration = self.param, self.iteration
@@ -112,14 +121,17 @@ class Loop:
         return snapshots.write_snapshot(self._prefix + tag, self.param, self._run, counts, tests)
 
     def restore(self, path: str) -> None:
-        self.iteration, self.schedule_step = snapshots.read_snapshot(path, self._run)
+        """`latest` is the newest whole snapshot. If there is none, nothing changes."""
+        if (found := snapshots.choose_snapshot(path, self._prefix)) is None:
+            return
+        self.iteration, self.schedule_step = snapshots.read_snapshot(found, self._run)
         self._before_test = None
         self._mark = (self.iteration, time.perf_counter())
         self.monitor.divergence_reported = False
 
     @property
     def _prefix(self) -> str:
-        return snapshots.snapshot_prefix(self.param, self._file.path or "solver")
+        return snapshots.snapshot_prefix(self._file)
 
     def _due(self, interval: int) -> bool:
         return interval != 0 and self.iteration % interval == 0
@@ -127,6 +139,8 @@ class Loop:
     def _start(self) -> None:
         if self.param.snapshot or self.keeper:
             snapshots.prepare_folder(self._prefix)
+        snapshots.remove_leftovers(self._prefix)
+        snapshots.remove_leftovers(self._prefix + _BEST)
         warn_if_it_cannot_learn(self.net)
         self._started, self._mark = True, (self.iteration, time.perf_counter())
 
@@ -136,31 +150,36 @@ class Loop:
             callback()
             self.check_settings()
 
-    def _compute_gradients(self) -> float | None:
-        """Runs `iter_size` passes. Returns their mean loss if the monitor asked for it."""
+    def _compute_gradients(self) -> float:
+        """Runs `iter_size` passes. Returns their mean loss."""
         param, net = self.param, self.net
-        display, wanted = self._due(param.display), self.monitor.wants_loss()
-        losses: list[PendingLoss] = []
+        display, loss = self._due(param.display), 0.0
         for _ in range(param.iter_size):
-            if display and param.debug_info:
-                losses.append(diagnosis.traced_pass(net))
-            else:
-                losses.append(net._train_pass().__float__)
-        if losses:
-            self._losses.add(losses, param.average_loss)
+            traced = display and param.debug_info
+            loss += self._checked(diagnosis.traced_pass(net) if traced else net._train_pass())
+        self._remember(loss / param.iter_size)
         if display:
             self._display()
-        return self._read(self._losses.latest) if wanted else None
+        return self._losses[-1]
 
-    def _read(self, pending: PendingLoss) -> float:
-        current_backend().synchronize()  # a bad label explains a bad loss, so it is raised first
-        loss = pending()
+    def _checked(self, loss: float) -> float:
+        """Called after each pass, while the net's blobs can still tell what went wrong."""
         if not math.isfinite(loss) and not self.monitor.divergence_reported:
+            current_backend().synchronize()  # a bad label explains a bad loss, so it comes first
             self.monitor.diverged(diagnosis.bad_loss(self.net, loss, self.iteration))
         return loss
 
+    def _remember(self, loss: float) -> None:
+        self._losses.append(loss)
+        while len(self._losses) > self.param.average_loss:
+            self._losses.popleft()
+
+    @property
+    def _mean_loss(self) -> float:
+        return sum(self._losses) / len(self._losses)
+
     def _display(self) -> None:
-        loss, now = self._read(self._losses.mean), time.perf_counter()
+        loss, now = self._mean_loss, time.perf_counter()
         iterations, seconds = self.iteration - self._mark[0], now - self._mark[1]
         self._mark = (self.iteration, now)
         speed = f"{iterations / (seconds or 1):g} iter/s, {seconds:g}s/{self.param.display} iters"
@@ -205,12 +224,15 @@ class Loop:
         if (keeper := self.keeper) is None:
             return
         score = float(self.test_results[keeper.test_net].get(keeper.output, math.nan))
-        if keeper.improves(score) and (paths := self._snapshot_if_finite("_best")):
+        if keeper.improves(score) and (paths := self._snapshot_if_finite(_BEST)):
             keeper.replace(BestSnapshot(self.iteration, score, *paths))
 
     def _snapshot_if_finite(self, tag: str = "") -> tuple[str, str] | None:
         if not tag:
             self.monitor.snapshot_wanted = False
+            if self._saved_at == self.iteration:
+                return None
+            self._saved_at = self.iteration
         current_backend().synchronize()
         if error := diagnosis.bad_weights(self.net, self.iteration):
             self.monitor.diverged(error)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import filecmp
+import glob
 import os
 import re
 import shutil
@@ -17,6 +18,7 @@ from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import FormatError, WeightsError, Where, printable, warn
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.blobs import StoredBlob
+from pycaffe_lite.formats.definitions import SolverFile
 from pycaffe_lite.formats.files import checksum, written_together
 from pycaffe_lite.formats.solver_state import FORMAT_VERSION, StoredState, read_state, write_state
 from pycaffe_lite.formats.weights import read_weights
@@ -24,10 +26,13 @@ from pycaffe_lite.net import Net
 from pycaffe_lite.runtime import current_backend
 from pycaffe_lite.solver.progress import read_progress, restore_progress
 
+#: In place of a state's path: the newest whole snapshot.
+LATEST = "latest"
 
-def snapshot_prefix(param: pb.SolverParameter, solver_file: str) -> str:
+
+def snapshot_prefix(solver: SolverFile) -> str:
     """No prefix means the solver file's path less its extension; a folder gets its stem."""
-    default = os.path.splitext(solver_file)[0]
+    param, default = solver.message, os.path.splitext(solver.path or "solver")[0]
     if not param.HasField("snapshot_prefix"):
         return default
     prefix = param.snapshot_prefix
@@ -108,7 +113,17 @@ def read_snapshot(path: str, run: Run) -> tuple[int, int]:
     return state.iteration, state.current_step
 
 
-def latest_snapshot(prefix: str) -> str | None:
+def choose_snapshot(name: str, prefix: str) -> str | None:
+    """The state that `name` means: itself, unless it is `latest`. None means to start afresh."""
+    if name != LATEST:
+        return name
+    path = _latest_snapshot(prefix)
+    found = f"is {path}" if path else f"of {prefix} does not exist yet, so starting afresh"
+    log.info(printable(f"The latest snapshot {found}"))
+    return path
+
+
+def _latest_snapshot(prefix: str) -> str | None:
     """The state of the whole snapshot with the highest iteration. It warns of those it skips."""
     folder, stem = os.path.split(prefix)
     pattern = re.compile(re.escape(stem) + r"_iter_([0-9]+)\.solverstate(\.h5)?")
@@ -130,9 +145,10 @@ def latest_snapshot(prefix: str) -> str | None:
 
 def remove_leftovers(prefix: str) -> None:
     """Deletes what a run with this prefix was writing when it was killed."""
-    for entry in _entries(os.path.dirname(prefix)):
-        if entry.name.startswith(_staging(prefix)):
-            shutil.rmtree(entry.path, ignore_errors=True)
+    for path in glob.glob(
+        os.path.join(glob.escape(os.path.dirname(prefix)), _staging(prefix) + "*")
+    ):
+        shutil.rmtree(path, ignore_errors=True)
 
 
 def _staging(prefix: str) -> str:
@@ -141,10 +157,7 @@ def _staging(prefix: str) -> str:
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:
-    try:
-        return list(os.scandir(folder or os.curdir))
-    except (FileNotFoundError, NotADirectoryError):
-        return []
+    return list(os.scandir(folder or os.curdir)) if os.path.isdir(folder or os.curdir) else []
 
 
 def _check_whole(path: str) -> None:

@@ -17,7 +17,7 @@ from pycaffe_lite.net import Net
 from pycaffe_lite.runtime import current_backend
 from pycaffe_lite.solver import rates
 from pycaffe_lite.solver.best import BestKeeper, BestSnapshot, Mode
-from pycaffe_lite.solver.interrupts import DeferredInterrupt
+from pycaffe_lite.solver.interrupts import deferred_signals
 from pycaffe_lite.solver.loop import Callback, Loop
 from pycaffe_lite.solver.scores import Scores
 
@@ -115,7 +115,7 @@ class Solver:
         self._loop.snapshot()
 
     def restore(self, path: PathLike) -> None:
-        """Brings back the weights, the history, the iteration and the rate's schedule."""
+        """Goes on from a .solverstate, or with "latest" from the newest whole one, if any."""
         try:
             self._loop.restore(path_name(path))
         finally:
@@ -155,7 +155,7 @@ class Solver:
         self._loop.check_settings()
         self._is_training = True
         try:
-            with DeferredInterrupt(self.stop):
+            with deferred_signals(self._loop.monitor):
                 yield
                 current_backend().synchronize()
         finally:

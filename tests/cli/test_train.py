@@ -49,6 +49,18 @@ def test_resuming_and_fine_tuning_replace_the_solvers_weights(caffe, gpu_flags):
     assert saved_weight(2) == 1.25
 
 
+def test_one_command_line_starts_a_run_and_resumes_it(caffe, gpu_flags):
+    caffe("train", write_solver('max_iter: 1 snapshot_prefix: "base"'))
+    flags = ["--snapshot", "latest", "--weights", "base_iter_1.caffemodel", *gpu_flags]
+    assert "starting afresh" in caffe("train", write_solver("max_iter: 1"), *flags).err
+    assert saved_weight(1) == 1.5
+    Path("base_iter_1.caffemodel").unlink()
+    err = caffe("train", write_solver("max_iter: 2"), *flags, "--deterministic").err
+    assert "Resuming from solver_iter_1.solverstate" in messages(err)
+    assert saved_weight(2) == 1.25
+    assert runtime.current_arithmetic().deterministic
+
+
 def test_level_and_stage_choose_layers(caffe):
     rule = 'include { min_level: 2 stage: "a" stage: "b" } top: "loss"'
     solver = write_solver("max_iter: 1", net=NET.replace('top: "loss"', rule))
@@ -68,7 +80,7 @@ def test_keep_best(caffe):
 def test_divergence_fails_and_keeps_the_good_snapshot(caffe, gpu_flags, display):
     solver = write_solver(f"max_iter: 9 snapshot: 1 display: {display}", base_lr=1e30)
     last = caffe("train", solver, *gpu_flags, status=1).err.splitlines()[-1]
-    assert re.match(r'E.* net.prototxt:\d+: layer "\w+".* at iteration [12].*lower base_lr', last)
+    assert re.match(r'E.* net.prototxt:\d+: layer "loss".* at iteration 1,.*lower base_lr', last)
     assert snapshots() == ["solver_iter_1.caffemodel", "solver_iter_1.solverstate"]
 
 
@@ -118,6 +130,21 @@ def test_signals(flags, to_snapshot, to_stop):
         finally:
             process.kill()
     assert len(snapshots()) == 4
+
+
+@posix
+@pytest.mark.parametrize(("name", "status"), [("SIGTERM", 143), ("SIGINT", 0)])
+def test_sigterm_and_ctrl_c_snapshot_even_where_the_end_would_not(name, status):
+    solver = write_solver("max_iter: 1000000 display: 100 snapshot_after_train: false")
+    with start_command("train", solver) as process:
+        try:
+            read_until(process, "lr = ")
+            process.send_signal(signal.Signals[name])
+            assert process.stderr.read().count("Snapshotting to") == 1
+            assert process.wait() == status
+        finally:
+            process.kill()
+    assert len(snapshots()) == 2
 
 
 @posix

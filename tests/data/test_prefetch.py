@@ -11,6 +11,7 @@ from pycaffe_lite.data.prefetch import Prefetcher
 from pycaffe_lite.data.sampling import Epochs
 from tests.support.data_cases import data
 from tests.support.data_nets import counting_lmdb, load, our_threads, take
+from tests.support.training import environment
 
 
 class Counter:
@@ -87,13 +88,12 @@ def test_dropped_nets_leave_no_thread_and_no_open_file():
     assert len(os.listdir("/proc/self/fd")) <= files
 
 
-def test_a_script_that_keeps_its_net_exits_quietly(request):
+def test_a_script_that_keeps_its_net_exits_quietly():
     counting_lmdb("db", 300, (3, 100, 100))
     assert take(load(data("db", 299)), 1)[-1] == 298
     script = "from pycaffe_lite.net import Net; net = Net('net.prototxt', 0); net.forward()"
-    environment = {**os.environ, "PYTHONPATH": str(request.config.rootpath)}
     done = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, timeout=120, env=environment
+        [sys.executable, "-c", script], capture_output=True, timeout=120, env=environment()
     )
     assert (done.returncode, done.stderr) == (0, b"")
 

@@ -1,4 +1,6 @@
 import signal
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from pycaffe_lite.errors import CaffeWarning, DataError, DefinitionError
 from pycaffe_lite.formats.definitions import read_solver
 from pycaffe_lite.net import TEST, Net
 from pycaffe_lite.solver import SGDSolver, Solver, get_solver
-from tests.support.training import NET, messages, snapshots, weight, write_solver
+from tests.support.training import NET, environment, messages, snapshots, weight, write_solver
 
 TESTED = "test_iter: 1 test_interval: 1"
 
@@ -217,6 +219,59 @@ def test_divergence_warns_once_and_spares_the_snapshots(device):
     assert len(losses) == 1
     assert 'layer "loss" (EuclideanLoss): the loss is inf at iteration 1' in losses[0]
     assert snapshots() == ["solver_iter_1.caffemodel", "solver_iter_1.solverstate"]
+
+
+def with_layers_on_y(*kinds):
+    """NET with in-place layers after "line". A Power negates its bottom."""
+    settings = {"Power": "power_param { scale: -1 }"}
+    layers = "".join(
+        f'layer {{ name: "{kind}" type: "{kind}" bottom: "y" top: "y" {settings.get(kind, "")} }}'
+        for kind in kinds
+    )
+    return NET.replace('layer { name: "loss"', layers + 'layer { name: "loss"')
+
+
+def test_the_first_bad_layer_is_found_among_those_that_work_in_place(device):
+    solver = get_solver(write_solver(net=with_layers_on_y("Power", "Log", "TanH")))
+    with pytest.warns(CaffeWarning, match=r'"Log" \(Log\): the loss is nan at iteration 0'):
+        solver.step(1)
+
+
+def test_bad_data_is_told_from_the_layers_that_read_it(device):
+    solver = get_solver(write_solver("iter_size: 2", net=with_layers_on_y("TanH")))
+    solver.step(2)
+    solver.net.blobs["x"].data[...] = float("nan")
+    with pytest.warns(CaffeWarning, match=r'"data" \(DummyData\): the loss is nan at iteration 2'):
+        solver.step(1)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_sigterm_ends_a_script_after_a_snapshot_and_still_ends_its_workers():
+    script = """
+import multiprocessing, os, signal, time, caffe
+solver = caffe.get_solver("solver.prototxt")
+
+def work(ready):
+    ready.set()
+    time.sleep(60)
+
+def terminate():
+    if solver.iter == 2:
+        context = multiprocessing.get_context("fork")
+        ready = context.Event()
+        worker = context.Process(target=work, args=[ready])
+        worker.start(), ready.wait(), worker.terminate(), worker.join()
+        print(worker.exitcode, flush=True)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+solver.add_callback(terminate)
+solver.step(9)
+print("went on")
+"""
+    write_solver()
+    done = subprocess.run([sys.executable, "-c", script], env=environment(), capture_output=True)
+    assert (done.returncode, done.stdout) == (-signal.SIGTERM, b"-15\n"), done.stderr
+    assert snapshots() == ["solver_iter_3.caffemodel", "solver_iter_3.solverstate"]
 
 
 def test_a_bad_label_is_reported_before_any_snapshot(device):

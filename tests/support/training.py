@@ -42,9 +42,15 @@ def messages(log):
     return [line.split("] ", 1)[1] for line in log.splitlines()]
 
 
+def environment(**variables):
+    """For a Python process that is to import this checkout, and all that this one can."""
+    paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    return {**os.environ, "PYTHONPATH": paths, **variables}
+
+
 def start_command(*arguments, env=None, **options):
     """`caffe ARGUMENTS` as a process of its own."""
-    env = {**os.environ, "PYTHONPATH": str(ROOT), **(env or {})}
+    env = environment(**(env or {}))
     options.setdefault("stderr", subprocess.PIPE)
     command = [sys.executable, "-m", "pycaffe_lite", *map(str, arguments)]
     return subprocess.Popen(command, env=env, text=True, **options)
