@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import difflib
+import sys
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+
+#: Our packages, and the modules through which they call themselves.
+_NOT_THE_USER = ("pycaffe_lite", "caffe", "contextlib", "functools")
 
 
 def printable(text: str) -> str:
@@ -94,4 +98,8 @@ class CaffeWarning(UserWarning):
 
 
 def warn(where: Where | None, problem: str) -> None:
-    warnings.warn(_located(where, problem), CaffeWarning, stacklevel=2)
+    """Python shows it with the user's own line: the first frame outside our packages."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in _NOT_THE_USER:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(_located(where, problem), CaffeWarning, stacklevel=level)

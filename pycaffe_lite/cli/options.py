@@ -11,7 +11,7 @@ from pycaffe_lite import log, runtime
 from pycaffe_lite.cli.flags import FlagParser, UsageError, comma_list, int32, text_list
 from pycaffe_lite.errors import DeviceError
 from pycaffe_lite.formats import caffe_pb2 as pb
-from pycaffe_lite.formats.definitions import read_net
+from pycaffe_lite.formats.definitions import NetFile, read_net
 from pycaffe_lite.net import Net
 from pycaffe_lite.solver.nets import log_setup
 
@@ -59,12 +59,18 @@ def import_layers(names: list[str]) -> None:
             raise UsageError(f"-layers takes .py files and the names of modules, not {name!r}")
 
 
-def load_net(path: Path, phase: str, args: argparse.Namespace, inspect_only: bool = False) -> Net:
+def read_definition(
+    path: Path, phase: str, args: argparse.Namespace
+) -> tuple[NetFile, pb.NetState]:
+    """The net's file, and the state that the flags of `add_net` ask for."""
     import_layers(args.layers)
     file = read_net(path)
     stages = [*file.message.state.stage, *args.stage]
-    state = pb.NetState(phase=phase, level=args.level, stage=stages)
-    net = Net._build(file, state, inspect_only)
+    return file, pb.NetState(phase=phase, level=args.level, stage=stages)
+
+
+def load_net(path: Path, phase: str, args: argparse.Namespace, inspect_only: bool = False) -> Net:
+    net = Net._build(*read_definition(path, phase, args), inspect_only)
     if not inspect_only:
         log_setup(net)
     return net

@@ -1,7 +1,8 @@
 """Shows each layer's output shape, parameters and multiplications, and the memory needed.
 
 It needs no weights, needs data only where the prototxt leaves a shape open, and never imports a
-Python layer. Multiplications are those of matrix products and convolutions, for one image.
+Python layer: shapes that only its code knows are shown as ?. Multiplications are those of matrix
+products and convolutions, for one image.
 
 examples:
   caffe summary deploy.prototxt
@@ -19,18 +20,21 @@ from pycaffe_lite.arrays import Shape
 from pycaffe_lite.cli import options
 from pycaffe_lite.cli.flags import FlagParser
 from pycaffe_lite.errors import printable
+from pycaffe_lite.graph.build import build_graph
 from pycaffe_lite.graph.dag import Graph
 
 _RECURRENT = ("LSTM", "RNN")
+_UNKNOWN_NOTE = "The totals leave out the layers marked ?, whose shapes depend on a Python layer."
 
 
 @dataclass
 class LayerSummary:
     name: str
     type: str
-    top_shapes: list[Shape]
-    params: int
-    multiplications: int
+    #: None, all three, for a Python layer and the layers that depend on it.
+    top_shapes: list[Shape] | None = None
+    params: int | None = None
+    multiplications: int | None = None
 
 
 @dataclass
@@ -61,8 +65,8 @@ def make_parser() -> FlagParser:
 
 
 def run(args: argparse.Namespace) -> None:
-    net = options.load_net(options.chosen_file(args, "model"), args.phase, args, inspect_only=True)
-    summary = summarize(net._graph)
+    file, state = options.read_definition(options.chosen_file(args, "model"), args.phase, args)
+    summary = summarize(build_graph(file, state, inspect_only=True))
     print(json.dumps(asdict(summary)) if args.json else _table(summary))
 
 
@@ -76,19 +80,22 @@ def summarize(graph: Graph) -> Summary:
             sum(blob.count for blob in node.layer.blobs),
             node.layer.multiplications(node.bottom_shapes, node.top_shapes) // batch,
         )
+        if node.is_set_up
+        else LayerSummary(node.name, node.layer.type)
         for node in graph.nodes
     ]
     params = sum(entry.blob.count for entry in graph.learnables)
-    owners = {value.root for node in graph.nodes for value in node.outputs}
+    values = [value for node in graph.nodes if node.is_set_up for value in node.outputs]
+    owners = {value.root for value in values}
     weight_bytes, blob_bytes = 4 * params, 4 * sum(graph.blobs[index].count for index in owners)
-    diff_bytes = 4 * sum(blob.count for blob in graph.blobs)
+    diff_bytes = 4 * sum(graph.blobs[index].count for index in {value.blob for value in values})
     return Summary(
         name=graph.name,
         batch=batch,
         layers=layers,
         params=params,
         trainable_params=sum(entry.blob.count for entry in graph.learnables if entry.lr_mult),
-        multiplications=sum(layer.multiplications for layer in layers),
+        multiplications=sum(layer.multiplications or 0 for layer in layers),
         weight_bytes=weight_bytes,
         blob_bytes=blob_bytes,
         inference_bytes=weight_bytes + blob_bytes,
@@ -100,7 +107,8 @@ def _batch_size(graph: Graph) -> int:
     """The first axis of the largest input, or its second if it is a (time, batch) sequence."""
     inputs = [shape for node in graph.nodes if not node.inputs for shape in node.top_shapes]
     shape = max(inputs, key=len, default=())
-    sequences = [node.bottom_shapes[1] for node in graph.nodes if node.layer.type in _RECURRENT]
+    recurrent = [node for node in graph.nodes if node.is_set_up and node.layer.type in _RECURRENT]
+    sequences = [node.bottom_shapes[1] for node in recurrent]
     axis = int(shape[:2] in sequences)
     return max(shape[axis], 1) if len(shape) > axis else 1
 
@@ -120,6 +128,7 @@ def _table(summary: Summary) -> str:
         for row in rows
     ]
     rule = "-" * len(lines[0])
+    unknown = any(layer.top_shapes is None for layer in summary.layers)
     return "\n".join(
         [
             *([printable(summary.name), ""] if summary.name else []),
@@ -134,12 +143,15 @@ def _table(summary: Summary) -> str:
             f"Memory at batch {summary.batch} with every blob kept: "
             f"{_size(summary.weight_bytes)} of weights + {_size(summary.blob_bytes)} of blobs = "
             f"{_size(summary.inference_bytes)}; {_size(summary.training_bytes)} to train with SGD.",
+            *([_UNKNOWN_NOTE] if unknown else []),
         ]
     )
 
 
 def _shapes(layer: LayerSummary) -> str:
     """`64x1x28x28, 64`, with a run of equal shapes given once."""
+    if layer.top_shapes is None:
+        return "?"
     parts = []
     for shape, run in itertools.groupby(layer.top_shapes):
         count = len(list(run))

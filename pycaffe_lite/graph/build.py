@@ -11,7 +11,7 @@ from pycaffe_lite.errors import DefinitionError, printable, warn
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import NetFile
 from pycaffe_lite.graph import shapes
-from pycaffe_lite.graph.dag import Graph, Node, Value
+from pycaffe_lite.graph.dag import Graph, InputBlob, Node, Value
 from pycaffe_lite.graph.gradients import mark_gradients
 from pycaffe_lite.graph.params import ParamTable, create_params
 from pycaffe_lite.graph.selection import Entry, select_layers
@@ -25,7 +25,7 @@ AUTOMATIC = "(automatic)"
 
 @dataclass
 class _Initial:
-    """Stores a source's first values on first use, so that a net that is refused takes no memory."""
+    """Stores a source's first values on first use, so a net that is refused takes no memory."""
 
     values: Array
 
@@ -39,6 +39,9 @@ def build_graph(file: NetFile, state: pb.NetState, inspect_only: bool = False) -
     params = ParamTable(graph)
     try:
         for node in graph.nodes:
+            if inspect_only and _needs_user_code(graph, node):
+                node.is_set_up = False
+                continue
             _set_up(graph, node)
             params.add(node)
             shapes.reshape(graph, node)
@@ -54,6 +57,12 @@ def close_layers(graph: Graph) -> None:
     for node in graph.nodes:
         if isinstance(node.layer, SourceLayer | HostLayer):
             node.layer.close()
+
+
+def _needs_user_code(graph: Graph, node: Node) -> bool:
+    """Only a Python layer's code knows the shapes of its tops, and so of all that follows it."""
+    producers = (graph.nodes[value.producer] for value in node.inputs)
+    return node.layer.type == "Python" or not all(other.is_set_up for other in producers)
 
 
 def _connect(graph: Graph, entries: list[Entry], inspect_only: bool) -> None:
@@ -72,7 +81,7 @@ def _connect(graph: Graph, entries: list[Entry], inspect_only: bool) -> None:
                 inputs[position].overwritten = True
                 blob = inputs[position].blob
             else:
-                blob = _add_blob(graph, name)
+                blob = _add_blob(graph, name, InputBlob() if spec.type == "Input" else Blob())
             outputs.append(Value(name, blob, blob, index))
         latest.update(zip(spec.top, outputs))
         weights = list(spec.loss_weight) or [0.0] * len(outputs)
@@ -87,8 +96,7 @@ def _connect(graph: Graph, entries: list[Entry], inspect_only: bool) -> None:
                 value.root = node.inputs[0].root
 
 
-def _add_blob(graph: Graph, name: str) -> int:
-    blob = Blob()
+def _add_blob(graph: Graph, name: str, blob: Blob) -> int:
     blob._revision = graph.revision
     blob._data.slot = blob._diff.slot = len(graph.blobs)
     graph.blobs.append(blob)

@@ -2,14 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from pycaffe_lite.arrays import Array, Device, Shape
+from numpy.typing import ArrayLike
+
+from pycaffe_lite.arrays import Array, Device, HostArray, Shape
 from pycaffe_lite.blob import Blob, Revision
 from pycaffe_lite.errors import Where
 from pycaffe_lite.layers.base import Layer
 from pycaffe_lite.layers.context import Context
+
+
+class InputBlob(Blob):
+    """The top of an Input layer. It tells whoever looks for a gradient that was not computed."""
+
+    #: Set by a backward pass that left the diff alone.
+    on_reading_diff: Callable[[], None] | None = None
+
+    @property
+    def diff(self) -> HostArray:
+        if self.on_reading_diff is not None:
+            self.on_reading_diff()
+        return super().diff
+
+    @diff.setter
+    def diff(self, values: ArrayLike) -> None:
+        super().diff[...] = values
 
 
 @dataclass(eq=False)
@@ -50,6 +69,8 @@ class Node:
     statistics: list[bool] = field(default_factory=list)
     #: What carries over between passes: the layer's state arrays, then its random stream.
     state: list[Blob] = field(default_factory=list)
+    #: False, in a net that is only described, if its shapes depend on a Python layer's code.
+    is_set_up: bool = True
     needs_backward: bool = False
     #: Which bottoms and params get a gradient.
     propagate_down: list[bool] = field(default_factory=list)

@@ -18,7 +18,7 @@ from pycaffe_lite import runtime
 from pycaffe_lite.arrays import HostArray
 from pycaffe_lite.blob import Blob, BlobVec
 from pycaffe_lite.engine.engine import Engine
-from pycaffe_lite.errors import DefinitionError, ShapeError, printable, suggestion, warn
+from pycaffe_lite.errors import DefinitionError, ShapeError, printable, suggestion
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import NetFile, read_net
 from pycaffe_lite.graph.build import build_graph, close_layers
@@ -26,6 +26,7 @@ from pycaffe_lite.graph.dag import Learnable
 from pycaffe_lite.layers.base import HostLayer
 from pycaffe_lite.memory import hand_back
 from pycaffe_lite.net import batches, pickling
+from pycaffe_lite.net.input_diffs import ZeroDiffWarning
 from pycaffe_lite.net.weights import load_weights, save_weights, share_weights
 
 TRAIN: int = pb.TRAIN
@@ -72,7 +73,7 @@ class Net:
         weakref.finalize(self, close_layers, self._graph)
         self._engine = Engine(self._graph)
         self._callbacks: dict[str, list[LayerCallback]] = {}
-        self._has_warned_of_zero_diffs = False
+        self._zero_diffs = ZeroDiffWarning(self._graph)
 
     # The net's parts.
 
@@ -196,9 +197,8 @@ class Net:
         names = self.inputs if end is None else self._graph.nodes[span.start].bottoms
         results = self._named_blobs([*names, *_names(diffs)])
         self._assign(output_diffs, self.outputs, diff=True)
-        self._warn_of_zero_diffs(span)
         self._call(self._run_backward, span)
-        return {name: blob.diff for name, blob in results.items()}
+        return self._zero_diffs.results(results, reached_inputs=span.start == 0)
 
     def forward_all(
         self, blobs: Iterable[str] | None = None, **inputs: ArrayLike
@@ -283,7 +283,7 @@ class Net:
         self.copy_from(path)
 
     def __getstate__(self) -> dict[str, Any]:
-        made = {"_graph", "_engine", "_callbacks"}
+        made = {"_graph", "_engine", "_callbacks", "_zero_diffs"}
         state = {k: v for k, v in vars(self).items() if k not in made and not hasattr(Net, k)}
         return {**state, "_packed": pickling.pack_blobs(self._graph)}
 
@@ -308,6 +308,7 @@ class Net:
 
     def _train_pass(self) -> float:
         """Returns the loss as soon as forward has ended, while a GPU is still going backward."""
+        self._zero_diffs.rest()
         self._run_forward(self._engine.everything, for_solver=True)
         loss = self._engine.loss_soon()
         self._run_backward(self._engine.everything)
@@ -329,6 +330,7 @@ class Net:
     # Helpers.
 
     def _call(self, run: Callable[[range], None], span: range) -> None:
+        self._zero_diffs.rest()
         try:
             run(span)
             runtime.current_backend().synchronize()
@@ -415,15 +417,6 @@ class Net:
     def _batch(self, inputs: Mapping[str, ArrayLike]) -> Iterable[dict[str, NDArray[Any]]]:
         return batches.in_batches(inputs, self._batch_size(inputs))
 
-    def _warn_of_zero_diffs(self, span: range) -> None:
-        graph = self._graph
-        if graph.force_backward or self._has_warned_of_zero_diffs or span.start:
-            return
-        values = [v for node in graph.nodes if node.layer.type == "Input" for v in node.outputs]
-        if values and not any(value.has_gradient for value in values):
-            self._has_warned_of_zero_diffs = True
-            warn(graph.where, "input diffs stay zero unless the net has `force_backward: true`")
-
 
 def _read_arguments(
     phase: object = None,
@@ -443,7 +436,7 @@ def _names(names: Iterable[str] | None) -> list[str]:
 
 
 def _copies(arrays: Mapping[str, HostArray]) -> batches.Arrays:
-    return {name: array.copy() for name, array in arrays.items()}
+    return {name: arrays[name].copy() for name in arrays}
 
 
 def _fit(values: ArrayLike, name: str, blob: Blob) -> NDArray[Any]:

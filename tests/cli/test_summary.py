@@ -84,6 +84,13 @@ def test_a_python_layer_is_never_imported(caffe, monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(tmp_path)
     Path("summarised_layer.py").write_text("class Mine: pass")
     layer = 'python_param { module: "summarised_layer" layer: "Mine" }'
-    Path("net").write_text(NET.replace('"EuclideanLoss"', f'"Python" {layer}'))
-    assert "only its code knows the shapes" in caffe("summary", "net", status=1).err
+    after = """layer { name: "after" type: "InnerProduct" bottom: "loss" top: "z"
+               inner_product_param { num_output: 7 } }"""
+    Path("net").write_text(NET.replace('"EuclideanLoss"', f'"Python" {layer}') + after)
+    result = summary(caffe, "net")
+    assert [layer["top_shapes"] for layer in result["layers"]][1:] == [[[1, 1]], None, None]
+    assert (result["params"], result["blob_bytes"]) == (1, 12)
+    table = caffe("summary", "net").out
+    assert ["after", "InnerProduct", "?"] in [line.split() for line in table.splitlines()]
+    assert "totals leave out" in table
     assert "summarised_layer" not in sys.modules
