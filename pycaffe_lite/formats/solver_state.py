@@ -136,7 +136,7 @@ def _read_hdf5(where: Where) -> StoredState:
 
 def _hdf5_value(file: Any, name: str, dtype_kinds: str, where: Where) -> Any:
     item = hdf5.member(file, name, where)
-    single = not hdf5.is_group(item) and item.size == 1 and item.nbytes < 2**16
+    single = getattr(item, "size", None) == 1 and item.nbytes < 2**16
     if not single or item.dtype.kind not in dtype_kinds:
         raise FormatError(where, f'"/{name}" does not hold one value of the type that Caffe writes')
     return np.asarray(item[()]).item()

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import codecs
 
+from google.protobuf.message import Message
+
 from pycaffe_lite.formats.files import MAX_LIST_BYTES, PathLike, read_bytes
 
 # UTF-32's little-endian mark begins with UTF-16's, so it has to come first.
@@ -43,6 +45,19 @@ def decode_name(raw: bytes) -> str:
         return raw.decode("utf-8")
     except UnicodeDecodeError:
         return raw.decode("utf-8", "surrogateescape").translate(_STRAY_BYTES)
+
+
+def decode_strings(message: Message) -> None:
+    """Applies `decode_name` to the strings of a parsed message that protobuf has left as bytes."""
+    for field, value in message.ListFields():
+        repeated = not isinstance(value, Message | str | bytes)
+        if field.type == field.TYPE_MESSAGE:
+            for inner in value if repeated else [value]:
+                decode_strings(inner)
+        elif field.type == field.TYPE_STRING and repeated:
+            value[:] = [decode_name(item) if isinstance(item, bytes) else item for item in value]
+        elif field.type == field.TYPE_STRING and isinstance(value, bytes):
+            setattr(message, field.name, decode_name(value))
 
 
 def _wide_encoding(raw: bytes) -> str | None:

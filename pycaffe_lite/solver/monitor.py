@@ -1,4 +1,4 @@
-"""How a run is watched: requests to stop or snapshot, and the hooks for a command's progress bar."""
+"""How a run is watched: requests to stop or snapshot, and hooks for a command's progress bar."""
 
 from __future__ import annotations
 
