@@ -18,6 +18,10 @@ from pycaffe_lite.layers.context import Context
 from pycaffe_lite.layers.shapes import describe_bottom, fold, require_equal_shapes
 from pycaffe_lite.layers.windows import Window, chunks, format_size
 
+#: On the CPU, an image with this many output pixels has a matrix product of its own, as in Caffe,
+#: so its results do not depend on the batch. Smaller ones share a product, or BLAS would crawl.
+LEAST_OWN_PIXELS = 32
+
 
 class _Windowed(Layer):
     """Reads the geometry in `convolution_param`. Axes before `axis` are all batch."""
@@ -162,6 +166,12 @@ class _Filtering(_Windowed):
     def image_to_features(self, image: Array, features: Array, ctx: Context) -> None:
         weights = self._grouped(ctx.params[0])
         for images, maps in self._chunks(image, features, ctx):
+            pixels = math.prod(maps.shape[2:])
+            if ctx.device.is_host and pixels >= LEAST_OWN_PIXELS:
+                patches = np.ascontiguousarray(self.window.patches(images, maps.shape[2:], ctx))
+                stack = len(maps), self.group, -1, pixels
+                ctx.matmul(weights, patches.reshape(stack), out=maps.reshape(stack))
+                continue
             columns = self._columns(images, maps.shape[2:], ctx)
             if len(maps) == 1:  # one image's rows are already laid out as the product's
                 ctx.matmul(weights, columns, out=self._grouped(maps[0]))

@@ -14,6 +14,7 @@ from pycaffe_lite import randomness
 from pycaffe_lite.arrays import Array, HostArray, Shape
 from pycaffe_lite.backends.base import Arithmetic, Program, index_error
 from pycaffe_lite.backends.cpu import threads
+from pycaffe_lite.backends.cpu.primitives import product
 from pycaffe_lite.data.batch import RawImages
 from pycaffe_lite.errors import Where
 from pycaffe_lite.plan.ir import Plan, Port
@@ -57,9 +58,10 @@ class CpuBackend:
         target[...] = source
 
     def matmul(self, a: Array, b: Array, out: Array | None = None, add: bool = False) -> Array:
+        multiply: Callable[..., Array] = product if a.ndim == b.ndim == 2 else np.matmul
         if not add:
-            return np.matmul(a, b, out=out)
-        out += np.matmul(a, b)
+            return multiply(a, b, out)
+        out += multiply(a, b)
         return out
 
     def uniform(self, stream: Array, shape: Shape) -> Array:
@@ -81,7 +83,9 @@ class CpuBackend:
     def transform(self, images: RawImages, out: Array) -> None:
         images.transform(out)
 
-    def compile(self, plan: Plan, arithmetic: Arithmetic, array_of: Callable[[Port], Array]) -> Program:
+    def compile(
+        self, plan: Plan, arithmetic: Arithmetic, array_of: Callable[[Port], Array]
+    ) -> Program:
         from pycaffe_lite.backends.cpu.program import CpuProgram
 
         return CpuProgram(plan, array_of)

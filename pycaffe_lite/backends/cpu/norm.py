@@ -1,4 +1,4 @@
-"""The BatchNorm, Scale, Eltwise, ReLU chain on (pixels, channels) matrices."""
+"""The BatchNorm, Scale, Eltwise, ReLU chain on channels-last arrays."""
 
 from __future__ import annotations
 
@@ -6,10 +6,14 @@ import numpy as np
 
 from pycaffe_lite.arrays import Array
 from pycaffe_lite.backends.cpu import threads
+from pycaffe_lite.backends.cpu.primitives import column_sums, lines, rectify, scratch
 from pycaffe_lite.layers.batch_norm import BatchNorm
 from pycaffe_lite.plan.ir import Chain, ParamRef
 from pycaffe_lite.plan.lower import Builder
 from pycaffe_lite.plan.steps import Out, Tensor
+
+#: The gate adds up to this many terms of a gradient as it reads them.
+_MOST_TERMS = 4
 
 
 class Norm:
@@ -32,10 +36,8 @@ class Norm:
 
     def backward(self) -> None:
         b, chain = self.b, self.chain
-        g = b.gradient(chain.y, b.native)
-        if self.positive:
-            dy, g = g, b.new(g.shape, b.native)
-            b.emit("gate", gate, dy, self.positive, chain.slope, Out(g))
+        positive = self.positive
+        g = emit_gate(b, chain, positive) if positive else b.gradient(chain.y, b.native)
         if chain.residual and chain.residual.has_gradient:
             b.add_gradient(chain.residual, g)
         if self.table is None:
@@ -63,12 +65,16 @@ def emit_table(b: Builder, chain: Chain, x: Tensor | None) -> Tensor | None:
     return table
 
 
-def rows(array: Array) -> Array:
-    return array.reshape(-1, array.shape[-1])
+def emit_gate(b: Builder, chain: Chain, y: Tensor) -> Tensor:
+    """The gradient below the chain's ReLU. `y` is above 0 wherever the ReLU's input was."""
+    g = b.new(y.shape, b.native)
+    b.emit("gate", _gate, b.terms(chain.y, b.native, _MOST_TERMS), y, chain.slope, Out(g))
+    return g
 
 
-def column_sums(matrix: Array) -> Array:
-    return np.ones(len(matrix), np.float32) @ matrix  # several times as fast as sum(axis=0)
+def _along(x: Array, *vectors: Array) -> Array:
+    """Each vector of channels, repeated for a whole line of x."""
+    return np.array(vectors, np.float32)[:, None].repeat(x.shape[1], axis=1)
 
 
 def _fill_table(
@@ -80,22 +86,26 @@ def _fill_table(
 
 
 def _stored_table(layer: BatchNorm | None, stored: list[Array], *affine: Array) -> None:
-    mean, inverse_std = (column[:, 0] for column in layer.stored_statistics(stored)) if layer else (0, 1)
+    mean, inverse_std = (
+        (column[:, 0] for column in layer.stored_statistics(stored)) if layer else (0, 1)
+    )
     _fill_table(mean, inverse_std, *affine)
 
 
 def _batch_table(layer: BatchNorm, x: Array, stored: list[Array], *affine: Array) -> None:
-    x = rows(x)
+    count, x = x.size // x.shape[3], lines(x)
 
     def moments(part: slice) -> tuple[int, Array, Array]:
-        mean = column_sums(x[part]) / len(x[part])
-        centred = x[part] - mean
-        return len(centred), mean, column_sums(np.square(centred, out=centred))
+        values = x[part]
+        pixels = len(values) * x.shape[1]
+        mean = column_sums(values) / pixels
+        centred = np.subtract(values, *_along(x, mean), out=scratch("sums", values.shape))
+        return pixels, mean, column_sums(np.square(centred, out=centred))
 
     counts, means, squares = map(np.array, zip(*threads.each(moments, threads.batches(x))))
-    mean = counts @ means.astype(np.float64) / len(x)
-    variance = (squares.sum(0, np.float64) + counts @ (means - mean) ** 2) / len(x)
-    layer.remember_statistics(mean, variance, len(x), stored)
+    mean = counts @ means.astype(np.float64) / count
+    variance = (squares.sum(0, np.float64) + counts @ (means - mean) ** 2) / count
+    layer.remember_statistics(mean, variance, count, stored)
     _fill_table(mean, 1 / np.sqrt(variance + layer.eps), *affine)
 
 
@@ -107,7 +117,9 @@ def _apply(
     y: Array,
     positive: Array | None,
 ) -> None:
-    x, y = rows(x), rows(y)
+    x, y = lines(x), lines(y)
+    if table is not None:
+        table = _along(x, *table[:2])
 
     def run(part: slice) -> None:
         source, out = x[part], y[part]
@@ -115,25 +127,27 @@ def _apply(
             source = np.multiply(source, table[0], out=out)
             out += table[1]
         if residual is not None:
-            source = np.add(source, rows(residual)[part], out=out)
+            source = np.add(source, lines(residual)[part], out=out)
         if positive is not None:
-            np.greater(source, 0, out=rows(positive)[part].view(bool))
+            np.greater(source, 0, out=lines(positive)[part].view(bool))
         if slope:
-            np.add(np.minimum(source, 0) * slope, np.maximum(source, 0), out=out)
+            np.add(source.clip(-np.inf, 0) * slope, source.clip(0, np.inf), out=out)
         elif slope is not None:
-            np.maximum(source, 0, out=out)
+            rectify(source, out)
 
     threads.each(run, threads.batches(x))
 
 
-def gate(dy: Array, y: Array, slope: float, g: Array) -> None:
-    """ReLU's backward: g = dy where y > 0, and slope * dy elsewhere."""
-    dy, y, g = rows(dy), rows(y), rows(g)
+def _gate(terms: list[Array], y: Array, slope: float, g: Array) -> None:
+    """With dy = sum(terms), g = dy where y > 0, and slope * dy elsewhere."""
+    (first, *others), y, g = map(lines, terms), lines(y), lines(g)
 
     def run(part: slice) -> None:
-        positive = y[part] > 0
+        dy, out, positive = first[part], g[part], y[part] > 0
+        for term in others:
+            dy = np.add(dy, term[part], out=out)
         factor = np.where(positive, np.float32(1), np.float32(slope)) if slope else positive
-        np.multiply(dy[part], factor, out=g[part])
+        np.multiply(dy, factor, out=out)
 
     threads.each(run, threads.batches(g))
 
@@ -148,11 +162,12 @@ def _backward(
     dx: Array | None,
 ) -> None:
     """dx = gain * (g - mean(g) - n * mean(g * n)) with n = (x - mean) / std, or gain * g."""
-    g, x, (gain, _, mean, inverse_std) = rows(g), rows(x), table
+    count, g, x, inverse_std = g.size // g.shape[3], lines(g), lines(x), table[3]
+    gain, mean = _along(x, table[0], table[2])
     parts = threads.batches(g)
 
     def sums(part: slice) -> tuple[Array, Array]:
-        product = x[part] - mean
+        product = np.subtract(x[part], mean, out=scratch("sums", x[part].shape))
         product *= g[part]
         return column_sums(g[part]), column_sums(product)
 
@@ -165,12 +180,12 @@ def _backward(
     if dx is None:
         return
     if not batch:
-        np.multiply(g, gain, out=rows(dx))
+        threads.each(lambda part: np.multiply(g[part], gain, out=lines(dx)[part]), parts)
         return
-    slope, offset = weighted * inverse_std / -len(g), total / len(g)
+    slope, offset = _along(x, weighted * inverse_std / -count, total / count)
 
     def run(part: slice) -> None:
-        out = np.subtract(x[part], mean, out=rows(dx)[part])
+        out = np.subtract(x[part], mean, out=lines(dx)[part])
         out *= slope
         out += g[part]
         out -= offset

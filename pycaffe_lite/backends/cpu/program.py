@@ -9,8 +9,9 @@ import numpy as np
 
 from pycaffe_lite import debugging
 from pycaffe_lite.arrays import Array
-from pycaffe_lite.backends.cpu import conv, norm, threads, windows
+from pycaffe_lite.backends.cpu import conv, lrn, norm, pool, threads
 from pycaffe_lite.backends.cpu.backend import CpuBackend
+from pycaffe_lite.backends.cpu.primitives import aligned_bytes
 from pycaffe_lite.plan import arena, generic
 from pycaffe_lite.plan.ir import Op, Plan, Port
 from pycaffe_lite.plan.lower import Builder, Lowering
@@ -19,22 +20,20 @@ from pycaffe_lite.plan.steps import Format, Out, Tensor
 _LOWERINGS: dict[str, Callable[..., Lowering]] = {
     "conv": conv.Conv,
     "norm": norm.Norm,
-    "pool": windows.Pool,
-    "lrn": windows.Lrn,
+    "pool": pool.Pool,
+    "lrn": lrn.Lrn,
     "concat": generic.ChannelConcat,
     "view": generic.View,
     "plain": generic.Plain,
 }
-#: A product smaller than this, in multiplications, is not worth a second thread.
-_SMALL_PRODUCT = 1 << 21
+_LEAST_ROWS = 4
 
 
 class CpuProgram:
     def __init__(self, plan: Plan, port_array: Callable[[Port], Array]) -> None:
         steps = _CpuBuilder(plan, _ThreadedProducts(), Format("float32", True)).build()
         self.nbytes = arena.assign_offsets(steps)
-        memory = np.zeros(self.nbytes + 64, np.uint8)
-        memory = memory[-memory.ctypes.data % 64 :]
+        memory = aligned_bytes(self.nbytes)
         array_of = functools.partial(arena.array_of, arena=memory, port_array=port_array)
         self.steps = {
             phase: [
@@ -63,6 +62,16 @@ class _CpuBuilder(Builder):
 
 
 def _combine(terms: list[Array], target: Array, axes: tuple[int, ...] | None) -> None:
+    if not terms or target.size <= threads.CACHED_ELEMENTS:
+        _add_up(terms, target, axes)
+        return
+    threads.each(
+        lambda part: _add_up([term[part] for term in terms], target[part], axes),
+        threads.batches(target),
+    )
+
+
+def _add_up(terms: list[Array], target: Array, axes: tuple[int, ...] | None) -> None:
     if len(terms) < 2:
         target[...] = 0 if not terms else terms[0].transpose(axes) if axes else terms[0]
         return
@@ -76,12 +85,15 @@ class _ThreadedProducts(CpuBackend):
 
     def matmul(self, a: Array, b: Array, out: Array | None = None, add: bool = False) -> Array:
         matmul = super().matmul
-        if a.ndim != 2 or b.ndim != 2 or a.size * b.shape[1] < _SMALL_PRODUCT:
+        # However few the rows, reading b takes as long as multiplying by several.
+        cores = threads.worth(max(len(a), _LEAST_ROWS) * b.size) if a.ndim == b.ndim == 2 else 1
+        if cores == 1:
             return matmul(a, b, out, add)
         rows, columns = len(a), b.shape[1]
         result = np.empty((rows, columns), a.dtype) if out is None else out
         if rows >= columns:
-            threads.each(lambda s: matmul(a[s], b, result[s], add), threads.shares(rows))
+            threads.each(lambda s: matmul(a[s], b, result[s], add), threads.split(rows, cores))
         else:
-            threads.each(lambda s: matmul(a, b[:, s], result[:, s], add), threads.shares(columns))
+            parts = threads.split(columns, cores)
+            threads.each(lambda s: matmul(a, b[:, s], result[:, s], add), parts)
         return result

@@ -2,7 +2,8 @@
 
 Left alone, NumPy uses every core for matrix products and one for all else. We hold BLAS to one
 thread and give each core a whole piece of work instead: its patches, product and activation then
-share a cache, and NumPy releases the GIL during each.
+share a cache, and NumPy releases the GIL during each. Pieces depend on shapes and on the number
+of threads, never on timing, so reruns match bit for bit.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,11 +25,10 @@ Result = TypeVar("Result")
 
 #: More threads than this mostly wait for the GIL.
 _MOST_THREADS = 16
-_CACHED_ELEMENTS = 1 << 16
-
-_lock = threading.Lock()
-_users = 0
-_limiter: Any = None
+#: A few arrays of this size fit a core's cache together.
+CACHED_ELEMENTS = 1 << 16
+#: A share of a product needs this many multiplications to pay for waking a thread.
+_LEAST_SHARE = 1 << 21
 
 
 @functools.cache
@@ -45,30 +45,107 @@ def count() -> int:
     return min(min(counts, default=os.cpu_count() or 1), _MOST_THREADS)
 
 
-@functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(count() - 1, thread_name_prefix="pycaffe-lite-cpu")
+class _Job:
+    """Items that the caller and any idle helpers take one at a time."""
+
+    def __init__(self, function: Callable[[Any], Any], items: Sequence[Any]) -> None:
+        self._function: Any = function
+        self._waiting = list(enumerate(items))[::-1]
+        self._results: list[Any] = [None] * len(items)
+        self._error: BaseException | None = None
+        self._helpers: list[threading.Lock] = []
+
+    def help(self) -> None:
+        busy = threading.Lock()
+        with busy:
+            self._helpers.append(busy)  # before taking an item, so that `finish` waits for it
+            try:
+                self._work()
+            except BaseException as error:
+                self._error = error
+                self._waiting.clear()
+
+    def finish(self) -> list[Any]:
+        """Never waits for a helper that has yet to wake up."""
+        try:
+            self._work()
+        finally:
+            self._waiting.clear()
+            for busy in self._helpers:
+                with busy:
+                    pass
+            results, self._results, self._function = self._results, [], None
+        if self._error:
+            raise self._error
+        return results
+
+    def _work(self) -> None:
+        while True:
+            try:
+                index, item = self._waiting.pop()
+            except IndexError:
+                return
+            self._results[index] = self._function(item)
+
+
+class _Team:
+    """This process's helper threads, and its hold on BLAS.
+
+    A ThreadPoolExecutor's futures take several more hand-overs of the GIL for each job, and it
+    refuses work once the main thread has ended.
+    """
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.blas_users = 0
+        self.blas_limit: Any = None
+        self._jobs: SimpleQueue[_Job] = SimpleQueue()
+        self._size = 0
+
+    def offer(self, job: _Job, helpers: int) -> None:
+        with self.lock, contextlib.suppress(RuntimeError):  # without threads, the caller does all
+            while self._size < helpers:
+                threading.Thread(target=self._serve, name="pycaffe-lite-cpu", daemon=True).start()
+                self._size += 1
+        for _ in range(min(helpers, self._size)):
+            self._jobs.put(job)
+
+    def _serve(self) -> None:
+        np.seterr(all="ignore")
+        while True:
+            self._jobs.get().help()
+
+
+_team = _Team()
+
+
+def _start_afresh() -> None:
+    """A forked child has none of the threads, and they may have held the lock or BLAS."""
+    global _team
+    if _team.blas_users:
+        _team.blas_limit.restore_original_limits()
+    _team = _Team()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # a child has none of the threads
+    os.register_at_fork(after_in_child=_start_afresh)
 
 
 @contextlib.contextmanager
 def serial_blas() -> Iterator[None]:
-    global _users, _limiter
-    count()
-    with _lock:
-        if not _users:
-            _limiter = _blas().limit(limits=1)
-        _users += 1
+    team = _team
+    with team.lock:
+        if not team.blas_users:
+            count()  # which must see BLAS's own setting
+            team.blas_limit = _blas().limit(limits=1)
+        team.blas_users += 1
     try:
         yield
     finally:
-        with _lock:
-            _users -= 1
-            if not _users:
-                _limiter.restore_original_limits()
+        with team.lock:
+            team.blas_users -= 1
+            if not team.blas_users:
+                team.blas_limit.restore_original_limits()
 
 
 def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -76,38 +153,35 @@ def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Resu
     helpers = min(count(), len(items)) - 1
     if helpers <= 0:
         return [function(item) for item in items]
-    results: list[Any] = [None] * len(items)
-    queue = iter(list(enumerate(items)))
+    job = _Job(function, items)
+    _team.offer(job, helpers)
+    return job.finish()
 
-    def work() -> None:
-        with np.errstate(all="ignore"):
-            for index, item in queue:
-                results[index] = function(item)
 
-    futures = [_pool().submit(work) for _ in range(helpers)]
-    try:
-        work()
-    finally:
-        started = [future for future in futures if not future.cancel()]
-        wait(started)
-    for future in started:
-        future.result()
-    return results
+def worth(multiplications: int) -> int:
+    """How many threads to share this much work between."""
+    return min(max(multiplications // _LEAST_SHARE, 1), count())
+
+
+def split(size: int, parts: int, unit: int = 1) -> list[slice]:
+    """`range(size)` in at most `parts` even slices, which start at multiples of `unit`."""
+    units = -(-size // unit)
+    parts = min(parts, units)
+    edges = [min(units * i // parts * unit, size) for i in range(1, parts + 1)]
+    return [slice(start, stop) for start, stop in zip([0, *edges], edges)]
 
 
 def pieces(size: int, most: int) -> list[slice]:
     """`range(size)` in even slices of at most `most`, in a number that keeps every core busy."""
     parts = -(-size // max(most, 1))
-    if parts > 1:
-        parts = min(-(-parts // count()) * count(), size)
-    return [slice(size * i // parts, size * (i + 1) // parts) for i in range(parts)]
+    return split(size, -(-parts // count()) * count() if parts > count() else parts)
 
 
 def shares(size: int) -> list[slice]:
     """`range(size)` in one slice for each core."""
-    return pieces(size, -(-size // count()))
+    return split(size, count())
 
 
 def batches(array: Array) -> list[slice]:
     """Runs along the first axis that fit a core's cache several times over."""
-    return pieces(len(array), _CACHED_ELEMENTS * len(array) // array.size)
+    return pieces(len(array), CACHED_ELEMENTS * len(array) // array.size)

@@ -1,0 +1,185 @@
+"""3x3 convolution in a quarter of the multiplications: F(4x4, 3x3) of Lavin and Gray (2016).
+
+A 6x6 tile d of x gives the 4x4 tile A [(G f G') * (B d B')] A' of y. Summed over channels, the
+elementwise product becomes 36 matrix products. The transforms are matrix products too, on strided
+views, because NumPy would need a pass over memory for each of their additions.
+
+An infinity or a NaN would spread over its whole tile, so each method reports whether its result is
+finite, and the caller then falls back on the direct one.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from pycaffe_lite.arrays import Array
+from pycaffe_lite.backends.cpu import threads
+from pycaffe_lite.backends.cpu.direct import Finish, sum_over
+from pycaffe_lite.backends.cpu.geometry import Geometry, Piece
+from pycaffe_lite.backends.cpu.primitives import scratch
+
+_TAPS, _TILE, _SPAN = 3, 4, 6
+#: With infinity, where the polynomials are evaluated. The usual 0, ±1, ±2 round twice as badly.
+_POINTS = (0, 0.75, -0.75, 1.5, -1.5)
+
+#: With fewer channels, the transforms cost more than they save.
+_LEAST_CHANNELS = 32
+#: The filters grow fourfold, so enough tiles must share the cost of reading them, and in training
+#: that of transforming them at each step.
+_LEAST_TILES, _LEAST_TRAINING_TILES = 9, 128
+_PIECE_ELEMENTS = 1 << 17
+_LEAST_PIECE_TILES = 48
+
+
+def _powers(count: int) -> Array:
+    """Evaluates a polynomial of `count` coefficients at each point."""
+    return np.vstack([np.vander(_POINTS, count, increasing=True), np.eye(count)[-1]])
+
+
+_A = _powers(_TILE).T.astype(np.float32, order="C")
+_B = np.linalg.inv(_powers(_SPAN)).T.astype(np.float32, order="C")
+#: G f G' for a flattened filter.
+_GG = np.kron(_powers(_TAPS), _powers(_TAPS)).astype(np.float32)
+
+
+class Winograd:
+    def __init__(self, geometry: Geometry, training: bool) -> None:
+        self._geometry, self._training = geometry, training
+        n, p, q, k = geometry.y_shape
+        #: Tiles lie as the windows of a convolution do.
+        self._tiles = replace(
+            geometry,
+            kernel=(_SPAN, _SPAN),
+            stride=(_TILE, _TILE),
+            y_shape=(n, -(-p // _TILE), -(-q // _TILE), k),
+        )
+        self.filter_shape = self._tiles.filter_shape
+
+    @classmethod
+    def of(cls, geometry: Geometry, training: bool) -> Winograd | None:
+        """None unless it applies and pays. Without training, the batch has no say in that."""
+        g = geometry
+        if (g.kernel, g.stride, g.dilation, g.groups) != ((_TAPS, _TAPS), (1, 1), (1, 1), 1):
+            return None
+        method = cls(g, training)
+        n, tiles = g.y_shape[0], math.prod(method._tiles.y_shape[1:3])
+        enough = n * tiles >= _LEAST_TRAINING_TILES if training else tiles >= _LEAST_TILES
+        halves_the_work = 2 * tiles * _SPAN**2 <= math.prod(g.y_shape[1:3]) * _TAPS**2
+        wide = min(g.filter_shape[2:]) >= _LEAST_CHANNELS
+        return method if enough and halves_the_work and wide else None
+
+    def _cut(self, by_maps: bool) -> list[Piece]:
+        channels = self.filter_shape[2:]
+        tiles = max(_PIECE_ELEMENTS // _SPAN**2 // max(channels), _LEAST_PIECE_TILES)
+        if self._training:
+            tiles = max(tiles, min(channels))
+        return self._tiles.pieces(tiles, math.prod(self.filter_shape), not self._training, by_maps)
+
+    @cached_property
+    def _forward_pieces(self) -> list[Piece]:
+        return self._cut(by_maps=True)
+
+    @cached_property
+    def _backward_pieces(self) -> list[Piece]:
+        return self._cut(by_maps=False)
+
+    @cached_property
+    def _transposed(self) -> Winograd:
+        """The convolution that takes dy to dx."""
+        g = self._geometry
+        pad = tuple(_TAPS - 1 - pad for pad in g.pad)
+        return Winograd(replace(g, pad=pad, x_shape=g.y_shape, y_shape=g.x_shape), training=True)
+
+    @staticmethod
+    def transform_filters(filters: Array, out: Array) -> None:
+        source, target = filters.reshape(_TAPS**2, -1), out.reshape(_SPAN**2, -1)
+        threads.each(
+            lambda part: np.matmul(_GG, source[:, part], out=target[:, part]),
+            threads.batches(target.T),
+        )
+
+    def forward(self, x: Array, transformed: Array, finish: Finish, y: Array) -> bool:
+        def run(piece: Piece) -> bool:
+            tiles, filters = self._transform_input(x, piece), transformed[..., piece.maps]
+            sums = scratch("sums", (*tiles.shape[:5], filters.shape[3]))
+            stack = (_SPAN, _SPAN, 1 if self._training else tiles.shape[2], -1)
+            np.matmul(
+                tiles.reshape(*stack, tiles.shape[5]),
+                filters[:, :, None],
+                out=sums.reshape(*stack, sums.shape[5]),
+            )
+            index = _cells_of(piece)
+            _, height, width, _ = y[index].shape
+            cells = _transform_output(sums)[:, :height, :width]
+            if not np.isfinite(cells).all():
+                return False
+            finish.apply(cells, y, index)
+            return True
+
+        return all(threads.each(run, self._forward_pieces))
+
+    def input_gradient(self, filters: Array, dy: Array, dx: Array) -> bool:
+        transformed = np.empty(self.filter_shape, np.float32)
+        self.transform_filters(filters[::-1, ::-1].copy(), transformed)
+        return self._transposed.forward(dy, transformed.swapaxes(2, 3), Finish(), dx)
+
+    def filter_gradient(self, x: Array, dy: Array) -> Array | None:
+        """G' [sum over tiles of (B d B') * (A' dy A)] G, or None if that is not finite."""
+
+        def term(piece: Piece) -> Array:
+            tiles = self._transform_input(x, piece)
+            values = _transform_gradient(dy[_cells_of(piece)], *tiles.shape[3:5])
+            left, right = (a.reshape(_SPAN**2, -1, a.shape[5]) for a in (tiles, values))
+            out = scratch("term", (_SPAN**2, *self.filter_shape[2:]))
+            return np.matmul(left.swapaxes(1, 2), right, out=out)
+
+        total = _GG.T @ sum_over(self._backward_pieces, term).reshape(_SPAN**2, -1)
+        return total.reshape(self._geometry.filter_shape) if np.isfinite(total).all() else None
+
+    def _transform_input(self, x: Array, piece: Piece) -> Array:
+        """B d B' as (6, 6, images, tiles down, tiles across, C)."""
+        frame = piece.frame(x)
+        (n, down, across, _, _, c), (image, band, step, line, pixel, _) = self._tiles.window_layout(
+            piece
+        )
+        shape = (n, down, _SPAN, line // 4)
+        half = scratch("half", shape)
+        np.matmul(_B, np.ndarray(shape, np.float32, frame, 0, (image, band, line, 4)), out=half)
+        strides = (*half.strides[:3], step, pixel, 4)
+        columns: Array = np.ndarray((*shape[:3], across, _SPAN, c), np.float32, half, 0, strides)
+        tiles = scratch("patches", (_SPAN, _SPAN, n, down, across, c))
+        np.matmul(_B, columns, out=tiles.transpose(2, 3, 0, 4, 1, 5))
+        return tiles
+
+
+def _cells_of(piece: Piece) -> tuple[slice, ...]:
+    lines = slice(piece.lines.start * _TILE, piece.lines.stop * _TILE)
+    return piece.images, lines, slice(None), piece.maps
+
+
+def _transform_output(sums: Array) -> Array:
+    """A m A', from (6, 6, images, tiles down, tiles across, K) to (images, lines, columns, K)."""
+    _, _, n, down, across, k = sums.shape
+    half = scratch("half", (_SPAN, n, down, _TILE, across * k))
+    np.matmul(_A, sums.reshape(_SPAN, _SPAN, n, down, -1).transpose(1, 2, 3, 0, 4), out=half)
+    cells = scratch("frame", (n, down * _TILE, across * _TILE, k))
+    np.matmul(_A, half.reshape(_SPAN, -1, k).swapaxes(0, 1), out=cells.reshape(-1, _TILE, k))
+    return cells
+
+
+def _transform_gradient(dy: Array, down: int, across: int) -> Array:
+    """A' dy A: the transpose of `_transform_output`."""
+    n, height, width, k = dy.shape
+    if (height, width) != (down * _TILE, across * _TILE):
+        cells, dy = dy, scratch("frame", (n, down * _TILE, across * _TILE, k))
+        dy[:, height:] = dy[:, :, width:] = 0
+        dy[:, :height, :width] = cells
+    half = scratch("half", (_SPAN, n, down, _TILE, across * k))
+    np.matmul(_A.T, dy.reshape(-1, _TILE, k), out=half.reshape(_SPAN, -1, k).swapaxes(0, 1))
+    sums = scratch("sums", (_SPAN, _SPAN, n, down, across, k))
+    np.matmul(_A.T, half, out=sums.reshape(_SPAN, _SPAN, n, down, -1).transpose(1, 2, 3, 0, 4))
+    return sums
