@@ -13,7 +13,18 @@ from pycaffe_lite.cli.tool import FAILED, run_parsed, usage_failure
 from pycaffe_lite.errors import suggestion
 
 #: Each is a module here, with `make_parser` and `run`. Its docstring's first line describes it.
-COMMANDS = ("train", "test", "time", "summary", "export", "device_query")
+COMMANDS = (
+    "train",
+    "test",
+    "time",
+    "summary",
+    "classify",
+    "pretrained",
+    "export",
+    "draw",
+    "plot",
+    "device_query",
+)
 #: Programs of their own, which also run as `caffe TOOL ...`, and the function of each.
 TOOLS = {
     "convert_imageset": "convert_imageset:main",

@@ -18,7 +18,6 @@ from pycaffe_lite.cli import options
 from pycaffe_lite.cli.flags import FlagParser, UsageError, comma_list
 from pycaffe_lite.cli.outputs import add_output, chosen_output
 from pycaffe_lite.errors import printable
-from pycaffe_lite.formats.definitions import read_net
 from pycaffe_lite.formats.files import write_bytes
 from pycaffe_lite.graph.dag import Node
 from pycaffe_lite.layers.base import SourceLayer
@@ -76,10 +75,9 @@ def run(args: argparse.Namespace) -> None:
 
 def _load(source: Path, args: argparse.Namespace) -> Net:
     """Opens no data that the shapes do not need. A Python layer has shapes only once imported."""
-    options.import_layers(args.layers)
-    has_python = any(layer.type == "Python" for layer in read_net(source).message.layer)
-    imported = argparse.Namespace(**vars(args) | {"layers": []})
-    return options.load_net(source, "TEST", imported, inspect_only=not has_python)
+    file, state = options.read_definition(source, "TEST", args)
+    has_python = any(layer.type == "Python" for layer in file.message.layer)
+    return Net._build(file, state, inspect_only=not has_python)
 
 
 def _describe(end: ValueInfoProto) -> str:

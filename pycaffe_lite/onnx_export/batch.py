@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from pycaffe_lite.arrays import Shape
 from pycaffe_lite.errors import ShapeError
 from pycaffe_lite.graph.dag import Graph, Node, Value
-from pycaffe_lite.layers.recurrent import Recurrent
 from pycaffe_lite.onnx_export.builder import Dims
 from pycaffe_lite.onnx_export.registry import converter_of
 
@@ -57,7 +56,7 @@ def _guesses(
 ) -> Iterator[tuple[dict[Value, int], int]]:
     """Each input's batch axis and the batch size, the likeliest first."""
     for node in nodes:
-        if isinstance(node.layer, Recurrent):
+        if node.layer.type in ("LSTM", "RNN"):
             steps, streams = node.bottom_shapes[1]
             # Sequences are (T, N, ...), states (1, N, H), and static inputs (N, ...).
             axes = {

@@ -6,7 +6,7 @@ import functools
 
 import numpy as np
 
-from pycaffe_lite.layers.activations import ELU, BNLL, AbsVal, Clip, Sigmoid, Swish, TanH, Threshold
+from pycaffe_lite.layers.activations import BNLL, ELU, AbsVal, Clip, Sigmoid, Swish, TanH, Threshold
 from pycaffe_lite.layers.base import Layer
 from pycaffe_lite.layers.dropout import Dropout
 from pycaffe_lite.layers.eltwise import Eltwise
@@ -83,7 +83,7 @@ def log(b: Builder, s: Site[Log]) -> str:
 
 @converts(Dropout)
 def dropout(b: Builder, s: Site[Dropout]) -> str:
-    return s.x
+    return b.affine(s.x, s.layer.gain)
 
 
 @converts(Eltwise)

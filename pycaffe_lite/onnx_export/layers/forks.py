@@ -1,0 +1,102 @@
+"""The forks' layers for classifiers, segmenters and sequences."""
+
+from __future__ import annotations
+
+import math
+
+from pycaffe_lite.layers.forks.axpy import Axpy
+from pycaffe_lite.layers.forks.bn import BN
+from pycaffe_lite.layers.forks.interp import Interp
+from pycaffe_lite.layers.forks.permute import Permute, ShuffleChannel
+from pycaffe_lite.layers.forks.relu6 import CEILING, ReLU6
+from pycaffe_lite.layers.forks.sequences import ContinuationIndicator, Lstm
+from pycaffe_lite.layers.forks.upsample import Upsample
+from pycaffe_lite.onnx_export.builder import BOOL, INT64, Builder, NotExportable
+from pycaffe_lite.onnx_export.layers.normalization import Normalisation, scale_channels, standardise
+from pycaffe_lite.onnx_export.layers.recurrent import lstm_cell, scan
+from pycaffe_lite.onnx_export.registry import Site, converts
+
+
+@converts(Permute)
+def permute(b: Builder, s: Site[Permute]) -> str:
+    return b.op("Transpose", s.x, perm=s.layer.order(s.shape)) if s.rank else s.x
+
+
+@converts(ShuffleChannel)
+def shuffle_channel(b: Builder, s: Site[ShuffleChannel]) -> str:
+    items, group = s.dims[0], s.layer.group
+    rows = b.reshape(s.x, (items, group, s.shape[1] // group, *s.dims[2:]))
+    return b.reshape(b.op("Transpose", rows, perm=[0, 2, 1, *range(3, s.rank + 1)]), s.dims)
+
+
+@converts(ReLU6)
+def relu6(b: Builder, s: Site[ReLU6]) -> str:
+    if s.layer.slope:
+        return b.op("Min", b.op("LeakyRelu", s.x, alpha=s.layer.slope), CEILING)
+    return b.op("Clip", s.x, 0, CEILING)
+
+
+@converts(Axpy)
+def axpy(b: Builder, s: Site[Axpy]) -> str:
+    a, x, y = s.bottoms
+    if (rank := len(s.bottom_shapes[1])) != s.rank:
+        a = b.reshape(a, (*s.dims[:2], *[1] * (rank - 2)))
+    return b.op("Add", b.op("Mul", a, x), y)
+
+
+@converts(BN)
+def bn(b: Builder, s: Site[BN]) -> str:
+    layer = s.layer
+    gamma, beta, *stored = s.params
+    if len(s.top_shapes) > 1 or s.rank < 2:
+        raise NotExportable("it needs one top, and a bottom with an axis of channels")
+    if stored and layer.use_global_stats:
+        return Normalisation(s.x, gamma, beta, stored[0], stored[1], layer.eps).emit(b)
+    x = s.x if layer.use_global_stats else standardise(b, s.x, [0, *range(2, s.rank)], layer.eps)
+    return scale_channels(b, x, s.rank, gamma, beta)
+
+
+@converts(Interp)
+def interp(b: Builder, s: Site[Interp]) -> str:
+    x, (before, after) = s.x, s.layer.cut
+    for axis in (2, 3) if before or after else ():
+        x = b.slice(x, axis, before, s.shape[axis] - after)
+    sizes = b.op("Concat", b.size(x, 0), b.ints(s.top_shapes[0][1:]), axis=0)
+    aligned = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
+    return b.op("Resize", x, "", "", sizes, **aligned)
+
+
+@converts(Upsample)
+def upsample(b: Builder, s: Site[Upsample]) -> str:
+    if not s.layer.unpools:
+        nearest = {"nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
+        return b.op("Resize", s.x, "", [1, 1, *s.layer.scales], mode="nearest", **nearest)
+    _, channels, *size = s.top_shapes[0]
+    values, mask = (b.op("Reshape", x, b.ints([0, 0, -1])) for x in s.bottoms)
+    zeros = b.full([b.size(s.x, 0), channels, math.prod(size)], 0)
+    maps = b.op("ScatterElements", zeros, b.cast(mask, INT64), values, axis=2)
+    return b.reshape(maps, s.top_dims[0])
+
+
+def _starting_now(b: Builder, steps: int | str, streams: int | str) -> str:
+    """`cont` for sequences that all start at the first step."""
+    later = b.slice(b.full([steps, streams], 1), 0, 1)
+    return b.op("Concat", b.full([1, streams], 0), later, axis=0)
+
+
+@converts(ContinuationIndicator)
+def continuation_indicator(b: Builder, s: Site[ContinuationIndicator]) -> str:
+    return _starting_now(b, s.layer.time_step, b.size(s.x, s.layer.axis % s.rank))
+
+
+@converts(Lstm)
+def lstm(b: Builder, s: Site[Lstm]) -> str:
+    streams, (w_x, w_h, bias) = s.layer.streams, s.params
+    x = b.reshape(s.x, (None, streams, w_x.shape[1]))
+    if len(s.bottoms) == 2:
+        cont = b.reshape(b.cast(b.cast(s.bottoms[1], BOOL)), (None, streams))
+    else:
+        cont = _starting_now(b, b.size(x, 0), streams)
+    z = b.op("Add", b.op("MatMul", x, w_x.T), bias)
+    zeros = b.full([streams, s.layer.num_output], 0)
+    return b.reshape(scan(b, lstm_cell, z, cont, w_h, [zeros, zeros])[0], s.top_dims[0])

@@ -1,0 +1,132 @@
+"""SSD's layers, down to the table of detections."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from pycaffe_lite.backends.cpu import CpuBackend
+from pycaffe_lite.layers.context import Context
+from pycaffe_lite.layers.forks.detection_output import COLUMNS, DetectionOutput
+from pycaffe_lite.layers.forks.normalize import Normalize
+from pycaffe_lite.layers.forks.prior_box import PriorBox
+from pycaffe_lite.onnx_export.builder import BOOL, Builder, NotExportable
+from pycaffe_lite.onnx_export.registry import Site, always, converts
+
+
+@converts(Normalize)
+def normalize(b: Builder, s: Site[Normalize]) -> str:
+    axes = b.ints(range(1, s.rank if s.layer.across_spatial else 2))
+    sums = b.op("ReduceSum", b.op("Mul", s.x, s.x), axes)
+    unit = b.op("Div", s.x, b.op("Sqrt", b.op("Add", sums, s.layer.eps)))
+    return b.op("Mul", unit, s.params[0].reshape(-1, *[1] * (s.rank - 2)))
+
+
+@converts(PriorBox)
+def prior_box(b: Builder, s: Site[PriorBox]) -> str:
+    """A constant, since only the sizes of the bottoms count."""
+    top = np.empty(s.top_shapes[0], np.float32)
+    bottoms = [np.broadcast_to(np.float32(0), shape) for shape in s.bottom_shapes]
+    s.layer.forward(bottoms, [top], Context(CpuBackend(), s.layer.where))
+    return b.constant(top)
+
+
+@converts(DetectionOutput, decides=always, counted_axis=2)
+def detection_output(b: Builder, s: Site[DetectionOutput]) -> str:
+    """Makes a row for each candidate, in the top's order, and then picks those that survive.
+
+    The candidates are the K best boxes of each of an image's C classes, background left out.
+    """
+    layer = s.layer
+    labels = [label for label in range(layer.num_classes) if label != layer.background_label_id]
+    if layer.eta < 1 and layer.nms_threshold > 0.5:
+        raise NotExportable("ONNX's suppression has no eta; set it to 1")
+    if not labels or 0 in (layer.top_k, layer.keep_top_k):
+        raise NotExportable("its settings let it detect nothing")
+    priors = math.prod(s.bottom_shapes[2][2:]) // 4
+    best = min(layer.top_k or priors, priors)
+    candidates = len(labels) * best
+
+    scores, boxes = _candidates(b, s, labels, priors, best)
+    chosen = _survivors(b, layer, scores, boxes, best, candidates)
+
+    count = b.op("Squeeze", b.size(s.x, 0))
+    images = b.cast(b.unsqueeze(b.op("Range", b.ints(0), count, b.ints(1)), 1))
+    heads = [b.op("Expand", x, b.op("Shape", scores)) for x in (images, np.repeat(labels, best))]
+    columns = [b.unsqueeze(x, 2) for x in (*heads, scores)]
+    rows = b.reshape(b.op("Concat", *columns, boxes, axis=2), (None, COLUMNS))
+    found = b.op("Compress", rows, b.cast(b.reshape(chosen, (None,)), BOOL), axis=0)
+
+    placeholders = b.op("Pad", images, b.ints([0, 0, 0, COLUMNS - 1]), -1)
+    needed = b.op("Where", b.op("Equal", b.size(found, 0), b.ints(0)), b.size(s.x, 0), b.ints(0))
+    table = b.op("Concat", found, b.op("Slice", placeholders, b.ints([0]), needed), axis=0)
+    return b.unsqueeze(table, 0, 1)
+
+
+def _candidates(
+    b: Builder, s: Site[DetectionOutput], labels: list[int], priors: int, best: int
+) -> tuple[str, str]:
+    """Scores (N, C * K) and boxes (N, C * K, 4), by class and then by falling score."""
+    layer, flat = s.layer, (None, len(labels) * best)
+    scores = b.reshape(s.bottoms[1], (None, priors, layer.num_classes))
+    scores = b.op("Gather", b.op("Transpose", scores, perm=[0, 2, 1]), b.ints(labels), axis=1)
+    scores, places = b.ops(2, "TopK", scores, b.ints([best]), axis=2)
+    sets = 1 if layer.share_location else layer.num_classes
+    if not layer.share_location:
+        places = b.op("Add", b.op("Mul", places, b.ints(sets)), b.ints(np.c_[labels]))
+    offsets = b.reshape(s.bottoms[0], (None, priors, sets, 4))
+    known = b.reshape(b.slice(s.bottoms[2], 0, 0, 1), (2, priors, 1, 4))
+    boxes = _decode(b, layer, offsets, *b.ops(2, "Split", known, axis=0))
+    places = b.op("Expand", b.reshape(places, (*flat, 1)), b.ints([4]))
+    boxes = b.op("GatherElements", b.reshape(boxes, (None, priors * sets, 4)), places, axis=1)
+    return b.reshape(scores, flat), boxes
+
+
+def _decode(b: Builder, layer: DetectionOutput, offsets: str, priors: str, variances: str) -> str:
+    if not layer.variance_encoded_in_target:
+        offsets = b.op("Mul", offsets, variances)
+    low, high = b.ops(2, "Split", priors, axis=-1)
+    size = b.op("Sub", high, low)
+    if layer.code_type == "CENTER_SIZE":
+        move, growth = b.ops(2, "Split", offsets, axis=-1)
+        centre = b.op("Add", b.op("Add", low, b.affine(size, 0.5)), b.op("Mul", move, size))
+        half = b.affine(b.op("Mul", b.op("Exp", growth), size), 0.5)
+        boxes = b.op("Concat", b.op("Sub", centre, half), b.op("Add", centre, half), axis=-1)
+    else:
+        if layer.code_type == "CORNER_SIZE":
+            offsets = b.op("Mul", offsets, b.op("Concat", size, size, axis=-1))
+        boxes = b.op("Add", priors, offsets)
+    return b.op("Clip", boxes, 0, 1) if layer.clip else boxes
+
+
+def _survivors(
+    b: Builder, layer: DetectionOutput, scores: str, boxes: str, best: int, candidates: int
+) -> str:
+    """Like the scores, with 1 for each candidate that is a detection and 0 for the others."""
+    # A box that is inside out overlaps nothing in SSD, where ONNX would put its corners right.
+    low, high = b.ops(2, "Split", boxes, axis=-1)
+    boxes = b.op("Concat", low, b.op("Max", low, high), axis=-1)
+    picks = b.op(
+        "NonMaxSuppression",
+        b.reshape(boxes, (None, best, 4)),  # each class of each image is an item of its own
+        b.reshape(scores, (None, 1, best)),
+        b.ints([min(layer.keep_top_k or best, best)]),
+        [min(layer.nms_threshold, 1)],
+        [max(layer.confidence_threshold, float(np.finfo(np.float32).min))],
+    )
+    places = b.op("ReduceSum", b.op("Mul", picks, b.ints([best, 0, 1])), b.ints([1]), keepdims=0)
+    chosen = _marks(b, b.reshape(scores, (None,)), places, axis=0)
+    chosen = b.reshape(chosen, (None, candidates))
+    if layer.keep_top_k is None or layer.keep_top_k >= candidates:
+        return chosen
+    ranked = b.op("Where", b.cast(chosen, BOOL), scores, -math.inf)
+    _, places = b.ops(2, "TopK", ranked, b.ints([layer.keep_top_k]), axis=1)
+    return b.op("Mul", chosen, _marks(b, scores, places, axis=1))
+
+
+def _marks(b: Builder, like: str, places: str, axis: int) -> str:
+    """Zeros in the shape of `like`, with ones at these places along an axis."""
+    zeros = b.op("Expand", 0, b.op("Shape", like))
+    ones = b.op("Expand", 1, b.op("Shape", places))
+    return b.op("ScatterElements", zeros, places, ones, axis=axis)
