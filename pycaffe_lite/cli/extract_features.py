@@ -14,6 +14,7 @@ from pathlib import Path
 
 from pycaffe_lite import log, runtime
 from pycaffe_lite.cli import options
+from pycaffe_lite.cli.engine import add_engine, select_engine
 from pycaffe_lite.cli.flags import FlagParser, UsageError, comma_list, positive
 from pycaffe_lite.cli.progress import progress
 from pycaffe_lite.cli.tool import run_tool
@@ -34,6 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("mode", nargs="?", choices=("CPU", "GPU"), default="CPU")
     parser.add_argument("device_id", nargs="?", default="0", help="which GPU; default: 0")
     options.add_precision(parser)
+    add_engine(parser)
     options.add_net(parser)
     return run_tool(parser, _extract, argv)
 
@@ -43,6 +45,7 @@ def _extract(args: argparse.Namespace) -> None:
     if not len(names) == len(args.databases) == len(set(map(os.path.realpath, args.databases))):
         raise UsageError(f"give each of the {len(names)} blobs a database of its own")
     options.select_device(args.device_id if args.mode == "GPU" else "", args.precision)
+    select_engine(args.engine)
     net = options.load_net(Path(args.model), "TEST", args)
     net.copy_from(args.weights)
     for name in names:

@@ -10,6 +10,7 @@ import argparse
 
 from pycaffe_lite import log
 from pycaffe_lite.cli import options
+from pycaffe_lite.cli.engine import add_engine, select_engine
 from pycaffe_lite.cli.flags import FlagParser, UsageError, comma_list, positive
 from pycaffe_lite.cli.progress import progress
 from pycaffe_lite.errors import printable
@@ -24,6 +25,7 @@ def make_parser() -> FlagParser:
         "--iterations", type=positive, default=50, metavar="N", help="batches; default: 50"
     )
     options.add_device(parser)
+    add_engine(parser)
     options.add_net(parser)
     return parser
 
@@ -33,6 +35,7 @@ def run(args: argparse.Namespace) -> None:
     if not args.weights:
         raise UsageError("name the weights to score: -weights FILE")
     options.select_device(args.gpu, args.precision)
+    select_engine(args.engine)
     net = options.load_net(model, "TEST", args)
     net._copy_from(args.weights)
     log.info(f"Running for {args.iterations} iterations.")

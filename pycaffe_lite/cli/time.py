@@ -17,6 +17,7 @@ import numpy as np
 
 from pycaffe_lite import log, runtime
 from pycaffe_lite.cli import options
+from pycaffe_lite.cli.engine import add_engine, select_engine
 from pycaffe_lite.cli.flags import FlagParser, comma_list, positive
 from pycaffe_lite.cli.progress import Progress, progress
 from pycaffe_lite.errors import printable
@@ -36,6 +37,7 @@ def make_parser() -> FlagParser:
         "--iterations", type=positive, default=50, metavar="N", help="passes; default: 50"
     )
     options.add_device(parser)
+    add_engine(parser)
     options.add_net(parser, phase="TRAIN")
     return parser
 
@@ -43,6 +45,7 @@ def make_parser() -> FlagParser:
 def run(args: argparse.Namespace) -> None:
     model = options.chosen_file(args, "model")
     options.select_device(args.gpu, args.precision)
+    select_engine(args.engine)
     net = options.load_net(model, args.phase, args)
     if args.weights:
         net._copy_from(args.weights)

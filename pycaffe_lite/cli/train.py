@@ -17,6 +17,7 @@ import signal
 
 from pycaffe_lite import log, runtime
 from pycaffe_lite.cli import options
+from pycaffe_lite.cli.engine import add_engine, select_engine
 from pycaffe_lite.cli.flags import FlagParser, UsageError, text_list
 from pycaffe_lite.cli.progress import Progress, progress
 from pycaffe_lite.errors import printable, warn
@@ -50,6 +51,7 @@ def make_parser() -> FlagParser:
         help="keep a snapshot of the test with the lowest such loss, or highest other output",
     )
     options.add_device(parser)
+    add_engine(parser)
     parser.add_switch("deterministic", "make a GPU give the same bits on every run")
     options.add_net(parser)
     for name, default in (("SIGINT", "stop"), ("SIGHUP", "snapshot")):
@@ -71,6 +73,7 @@ def run(args: argparse.Namespace) -> None:
     wants_gpu = param.HasField("solver_mode") and param.solver_mode == pb.SolverParameter.GPU
     gpu = args.gpu or (str(param.device_id) if wants_gpu else "")
     options.select_device(gpu, args.precision, training=True)
+    select_engine(args.engine)
     if args.deterministic:
         runtime.set_deterministic(True)
 

@@ -72,6 +72,14 @@ def _keep_own_blocks(layer: Block) -> None:
         if odd.name.endswith("_param") and isinstance(odd.value, dict):
             store_settings(layer.message, odd.value)
             layer.unknown.remove(odd)
+    for child in layer.children:  # a block that the schema has, if the user's layer replaces ours
+        if child.name.endswith("_param"):
+            extra: dict[str, list[Any]] = {}
+            for odd in child.unknown:
+                extra.setdefault(odd.name, []).append(odd.value)
+            if extra:
+                store_settings(layer.message, extra)
+            child.unknown.clear()
 
 
 def _is_addition(odd: Unknown, layer_type: str) -> bool:

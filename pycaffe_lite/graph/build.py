@@ -17,6 +17,7 @@ from pycaffe_lite.graph.params import ParamTable, create_params
 from pycaffe_lite.graph.selection import Entry, select_layers
 from pycaffe_lite.layers import layer_types
 from pycaffe_lite.layers.base import HostLayer, Layer, SourceLayer
+from pycaffe_lite.layers.python import STAND_INS
 from pycaffe_lite.memory import Memory
 
 #: Caffe's name for the top of a loss layer that names none.
@@ -61,8 +62,10 @@ def close_layers(graph: Graph) -> None:
 
 def _needs_user_code(graph: Graph, node: Node) -> bool:
     """Only a Python layer's code knows the shapes of its tops, and so of all that follows it."""
-    producers = (graph.nodes[value.producer] for value in node.inputs)
-    return node.layer.type == "Python" or not all(other.is_set_up for other in producers)
+    python = node.layer.spec.python_param
+    if node.layer.type == "Python" and (python.module, python.layer) not in STAND_INS:
+        return True
+    return not all(graph.nodes[value.producer].is_set_up for value in node.inputs)
 
 
 def _connect(graph: Graph, entries: list[Entry], inspect_only: bool) -> None:

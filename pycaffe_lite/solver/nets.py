@@ -13,7 +13,10 @@ from pycaffe_lite.formats.definitions import NetFile, SolverFile, read_net
 from pycaffe_lite.net import Net
 
 _TRAIN_FIELDS = ("net", "net_param", "train_net", "train_net_param")
-_WEIGHTED_TYPES = ("Convolution", "Deconvolution", "InnerProduct", "Embed", "LSTM", "RNN")
+_WEIGHTED_TYPES = (
+    *("Convolution", "Deconvolution", "InnerProduct", "Embed", "LSTM", "RNN"),
+    *("ConvolutionDepthwise", "DepthwiseConvolution", "NdConvolution", "Lstm"),
+)
 
 
 def build_nets(solver: SolverFile) -> tuple[Net, list[Net]]:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from pycaffe_lite.errors import CaffeError, FormatError
 from pycaffe_lite.formats import caffe_pb2 as pb
-from pycaffe_lite.formats.definitions import read_net, read_solver
+from pycaffe_lite.formats.definitions import read_net
 from tests.support import format_cases
 
 SYNTAX = json.loads((format_cases.GOLDEN / "syntax.json").read_text())
@@ -116,24 +116,17 @@ def test_every_slip_in_a_field_name_is_mentioned(error_of):
     assert error.endswith("Other unknown fields are on line 10.")
 
 
-def test_one_error_lists_all_the_layers_of_forks(error_of):
+def test_one_error_lists_all_the_layers_that_we_lack(error_of):
     error = error_of(
-        'layer { name: "a" type: "Permute" permute_param { order: [0, 2] } }\n'
-        'layer { name: "b" type: "Permute" permute_param { order: 1 } }\n'
-        'layer { name: "c" type: "Axpy" }\n'
-        'layer { name: "d" type: "MultiBoxLoss" multibox_loss_param { nms { eta: -1.5 } } }\n'
-        'layer { name: "e" type: "Dropout" dropout_param { scale_train: false } }\n'
-        'layer { name: "f" type: "Odd" odd_param { mode: FAST } }\n'
-        'layer { name: "g" type: "ReLU" }\n'
+        'layer { name: "a" type: "MultiBoxLoss" multibox_loss_param { nms { eta: -1.5 } } }\n'
+        'layer { name: "b" type: "ReLU" }\n'
+        'layer { name: "c" type: "Odd" odd_param { mode: FAST } }\n'
     )
     first, *listed, advice = error.split("\n")
     assert first == "net.prototxt:1: these layers are not supported:"
     assert listed == [
-        '  Permute with permute_param, from SSD (weiliu89/caffe): "a" (line 1), "b" (line 2)',
-        '  Axpy, from SENet (hujie-frank/SENet): "c" (line 3)',
-        '  MultiBoxLoss with multibox_loss_param, from SSD (weiliu89/caffe): "d" (line 4)',
-        '  Dropout with scale_train, from Faster R-CNN (rbgirshick/caffe-fast-rcnn): "e" (line 5)',
-        '  Odd with odd_param: "f" (line 6)',
+        '  MultiBoxLoss with multibox_loss_param, from SSD (weiliu89/caffe): "a" (line 1)',
+        '  Odd with odd_param: "c" (line 3)',
     ]
     assert "register_layer" in advice
 
@@ -151,16 +144,8 @@ def test_a_misspelt_block_is_not_taken_for_a_fork(error_of):
 
 
 def test_old_types_that_the_enum_lacks(error_of):
-    assert 'CROP, from the early FCN code (s9xie/hed): "c"' in error_of(
-        "layers { name: 'c' type: CROP }"
-    )
     assert 'did you mean "POOLING"?' in error_of("layers { type: POOLNG }")
     assert 'belongs in a "layer" block' in error_of("layers { type: 'ReLU' }")
-
-
-def test_a_solver_field_of_a_fork(error_of):
-    error = error_of("base_lr: 1\neval_type: 'detection'", read_solver)
-    assert error.startswith('net.prototxt:2: a solver has no field "eval_type"; it comes from SSD')
 
 
 @pytest.mark.parametrize(
