@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -42,6 +43,11 @@ class Device(Protocol):
     def download(self, source: Array, target: HostArray) -> None: ...
 
     def matmul(self, a: Array, b: Array, out: Array | None = None, add: bool = False) -> Array: ...
+
+    def scatter_add(self, target: Array, indices: Array, values: Array) -> None: ...
+
+    def download_soon(self, arrays: Sequence[Array]) -> Callable[[], list[HostArray]]:
+        """Starts copying to the host. The result waits, and raises errors met until this call."""
 
     def uniform(self, stream: Array, shape: Shape) -> Array: ...
 

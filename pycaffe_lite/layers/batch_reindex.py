@@ -43,4 +43,4 @@ class BatchReindex(Layer):
     ) -> None:
         if (dx := bottom_diffs[0]) is not None:
             dx.fill(0)
-            ctx.xp.add.at(dx, ctx.saved["indices"], top_diffs[0])
+            ctx.scatter_add(dx, ctx.saved["indices"], top_diffs[0])

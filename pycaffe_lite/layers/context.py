@@ -49,6 +49,10 @@ class Context:
         """
         return self.device.matmul(a, b, out, add)
 
+    def scatter_add(self, target: Array, indices: Array, values: Array) -> None:
+        """`target[indices] += values` along the first axis, with repeated indices all counted."""
+        self.device.scatter_add(target, indices, values)
+
     def constant(self, values: NDArray[Any]) -> Array:
         """The device's copy of a host array that the layer keeps and never changes."""
         return self.device.constant(values)

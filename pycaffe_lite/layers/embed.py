@@ -53,6 +53,6 @@ class Embed(Layer):
         dy = top_diffs[0].reshape(-1, self.num_output)
         weight_diff, *bias_diff = ctx.param_diffs
         if weight_diff is not None:
-            ctx.xp.add.at(weight_diff, ctx.saved["indices"], dy)
+            ctx.scatter_add(weight_diff, ctx.saved["indices"], dy)
         if bias_diff and bias_diff[0] is not None:
             bias_diff[0] += dy.sum(0)

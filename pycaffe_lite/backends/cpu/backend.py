@@ -64,6 +64,9 @@ class CpuBackend:
         out += multiply(a, b)
         return out
 
+    def scatter_add(self, target: Array, indices: Array, values: Array) -> None:
+        np.add.at(target, indices, values)
+
     def uniform(self, stream: Array, shape: Shape) -> Array:
         return randomness.draw_uniform(stream, shape)
 

@@ -135,7 +135,7 @@ class _RegionPooling(Layer):
             places = rows * channels + ctx.xp.arange(channels)
             shares = ctx.xp.empty(places.shape, dx.dtype)
             shares[...] = by_bin[numbers] / rows.shape[1]
-            ctx.xp.add.at(table, places.ravel(), shares.ravel())
+            ctx.scatter_add(table, places.ravel(), shares.ravel())
         target = self.by_cell(dx)
         target[...] = table.reshape(target.shape)
 
