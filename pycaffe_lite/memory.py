@@ -11,6 +11,7 @@ from __future__ import annotations
 import sys
 import threading
 import weakref
+from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
@@ -66,7 +67,7 @@ class Memory:
     """`capacity` floats, zero at first. It never grows: a larger blob gets a new Memory."""
 
     __slots__ = (
-        "__weakref__", "_array", "_arrays", "_device", "_device_stale", "_host", "_host_stale", "_owner",
+        "__weakref__", "_array", "_arrays", "_device", "_device_stale", "_host", "_host_stale", "_incoming", "_owner",
         "_snapshot", "capacity", "exposed", "promise", "slot", "version", "watched",
     )  # fmt: skip
 
@@ -85,6 +86,7 @@ class Memory:
         self._arrays: dict[Device, Array] = {}
         self._array: Array | None = None
         self._device: Device | None = None
+        self._incoming: Callable[[], list[HostArray]] | None = None
         self._host_stale = False
         self._device_stale = True
         self._snapshot: weakref.ref[Snapshot] | None = None
@@ -127,7 +129,10 @@ class Memory:
             self._host = np.zeros(self.capacity, np.float32)
         if self._host_stale:
             assert self._device is not None
-            self._device.download(self._array, self._host)
+            if self._incoming:
+                self._host[...], self._incoming = self._incoming()[0], None
+            else:
+                self._device.download(self._array, self._host)
             self._host_stale = False
         return self._host
 
@@ -156,6 +161,14 @@ class Memory:
 
     def modify(self, device: Device) -> Array:
         """For reading and then writing."""
+        if (
+            self._host_stale
+            and device is self._device
+            and not (self.exposed or self.promise or self._snapshot or self._incoming)
+        ):
+            self.version += 1  # the usual case in training, a thousand times a step
+            Watch.events += self.watched
+            return self._array
         array = self.read(device)
         self._written(device)
         return array
@@ -163,6 +176,8 @@ class Memory:
     def overwrite(self, device: Device, count: int) -> Array:
         """For writing the first `count` elements without reading them."""
         self.promise = None
+        if not self.exposed and self._host_stale and device is self._device:
+            return self.modify(device)
         if count < self.capacity or not (device.is_host or device is self._device):
             return self.modify(device)
         if self.exposed:
@@ -195,6 +210,12 @@ class Memory:
             self._change()
         self.exposed = False
         self.promise = promise
+
+    def send_home(self) -> None:
+        """Queues the download behind the work in progress, if the user has ever read this."""
+        if self._host_stale and self._owner is not None:
+            assert self._device is not None
+            self._incoming = self._device.download_soon([self._array])
 
     # Keeping old contents for checkpoints.
 
@@ -234,6 +255,7 @@ class Memory:
 
     def _written(self, device: Device) -> None:
         self._change()
+        self._incoming = None
         self._host_stale, self._device_stale = not device.is_host, device.is_host
 
     def _move_to(self, device: Device) -> None:

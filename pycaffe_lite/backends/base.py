@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
-from pycaffe_lite.arrays import Array, Device, HostArray
+from pycaffe_lite.arrays import Array, Device
 from pycaffe_lite.data.batch import RawImages
 from pycaffe_lite.errors import DataError, Where
 from pycaffe_lite.plan.ir import Plan, Port
@@ -38,9 +38,6 @@ class Backend(Device, Protocol):
 
     def synchronize(self) -> None:
         """Waits for the device, and raises any error that it has met."""
-
-    def download_soon(self, arrays: Sequence[Array]) -> Callable[[], list[HostArray]]:
-        """Starts copying to the host. The result waits, and raises errors met until this call."""
 
     def transform(self, images: RawImages, out: Array) -> None: ...
 

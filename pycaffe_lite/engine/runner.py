@@ -14,6 +14,9 @@ from pycaffe_lite.memory import Memory, Snapshot, Watch
 from pycaffe_lite.plan.boundary import Boundary
 from pycaffe_lite.plan.ir import Plan, Port
 
+#: Outputs up to this many elements are sent to the host unasked, which saves a round trip.
+_MOST_SENT = 1 << 20
+
 
 class Runner:
     """It is tied to the shapes and buffers that the blobs had when it was made."""
@@ -25,6 +28,8 @@ class Runner:
         self._blobs = blobs = boundary.graph.blobs
         self._sort_sources(boundary, plan)
         self._outputs = [(blobs[v.blob]._data, blobs[v.blob]._count) for v in plan.outputs]
+        results = [] if plan.training else set(boundary.graph.outputs) & boundary.data.keys()
+        self._results = [blobs[i]._data for i in results if blobs[i]._data.capacity <= _MOST_SENT]
         self._fused = [blobs[i]._data for i, v in boundary.data.items() if v not in plan.outputs]
 
         self._seeds = {value.blob: blobs[value.blob]._diff for value in plan.seeds}
@@ -96,6 +101,8 @@ class Runner:
             self._prepare()
         self._program.run("forward")
         # A GPU is at work by now, so the rest costs no time.
+        for memory in self._results:
+            memory.send_home()
         snapshots += [memory.snapshot() for memory in self._inputs]
         snapshots += self._pins if is_current else self._pin_weights()
         promise = DataPromise(Record(self._sources, snapshots))
@@ -111,7 +118,7 @@ class Runner:
         for memory in self._weights:
             memory.read(self.backend)
         versions = [memory.version for memory in self._weights]
-        if versions != self._prepared_for:
+        if versions != self._prepared_for and not self.training:
             self._program.run("prepare")
             self._prepared_for = versions
 

@@ -25,7 +25,7 @@ def kind_of(op: Op) -> str:
         return "conv" if op.conv else "norm"
     (node,) = op.nodes
     layer = node.layer
-    if layer.is_view or (type(layer) is Dropout and not layer.random):
+    if layer.is_view or (type(layer) is Dropout and not layer.random and layer.gain == 1):
         return "view"
     if not node.inputs or len(node.bottom_shapes[0]) != 4 or len(node.outputs) != 1:
         return "plain"

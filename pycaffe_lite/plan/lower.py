@@ -94,7 +94,8 @@ class Builder(ABC):
         **flags: bool,
     ) -> None:
         step = Step(f"{self._label}: {name}", function, arguments, **flags)
-        self.steps[phase or self.phase].append(step)
+        # In training the weights change for every pass, so preparing is part of it.
+        self.steps[phase if phase and not self.plan.training else self.phase].append(step)
 
     def new(self, shape: Shape, format: Format = PLAIN) -> Tensor:
         return Tensor(Buffer(math.prod(shape) * ITEM_BYTES[format.dtype]), shape, format)

@@ -81,13 +81,16 @@ def test_training_is_replayed_from_graphs(seed):
     assert {"forward", "backward"} <= program(solver.net).recorded.keys()
 
 
-@pytest.mark.parametrize("training", [True, False])
-def test_split_operands_keep_five_digits(training, monkeypatch):
+@pytest.mark.parametrize(
+    ("training", "step"), [(True, "split"), (False, "split"), (False, "split patches")]
+)
+def test_split_operands_keep_five_digits(training, step, monkeypatch):
+    monkeypatch.setattr(products, "MOST_OUTPUTS_BY_PATCHES", 10**6 * (step != "split"))
     monkeypatch.setattr(products, "LEAST_TO_SPLIT", 0)
     monkeypatch.setattr(products, "LEAST_INTENSITY", 0)
     text = CONVOLUTIONS if training else CONVOLUTIONS.partition("\n")[2]
     net, errors = errors_against_cpu(text, phase=caffe.TEST)
-    assert {"a: split", "b: split"} <= set(step_names(net))
+    assert {f"a: {step}", f"b: {step}"} <= set(step_names(net))
     assert max(errors.values()) < 2e-5, errors
 
 
@@ -107,6 +110,22 @@ def test_lstm_cells(precision, limit):
     net, errors = errors_against_cpu(LSTM)
     assert "backward" in program(net).recorded
     assert max(errors.values()) < limit, errors
+
+
+def test_deterministic_scatter_gives_the_same_bits_and_the_right_sums():
+    caffe.set_deterministic(True)
+    text = """layer { name: "in" type: "Input" top: "x" input_param { shape { dim: 20000 } } }
+    layer { name: "e" type: "Embed" bottom: "x" top: "e" loss_weight: 1
+            embed_param { input_dim: 3 num_output: 5 } }"""
+    net, rng = caffe.Net(text, caffe.TRAIN), np.random.default_rng(0)
+    words, diff, sums = rng.integers(3, size=20000), rng.standard_normal((20000, 5)), []
+    for _ in range(4):
+        net.clear_param_diffs()
+        net.forward(x=words)
+        net.backward(e=diff)
+        sums.append(net.params["e"][0].diff.copy())
+    assert all(np.array_equal(sums[0], again) for again in sums[1:])
+    np.testing.assert_allclose(sums[0], np.eye(3)[words].T @ diff, atol=1e-4)
 
 
 def used_bytes():

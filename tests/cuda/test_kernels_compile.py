@@ -24,7 +24,9 @@ WITHOUT_VARIANTS = {
 
 def planned_kernels():
     library = SimpleNamespace(
-        has_bf16=True, find=lambda problem: SimpleNamespace(workspace_bytes=0)
+        has_bf16=True,
+        patch_product=SimpleNamespace(workspace_bytes=0),
+        find=lambda problem: SimpleNamespace(workspace_bytes=0),
     )
     for seed in range(30):
         graph = Net(random_net(seed), TRAIN)._graph
@@ -40,7 +42,11 @@ def kernels():
     """Enough variants that each kernel meets each value of each of its defines."""
     chosen = [launch.kernel(f, name) for f, names in WITHOUT_VARIANTS.items() for name in names]
     chosen += [launch.kernel("update", "update", RULE=rule) for rule in RULES]
-    chosen += [launch.kernel("split", "split", LOW_AT=1), launch.kernel("layout", "narrow", V=4)]
+    chosen += [
+        launch.kernel("split", "split", LOW_AT=0),
+        launch.kernel("split", "split_patches", LOW_AT=1),
+        launch.kernel("layout", "narrow", V=4),
+    ]
     for name in ("lstm_forward", "lstm_backward"):
         chosen += [launch.kernel("lstm", name, PRODUCT=product) for product in (0, 1)]
     seen = set()

@@ -10,6 +10,10 @@ from pycaffe_lite.engine.runner import Runner
 from tests.support.random_nets import feed, random_net, solver_for
 
 SEEDS = range(int(os.environ.get("PROPERTY_SEEDS", "30")))
+ODDS = {
+    "step": 3, "forward": 3, "both": 2, "backward": 1, "feed": 1, "read": 3, "hold": 1, "drop": 1,
+    "write": 1, "write_held": 1, "part_forward": 1, "part_backward": 1, "clear": 1, "reshape": 1,
+}  # fmt: skip
 pytestmark = pytest.mark.filterwarnings("ignore::pycaffe_lite.CaffeWarning")
 
 
@@ -38,10 +42,7 @@ class User:
 
     def act(self):
         """Returns the action's name, and the arrays that it shows the user."""
-        action = self.pick(
-            "step step step forward forward forward both both backward feed read read read hold "
-            "drop write write_held part_forward part_backward clear reshape".split()
-        )
+        action = self.pick(name for name, odds in ODDS.items() for _ in range(odds))
         return action, [*(getattr(self, action)(self.pick(self.nets)) or ()), *self.held]
 
     def step(self, net):
@@ -78,7 +79,7 @@ class User:
             self.pick(self.held)[...] *= 0.75
 
     def layer_range(self, net):
-        return sorted((self.pick(range(len(net.layers))) for _ in range(2)))
+        return sorted(self.pick(range(len(net.layers))) for _ in range(2))
 
     def part_forward(self, net):
         net._forward(*self.layer_range(net))

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from pycaffe_lite.arrays import Array, HostArray, Shape
 from pycaffe_lite.backends.base import Arithmetic, Program
-from pycaffe_lite.backends.cuda.cublas import Cublas
+from pycaffe_lite.backends.cuda.cublas import Cublas, PatchProduct
 from pycaffe_lite.backends.cuda.cudnn import Cudnn
 from pycaffe_lite.backends.cuda.faults import Faults
 from pycaffe_lite.backends.cuda.launch import kernel
@@ -73,14 +73,15 @@ class CudaBackend:
     def __init__(self, device_id: int) -> None:
         self.dlpack_id = (2, device_id)
         self._activation = _Activation(device_id)
-        self._precision = "fp32"
+        self._arithmetic = Arithmetic()
         self._constants: dict[int, Array] = {}
         properties = cupy.cuda.runtime.getDeviceProperties(device_id)
         self.name: str = properties["name"].decode()
         self._processors: int = properties["multiProcessorCount"]
         self._has_bf16: bool = properties["major"] >= 8
         with self.active():
-            self._cublas, self._cudnn = Cublas(), Cudnn(self.name, self._has_bf16)
+            self._cublas = Cublas()
+            self._cudnn = Cudnn(self.name, self._has_bf16, PatchProduct(self._cublas))
             self._staging, self._faults = Staging(), Faults()
         self.indices = self._faults.indices
 
@@ -90,7 +91,12 @@ class CudaBackend:
     def synchronize(self) -> None:
         with self.active():
             cupy.cuda.Stream.null.synchronize()
-            self._faults.check()
+        self._raise_faults()
+
+    def _raise_faults(self) -> None:
+        if self._faults.any:
+            with self.active():
+                raise self._faults.take()
 
     def empty(self, count: int) -> Array:
         with self.active():
@@ -123,19 +129,27 @@ class CudaBackend:
             source.data.copy_to_host(target.ctypes.data, target.nbytes)
 
     def download_soon(self, arrays: Sequence[Array]) -> Callable[[], list[HostArray]]:
-        copies = [self._staging.download(array) for array in arrays]
-        done = cupy.cuda.Stream.null.record()
+        copies, done = self._staging.download(arrays)
 
         def wait() -> list[HostArray]:
             done.synchronize()
-            with self.active():
-                self._faults.check()
+            self._raise_faults()
             return copies
 
         return wait
 
     def matmul(self, a: Array, b: Array, out: Array | None = None, add: bool = False) -> Array:
-        return self._cublas.matmul(a, b, out, add, self._precision)
+        return self._cublas.matmul(a, b, out, add, self._arithmetic.precision)
+
+    def scatter_add(self, target: Array, indices: Array, values: Array) -> None:
+        if not (self._arithmetic.deterministic and values.size):
+            cupy.add.at(target, indices, values)
+            return
+        # Atomic additions come in any order, which matters to floats but not to integers.
+        unit = cupy.maximum(abs(values).max().astype(np.float64), 1e-30) * 2.0**-36
+        sums = cupy.zeros(target.shape, np.uint64)
+        cupy.add.at(sums, indices, cupy.rint(values / unit).astype(np.int64).view(np.uint64))
+        target += (sums.view(np.int64) * unit).astype(np.float32)
 
     def uniform(self, stream: Array, shape: Shape) -> Array:
         out = cupy.empty(shape, np.float32)
@@ -156,11 +170,10 @@ class CudaBackend:
     def compile(
         self, plan: Plan, arithmetic: Arithmetic, array_of: Callable[[Port], Array]
     ) -> Program:
-        precision = arithmetic.precision
-        if precision == "bf16" and not self._has_bf16:
+        if arithmetic.precision == "bf16" and not self._has_bf16:
             raise DeviceError(None, f"the {self.name} has no bfloat16; use the precision fp32")
         device = copy.copy(self)  # for plain layers: float32 arrays, but tensor cores if allowed
-        device._precision = precision
+        device._arithmetic = arithmetic
         builder = CudaBuilder(plan, device, arithmetic, self._cudnn, self._processors)
         return CudaProgram(builder.build(), array_of)
 

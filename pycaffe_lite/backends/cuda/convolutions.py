@@ -50,6 +50,8 @@ class Routine(Protocol):
 
 class Library(Protocol):
     has_bf16: bool
+    #: Takes a bfloat16 matrix of patches for x, and bfloat16 filters, to a float32 y.
+    patch_product: Routine
 
     def find(self, problem: Problem) -> Routine | None:
         """The fastest routine, or None if there is none."""

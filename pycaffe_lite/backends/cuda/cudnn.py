@@ -17,24 +17,24 @@ from cuda.pathfinder import load_nvidia_dynamic_lib
 
 from pycaffe_lite.arrays import Array, Shape
 from pycaffe_lite.backends.cuda import replay
-from pycaffe_lite.backends.cuda.convolutions import Problem
+from pycaffe_lite.backends.cuda.convolutions import Problem, Routine
 from pycaffe_lite.formats.files import atomic_write
 
 #: Below this many multiplications a pass takes a few microseconds, and cuDNN's first choice will do.
 _WORTH_TIMING = 4_000_000
-_CANDIDATES = int(os.environ.get("X_CANDIDATES", 5))
+_CANDIDATES = 5
 _MOST_ROUTINES = 4096
 _UIDS = {"x": 1, "w": 2, "y": 3, "bias": 4, "residual": 5}
 
 
 class Cudnn:
-    def __init__(self, card: str, has_bf16: bool) -> None:
+    def __init__(self, card: str, has_bf16: bool, patch_product: Routine) -> None:
         # The frontend looks in one folder only; this finds the wheel wherever it is installed.
         load_nvidia_dynamic_lib("cudnn")
         import cudnn
 
         self.api: Any = cudnn
-        self.has_bf16 = has_bf16
+        self.has_bf16, self.patch_product = has_bf16, patch_product
         self.handle = cudnn.create_handle()
         self._stream = 0
         self._identity = f"{card} {cudnn.backend_version()} {cudnn.__version__}"
@@ -62,7 +62,7 @@ class Cudnn:
         indices = list(range(graph.get_execution_plan_count()))
         if problem.deterministic or problem.multiplications < _WORTH_TIMING:
             return next(self._built(graph, indices), None)
-        file = _choice_file(f"{self._identity} {problem} {_CANDIDATES}")
+        file = _choice_file(f"{self._identity} {problem} {_workspace_limit(problem)}")
         with contextlib.suppress(OSError, ValueError, StopIteration):
             chosen = int(file.read_text())
             return next(self._built(graph, [index for index in indices if index == chosen]))
@@ -135,8 +135,7 @@ class Cudnn:
             graph.deselect_numeric_notes([api.numerical_note.NONDETERMINISTIC])
         if problem.precision != "split":  # these take seconds to build, and measured no faster
             graph.deselect_behavior_notes([api.behavior_note.RUNTIME_COMPILATION])
-        maps = 4 * (math.prod(problem.x) + math.prod(problem.y))
-        graph.deselect_workspace_greater_than(max(maps // 2, 64 << 20))
+        graph.deselect_workspace_greater_than(_workspace_limit(problem))
         graph.check_support()
         return graph
 
@@ -167,6 +166,12 @@ def _shapes(problem: Problem) -> dict[str, Shape]:
     optional = {"bias": (1, problem.y[1], 1, 1), "residual": problem.y}
     shapes = {"x": problem.x, "w": problem.w, "y": problem.y}
     return shapes | {name: shape for name, shape in optional.items() if name in problem.epilogue}
+
+
+def _workspace_limit(problem: Problem) -> int:
+    """Backward may copy its operands once, which by then costs no peak memory. Forward may not."""
+    maps, filters = 4 * (math.prod(problem.x) + math.prod(problem.y)), 4 * math.prod(problem.w)
+    return (64 << 20) + (maps // 4 if problem.result == "y" else maps * 3 // 2 + 16 * filters)
 
 
 def _is_bf16(problem: Problem, name: str) -> bool:

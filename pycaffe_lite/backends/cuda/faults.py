@@ -8,7 +8,7 @@ import numpy as np
 from pycaffe_lite.arrays import Array
 from pycaffe_lite.backends.base import index_error
 from pycaffe_lite.backends.cuda.launch import kernel
-from pycaffe_lite.errors import Where
+from pycaffe_lite.errors import DataError, Where
 
 
 class Faults:
@@ -31,12 +31,14 @@ class Faults:
         )  # fmt: skip
         return out
 
-    def check(self) -> None:
-        if not self._report[1]:
-            return
+    @property
+    def any(self) -> bool:
+        return bool(self._report[1])
+
+    def take(self) -> DataError:
         cupy.cuda.Stream.null.synchronize()
         value, place = float(self._report.view(np.float32)[0]), int(self._report[1])
         self._report.fill(0)
         self._flag.fill(0)
         where, what, size = list(self._places)[place - 1]
-        raise index_error(where, what, value, size)
+        return index_error(where, what, value, size)

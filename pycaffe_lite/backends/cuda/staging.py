@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import weakref
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 import cupy
@@ -22,6 +25,7 @@ class Staging:
     def __init__(self) -> None:
         #: Memory that must not be reused until its event has passed.
         self._in_flight: deque[tuple[Any, object]] = deque()
+        self._registered: dict[int, bool] = {}
         self._side = cupy.cuda.Stream(non_blocking=True)
 
     def upload(self, source: NDArray[Any], target: Array) -> None:
@@ -35,28 +39,52 @@ class Staging:
             (target.data + start).copy_from_host_async(pinned.ptr, len(chunk), stream)
             self.keep(pinned)
 
-    def download(self, source: Array) -> NDArray[Any]:
-        """Queues a copy on the current stream. The result is valid once that has been done."""
-        pinned = cupy.cuda.alloc_pinned_memory(max(source.nbytes, 1))
-        source.data.copy_to_host_async(pinned.ptr, source.nbytes)
-        return np.frombuffer(pinned, source.dtype, source.size).reshape(source.shape)
+    def download(self, sources: Sequence[Array]) -> tuple[list[NDArray[Any]], Any]:
+        """Queues copies on the current stream. They are valid once the event has passed."""
+        copies = []
+        for source in sources:
+            pinned = cupy.cuda.alloc_pinned_memory(max(source.nbytes, 1))
+            source.data.copy_to_host_async(pinned.ptr, source.nbytes)
+            copies.append(np.frombuffer(pinned, source.dtype, source.size).reshape(source.shape))
+        return copies, self.keep(copies)
 
     def fetch(self, source: NDArray[Any]) -> Array:
         """A copy made on a second stream, beside the work in progress. `keep` it after its use."""
         with self._side:
             target = cupy.empty(source.shape, source.dtype)
-            self.upload(source, target)
+            if self._is_registered(source):
+                target.data.copy_from_host_async(source.ctypes.data, source.nbytes, self._side)
+                self._side.synchronize()
+            else:
+                self.upload(source, target)
         cupy.cuda.get_current_stream().wait_event(self._side.record())
         return target
 
-    def keep(self, memory: object) -> None:
-        """Holds on to `memory` until the current stream has done all that it has been given."""
+    def _is_registered(self, source: NDArray[Any]) -> bool:
+        """Pins a large array where it lies, the second time that it comes, which saves a copy."""
+        if source.nbytes < _PIECE_BYTES or not (source.flags.owndata and source.flags.c_contiguous):
+            return False
+        key, address = id(source), source.ctypes.data
+        if key not in self._registered:
+            self._registered[key] = False
+            weakref.finalize(source, self._registered.pop, key)
+        elif not self._registered[key]:
+            with contextlib.suppress(RuntimeError):  # it shares a page with another, say
+                cupy.cuda.runtime.hostRegister(address, source.nbytes, 0)
+                weakref.finalize(source, cupy.cuda.runtime.hostUnregister, address).atexit = False
+                self._registered[key] = True
+        return self._registered[key]
+
+    def keep(self, memory: object) -> Any:
+        """Holds on to `memory` until the current stream's work so far is done: this event."""
         in_flight = self._in_flight
-        in_flight.append((cupy.cuda.get_current_stream().record(), memory))
+        done = cupy.cuda.get_current_stream().record(cupy.cuda.Event(disable_timing=True))
+        in_flight.append((done, memory))
         if len(in_flight) > _MOST_IN_FLIGHT:
             in_flight[0][0].synchronize()
         while in_flight and in_flight[0][0].done:
             in_flight.popleft()
+        return done
 
 
 def _copy(source: NDArray[Any], target: NDArray[Any]) -> None:
