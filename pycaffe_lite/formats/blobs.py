@@ -21,6 +21,9 @@ from pycaffe_lite.formats.kinds import Kind, explaining_damage, kind_of, wrong_k
 # BlobProto's field numbers.
 _LEGACY_AXES = (1, 2, 3, 4)
 _DATA, _DIFF, _SHAPE, _DOUBLE_DATA, _DOUBLE_DIFF = 5, 6, 7, 8, 9
+_RAW_DATA_TYPE, _RAW_DIFF_TYPE, _RAW_DATA, _RAW_DIFF = 10, 11, 12, 13
+#: NVCaffe's BlobProto.RawType, in order.
+_RAW_DTYPES = dict(enumerate(["<f8", "<f4", "<f2", "<i4", "<u4", "?"]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +37,8 @@ class StoredBlob:
     legacy: bool = False
 
     def fits(self, shape: Shape) -> bool:
+        if len(self.shape) == 2 and self.shape[0] == 1 and tuple(shape) == (*self.shape, 1, 1):
+            return True  # BN's blobs are (1, C) in yjxiong/caffe and (1, C, 1, 1) elsewhere
         padding = (1,) * (4 - len(shape)) if self.legacy else ()
         return tuple(self.shape) == (*padding, *shape)
 
@@ -75,11 +80,14 @@ def check_stored_shape(shape: Shape, where: Where) -> None:
 
 def decode_blob(message: memoryview, where: Where) -> StoredBlob:
     legacy: dict[int, int] = {}
+    raw_types: dict[int, int] = {}
     sizes: list[int] = []
     contents: dict[int, list[memoryview]] = defaultdict(list)
     for field in wire.fields(message):
         if field.number in _LEGACY_AXES and field.kind == wire.VARINT:
             legacy[field.number] = field.integer
+        elif field.number in (_RAW_DATA_TYPE, _RAW_DIFF_TYPE) and field.kind == wire.VARINT:
+            raw_types[field.number] = field.integer
         elif field.number == _SHAPE and field.kind == wire.BYTES:
             for dim in wire.fields(field.content):
                 if dim.number == 1:
@@ -89,8 +97,12 @@ def decode_blob(message: memoryview, where: Where) -> StoredBlob:
     shape = tuple(legacy.get(axis, 0) for axis in _LEGACY_AXES) if legacy else tuple(sizes)
     check_stored_shape(shape, where)
 
-    def values(single: int, double: int) -> HostArray:
+    def values(single: int, double: int, raw: int, raw_type: int) -> HostArray:
         number, dtype = (double, "<f8") if double in contents else (single, "<f4")
+        if number not in contents and raw in contents:
+            if (code := raw_types.get(raw_type, 0)) not in _RAW_DTYPES:
+                raise FormatError(where, f"a stored array has the unknown raw type {code}")
+            number, dtype = raw, _RAW_DTYPES[code]
         parts = contents.get(number, [])
         content = parts[0] if len(parts) == 1 else b"".join(parts)
         count, spare = divmod(len(content), np.dtype(dtype).itemsize)
@@ -102,8 +114,10 @@ def decode_blob(message: memoryview, where: Where) -> StoredBlob:
         with np.errstate(over="ignore", invalid="ignore"):
             return np.frombuffer(content, dtype).astype(np.float32, copy=False).reshape(shape)
 
-    diff = values(_DIFF, _DOUBLE_DIFF) if contents.keys() & {_DIFF, _DOUBLE_DIFF} else None
-    return StoredBlob(shape, values(_DATA, _DOUBLE_DATA), diff, bool(legacy))
+    data = values(_DATA, _DOUBLE_DATA, _RAW_DATA, _RAW_DATA_TYPE)
+    has_diff = contents.keys() & {_DIFF, _DOUBLE_DIFF, _RAW_DIFF}
+    diff = values(_DIFF, _DOUBLE_DIFF, _RAW_DIFF, _RAW_DIFF_TYPE) if has_diff else None
+    return StoredBlob(shape, data, diff, bool(legacy))
 
 
 def encode_blob(blob: StoredBlob) -> wire.Pieces:

@@ -13,11 +13,18 @@ from google.protobuf.message import DecodeError, Message
 from pycaffe_lite.errors import FormatError, Where, printable
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats import wire
-from pycaffe_lite.formats.files import PathLike, path_name, read_bytes, write_bytes
+from pycaffe_lite.formats.files import (
+    MAX_PROTOTXT_BYTES,
+    PathLike,
+    path_name,
+    read_bytes,
+    write_bytes,
+)
+from pycaffe_lite.formats.forks import drop_machinery, keep_first_device
 from pycaffe_lite.formats.kinds import Kind, explaining_damage, kind_of, wrong_kind
 from pycaffe_lite.formats.prototxt import Block, parse
 from pycaffe_lite.formats.schema import fields_of
-from pycaffe_lite.formats.text import decode_text
+from pycaffe_lite.formats.text import decode_strings, decode_text
 from pycaffe_lite.formats.unknown_fields import settle_unknown_fields
 from pycaffe_lite.formats.upgrade import upgrade_net, upgrade_solver
 from pycaffe_lite.formats.weights import refuse_other_kinds
@@ -92,8 +99,9 @@ def read_binary_net(path: PathLike) -> NetFile:
     with explaining_damage(where, content):
         try:
             net = pb.NetParameter.FromString(content)
-        except DecodeError:
+        except (DecodeError, UnicodeDecodeError):
             raise wire.WireError from None
+    decode_strings(net)
     return _upgraded(net, where, [])
 
 
@@ -124,8 +132,11 @@ def _load(source: Any, message: Message) -> tuple[Block, str]:
         text, file = source, TEXT_NAME
     else:
         text, file = _read_prototxt(source, _NOUNS[wanted]), path_name(source)
+    if wanted == _SOLVER:
+        text = keep_first_device(text, file)
     root = parse(text, message, file)
     _refuse_other_definition(root, file)
+    drop_machinery(root, file)
     settle_unknown_fields(root, text, file)
     return root, file
 
@@ -137,7 +148,7 @@ def _is_text(source: str) -> bool:
 
 
 def _read_prototxt(path: PathLike, noun: str) -> str:
-    content, where = read_bytes(path), Where(path_name(path))
+    content, where = read_bytes(path, MAX_PROTOTXT_BYTES), Where(path_name(path))
     kind = kind_of(content)
     if kind is Kind.EMPTY:
         raise FormatError(where, "the file is empty" + (": no layers" if noun == "net" else ""))

@@ -1,41 +1,28 @@
-"""What Caffe's forks added that the schema lacks, so that an error can say where it is from."""
+"""What Caffe's forks added that the schema lacks: what is safe to ignore, and where it is from."""
 
 from __future__ import annotations
 
-_SSD = "SSD (weiliu89/caffe)"
-_FASTER_RCNN = "Faster R-CNN (rbgirshick/caffe-fast-rcnn)"
-_SEGNET = "SegNet (alexgkendall/caffe-segnet)"
-_NVCAFFE = "NVCaffe (NVIDIA/caffe)"
+import re
 
-# Layer types and field names, by fork.
+from pycaffe_lite.errors import Where, warn
+from pycaffe_lite.formats.prototxt import Block
+
+_SSD = "SSD (weiliu89/caffe)"
+_NVCAFFE = "NVCaffe (NVIDIA/caffe)"
+_YJXIONG = "yjxiong/caffe"
+
+# Layer types and field names, by fork. Each changes the results, so a file that has one is refused.
 _ADDITIONS = {
-    _SSD: """AnnotatedData DetectionEvaluate DetectionOutput MultiBoxLoss Normalize Permute PriorBox
-        annotated_data_param detection_evaluate_param detection_output_param multibox_loss_param
-        norm_param permute_param prior_box_param resize_param noise_param emit_constraint
-        distort_param expand_param eval_type ap_version plateau_winsize show_per_class_result""",
-    _FASTER_RCNN: "ROIPooling SmoothL1Loss roi_pooling_param smooth_l1_loss_param scale_train",
-    "PVANet (sanghoon/caffe)": "Proposal proposal_param",
-    "R-FCN": "PSROIPooling psroi_pooling_param",
-    _SEGNET: """DenseImageData dense_image_data_param weight_by_label_freqs class_weighting
-        sample_weights_test""",
-    "PSPNet (hszhao/PSPNet)": "Interp interp_param",
-    "PSPNet, SegNet or yjxiong/caffe": "BN bn_param",
-    "SegNet or MobileNet-YOLO": "Upsample upsample_param",
-    "the early FCN code (s9xie/hed)": "CROP",
-    "farmingyard/caffe-mobilenet": "ConvolutionDepthwise",
-    "yonghenglh6/DepthwiseConvolution": "DepthwiseConvolution",
-    "SENet (hujie-frank/SENet)": "Axpy",
-    "ShuffleNet (farmingyard/ShuffleNet)": "ShuffleChannel shuffle_channel_param",
-    "chuanqi305/ssd": "ReLU6 relu6_param",
-    "junhyukoh/caffe-lstm": "Lstm lstm_param",
-    "senlinuc/caffe_ocr": "Transpose transpose_param",
-    "jolibrain/caffe": "ContinuationIndicator continuation_indicator_param",
-    "chuckcho/video-caffe": "NdConvolution NdPooling pad_shape kernel_shape stride_shape",
-    "yjxiong/caffe": "richness",
-    _NVCAFFE: """default_forward_type default_backward_type default_forward_math
-        default_backward_math forward_type backward_type forward_math backward_math
-        global_grad_scale parser_threads rampup_interval rampup_lr min_lr larc larc_policy larc_eta
-        store_blobs_in_old_format torch_pooling""",
+    _SSD: """AnnotatedData DetectionEvaluate MultiBoxLoss annotated_data_param
+        detection_evaluate_param multibox_loss_param resize_param noise_param emit_constraint
+        distort_param expand_param plateau_winsize""",
+    "SegNet (alexgkendall/caffe-segnet)": """DenseImageData dense_image_data_param
+        weight_by_label_freqs class_weighting""",
+    "MobileNet-YOLO (eric612/MobileNet-YOLO)": """GaussianYolov3 YoloDetectionOutput YoloSeg Yolov3
+        Yolov3DetectionOutput""",
+    _NVCAFFE: """rampup_interval rampup_lr min_lr momentum_policy max_momentum momentum_power larc
+        larc_policy larc_eta larc_turbo weight_decay_policy weight_decay_power max_weight_decay
+        torch_pooling""",
 }
 
 #: The fork that a layer type or a field comes from.
@@ -45,3 +32,62 @@ HOW_TO_SUPPLY = (
     "To supply a layer yourself, subclass caffe.ArrayLayer and register it with "
     '@caffe.register_layer("Type") before loading the net.'
 )
+
+# Fields that steer a fork's own machinery: its reports, threads, number formats and choice of
+# kernels. The net and its training are the same without them. By fork and message.
+_MACHINERY = {
+    (_SSD, "SolverParameter"): "eval_type ap_version show_per_class_result",
+    (_YJXIONG, "SolverParameter"): "richness",
+    (_YJXIONG, "NetParameter"): "mem_param",
+    (_NVCAFFE, "SolverParameter"): """solver_data_type store_blobs_in_old_format
+        test_and_snapshot_last_epochs""",
+    (_NVCAFFE, "NetParameter"): """default_forward_type default_backward_type default_forward_math
+        default_backward_math global_grad_scale global_grad_scale_adaptive reduce_buckets
+        default_conv_algos_override default_cudnn_math_override eltwise_mem_sharing""",
+    (_NVCAFFE, "LayerParameter"): "forward_type backward_type forward_math backward_math",
+    (_NVCAFFE, "DataParameter"): "threads parser_threads cache precache",
+    (_NVCAFFE, "ConvolutionParameter"): "cudnn_convolution_algo_seeker conv_algos_override",
+    (_NVCAFFE, "BatchNormParameter"): "engine",
+    (_NVCAFFE, "DropoutParameter"): "engine",
+}
+_MACHINERY_OF = {
+    (message, name): fork for (fork, message), names in _MACHINERY.items() for name in names.split()
+}
+
+#: A comment or a string to pass over, or a list of GPUs: all before its first, that, and the rest.
+_DEVICE_LIST = re.compile(r"""#.*|"[^"\n]*"|'[^'\n]*'|\b(device_id\s*:\s*)\[(\s*\d+)([\d,\s]*)\]""")
+
+
+def keep_first_device(text: str, file: str) -> str:
+    """A solver's text with `device_id: 0` in place of yjxiong/caffe's `device_id: [0, 1]`."""
+
+    def first_only(match: re.Match[str]) -> str:
+        if not match[1]:
+            return match[0]
+        if "," in match[3]:
+            warn(
+                Where(file, text.count("\n", 0, match.start()) + 1),
+                f"a list of GPUs comes from {_YJXIONG}; only GPU {match[2].strip()} is used, so "
+                "multiply iter_size by their number to keep the size of a step",
+            )
+        return f"{match[1]}{match[2]} " + "\n" * match[3].count("\n")
+
+    return _DEVICE_LIST.sub(first_only, text) if "device_id" in text else text
+
+
+def drop_machinery(root: Block, file: str) -> None:
+    """Takes the fields of forks' machinery out of the unknown ones. Warns once for each fork."""
+    lines: dict[str, dict[str, int]] = {}
+    for block in root.walk():
+        others = []
+        for odd in block.unknown:
+            if fork := _MACHINERY_OF.get((block.type, odd.name)):
+                lines.setdefault(fork, {}).setdefault(odd.name, odd.line)
+            else:
+                others.append(odd)
+        block.unknown = others
+    for fork, names in lines.items():
+        warn(
+            Where(file, min(names.values())),
+            f"ignoring {', '.join(names)}, which only {fork} has a use for",
+        )

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from pycaffe_lite.errors import DefinitionError, Where, warn
 from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.formats.upgrade_crop import set_crop_offsets
 from pycaffe_lite.formats.upgrade_v0 import copy_field, upgrade_v0
 
 _V1 = pb.V1LayerParameter
@@ -49,6 +50,8 @@ def upgrade_net(net: pb.NetParameter, where: Where, places: Sequence[Where]) -> 
         for old, _ in old_layers:
             _upgrade_v1(old, net.layer.add())
         places = [place for _, place in old_layers]
+        if any(old.type == _V1.CROP for old, _ in old_layers):
+            set_crop_offsets(net.layer, places)
         net.ClearField("layers")
     if net.input:
         places = _upgrade_input(net, where) + places

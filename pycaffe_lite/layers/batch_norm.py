@@ -76,7 +76,9 @@ class BatchNorm(Layer):
             mean, variance = mean * factor, variance * factor
         return mean[:, None], 1 / np.sqrt(variance[:, None] + self.eps)
 
-    def remember_statistics(self, mean: Array, variance: Array, count: int, params: Sequence[Array]) -> None:
+    def remember_statistics(
+        self, mean: Array, variance: Array, count: int, params: Sequence[Array]
+    ) -> None:
         """Takes in the mean and variance of a batch with `count` values in each channel."""
         means, variances, weight = params[:3]
         variance = variance * (count / max(count - 1, 1))

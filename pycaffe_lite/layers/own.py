@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, TypeVar
 
+from google.protobuf.message import Message
+
 from pycaffe_lite.errors import DefinitionError, Where, suggestion
 from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.formats.schema import fields_of
 from pycaffe_lite.formats.unknown_fields import USER_TYPES, stored_settings
 from pycaffe_lite.layers.base import Layer, register
 
@@ -30,9 +33,20 @@ class ArrayLayer(Layer):
     def __init__(self, spec: pb.LayerParameter, where: Where, inspect_only: bool = False) -> None:
         super().__init__(spec, where, inspect_only)
         #: `defaults`, with the prototxt's values in their place.
-        self.settings = _read_block(stored_settings(spec), self.defaults, where)
+        self.settings = _read_block(self._given_settings(), self.defaults, where)
         if type(self).backward is Layer.backward:
             self.differentiable = False
+
+    def _given_settings(self) -> dict[str, list[Any]]:
+        """A layer that replaces one of ours has its block in the schema, and so in `spec`."""
+        known = {
+            name: values
+            for field, block in self.spec.ListFields()
+            if field.name.endswith("_param")
+            for name, values in _as_lists(block).items()
+            if name in self.defaults
+        }
+        return known | stored_settings(self.spec)
 
 
 ArrayLayerClass = TypeVar("ArrayLayerClass", bound=type[ArrayLayer])
@@ -50,6 +64,20 @@ def register_layer(type_name: str) -> Callable[[ArrayLayerClass], ArrayLayerClas
         return register(type_name)(layer_class)
 
     return add
+
+
+def _as_lists(block: Message) -> dict[str, list[Any]]:
+    """A block of the schema, in the form that the parser gives to one that the schema lacks."""
+    fields, lists = fields_of(block.DESCRIPTOR.name), {}
+    for field, value in block.ListFields():
+        spec = fields[field.name]
+        values = list(value) if spec.repeated else [value]
+        if spec.type == "message":
+            values = [_as_lists(inner) for inner in values]
+        elif field.enum_type:
+            values = [field.enum_type.values_by_number[number].name for number in values]
+        lists[field.name] = values
+    return lists
 
 
 def _read_block(

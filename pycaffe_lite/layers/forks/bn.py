@@ -81,10 +81,12 @@ class BN(BatchNorm):
         params = arranged([*ctx.params, *statistics])
         return replace(ctx, params=params, param_diffs=arranged(ctx.param_diffs))
 
-    def _stored(self, params: Sequence[Array]) -> tuple[Array, Array]:
-        return (0, 1) if self.segnet else super()._stored(params)
+    def stored_statistics(self, params: Sequence[Array]) -> tuple[Array, Array]:
+        return (0, 1) if self.segnet else super().stored_statistics(params)
 
-    def _remember(self, mean: Array, variance: Array, count: int, params: Sequence[Array]) -> None:
+    def remember_statistics(
+        self, mean: Array, variance: Array, count: int, params: Sequence[Array]
+    ) -> None:
         """Unlike BatchNorm, these forks do not correct the variance for the size of the batch."""
         for target, value in zip(params, (mean, variance)):
             if not self.segnet:

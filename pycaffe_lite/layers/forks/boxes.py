@@ -29,13 +29,15 @@ def best_first(scores: HostArray, limit: int | None = None) -> NDArray[np.intp]:
 
 def overlaps(a: HostArray, b: HostArray, border: int = 0) -> HostArray:
     """Intersection over union, for each box of `a` (rows) with each of `b` (columns)."""
-    shared, area_a, area_b = np.float32(1), np.float32(1), np.float32(1)
-    for low, high in (0, 2), (1, 3):
-        side = np.minimum(a[:, high, None], b[:, high]) - np.maximum(a[:, low, None], b[:, low])
-        shared = shared * np.maximum(side + border, 0)
-        area_a = area_a * (a[:, high, None] - a[:, low, None] + border)
-        area_b = area_b * (b[:, high] - b[:, low] + border)
-    return np.divide(shared, area_a + area_b - shared, out=np.zeros_like(shared), where=shared > 0)
+    a, b = a.T[:, :, None], b.T[:, None, :]
+
+    def area(low: HostArray, high: HostArray) -> HostArray:
+        width, height = np.maximum(high - low + border, 0)
+        return width * height
+
+    shared = area(np.maximum(a[:2], b[:2], order="C"), np.minimum(a[2:], b[2:], order="C"))
+    union = area(a[:2], a[2:]) + area(b[:2], b[2:]) - shared
+    return np.divide(shared, union, out=np.zeros_like(shared), where=shared > 0)
 
 
 def suppress(

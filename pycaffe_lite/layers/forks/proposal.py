@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pycaffe_lite.arrays import HostArray
+from pycaffe_lite.arrays import Array, HostArray
 from pycaffe_lite.blob import BlobVec
 from pycaffe_lite.errors import DefinitionError, ShapeError, Where, printable
 from pycaffe_lite.formats import caffe_pb2 as pb
@@ -44,7 +44,10 @@ class Proposer:
     def anchors(self) -> HostArray:
         """The boxes of the first cell, by ratio and then by scale."""
         base, ratios = self.settings.base_size, np.array(self.settings.ratio)
-        whole = (lambda sizes: np.floor(sizes + 0.5)) if self.pvanet else np.round
+
+        def whole(sizes: Array) -> Array:
+            return np.floor(sizes + 0.5) if self.pvanet else np.round(sizes)
+
         widths = whole(np.sqrt(base * base / ratios))
         sizes = np.column_stack([widths, whole(widths * ratios)])
         halves = (sizes[:, None] * np.array(self.settings.scale)[:, None] - 1).reshape(-1, 2) / 2

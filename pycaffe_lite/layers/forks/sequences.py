@@ -34,7 +34,6 @@ class Lstm(LSTM):
         self.streams: int = param.batch_size
         self.clipping_threshold = param.clipping_threshold
         self.expose_hidden = self.has_static = False
-        self.label_bottoms = self.label_bottoms[: len(bottoms) - 1]
         self._input_sizes = [math.prod(bottoms[0][1:])]
         width = self.gate_count * self.num_output
         return [

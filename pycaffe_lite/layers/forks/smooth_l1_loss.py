@@ -30,7 +30,6 @@ class SmoothL1Loss(Loss):
     def setup(self, bottoms: Sequence[Shape]) -> None:
         self.sigma: float = self.spec.smooth_l1_loss_param.sigma
         require_positive(self.where, "sigma", self.sigma)
-        self.label_bottoms = self.label_bottoms[: len(bottoms) - 2]
 
     def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
         for index, shape in enumerate(bottoms):

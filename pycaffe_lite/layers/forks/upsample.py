@@ -24,16 +24,14 @@ class Upsample(Layer):
     """
 
     bottom_count = (1, 2)
-    label_bottoms: tuple[int, ...] = ()
+    label_bottoms = (1,)
     backward_reads = ()
 
     def setup(self, bottoms: Sequence[Shape]) -> None:
         param = self.spec.upsample_param
         given = {field.name for field, _ in param.ListFields()}
         self.unpools = len(bottoms) == 2
-        if self.unpools:
-            self.label_bottoms = (1,)
-        elif extra := sorted(given - {"scale"}):
+        if not self.unpools and (extra := sorted(given - {"scale"})):
             raise DefinitionError(
                 self.where.at(extra[0]),
                 f"{extra[0]} is for unpooling; give the pooling's mask as a second bottom",
