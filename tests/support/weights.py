@@ -27,7 +27,9 @@ def _bounds(layer_type, index, shape):
     if layer_type == "BatchNorm":
         # Means, variances and their weight; then NVCaffe's scale and bias.
         return [(0.05, 0.3), (1.0, 2.0), (1.0, 1.5), (0.6, 1.0), (-0.1, 0.1)][index]
-    if layer_type == "Scale" and index == 0:
+    if layer_type == "BN":
+        return [(0.6, 1.0), (-0.1, 0.1), (0.05, 0.3), (1.0, 2.0)][index]
+    if layer_type in ("Scale", "Normalize") and index == 0:
         return 0.6, 1.0
     if layer_type == "PReLU":
         return 0.1, 0.4

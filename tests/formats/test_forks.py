@@ -1,0 +1,184 @@
+"""Files that forks of Caffe wrote, and ours in real Caffe."""
+
+import subprocess
+
+import numpy as np
+import pytest
+
+import caffe
+from pycaffe_lite.errors import CaffeWarning, DefinitionError, FormatError, Where
+from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.formats import wire
+from pycaffe_lite.formats.blobs import from_proto
+from pycaffe_lite.formats.definitions import read_net, read_solver
+from pycaffe_lite.formats.unknown_fields import USER_TYPES
+from pycaffe_lite.layers import layer_types
+from pycaffe_lite.layers.base import REGISTRY
+from tests.support.format_cases import quiet_environment
+from tests.support.small_nets import layer, small_net
+
+VALUES = [[0.5, -2, 1024]]
+PRODUCT = layer("InnerProduct", "x", "y", "inner_product_param { num_output: 1 bias_term: false }")
+
+
+def test_one_error_lists_all_the_layers_that_we_lack():
+    with pytest.raises(FormatError) as caught:
+        read_net(
+            'layer { name: "a" type: "MultiBoxLoss" multibox_loss_param { nms { eta: -1.5 } } }\n'
+            'layer { name: "b" type: "MultiBoxLoss" multibox_loss_param { } }\n'
+            'layer { name: "c" type: "Yolov3" }\n'
+            'layer { name: "d" type: "Permute" permute_param { order: 1 } }\n'
+            'layer { name: "e" type: "Data" transform_param { resize_param { } } }\n'
+            'layer { name: "f" type: "Odd" odd_param { mode: FAST } }\n'
+        )
+    first, *listed, advice = str(caught.value).split("\n")
+    assert first == "<text>:1: these layers are not supported:"
+    assert listed == [
+        "  MultiBoxLoss with multibox_loss_param, from SSD (weiliu89/caffe): "
+        '"a" (line 1), "b" (line 2)',
+        '  Yolov3, from MobileNet-YOLO (eric612/MobileNet-YOLO): "c" (line 3)',
+        '  Data with resize_param, from SSD (weiliu89/caffe): "e" (line 5)',
+        '  Odd with odd_param: "f" (line 6)',
+    ]
+    assert "register_layer" in advice
+
+
+def test_a_layer_of_the_users_own_replaces_a_forks(monkeypatch):
+    class Upsample(caffe.ArrayLayer):
+        defaults = {"scale": 1, "factor": 1.0}  # noqa: RUF012
+
+        def forward(self, bottoms, tops, ctx):
+            tops[0][...] = self.settings["scale"] * self.settings["factor"]
+
+    monkeypatch.setitem(REGISTRY, "Upsample", layer_types()["Upsample"])
+    caffe.register_layer("Upsample")(Upsample)
+    try:
+        net = small_net(
+            layer("Upsample", "x", "y", "upsample_param { scale: 3 factor: 0.5 }"), x=[0]
+        )
+    finally:
+        USER_TYPES.remove("Upsample")
+    assert net.forward()["y"].tolist() == [1.5]
+
+
+def test_a_forks_machinery_gets_one_warning():
+    with pytest.warns(
+        CaffeWarning, match="<text>:2: ignoring eval_type, ap_version, .* SSD"
+    ) as seen:
+        solver = read_solver("base_lr: 1\neval_type: 'detection'\nap_version: '11point'")
+    assert (len(seen), solver.message.base_lr) == (1, 1)
+    with pytest.warns(CaffeWarning, match="default_forward_type, forward_math, engine, .* NVCaffe"):
+        read_net(
+            "default_forward_type: FLOAT16\n"
+            + layer("BatchNorm", "x", "y", "forward_math: FLOAT batch_norm_param { engine: CUDNN }")
+        )
+
+
+def test_a_solver_field_that_would_change_the_training_is_refused():
+    with pytest.raises(FormatError, match=r':2: .* no field "rampup_lr"; it comes from NVCaffe'):
+        read_solver("base_lr: 1\nrampup_lr: 0.1")
+
+
+def test_the_first_of_a_list_of_gpus_is_used():
+    text = 'net: "device_id: [7]" # device_id: [8, 9]\ndevice_id: [2,\n3]\nbase_lr: 1'
+    with pytest.warns(CaffeWarning, match=":2: a list of GPUs .* only GPU 2") as seen:
+        solver = read_solver(text)
+    assert (len(seen), solver.message.device_id, solver.message.net) == (1, 2, "device_id: [7]")
+    assert solver.where.at("base_lr").line == 4
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype"), [("FLOAT16", "<f2"), ("FLOAT", "<f4"), ("DOUBLE", "<f8")]
+)
+def test_raw_blobs(kind, dtype):
+    raw = np.array(VALUES, dtype).tobytes()
+    proto = pb.BlobProto(shape={"dim": [1, 3]}, raw_data_type=kind, raw_data=raw)
+    proto.MergeFrom(pb.BlobProto(raw_diff_type="FLOAT16", raw_diff=np.ones(3, "<f2").tobytes()))
+    stored = from_proto(proto, Where())
+    assert (stored.data.dtype, stored.data.tolist()) == (np.float32, VALUES)
+    assert stored.diff.tolist() == [[1, 1, 1]]
+    proto.raw_data = raw[: len(raw) // 3]
+    with pytest.raises(FormatError, match="needs 3 values but has 1"):
+        from_proto(proto, Where())
+
+
+def test_weights_load_whatever_a_fork_put_under_our_numbers(tmp_path, device):
+    raw = np.float16(VALUES).tobytes()
+    blob = pb.BlobProto(shape={"dim": [1, 3]}, raw_data_type="FLOAT16", raw_data=raw)
+    stored = [pb.LayerParameter(name="y", blobs=[blob]).SerializeToString()]
+    stored.append(b"\x88\x09\x02")  # NVCaffe's forward_type, which is BVLC's parameter_param
+    for number in (137, 143, 148, 202, 204, 8266711):
+        stored += wire.nested(number, [b"\xff not a message"])
+    (tmp_path / "fork.caffemodel").write_bytes(b"".join(wire.nested(100, stored)))
+    net = small_net(PRODUCT, x=[[2, 1, 1]])
+    net.copy_from(tmp_path / "fork.caffemodel")
+    assert net.forward()["y"].tolist() == [[1023]]
+
+
+def test_real_caffe_reads_our_weights_even_beside_forks_layers(tmp_path, reference_caffe):
+    dropout = layer("Dropout", "y", "z", "dropout_param { scale_train: false }")
+    interp = layer("Interp", "map", "large", "interp_param { zoom_factor: 2 }")
+    net = small_net(PRODUCT, dropout, interp, x=[[0, 0, 0]], map=np.ones((1, 1, 2, 2)))
+    net.params["y"][0].data[...] = VALUES
+    net.save(tmp_path / "ours.caffemodel")
+    (tmp_path / "net.prototxt").write_text("input: 'x' input_shape { dim: [1, 3] }" + PRODUCT)
+    script = (
+        "import caffe; net = caffe.Net('net.prototxt', caffe.TEST, weights='ours.caffemodel');"
+        "print(net.params['y'][0].data.tolist())"
+    )
+    command = [reference_caffe / "bin" / "python", "-c", script]
+    output = subprocess.check_output(command, cwd=tmp_path, env=quiet_environment(), text=True)
+    assert output.strip() == "[[0.5, -2.0, 1024.0]]"
+
+
+def old_layer(kind, bottoms, top, settings=""):
+    block = {"POOLING": "pooling_param"}.get(kind, "convolution_param")
+    wiring = "".join(f' bottom: "{bottom}"' for bottom in bottoms.split())
+    options = f"{block} {{ {settings} }}" if settings else ""
+    return f'layers {{ name: "{top}" type: {kind}{wiring} top: "{top}" {options} }}\n'
+
+
+def offsets_of(*layers):
+    net = read_net("".join(layers)).message
+    return [list(spec.crop_param.offset) for spec in net.layer if spec.type == "Crop"]
+
+
+def test_crop_finds_the_offsets_that_fcn_8s_later_wrote_down():
+    """Its deploy net for today's Caffe has 5, 9 and 31."""
+    layers = [old_layer("CONVOLUTION", "data", "pool0", "kernel_size: 3 pad: 100")]
+    for i in range(5):
+        layers.append(old_layer("RELU", f"pool{i}", f"pool{i}"))
+        layers.append(old_layer("POOLING", f"pool{i}", f"pool{i + 1}", "kernel_size: 2 stride: 2"))
+    assert offsets_of(
+        *layers,
+        old_layer("CONVOLUTION", "pool5", "fc", "kernel_size: 7"),
+        old_layer("DECONVOLUTION", "fc", "up2", "kernel_size: 4 stride: 2"),
+        old_layer("CROP", "pool4 up2", "crop4"),
+        old_layer("ELTWISE", "crop4 up2", "sum4"),
+        old_layer("DECONVOLUTION", "sum4", "up4", "kernel_size: 4 stride: 2"),
+        old_layer("CROP", "pool3 up4", "crop3"),
+        old_layer("DECONVOLUTION", "crop3", "up8", "kernel_size: 16 stride: 8"),
+        old_layer("CROP", "up8 data", "score"),
+    ) == [[5, 5], [9, 9], [31, 31]]
+
+
+def test_crop_undoes_padding(device):
+    padding = "num_output: 1 kernel_size: 1 pad_h: 1 pad_w: 3 weight_filler { value: 1 }"
+    text = "input: 'x' input_dim: [1, 1, 2, 2]\n" + old_layer("CONVOLUTION", "x", "wide", padding)
+    net = caffe.Net(text + old_layer("CROP", "wide x", "y"), caffe.TEST)
+    x = np.float32([[[[1, 2], [3, 4]]]])
+    assert net.forward(x=x)["y"].tolist() == x.tolist()
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "message"),
+    [
+        ("CONVOLUTION", "kernel_size: 3", "the offset would be -1"),
+        ("CONVOLUTION", "kernel_size: 2 pad: 1", "the offset would be 0.5"),
+        ("POOLING", "kernel_size: 2 stride: 2", "their cells are 2 and 1 input cells apart"),
+        ("INNER_PRODUCT", "", "they do not come from one blob"),
+    ],
+)
+def test_crop_cannot_align(kind, settings, message):
+    with pytest.raises(DefinitionError, match=f':2: layer "z" .*{message}'):
+        offsets_of(old_layer(kind, "x", "y", settings), old_layer("CROP", "y x", "z"))

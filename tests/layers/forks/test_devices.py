@@ -1,0 +1,80 @@
+"""Each layer in a net, on each device and when replayed, against the same layer on plain arrays."""
+
+import numpy as np
+import pytest
+
+from tests.support.layers import normal, run_layer
+from tests.support.small_nets import layer, small_net
+
+MAP = normal(2, 8, 5, 6)
+REGIONS = np.array([[0, 0, 0, 5, 4], [1, 1, 2, 9, 3], [1, 7, 7, 9, 9]])
+VOLUME = "kernel_shape { dim: [1, 2, 2] } stride_shape { dim: [1, 2, 2] }"
+CASES = [
+    ("Permute", "permute_param { order: [0, 2, 3, 1] }", [MAP]),
+    ("Transpose", "transpose_param { dim: [3, 0, 1, 2] }", [MAP]),
+    ("ShuffleChannel", "shuffle_channel_param { group: 2 }", [MAP]),
+    ("ReLU6", "relu6_param { negative_slope: 0.1 }", [6 * MAP]),
+    ("Axpy", "", [normal(2, 8, 1, 1), MAP, MAP[::-1]]),
+    ("Normalize", "", [MAP]),
+    ("Normalize", "norm_param { across_spatial: false channel_shared: false }", [MAP]),
+    ("PriorBox", "prior_box_param { min_size: 2 aspect_ratio: 2 clip: true }", [MAP, MAP]),
+    ("ROIPooling", "roi_pooling_param { pooled_h: 2 pooled_w: 3 }", [MAP, REGIONS]),
+    (
+        "PSROIPooling",
+        "psroi_pooling_param { output_dim: 2 group_size: 2 spatial_scale: 1 }",
+        [MAP, REGIONS],
+    ),
+    ("SmoothL1Loss", "", [MAP, MAP[::-1]]),
+    ("SmoothL1Loss", "", [MAP, MAP[::-1], MAP > 0, abs(MAP)]),
+    ("BN", "bn_param { momentum: 0.5 }", [MAP]),
+    ("BN", "bn_param { frozen: true eps: 9 }", [MAP]),
+    ("BN", "bn_param { bn_mode: LEARN }", [MAP]),
+    ("BN", "bn_param { bn_mode: INFERENCE }", [MAP]),
+    ("Upsample", "upsample_param { scale: 2 }", [MAP]),
+    ("Upsample", "", [MAP, (abs(MAP) * 9).round()]),
+    ("Interp", "interp_param { height: 9 width: 4 }", [MAP]),
+    ("Interp", "interp_param { height: 3 width: 3 }", [normal(2, 3, 1, 1)]),
+    ("ConvolutionDepthwise", "convolution_param { kernel_size: 3 pad: 1 }", [MAP]),
+    ("NdConvolution", f"convolution_param {{ num_output: 2 {VOLUME} }}", [MAP[None]]),
+    ("NdPooling", f"pooling_param {{ {VOLUME} }}", [MAP[None]]),
+    ("Lstm", "lstm_param { num_output: 3 batch_size: 2 clipping_threshold: 0.1 }", [normal(6, 4)]),
+    ("Lstm", "lstm_param { num_output: 3 }", [normal(4, 2), np.array([[1], [1], [0], [1]])]),
+    ("ContinuationIndicator", "continuation_indicator_param { time_step: 3 }", [MAP]),
+]
+
+
+def assert_close(actual, expected):
+    np.testing.assert_allclose(actual, expected, atol=2e-4 * max(abs(expected).max(), 1e-3))
+
+
+@pytest.mark.parametrize(("kind", "options", "bottoms"), CASES, ids=[case[0] for case in CASES])
+def test_a_net_gives_the_plain_layers_numbers(device, kind, options, bottoms):
+    inputs = {f"x{index}": values for index, values in enumerate(bottoms)}
+    net = small_net(layer(kind, " ".join(inputs), "y", options), **inputs)
+    params, state = [blob.data.copy() for blob in net.params.get("y", [])], None
+    for passes in range(1, 5):  # enough for a GPU to start replaying
+        inputs["x0"] = bottoms[0] * passes / 2
+        run = run_layer(f'type: "{kind}" {options}', *inputs.values(), params=params, state=state)
+        params, state = run.params, run.state
+        assert_close(net.forward(**inputs)["y"], run.top)
+        if not run.layer.differentiable:
+            continue
+        dy = normal(*run.top.shape, seed=passes)
+        net.clear_param_diffs()
+        diffs, expected = net.backward(y=dy, diffs=list(inputs)), run.backward(dy)
+        found = [diffs[name] for name in inputs] + [blob.diff for blob in net.params.get("y", [])]
+        for diff, wanted in zip(found, expected.bottoms + expected.params, strict=True):
+            if wanted is not None:
+                assert_close(diff, wanted)
+    for blob, values in zip(net.params.get("y", []), params):
+        assert_close(blob.data, values)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "bottoms"),
+    [case for case in CASES if case[0] not in ("PriorBox", "ContinuationIndicator")],
+)
+def test_a_batch_of_no_items(kind, options, bottoms):
+    run = run_layer(f'type: "{kind}" {options}', *(bottom[:0] for bottom in bottoms))
+    assert run.top.ravel().tolist() in ([], [0])
+    assert not any(diff.any() for diff in run.backward(1).params if diff is not None)
