@@ -105,14 +105,15 @@ class Step:
         return sum(t.size * ITEM_BYTES[t.format.dtype] for t in leaves if isinstance(t, Tensor))
 
     def bound_arguments(self, array_of: Callable[[Tensor], Any]) -> list[Any]:
-        def bind(argument: Any) -> Any:
-            if type(argument) is list:
-                return [bind(item) for item in argument]
-            if type(argument) is Out:
-                argument = argument.tensor
-            return array_of(argument) if isinstance(argument, Tensor) else argument
+        return [_bind(argument, array_of) for argument in self.arguments]
 
-        return [bind(argument) for argument in self.arguments]
+
+def _bind(argument: Any, array_of: Callable[[Tensor], Any]) -> Any:
+    if type(argument) is list:
+        return [_bind(item, array_of) for item in argument]
+    if type(argument) is Out:
+        argument = argument.tensor
+    return array_of(argument) if isinstance(argument, Tensor) else argument
 
 
 def _leaves(arguments: Any) -> Iterator[Any]:
