@@ -1,7 +1,7 @@
 """Draws a net's graph, with each layer's output shape, parameters and multiplications.
 
-It needs no weights and never imports a Python layer. A net that has one, or whose shapes are in
-data that is not there, is drawn without shapes and costs.
+It needs no weights and never imports a Python layer. Shapes that depend on one, or on data that is
+not there, are left out.
 
 examples:
   caffe draw deploy.prototxt -o net.svg
@@ -17,10 +17,10 @@ from pycaffe_lite.cli import options
 from pycaffe_lite.cli.flags import FlagParser
 from pycaffe_lite.cli.outputs import add_output, chosen_output
 from pycaffe_lite.cli.summary import summarize
-from pycaffe_lite.errors import CaffeError, DataError, printable
+from pycaffe_lite.errors import DataError, printable
 from pycaffe_lite.formats.files import write_bytes
+from pycaffe_lite.graph.build import build_graph
 from pycaffe_lite.graph.selection import select_layers
-from pycaffe_lite.net import Net
 from pycaffe_lite.pictures import FORMATS, network
 
 
@@ -41,20 +41,21 @@ def run(args: argparse.Namespace) -> None:
     file, state = options.read_definition(source, args.phase, args)
     title = [file.message.name or source.name]
     try:
-        graph = Net._build(file, state, inspect_only=True)._graph
-    except CaffeError as problem:
-        is_python = problem.where is not None and problem.where.layer_type == "Python"
-        if not (is_python or isinstance(problem, DataError)):
-            raise
+        graph = build_graph(file, state, inspect_only=True)
+    except DataError as problem:
         log.warning(f"drawing without shapes and costs: {problem}")
         layers = [network.Drawn(entry.spec) for entry in select_layers(file, state)]
     else:
         summary = summarize(graph)
         layers = [
-            network.Drawn(node.layer.spec, row.top_shapes, row.params, row.multiplications)
+            network.Drawn(
+                node.layer.spec, row.top_shapes or (), row.params or 0, row.multiplications or 0
+            )
             for node, row in zip(graph.nodes, summary.layers)
         ]
         params, products = map(network.rounded, (summary.params, summary.multiplications))
         title.append(f"{params} parameters, {products} multiplications for one image")
+        if not all(node.is_set_up for node in graph.nodes):
+            title.append("not counting the layers whose shapes depend on a Python layer")
     write_bytes(output, [network.draw(title, layers, args.rankdir, output.suffix[1:].lower())])
     log.info(f"Wrote {printable(str(output))}")

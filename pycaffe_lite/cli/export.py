@@ -10,7 +10,6 @@ examples:
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pycaffe_lite import log, runtime
@@ -50,8 +49,13 @@ def run(args: argparse.Namespace) -> None:
     from pycaffe_lite.onnx_export.export import plan_export
 
     runtime.set_mode_cpu()
-    net = _load(source, args)
+    definition = options.read_definition(source, "TEST", args)
+    net = Net._build(*definition, inspect_only=True)
     export = plan_export(net._graph, args.outputs)
+    if not all(node.is_set_up for node in net._graph.nodes):
+        # -outputs stops before a Python layer, but the weights load only into a whole net.
+        net = Net._build(*definition)
+        export = plan_export(net._graph, args.outputs)
     if args.weights:
         net._copy_from(args.weights)
     elif any(node.layer.blobs and not node.layer.spec.blobs for node in export.nodes):
@@ -71,13 +75,6 @@ def run(args: argparse.Namespace) -> None:
             log.info(f"{side} {_describe(end)}")
     log.info(f"ONNX Runtime gives our values to within {difference:.1e} of each blob's largest.")
     log.info(f"Wrote {printable(str(output))}")
-
-
-def _load(source: Path, args: argparse.Namespace) -> Net:
-    """Opens no data that the shapes do not need. A Python layer has shapes only once imported."""
-    file, state = options.read_definition(source, "TEST", args)
-    has_python = any(layer.type == "Python" for layer in file.message.layer)
-    return Net._build(file, state, inspect_only=not has_python)
 
 
 def _describe(end: ValueInfoProto) -> str:

@@ -64,7 +64,7 @@ def _guesses(
                 for value, shape in shapes.items()
                 if streams in shape[:2]
             }
-            if any(axes.values()):
+            if any(shape[:2] == (steps, streams) for shape in shapes.values()):
                 yield axes, streams
             break
     if any(shapes.values()):

@@ -35,7 +35,7 @@ def plan_export(graph: Graph, blob_names: Sequence[str] = ()) -> Export:
 
     The tops of data layers become inputs.
     """
-    outputs = _named_values(graph, blob_names or [graph.blob_names[i] for i in graph.outputs])
+    outputs = _named_values(graph, blob_names or _output_names(graph))
     if not outputs:
         raise DefinitionError(graph.where, "the net has no outputs; name some with -outputs")
     nodes, needed = [], set(outputs.values())
@@ -48,7 +48,8 @@ def plan_export(graph: Graph, blob_names: Sequence[str] = ()) -> Export:
         value.name: value
         for node in graph.nodes
         for value in node.outputs
-        if _is_input(graph, node) and (value in needed or not blob_names)
+        if _is_input(graph, node)
+        and (value in needed or (value.blob in graph.inputs and not blob_names))
     }
     _refuse_obstacles(graph, nodes)
     if (size := weight_bytes(nodes)) > MOST_WEIGHT_BYTES:
@@ -70,6 +71,18 @@ def plan_export(graph: Graph, blob_names: Sequence[str] = ()) -> Export:
 def _is_input(graph: Graph, node: Node) -> bool:
     """Beside an Input layer, DummyData is there to make constants."""
     return isinstance(node.layer, SourceLayer) and not (graph.inputs and converter_of(node.layer))
+
+
+def _output_names(graph: Graph) -> list[str]:
+    """Without the tops of data layers that nothing reads, such as MemoryData's labels."""
+    idle = {
+        value.blob
+        for node in graph.nodes
+        if _is_input(graph, node)
+        for value in node.outputs
+        if value.reader is None and value.blob not in graph.inputs
+    }
+    return [graph.blob_names[index] for index in graph.outputs if index not in idle]
 
 
 def _named_values(graph: Graph, names: Sequence[str]) -> dict[str, Value]:

@@ -51,6 +51,8 @@ def build_model(
     renames: dict[str, str] = {}
     for name, value in outputs.items():
         tensor = tensors[value]
+        if tensor == name:  # an input that nothing reads
+            continue
         if tensor not in computed or tensor in renames:
             b.scope, tensor = name, b.op("Identity", tensor)
         renames[tensor] = name
@@ -90,6 +92,8 @@ def _convert(b: Builder, graph: Graph, node: Node, bottoms: list[str], batch: Ba
     converter = converter_of(node.layer)
     if converter is None:
         raise NotExportable("this type of layer has no ONNX form")
+    if not node.is_set_up:  # it follows a Python layer, which is the one to report
+        return []
     if node.layer.random:
         raise NotExportable("it draws random numbers")
     values = node.inputs + node.outputs

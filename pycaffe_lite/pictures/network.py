@@ -53,7 +53,7 @@ class _Box:
 
 def draw(title: Sequence[str], layers: Sequence[Drawn], direction: str, format: str) -> bytes:
     graph = require("pygraphviz").AGraph(string=dot_source(title, layers, direction))
-    with _known_fonts():
+    with _known_fonts(), _without_font_warnings():
         return graph.draw(format=format, prog="dot")
 
 
@@ -110,7 +110,7 @@ def _boxes(layers: Sequence[Drawn]) -> list[_Box]:
 def _label(box: _Box, total_multiplications: int) -> str:
     first, *followers = box.layers
     spec = first.spec
-    lines = [f"<b>{_text(spec.name)}</b>", _text(" ".join([spec.type, *_settings(spec)]))]
+    lines = [f"<b>{_text(spec.name)}</b>", _text(" ".join([spec.type, *_settings(first)]))]
     if followers:
         lines.append(" + ".join(["", *(_text(layer.spec.type) for layer in followers)]).strip())
     tops = [
@@ -127,29 +127,32 @@ def _label(box: _Box, total_multiplications: int) -> str:
     return "<br/>".join(lines)
 
 
-def _settings(spec: pb.LayerParameter) -> list[str]:
+def _settings(layer: Drawn) -> list[str]:
     """What most tells one layer of a type from another, as in `MAX 3x3 /2`."""
+    spec, axes = layer.spec, len(layer.top_shapes[0]) - 2 if layer.top_shapes else 2
     if spec.type == "Eltwise":
         return [pb.EltwiseParameter.EltwiseOp.Name(spec.eltwise_param.operation)]
-    if spec.type == "Pooling":
+    if spec.type in ("Pooling", "NdPooling"):
         pooling = spec.pooling_param
         method = pb.PoolingParameter.PoolMethod.Name(pooling.pool)
-        return [method, *(["global"] if pooling.global_pooling else _window(pooling))]
+        return [method, *(["global"] if pooling.global_pooling else _window(pooling, axes))]
     if "onvolution" in spec.type:
         group = spec.convolution_param.group
-        return [*_window(spec.convolution_param), *[f"group {group}"] * (group > 1)]
+        return [*_window(spec.convolution_param, axes), *[f"group {group}"] * (group > 1)]
     return []
 
 
-def _window(param: Any) -> list[str]:
+def _window(param: Any, axes: int) -> list[str]:
     def sizes(name: str, stem: str) -> list[int]:
         if param.HasField(f"{stem}_h"):
             return [getattr(param, f"{stem}_h"), getattr(param, f"{stem}_w")]
-        value = getattr(param, name)
+        value = getattr(param, f"{stem}_shape").dim or getattr(param, name)
         return [value] if isinstance(value, int) else list(value)
 
     kernel, stride = sizes("kernel_size", "kernel"), sizes("stride", "stride")
-    words = ["\N{MULTIPLICATION SIGN}".join(map(str, kernel * 2 if len(kernel) == 1 else kernel))]
+    words = [
+        "\N{MULTIPLICATION SIGN}".join(map(str, kernel * axes if len(kernel) == 1 else kernel))
+    ]
     return words + ["/" + ",".join(map(str, stride))] * (max(stride, default=1) > 1)
 
 
@@ -179,3 +182,16 @@ def _known_fonts() -> Iterator[None]:
             yield
         finally:
             del os.environ["FONTCONFIG_FILE"]
+
+
+@contextlib.contextmanager
+def _without_font_warnings() -> Iterator[None]:
+    """The wheels' old fontconfig complains, straight to stderr, of a newer system's files."""
+    with tempfile.TemporaryFile() as caught, os.fdopen(os.dup(2), "wb") as stderr:
+        os.dup2(caught.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(stderr.fileno(), 2)
+            caught.seek(0)
+            stderr.writelines(line for line in caught if not line.startswith(b"Fontconfig warn"))

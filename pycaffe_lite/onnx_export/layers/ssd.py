@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from types import SimpleNamespace
+from typing import cast
 
 import numpy as np
 
-from pycaffe_lite.backends.cpu import CpuBackend
+from pycaffe_lite.arrays import Device
 from pycaffe_lite.layers.context import Context
 from pycaffe_lite.layers.forks.detection_output import COLUMNS, DetectionOutput
 from pycaffe_lite.layers.forks.normalize import Normalize
@@ -28,7 +30,8 @@ def prior_box(b: Builder, s: Site[PriorBox]) -> str:
     """A constant, since only the sizes of the bottoms count."""
     top = np.empty(s.top_shapes[0], np.float32)
     bottoms = [np.broadcast_to(np.float32(0), shape) for shape in s.bottom_shapes]
-    s.layer.forward(bottoms, [top], Context(CpuBackend(), s.layer.where))
+    host = cast(Device, SimpleNamespace(xp=np, constant=np.asarray))  # all that the layer asks for
+    s.layer.forward(bottoms, [top], Context(host, s.layer.where))
     return b.constant(top)
 
 

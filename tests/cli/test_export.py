@@ -1,0 +1,145 @@
+import dataclasses
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from pycaffe_lite import TEST, Net
+from pycaffe_lite.layers.relu import ReLU
+from tests.support import goldens
+from tests.support.onnx_models import declared_shapes, onnx, run_model
+from tests.support.weights import fill_weights, generator
+
+ROOT = Path(__file__).resolve().parents[2]
+LENET = ROOT / "models/lenet/deploy.prototxt"
+INPUT = 'layer { name: "in" type: "Input" top: "x" input_param { shape { dim: [3, 4] } } }\n'
+
+
+def seeded(model):
+    net = Net(model, TEST)
+    fill_weights(net)
+    net.save("net.caffemodel")
+    return net
+
+
+def write(text):
+    Path("net.prototxt").write_text(text)
+    return "net.prototxt"
+
+
+@pytest.mark.parametrize("name", ["lenet", "lstm"])
+def test_our_models_export_with_their_names_and_a_free_batch(caffe, name):
+    model = ROOT / "models" / name / "deploy.prototxt"
+    net = seeded(model)
+    printed = caffe("export", "--model", model, "--weights", "net.caffemodel", "--output", "n.onnx")
+    assert "Input data: batch x 1 x 28 x 28" in printed.err
+    graph = onnx.load("n.onnx").graph
+    assert declared_shapes(graph.output) == {"prob": ["batch", 10]}
+    images = np.float32(generator("images").normal(size=(5, 1, 28, 28)))
+    net.blobs["data"].reshape(images.shape)
+    theirs = run_model("n.onnx", {"data": images})["prob"]
+    assert goldens.relative_error(theirs, net.forward(data=images)["prob"]) < goldens.TOLERANCE
+
+
+def test_chosen_blobs_of_a_training_file(caffe):
+    source = 'type: "MemoryData" top: "x" top: "label" memory_data_param'
+    model = write(f"""
+        layer {{ {source} {{ batch_size: 4 channels: 2 height: 1 width: 1 }} }}
+        layer {{ name: "fc" type: "InnerProduct" bottom: "x" top: "fc"
+                 inner_product_param {{ num_output: 3 }} }}
+        layer {{ name: "loss" type: "SoftmaxWithLoss" bottom: "fc" bottom: "label" top: "loss" }}
+        layer {{ name: "acc" type: "Accuracy" bottom: "fc" bottom: "label" top: "acc" }}""")
+    seeded(model)
+    command = ["export", model, "-weights", "net.caffemodel", "-o", "net.onnx"]
+    Path("net.onnx").write_text("an earlier model")
+
+    said = caffe(*command, status=1).err
+    assert 'net.prototxt:5: layer "loss" (SoftmaxWithLoss)' in said
+    assert 'net.prototxt:6: layer "acc" (Accuracy)' in said
+    assert "-outputs fc." in said
+    assert Path("net.onnx").read_text() == "an earlier model"
+    assert sorted(path.suffix for path in Path().iterdir()) == [".caffemodel", ".onnx", ".prototxt"]
+
+    assert 'did you mean "fc"' in caffe(*command, "-outputs", "fcc", status=1).err
+    caffe(*command, "-outputs", "fc")
+    graph = onnx.load("net.onnx").graph
+    ends = declared_shapes([*graph.input, *graph.output])
+    assert ends == {"x": ["batch", 2, 1, 1], "fc": ["batch", 3]}
+
+
+def test_a_python_layer_is_named_without_being_imported(caffe):
+    model = write(f"""{INPUT}
+        layer {{ name: "own" type: "Python" bottom: "x" top: "y"
+                 python_param {{ module: "absent" layer: "L" }} }}
+        layer {{ name: "after" type: "ReLU" bottom: "y" top: "z" }}""")
+    said = caffe("export", model, "-o", "net.onnx", status=1).err
+    assert 'layer "own" (Python): this type of layer has no ONNX form' in said
+    assert "after" not in said
+    assert not Path("net.onnx").exists()
+
+
+def test_a_wrong_conversion_is_caught_and_not_written(caffe, monkeypatch):
+    from pycaffe_lite.onnx_export import registry
+
+    seeded(LENET)
+    registry._import_all()
+    leaky = dataclasses.replace(
+        registry._CONVERTERS[ReLU], convert=lambda b, s: b.op("LeakyRelu", s.x, alpha=0.05)
+    )
+    monkeypatch.setitem(registry._CONVERTERS, ReLU, leaky)
+    said = caffe("export", LENET, "-weights", "net.caffemodel", "-o", "net.onnx", status=1).err
+    assert 'does not give our values: "ip2" differs' in said
+    assert not Path("net.onnx").exists()
+
+
+def test_a_net_that_fixes_its_batch_says_so(caffe):
+    fixed = 'layer { name: "r" type: "Reshape" bottom: "x" top: "y" reshape_param { shape { dim: 12 } } }'  # noqa: E501
+    said = caffe("export", write(INPUT + fixed), "-o", "net.onnx").err
+    assert 'layer "r" (Reshape): the model\'s batch size is fixed' in said
+    assert declared_shapes(onnx.load("net.onnx").graph.input) == {"x": [3, 4]}
+
+
+def test_awkward_names_and_outputs_that_are_one_tensor(caffe):
+    model = write(f"""{INPUT}
+        layer {{ name: "" type: "DummyData" top: "one"
+                 dummy_data_param {{ shape {{ dim: 4 }} data_filler {{ value: 1 }} }} }}
+        layer {{ name: "" type: "Bias" bottom: "x" bottom: "one" top: "/Add" }}
+        layer {{ name: "" type: "Split" bottom: "/Add" top: "/Add_2" top: "é b" }}
+        layer {{ name: "" type: "Dropout" bottom: "x" top: "same" }}""")
+    caffe("export", model, "-o", "net.onnx")
+    x = np.arange(8, dtype=np.float32).reshape(2, 4)
+    outputs = {name: (y - x).mean() for name, y in run_model("net.onnx", {"x": x}).items()}
+    assert outputs == {"/Add_2": 1, "same": 0, "é b": 1}
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["-o", "net.onnx"], "name the weights"),
+        (["-weights", "net.caffemodel"], "name the file to write"),
+        (["-weights", "net.caffemodel", "-o", "no/net.onnx"], "there is no folder"),
+        (["-weights", "net.caffemodel", "-o", "./net.caffemodel"], "would destroy an input"),
+    ],
+)
+def test_wrong_command_lines(caffe, flags, message):
+    seeded(LENET)
+    assert message in caffe("export", LENET, *flags, status=1).err
+    assert [path.name for path in Path().iterdir()] == ["net.caffemodel"]
+
+
+def test_without_the_extra_the_error_names_it():
+    script = "import sys; sys.modules['onnx'] = None; from pycaffe_lite.cli import main; main()"
+    command = [sys.executable, "-c", script, "export", LENET, "-o", Path("net.onnx").absolute()]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert 'pip install "pycaffe-lite[onnx]"' in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def test_a_quick_share_of_the_zoo(shared):
+    """tools/export_zoo.py without patterns exports it all."""
+    nets = ["wechat-qr/*", "ultraface-slim/*", "mtcnn/det1*", "resnet20-cifar/*", "deep-landmark/*"]
+    command = [sys.executable, ROOT / "tools/export_zoo.py", shared / "zoo", *nets]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert [line.split()[0] for line in result.stdout.splitlines()] == ["ok"] * 6, result
