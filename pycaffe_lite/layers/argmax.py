@@ -12,6 +12,9 @@ from pycaffe_lite.errors import DefinitionError, ShapeError
 from pycaffe_lite.layers.base import Layer, register
 from pycaffe_lite.layers.context import Context
 
+#: Finding up to this many maxima one after another is quicker than sorting.
+_FEW = 32
+
 
 @register("ArgMax")
 class ArgMax(Layer):
@@ -56,6 +59,8 @@ class ArgMax(Layer):
             return
         if self.top_k == 1:
             indices = size - 1 - x[:, ::-1].argmax(1, keepdims=True)
+        elif ctx.device.is_host and self.top_k <= _FEW and x.min() > -math.inf:
+            indices = size - 1 - _strike_out(x[:, ::-1].copy(), self.top_k)
         else:
             indices = np.argsort(x, axis=1, kind="stable")[:, ::-1][:, : self.top_k]
         y = tops[0].reshape(outer, -1, self.top_k, inner)
@@ -69,3 +74,12 @@ class ArgMax(Layer):
             return shape[0], math.prod(shape[1:]), 1
         axis = self.axis % len(shape)
         return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+
+
+def _strike_out(x: Array, count: int) -> Array:
+    """The first `count` maxima along axis 1, each overwritten with -inf once it is found."""
+    found = []
+    for _ in range(count):
+        found.append(x.argmax(1, keepdims=True))
+        np.put_along_axis(x, found[-1], -math.inf, 1)
+    return np.concatenate(found, 1)

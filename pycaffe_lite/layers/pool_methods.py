@@ -119,13 +119,17 @@ class _ChoosingPool(Pool):
         ranks = hits * (taps - self._tap_numbers(ctx))
         return taps - ranks.reshape(len(hits), taps, *self.out).max(axis=1)
 
-    def _positions(self, chosen: Array, ctx: Context) -> Array:
-        """Taps as flat positions in their map (h * W + w), or -1 for none."""
+    def _origins_and_offsets(self, ctx: Context) -> tuple[Array, Array]:
+        """As flat positions in a map (h * W + w): each window's start, and each tap from there."""
         origins, offsets = 0, 0
         for axis, (cells, kernel) in enumerate(zip(self.size, self.window.kernel)):
             origins = origins * cells + self._starts(axis, ctx)
             offsets = offsets * cells + self._along(axis, ctx.xp.arange(kernel))
-        last = self.window.taps - 1
+        return origins, offsets
+
+    def _positions(self, chosen: Array, ctx: Context) -> Array:
+        """Taps as flat positions in their map, or -1 for none."""
+        (origins, offsets), last = self._origins_and_offsets(ctx), self.window.taps - 1
         positions = np.take(offsets, np.minimum(chosen, last).astype(np.int64)) + origins
         return np.where(chosen <= last, positions, -1)
 
@@ -138,12 +142,15 @@ class _ChoosingPool(Pool):
                 self.window.scatter(shares, target, ctx)
 
     def _route(self, chosen: Array, values: Array, target: Array, ctx: Context) -> None:
-        """Visits one cell a window instead of all. A GPU cannot record `bincount`."""
-        planes, bins = len(target), 1 + math.prod(self.size)  # a plane's first bin takes the -1s
-        slots = self._positions(chosen, ctx).reshape(planes, -1)
-        slots += np.arange(planes)[:, None] * bins + 1
-        sums = np.bincount(slots.ravel(), values.ravel(), planes * bins)
-        target.reshape(planes, -1)[...] = sums.reshape(planes, bins)[:, 1:]
+        """Visits one cell a window instead of all. On a GPU that would take atomic additions."""
+        origins, offsets = self._origins_and_offsets(ctx)
+        places = offsets.take(chosen, mode="clip")
+        places += origins
+        places += np.arange(len(target)).reshape(-1, *[1] * self.window.rank) * target[0].size
+        if not (found := chosen < self.window.taps).all():
+            places, values = places[found], values[found]
+        target.fill(0)
+        np.add.at(target.reshape(-1), places.ravel(), values.ravel())
 
 
 class MaxPool(_ChoosingPool):
@@ -158,11 +165,21 @@ class MaxPool(_ChoosingPool):
         choices = self._new_choices(y, ctx)
         for source, maxima, chosen in self._planes(ctx, x, y, choices):
             patches = self.window.patches(source, self.out, ctx, fill=math.nan)  # equals nothing
+            if ctx.device.is_host and self.window.taps > math.prod(self.out):
+                chosen[...] = self._search_windows(patches, maxima)
+                continue
             hits = ctx.xp.empty(patches.shape, bool)
             np.equal(patches, self._per_tap(maxima), out=hits)
             chosen[...] = self._first(hits, ctx)
         if mask is not None:
             mask[...] = self._positions(choices, ctx)
+
+    def _search_windows(self, patches: Array, maxima: Array) -> Array:
+        """What `_first` gives, but window by window: for few large windows, as SPP has."""
+        rank, taps = self.window.rank, self.window.taps
+        windows = np.moveaxis(patches, range(1, 1 + rank), range(-rank, 0))
+        hits = windows.reshape(*maxima.shape, taps) == maxima[..., None]
+        return np.where(hits.any(axis=-1), hits.argmax(axis=-1), taps)
 
 
 class SampledPool(_ChoosingPool):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -83,8 +84,13 @@ def _column(operand: Array) -> Array:
     return operand.reshape(operand.size, 1)
 
 
-def _add_sums(diff: Array, folded: Array) -> None:
-    diff += folded.sum(axis=(0, 2)).reshape(diff.shape)
+def _add_sums(diff: Array, ctx: Context, *factors: Array) -> None:
+    """Adds the product of folded arrays, summed over their outer and inner axes."""
+    if ctx.device.is_host:  # in one pass, with no temporary
+        sums = np.einsum(",".join(["oci"] * len(factors)) + "->oc", *factors).sum(axis=0)
+    else:
+        sums = functools.reduce(np.multiply, factors).sum(axis=(0, 2))
+    diff += sums.reshape(diff.shape)
 
 
 @register("Scale")
@@ -121,9 +127,9 @@ class Scale(_Broadcasting):
     ) -> None:
         dy, dx = self.folded(bottoms, top_diffs[0]), bottom_diffs[0]
         if self.bias_term and (dbias := ctx.param_diffs[-1]) is not None:
-            _add_sums(dbias, dy)
+            _add_sums(dbias, ctx, dy)
         if (dfactor := self.operand_diff(bottom_diffs, ctx)) is not None:
-            _add_sums(dfactor, dy * bottoms[0].reshape(dy.shape))
+            _add_sums(dfactor, ctx, dy, bottoms[0].reshape(dy.shape))
         if dx is not None:
             np.multiply(dy, self.operand(bottoms, ctx), out=dx.reshape(dy.shape))
 
@@ -152,6 +158,6 @@ class Bias(_Broadcasting):
     ) -> None:
         (dy,), dx = top_diffs, bottom_diffs[0]
         if (dbias := self.operand_diff(bottom_diffs, ctx)) is not None:
-            _add_sums(dbias, self.folded(bottoms, dy))
+            _add_sums(dbias, ctx, self.folded(bottoms, dy))
         if dx is not None:
             dx[...] = dy

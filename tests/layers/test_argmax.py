@@ -42,3 +42,12 @@ def test_the_top_has_the_bottoms_rank_but_at_least_three_axes(bottom, top):
 def test_errors(options, shape, message):
     with pytest.raises(DefinitionError, match=message):
         make_layer(argmax(options), shape)
+
+
+@pytest.mark.parametrize("top_k", [3, 40])
+@pytest.mark.parametrize("lowest", [-5.0, float("-inf")])
+def test_few_and_many_maxima_follow_a_stable_sort(top_k, lowest):
+    x = normal(2, 50).round()
+    x[1, 1:] = lowest
+    expected = [sorted(range(50), key=lambda i: (row[i], i))[::-1][:top_k] for row in x]
+    assert run_layer(argmax(f"top_k: {top_k}"), x).top[:, 0].tolist() == expected
