@@ -22,6 +22,8 @@ from pycaffe_lite.updates import Operands, Rule, Settings, update_part
 
 #: The update's five arrays fit a core's cache at this many elements each.
 _UPDATE_BLOCK = 1 << 16
+#: `add.at` takes rows number by number, so from this length on a Python loop is quicker.
+_LONG_ROW = 100
 
 
 class CpuBackend:
@@ -65,7 +67,11 @@ class CpuBackend:
         return out
 
     def scatter_add(self, target: Array, indices: Array, values: Array) -> None:
-        np.add.at(target, indices, values)
+        if math.prod(target.shape[1:]) < _LONG_ROW:
+            np.add.at(target, indices, values)
+            return
+        for index, row in zip(indices.tolist(), values):
+            target[index] += row
 
     def uniform(self, stream: Array, shape: Shape) -> Array:
         return randomness.draw_uniform(stream, shape)

@@ -8,7 +8,8 @@ import numpy as np
 
 from pycaffe_lite.arrays import Array
 from pycaffe_lite.backends.cpu import norm, threads
-from pycaffe_lite.backends.cpu.direct import Depthwise, Direct, Finish
+from pycaffe_lite.backends.cpu.depthwise import Depthwise
+from pycaffe_lite.backends.cpu.direct import Direct, Finish
 from pycaffe_lite.backends.cpu.geometry import Geometry
 from pycaffe_lite.backends.cpu.primitives import column_sums, lines
 from pycaffe_lite.backends.cpu.winograd import Winograd

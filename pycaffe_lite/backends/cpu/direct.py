@@ -5,25 +5,24 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array
+from pycaffe_lite.arrays import Array, Shape
 from pycaffe_lite.backends.cpu import threads
 from pycaffe_lite.backends.cpu.geometry import Geometry, Piece
-from pycaffe_lite.backends.cpu.primitives import product, rectify, rows, scratch
+from pycaffe_lite.backends.cpu.primitives import product, product_by_bands, rectify, scratch
 from pycaffe_lite.layers.convolution import LEAST_OWN_PIXELS
 
 #: A piece's patches should stay in cache, yet have enough rows to pay for BLAS repacking the
 #: filters, which it does for each product.
 _PATCH_ELEMENTS = 1 << 17
 _LEAST_ROWS = 384
-#: A multiplication by `einsum` takes as long as this many by BLAS.
-_EINSUM_COST = 10
-#: `einsum` reaches its speed when its inner loop is this long.
-_EINSUM_RUN = 384
+#: BLAS is slow at products with fewer columns.
+_NARROW = 64
 
 
 class Finish(NamedTuple):
@@ -61,11 +60,24 @@ def sum_over(pieces: list[Piece], term: Callable[[Piece], Array]) -> Array:
     return total
 
 
+def _gather(frame: Array, shape: Shape, strides: Shape, axes: int) -> Array:
+    """A copy of a view of `frame` that is contiguous after its first `axes` axes.
+
+    Each such run moves as one item, since NumPy is slow to start a loop over a few numbers.
+    """
+    run = np.dtype((np.void, 4 * math.prod(shape[axes:])))
+    copy = scratch("patches", shape)
+    np.ndarray(shape[:axes], run, copy)[...] = np.ndarray(
+        shape[:axes], run, frame, 0, strides[:axes]
+    )
+    return copy
+
+
 class Direct:
     """Each piece is one matrix product of its patches and the filters, group by group."""
 
     def __init__(self, geometry: Geometry, training: bool) -> None:
-        self.geometry = geometry
+        self.geometry, self._training = geometry, training
         _, p, q, _ = geometry.y_shape
         #: Whether each image has products of its own, so that the batch cannot affect its bits.
         self._by_image = not training and p * q >= LEAST_OWN_PIXELS
@@ -102,27 +114,70 @@ class Direct:
     def input_gradient(self, filters: Array, dy: Array, dx: Array) -> None:
         g = self.geometry
         if g.kernel == g.stride == (1, 1) and not any(g.pad) and dx.shape[:3] == dy.shape[:3]:
+            tap = self._transposed_taps(filters)[0, 0]
             threads.each(
-                lambda piece: self._spread(dy[piece.of_y], filters[0, 0], dx[piece.outer]),
+                lambda piece: self._spread(dy[piece.of_y], tap, dx[piece.outer]),
                 self._backward_pieces,
             )
             return
+        narrow = dx.shape[3] < _NARROW and g.groups == g.stride[1] == 1
+        add = (self._line_adder if narrow else self._tap_adder)(filters, dy, dx)
 
         def run(pieces: list[Piece]) -> None:
             dx[pieces[0].images] = 0
             for piece in pieces:
-                frame, values = scratch("frame", piece.frame_shape), dy[piece.of_y]
-                frame.fill(0)
-                windows = self._windows(frame, piece)
-                term = scratch("patches", (*values.shape[:3], dx.shape[3]))
-                for r, s in np.ndindex(g.kernel):
-                    self._spread(values, filters[r, s], term)
-                    windows[:, :, :, r, s] += term
-                dx[piece.outer] += frame[piece.inner]
+                add(piece)
 
         # The pieces of one image overlap in dx, so one thread takes them all.
         by_image = itertools.groupby(self._backward_pieces, lambda piece: piece.images)
         threads.each(run, [list(pieces) for _, pieces in by_image])
+
+    def _tap_adder(self, filters: Array, dy: Array, dx: Array) -> Callable[[Piece], None]:
+        """Adds a piece's terms to dx, with a product for each tap."""
+        taps = self._transposed_taps(filters)
+
+        def add(piece: Piece) -> None:
+            frame, values = scratch("frame", piece.frame_shape), dy[piece.of_y]
+            frame.fill(0)
+            windows = self._windows(frame, piece)
+            term = scratch("patches", (*values.shape[:3], dx.shape[3]))
+            for r, s in np.ndindex(self.geometry.kernel):
+                self._spread(values, taps[r, s], term)
+                windows[:, :, :, r, s] += term
+            dx[piece.outer] += frame[piece.inner]
+
+        return add
+
+    def _line_adder(self, filters: Array, dy: Array, dx: Array) -> Callable[[Piece], None]:
+        """Does the same by one wider product, for when x has few channels.
+
+        Each line of dy is convolved with every row of the flipped filters, giving R lines of dx.
+        """
+        g, (height, taps, channels, _) = self.geometry, filters.shape
+        across = replace(
+            g,
+            kernel=(1, taps),
+            stride=(1, 1),
+            pad=(0, (taps - 1) * g.dilation[1] - g.pad[1]),
+            x_shape=dy.shape,
+            y_shape=(*dy.shape[:2], dx.shape[2], height * channels),
+        )
+        method = Direct(across, training=True)
+        flipped = filters[:, ::-1].transpose(1, 3, 0, 2).copy().reshape(across.filter_shape)
+
+        def add(piece: Piece) -> None:
+            part = across.piece(piece.images, piece.lines, slice(None))
+            images, lines = part.frame_shape[:2]
+            terms = scratch("sums", (images, lines, *across.y_shape[2:]))
+            method._convolve(part.frame(dy), flipped, part, terms)
+            frame = scratch("frame", (*piece.frame_shape[:2], *dx.shape[2:]))
+            frame.fill(0)
+            for r in range(height):
+                cells = frame[:, r * g.dilation[0] :: g.stride[0]][:, :lines]
+                cells += terms[..., r * channels : (r + 1) * channels]
+            dx[piece.outer[:2]] += frame[piece.inner[:2]]
+
+        return add
 
     def _windows(self, frame: Array, piece: Piece) -> Array:
         shape, strides = self.geometry.window_layout(piece)
@@ -143,19 +198,19 @@ class Direct:
             windows = self._windows(frame, piece).reshape(*shape[:5], g.groups, -1)
             patches = scratch("patches", (g.groups, *shape[:5], windows.shape[6]))
             patches[...] = np.moveaxis(windows, 5, 0)
+        elif shape[5] == g.stride[1] == 1:  # in a grey image, the long runs are along the lines
+            order = (3, 4, 0, 1, 2)
+            shape, strides = (tuple(axes[i] for i in order) for axes in (shape, strides))
+            return _gather(frame, shape, strides, 4).reshape(1, shape[0] * shape[1], -1).mT
         else:
-            # Each run of adjacent cells moves as one item, which on 3 channels is 3 times as fast.
-            axes = 4 if g.dilation[1] == 1 else 5
-            run = np.dtype((np.void, 4 * math.prod(shape[axes:])))
-            patches = scratch("patches", shape)
-            source = np.ndarray(shape[:axes], run, frame, 0, strides[:axes])
-            np.ndarray(shape[:axes], run, patches)[...] = source
+            patches = _gather(frame, shape, strides, 4 if g.dilation[1] == 1 else 5)
         return patches.reshape(g.groups, math.prod(shape[:3]), -1)
 
     def _convolve(self, frame: Array, filters: Array, piece: Piece, out: Array) -> None:
         patches, target = self._patches(frame, piece), self._by_group(out)
         stack = (len(patches), len(out) if self._by_image else 1, -1)
-        product(
+        # Bands would make the bits of a shared product depend on the size of the batch.
+        (product_by_bands if self._by_image or self._training else product)(
             patches.reshape(*stack, patches.shape[2]),
             self._by_group(filters[..., piece.maps])[:, None],
             target.reshape(*stack, target.shape[2]),
@@ -168,48 +223,13 @@ class Direct:
         np.matmul(patches.swapaxes(1, 2), self._by_group(dy), out=self._by_group(term))
         return term
 
-    def _spread(self, dy: Array, tap: Array, out: Array) -> None:
-        """out = dy @ tap.T, for one tap's filters."""
-        np.matmul(self._by_group(dy), self._by_group(tap).swapaxes(1, 2), out=self._by_group(out))
-
-
-class Depthwise(Direct):
-    """One filter a channel, so there is no matrix product to make."""
-
-    def __init__(self, geometry: Geometry, training: bool) -> None:
-        super().__init__(geometry, training)
-        _, _, q, channels = geometry.y_shape
-        lengths = [run for run in range(1, q + 1) if q % run == 0]
-        long_enough = (run for run in lengths if run * channels >= _EINSUM_RUN)
-        #: So many neighbouring pixels count as one, with as many times the channels.
-        self._run = next(long_enough, q) if geometry.stride[1] == 1 else 1
-
-    @staticmethod
-    def suits(geometry: Geometry) -> bool:
-        return 1 < geometry.groups == geometry.x_shape[3] == geometry.y_shape[3]
-
-    def _cut(self, by_image: bool, by_maps: bool) -> list[Piece]:
-        g = self.geometry
-        pixels = max(_PATCH_ELEMENTS // g.groups // math.prod(g.stride), 1)
-        return g.pieces(pixels, _EINSUM_COST * math.prod(g.filter_shape), by_image, by_maps=False)
-
-    def _runs(self, frame: Array, piece: Piece) -> Array:
-        """The windows as (images, lines, Q / run, R, S, run * C)."""
-        (n, p, q, r, s, c), strides = self.geometry.window_layout(piece)
-        strides = (*strides[:2], strides[2] * self._run, *strides[3:])
-        return np.ndarray(
-            (n, p, q // self._run, r, s, c * self._run), np.float32, frame, 0, strides
+    def _transposed_taps(self, filters: Array) -> Array:
+        """(R, S, groups, K / groups, C / groups)."""
+        taps = filters.reshape(*filters.shape[:3], self.geometry.groups, -1).transpose(
+            0, 1, 3, 4, 2
         )
-
-    def _convolve(self, frame: Array, filters: Array, piece: Piece, out: Array) -> None:
-        runs = self._runs(frame, piece)
-        repeated = filters.repeat(self._run, axis=2).reshape(runs.shape[3:])
-        np.einsum("npqrsc,rsc->npqc", runs, repeated, out=out.reshape(*runs.shape[:3], -1))
-
-    def _correlate(self, frame: Array, dy: Array, piece: Piece, like: Array) -> Array:
-        runs = self._runs(frame, piece)
-        sums = np.einsum("npqrsc,npqc->rsc", runs, dy.reshape(*runs.shape[:3], -1))
-        return sums.reshape(*like.shape[:2], self._run, -1).sum(axis=2, keepdims=True)
+        return taps if taps.strides[4] == 4 else taps.copy()
 
     def _spread(self, dy: Array, tap: Array, out: Array) -> None:
-        np.multiply(rows(dy), tap, out=rows(out))
+        """One tap's term of the input's gradient."""
+        product_by_bands(self._by_group(dy), tap, self._by_group(out))

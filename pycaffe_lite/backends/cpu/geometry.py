@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from pycaffe_lite.arrays import Array, Shape
 from pycaffe_lite.backends.cpu import threads
-from pycaffe_lite.backends.cpu.primitives import scratch
+from pycaffe_lite.backends.cpu.primitives import REGISTER_FLOATS, scratch
 from pycaffe_lite.layers.convolution import Convolution
 
-#: A thread's share of the output channels is a multiple of this: one AVX-512 register.
-_MAPS_UNIT = 16
+#: Of the output channels, in one thread's share.
 _LEAST_MAPS = 48
 
 
@@ -100,7 +99,7 @@ class Geometry:
         cores = threads.worth(together * cost)
         lines, maps = [slice(0, p)], [slice(0, k)]
         if by_maps and 2 * together <= k:
-            maps = threads.split(k, min(cores, max(k // _LEAST_MAPS, 1)), _MAPS_UNIT)
+            maps = threads.split(k, min(cores, max(k // _LEAST_MAPS, 1)), REGISTER_FLOATS)
             pixels = max(pixels, together)
         elif p * q > (most := min(pixels, -(-together // cores))):
             lines = threads.pieces(p, -(-most // q))
@@ -108,13 +107,13 @@ class Geometry:
         if len(maps) == 1:
             count = min(count, -(-n // threads.worth(n * p * q * cost)))
         return [
-            self._piece(images, span, part)
+            self.piece(images, span, part)
             for images in threads.pieces(n, count)
             for span in lines
             for part in maps
         ]
 
-    def _piece(self, images: slice, lines: slice, maps: slice) -> Piece:
+    def piece(self, images: slice, lines: slice, maps: slice) -> Piece:
         shape, inner, outer = [images.stop - images.start], [slice(None)], [images]
         for axis, span in enumerate((lines, slice(0, self.y_shape[2]))):
             start = span.start * self.stride[axis] - self.pad[axis]

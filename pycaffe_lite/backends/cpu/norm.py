@@ -99,7 +99,7 @@ def _batch_table(layer: BatchNorm, x: Array, stored: list[Array], *affine: Array
         values = x[part]
         pixels = len(values) * x.shape[1]
         mean = column_sums(values) / pixels
-        centred = np.subtract(values, *_along(x, mean), out=scratch("sums", values.shape))
+        centred = np.subtract(values, _along(x, mean)[0], out=scratch("sums", values.shape))
         return pixels, mean, column_sums(np.square(centred, out=centred))
 
     counts, means, squares = map(np.array, zip(*threads.each(moments, threads.batches(x))))

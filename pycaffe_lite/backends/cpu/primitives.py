@@ -8,11 +8,19 @@ import threading
 import numpy as np
 
 from pycaffe_lite.arrays import Array, Shape
+from pycaffe_lite.backends.cpu import threads
 
-_ALIGNMENT_BYTES = 64
+#: In one AVX-512 register.
+REGISTER_FLOATS = 16
+_ALIGNMENT_BYTES = 4 * REGISTER_FLOATS
 #: Larger scratch arrays are not kept.
 _MOST_KEPT_BYTES = 8 << 20
 _ZERO, _INFINITY = np.float32(0), np.float32(np.inf)
+
+#: On these processors, OpenBLAS makes a product of up to a million multiplications straight from
+#: its operands, where a larger one first has them repacked. Its kernel takes 6 rows at a time.
+_UNPACKED_KERNELS = {"SkylakeX", "Cooperlake", "SapphireRapids"}
+_UNPACKED_MULTIPLICATIONS, _KERNEL_ROWS = 10**6, 6
 
 _kept = threading.local()
 
@@ -54,6 +62,28 @@ def column_sums(array: Array) -> Array:
 def rectify(x: Array, out: Array) -> None:
     """max(x, 0). With a scalar, `maximum` takes three times as long as `clip`."""
     x.clip(_ZERO, _INFINITY, out=out)
+
+
+def product_by_bands(a: Array, b: Array, out: Array) -> None:
+    """out = a @ b. A small `b` meets a few rows at a time, which is up to 1.5 times as fast."""
+    count, (depth, width) = a.shape[-2], b.shape[-2:]
+    band = _UNPACKED_MULTIPLICATIONS // (depth * width) // _KERNEL_ROWS * _KERNEL_ROWS
+    if not (
+        _KERNEL_ROWS < band < count
+        and b.strides[-1] == 4
+        and width % REGISTER_FLOATS == 0
+        and threads.blas_kernels() & _UNPACKED_KERNELS
+    ):
+        np.matmul(a, b, out=out)
+        return
+    whole = count - count % band
+    left, target = (
+        array[..., :whole, :].reshape(*array.shape[:-2], -1, band, array.shape[-1])
+        for array in (a, out)
+    )
+    np.matmul(left, b[..., None, :, :], out=target)
+    if whole < count:
+        np.matmul(a[..., whole:, :], b, out=out[..., whole:, :])
 
 
 def product(a: Array, b: Array, out: Array | None = None) -> Array:

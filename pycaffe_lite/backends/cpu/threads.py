@@ -45,6 +45,12 @@ def count() -> int:
     return min(min(counts, default=os.cpu_count() or 1), _MOST_THREADS)
 
 
+@functools.cache
+def blas_kernels() -> set[str]:
+    """The processors for which OpenBLAS has chosen its kernels, if that is the BLAS."""
+    return {str(library.get("architecture")) for library in _blas().info()}
+
+
 class _Job:
     """Items that the caller and any idle helpers take one at a time."""
 

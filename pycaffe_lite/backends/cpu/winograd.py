@@ -20,7 +20,7 @@ from pycaffe_lite.arrays import Array
 from pycaffe_lite.backends.cpu import threads
 from pycaffe_lite.backends.cpu.direct import Finish, sum_over
 from pycaffe_lite.backends.cpu.geometry import Geometry, Piece
-from pycaffe_lite.backends.cpu.primitives import scratch
+from pycaffe_lite.backends.cpu.primitives import product_by_bands, scratch
 
 _TAPS, _TILE, _SPAN = 3, 4, 6
 #: With infinity, where the polynomials are evaluated. The usual 0, ±1, ±2 round twice as badly.
@@ -107,10 +107,10 @@ class Winograd:
             tiles, filters = self._transform_input(x, piece), transformed[..., piece.maps]
             sums = scratch("sums", (*tiles.shape[:5], filters.shape[3]))
             stack = (_SPAN, _SPAN, 1 if self._training else tiles.shape[2], -1)
-            np.matmul(
+            product_by_bands(
                 tiles.reshape(*stack, tiles.shape[5]),
                 filters[:, :, None],
-                out=sums.reshape(*stack, sums.shape[5]),
+                sums.reshape(*stack, sums.shape[5]),
             )
             index = _cells_of(piece)
             _, height, width, _ = y[index].shape
@@ -123,9 +123,9 @@ class Winograd:
         return all(threads.each(run, self._forward_pieces))
 
     def input_gradient(self, filters: Array, dy: Array, dx: Array) -> bool:
-        transformed = np.empty(self.filter_shape, np.float32)
-        self.transform_filters(filters[::-1, ::-1].copy(), transformed)
-        return self._transposed.forward(dy, transformed.swapaxes(2, 3), Finish(), dx)
+        transformed = scratch("filters", self._transposed.filter_shape)
+        self.transform_filters(filters[::-1, ::-1].swapaxes(2, 3).copy(), transformed)
+        return self._transposed.forward(dy, transformed, Finish(), dx)
 
     def filter_gradient(self, x: Array, dy: Array) -> Array | None:
         """G' [sum over tiles of (B d B') * (A' dy A)] G, or None if that is not finite."""

@@ -1,6 +1,6 @@
 import pytest
 
-from pycaffe_lite.backends.cpu import direct, pool, threads, winograd
+from pycaffe_lite.backends.cpu import depthwise, direct, pool, threads, winograd
 
 
 @pytest.fixture(params=[1, 2, 16], ids=lambda count: f"{count} threads")
@@ -12,6 +12,7 @@ def thread_count(request, monkeypatch):
         monkeypatch.setattr(threads, "_LEAST_SHARE", 2000)
         monkeypatch.setattr(direct, "_PATCH_ELEMENTS", 300)
         monkeypatch.setattr(direct, "_LEAST_ROWS", 20)
+        monkeypatch.setattr(depthwise, "_PIECE_ELEMENTS", 200)
         monkeypatch.setattr(pool, "_PIECE_ELEMENTS", 200)
         monkeypatch.setattr(winograd, "_LEAST_PIECE_TILES", 2)
     return request.param

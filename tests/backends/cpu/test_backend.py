@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from pycaffe_lite.backends.cpu import CpuBackend
 from tests.support.cpu_plans import layer, make_net, noise, run
 
 
@@ -19,3 +20,11 @@ def test_an_inner_product_has_the_same_bits_alone_and_in_a_batch(transpose, plan
         for part in (x, x[8:9])
     )
     np.testing.assert_array_equal(whole[8:9], alone)
+
+
+@pytest.mark.parametrize("row", [(), (3,), (20, 20)])
+def test_scatter_add_counts_repeated_indices(row):
+    target, values = np.ones((4, *row), np.float32), noise((3, *row))
+    CpuBackend().scatter_add(target, np.array([2, 0, 2], np.int32), values)
+    expected = [1 + values[1], np.ones(row), 1 + values[0] + values[2], np.ones(row)]
+    np.testing.assert_array_equal(target, expected)

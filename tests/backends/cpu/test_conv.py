@@ -39,6 +39,10 @@ DIRECT = [
     ((1, 6, 9, 9), "num_output: 6 kernel_size: 3 group: 6 dilation: 2"),
     ((2, 6, 4, 5), "num_output: 6 kernel_size: 1 group: 6"),
     ((2, 6, 1, 1), "num_output: 6 kernel_size: 3 group: 6 pad: 1"),
+    ((2, 3, 12, 9), "num_output: 4 kernel_size: 3 dilation: 2 pad: 5 stride_h: 3 stride_w: 1"),
+    ((2, 64, 7, 9), "num_output: 16 kernel_size: 3 dilation: 2 pad: 1"),
+    ((2, 1, 9, 11), "num_output: 3 kernel_size: 3 dilation: 2 pad: 1 stride_h: 2 stride_w: 1"),
+    ((2, 160, 13, 11), "num_output: 112 kernel_size: 1"),
 ]
 WINOGRAD = [
     ((8, 32, 16, 16), "num_output: 32 kernel_size: 3 pad: 1"),
