@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
+import os
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Set
 from typing import Any
@@ -13,7 +16,7 @@ from pycaffe_lite.arrays import Array, Device
 from pycaffe_lite.backends.base import Arithmetic, Program
 from pycaffe_lite.backends.cpu import CpuBackend, threads
 from pycaffe_lite.blob import Blob
-from pycaffe_lite.errors import printable, warn
+from pycaffe_lite.errors import DefinitionError, printable, warn
 from pycaffe_lite.graph.dag import Graph, Node, Value
 from pycaffe_lite.layers.accuracy import Accuracy
 from pycaffe_lite.onnx_export.batch import Batch, shape_of
@@ -22,6 +25,7 @@ from pycaffe_lite.onnx_export.model import (
     build_model,
     obstacle,
     open_session,
+    runtime_errors,
     weight_bytes,
 )
 from pycaffe_lite.plan.ir import Plan, Port
@@ -80,13 +84,14 @@ class OnnxRuntimeProgram:
         graph = plan.graph
         self._inputs = {value: array_of(graph.blobs[value.blob]) for value in plan.inputs}
         self._outputs = {value: array_of(graph.blobs[value.blob]) for value in plan.outputs}
-        self.sessions: list[_Session] = []
+        self._sessions: list[_Session] = []
         self._steps: list[Callable[[_Arrays], None]] = []
         for stage, members in sorted(_stages(nodes, exported).items()):
+            plain = [_Plain(graph, node, device, array_of) for node in members]
             if stage % 2:
-                self._steps += [_Plain(graph, node, device, array_of) for node in members]
-            elif (session := _Session(graph, members, plan.outputs, array_of)).outputs:
-                self.sessions.append(session)
+                self._steps += plain
+            elif (session := _Session(graph, members, plan.outputs, array_of, plain)).outputs:
+                self._sessions.append(session)
                 self._steps.append(session)
         # The weights are there twice. ONNX Runtime does not say what its feature maps take.
         largest = max((np.prod(shape) for node in nodes for shape in node.top_shapes), default=0)
@@ -95,7 +100,7 @@ class OnnxRuntimeProgram:
 
     def run(self, phase: str) -> None:
         if phase == "prepare":
-            for session in self.sessions:
+            for session in self._sessions:
                 session.prepare()
             return
         arrays = dict(self._inputs)
@@ -117,10 +122,17 @@ def _stages(nodes: list[Node], exported: Set[Node]) -> Mapping[int, list[Node]]:
 
 
 class _Session:
+    """Some layers in ONNX Runtime, or by their `plain` code once it has failed on them."""
+
     def __init__(
-        self, graph: Graph, nodes: list[Node], kept: Set[Value], array_of: Callable[[Blob], Array]
+        self,
+        graph: Graph,
+        nodes: list[Node],
+        kept: Set[Value],
+        array_of: Callable[[Blob], Array],
+        plain: list[_Plain],
     ) -> None:
-        self._graph, self._nodes = graph, nodes
+        self._graph, self._nodes, self._plain = graph, nodes, plain
         inside = {node.index for node in nodes}
         read = [v for node in nodes for v in node.inputs if v.producer not in inside]
         written = [v for node in nodes for v in node.outputs if v in kept or v.reader not in inside]
@@ -129,22 +141,53 @@ class _Session:
         # As integers, so that a NaN equals itself.
         self._weights = [array_of(b).view(np.int32) for node in nodes for b in node.layer.blobs]
         self._baked: list[Array] = []
-        self.session: Any = None
+        self._session: Any = None
+        self._has_failed = False
+        _ALL_SESSIONS.add(self)
 
     def prepare(self) -> None:
         """A session has its weights baked in, and comparing them costs far less than a new one."""
-        if self.session and all(map(np.array_equal, self._weights, self._baked)):
+        is_current = self._session and all(map(np.array_equal, self._weights, self._baked))
+        if is_current or self._has_failed:
             return
-        self.session = None
+        self._session = None
         model = build_model(
             self._graph, self._nodes, self._inputs, self.outputs, Batch(), for_speed=True
         )
         self._baked = [weights.copy() for weights in self._weights]
-        self.session = open_session(model, self._graph.where, threads.count())
+        try:
+            self._session = open_session(model, self._graph.where, threads.count())
+        except DefinitionError as error:
+            self._give_up(error)
 
     def __call__(self, arrays: _Arrays) -> None:
-        given = {name: arrays[value] for name, value in self._inputs.items()}
-        arrays.update(zip(self.outputs.values(), self.session.run(None, given)))
+        if self._session is None:
+            self.prepare()
+        if not self._has_failed:
+            given = {name: arrays[value] for name, value in self._inputs.items()}
+            try:
+                with runtime_errors(self._graph.where):
+                    arrays.update(zip(self.outputs.values(), self._session.run(None, given)))
+                return
+            except DefinitionError as error:
+                self._give_up(error)
+        for step in self._plain:
+            step(arrays)
+
+    def disown(self) -> None:
+        """A forked child has none of the session's threads, and freeing it would wait for them."""
+        if self._session is not None:
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._session))
+            self._session = None
+
+    def _give_up(self, error: DefinitionError) -> None:
+        self._session, self._baked, self._has_failed = None, [], True
+        warn(error.where, f"NumPy takes over, since {error.problem}")
+
+
+_ALL_SESSIONS: weakref.WeakSet[_Session] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: [session.disown() for session in _ALL_SESSIONS])
 
 
 class _Plain:

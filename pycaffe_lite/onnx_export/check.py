@@ -11,7 +11,7 @@ from pycaffe_lite.arrays import HostArray
 from pycaffe_lite.errors import DefinitionError, printable
 from pycaffe_lite.graph.dag import Graph, Node, Value
 from pycaffe_lite.onnx_export.export import Export
-from pycaffe_lite.onnx_export.model import open_session
+from pycaffe_lite.onnx_export.model import open_session, runtime_errors
 from pycaffe_lite.onnx_export.registry import converter_of
 
 #: Of each blob's largest value, as for a whole net against real Caffe.
@@ -34,7 +34,8 @@ def check(export: Export, run_layer: Callable[[Node], object]) -> float:
     given = {name: _draw(export, value) for name, value in export.inputs.items()}
     ends = export.outputs | extra
     session = open_session(model, graph.where)
-    theirs = dict(zip(ends.values(), session.run(list(ends), given)))
+    with runtime_errors(graph.where):
+        theirs = dict(zip(ends.values(), session.run(list(ends), given)))
     del model, session
 
     for name, value in export.inputs.items():

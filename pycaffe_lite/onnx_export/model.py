@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import onnx
 import onnxruntime
 
-from pycaffe_lite.errors import DefinitionError, Where
+from pycaffe_lite.errors import DefinitionError, Where, printable
 from pycaffe_lite.graph.dag import Graph, Node, Value
 from pycaffe_lite.onnx_export.batch import Batch, shape_of
 from pycaffe_lite.onnx_export.builder import Builder, NotExportable, float_tensor
@@ -78,14 +79,22 @@ def open_session(model: onnx.ModelProto, where: Where, threads: int = 0) -> Any:
     options.log_severity_level = 4  # its errors come as exceptions too
     # Idle threads would otherwise spin on after a pass, on the cores that the caller needs next.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    try:
+    with runtime_errors(where):
         return onnxruntime.InferenceSession(
             model.SerializeToString(), options, providers=["CPUExecutionProvider"]
         )
+
+
+@contextlib.contextmanager
+def runtime_errors(where: Where) -> Iterator[None]:
+    try:
+        yield
     except MemoryError:
         raise
     except Exception as error:  # its exceptions have no other base in common
-        raise DefinitionError(where, f"ONNX Runtime refuses the net: {error}") from error
+        raise DefinitionError(
+            where, f"ONNX Runtime fails on the net: {printable(str(error))}"
+        ) from error
 
 
 def _convert(b: Builder, graph: Graph, node: Node, bottoms: list[str], batch: Batch) -> list[str]:

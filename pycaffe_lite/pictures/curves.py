@@ -85,7 +85,7 @@ def _fill_panel(
 
 
 def _name(curve: Curve) -> str:
-    return f"{curve.phase} {_short(curve.name)}".strip()
+    return f"{curve.phase} {_short(curve.name) or curve.kind}"
 
 
 def _short(text: str) -> str:

@@ -1,5 +1,6 @@
 """The ONNX Runtime engine keeps the blob contract, and gives the NumPy engine's values."""
 
+import multiprocessing
 import warnings
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import caffe
 from tests.support import goldens
 from tests.support.onnx_models import onnxruntime
+from tests.support.random_nets import feed, random_net
 from tests.support.weights import fill_weights, generator
 
 # isort: split
@@ -140,6 +142,17 @@ def test_a_layer_without_an_onnx_form_runs_between_sessions(calls):
     assert (len(caught), calls) == (1, {"opened": 2, "ran": 6})
 
 
+@pytest.mark.parametrize("method", ["__init__", "run"])
+def test_numpy_takes_over_if_onnx_runtime_fails(monkeypatch, method):
+    def fail(*arguments, **options):
+        raise RuntimeError("no such kernel")
+
+    monkeypatch.setattr(onnxruntime.InferenceSession, method, fail)
+    with pytest.warns(caffe.CaffeWarning, match="NumPy takes over.*no such kernel") as caught:
+        on_both_engines(lambda net: [net.forward()["loss"].copy() for _ in range(3)])
+    assert len(caught) == 1
+
+
 def test_recurrent_state_carries_over(calls):
     definition = """
     layer { type: "Input" top: "data" top: "cont"
@@ -174,6 +187,44 @@ def test_a_solver_trains_on_numpy_and_tests_with_its_latest_weights(calls):
     np.testing.assert_allclose(list(losses("onnxruntime")), expected, rtol=goldens.TOLERANCE)
     assert len(set(expected)) == 3
     assert calls == {"opened": 3, "ran": 3}
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_can_use_and_replace_its_sessions(monkeypatch):
+    monkeypatch.setattr(backend.threads, "count", lambda: 2)
+    caffe.set_engine("onnxruntime")
+    net = caffe.Net(BODY, caffe.TEST)
+    before = float(net.forward()["loss"])
+
+    def work():
+        assert net.forward()["loss"] == before
+        net.params["fc"][1].data[0] += 1
+        assert net.forward()["loss"] < before
+
+    child = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
+
+
+def test_random_nets_give_the_numpy_engines_blobs(calls):
+    for seed in range(12):
+        text = random_net(seed)
+        results = []
+        for engine in ("numpy", "onnxruntime"):
+            caffe.set_engine(engine)
+            net = caffe.Net(text, caffe.TEST)
+            fill_weights(net)
+            for _ in range(2):
+                feed(net, np.random.default_rng(seed))
+                net.forward()
+            results.append({name: blob.data.copy() for name, blob in net.blobs.items()})
+        for name, expected in results[0].items():
+            error = goldens.relative_error(results[1][name], expected)
+            assert error < goldens.TOLERANCE, (seed, name)
+    assert calls["ran"] >= 12
 
 
 def test_a_gpu_goes_before_the_engine(device, calls):

@@ -1,4 +1,4 @@
-"""`caffe classify` and `caffe pretrained`, without the hub. tests/pretrained/ has the real model."""
+"""`caffe classify` and `caffe pretrained`, without the hub. The real model: tests/pretrained/."""
 
 import json
 from pathlib import Path

@@ -75,7 +75,11 @@ def test_curves(caffe):
     caffe("plot", "_a.log", "b.log", "-o", "curves.svg")
     shown = set(texts(ElementTree.parse("curves.svg")))
     assert {"Loss", "Outputs", "Learning rate", "Iteration"} < shown
-    assert {"_a.log, train: nan", "b.log, train: 1.5", f"_a.log, test {AWKWARD}: 0.125"} < shown
+    assert {
+        "_a.log, train loss: nan",
+        "b.log, train loss: 1.5",
+        f"_a.log, test {AWKWARD}: 0.125",
+    } < shown
     caffe("plot", "_a.log", "-o", "curves.png")
     with Image.open("curves.png") as picture:
         assert picture.format == "PNG"

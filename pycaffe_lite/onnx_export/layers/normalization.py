@@ -71,13 +71,13 @@ def scale(b: Builder, s: Site[Scale]) -> str:
         return before._replace(
             gamma=before.gamma.ravel() * gamma, beta=before.beta.ravel() * gamma + beta
         ).emit(b)
-    y = b.op("Mul", s.x, _aligned(b, s, (*s.bottoms[1:], *s.params)[0]))
+    y = b.op("Mul", s.x, _aligned(b, s, (s.bottoms[1:] or s.params)[0]))
     return b.op("Add", y, _aligned(b, s, s.params[-1])) if layer.bias_term else y
 
 
 @converts(Bias)
 def bias(b: Builder, s: Site[Bias]) -> str:
-    return b.op("Add", s.x, _aligned(b, s, (*s.bottoms[1:], *s.params)[0]))
+    return b.op("Add", s.x, _aligned(b, s, (s.bottoms[1:] or s.params)[0]))
 
 
 def _aligned(b: Builder, s: Site[Scale | Bias], operand: str | HostArray) -> Operand:
