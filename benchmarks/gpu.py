@@ -11,7 +11,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from benchmarks import gpu_pipeline
+from benchmarks import gpu_long_run, gpu_pipeline
 from benchmarks.gpu_duel import TOLERANCE, Duel, Outcome, fight
 from benchmarks.timing import Timing, table
 from benchmarks.workloads import Workload
@@ -130,8 +130,9 @@ def main(argv: list[str] | None = None) -> None:
         if duels := [d for d in group if arguments.only in f"{d.workload} {d.precision} {d.peer}"]:
             outcomes += run_duels(duels)
     print(machine(), tables(outcomes), sep="\n\n", flush=True)
-    if arguments.only in "pipeline":
-        print("", gpu_pipeline.report(), sep="\n")
+    for name, report in (("pipeline", gpu_pipeline.report), ("long run", gpu_long_run.report)):
+        if arguments.only in name:
+            print("", report(), sep="\n", flush=True)
     if wrong := [o.duel for o in outcomes if not o.difference <= TOLERANCE[o.duel.precision]]:
         sys.exit(f"the two sides' results differ in {wrong}")
 

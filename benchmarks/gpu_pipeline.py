@@ -32,6 +32,11 @@ def _write_solver(folder: Path) -> Path:
             writer.put(b"%08d" % index, datum.SerializeToString())
     solver = text_format.Parse(_WORKLOAD.solver_text(), caffe_pb2.SolverParameter())
     solver.max_iter = 1
+    for layer in solver.train_net_param.layer:
+        if layer.type == "Convolution":
+            layer.convolution_param.weight_filler.type = "msra"
+        elif layer.type == "InnerProduct":
+            layer.inner_product_param.weight_filler.type = "xavier"
     source = solver.train_net_param.layer[0]
     source.type = "Data"
     source.ClearField("input_param")

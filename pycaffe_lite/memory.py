@@ -67,8 +67,9 @@ class Memory:
     """`capacity` floats, zero at first. It never grows: a larger blob gets a new Memory."""
 
     __slots__ = (
-        "__weakref__", "_array", "_arrays", "_device", "_device_stale", "_host", "_host_stale", "_incoming", "_owner",
-        "_snapshot", "capacity", "exposed", "promise", "slot", "version", "watched",
+        "_array", "_arrays", "_device", "_device_stale", "_host", "_host_stale", "_incoming",
+        "_owner", "_snapshot", "capacity", "exposed", "promise", "slot", "version", "watched",
+        "__weakref__",
     )  # fmt: skip
 
     def __init__(self, capacity: int, slot: int = -1) -> None:

@@ -66,10 +66,10 @@ class Segment:
         largest = max(self._nodes, key=lambda n: sum(blobs[v.blob]._count for v in n.outputs))
         total = 4 * sum(blobs[index]._count for index in self._boundary.data)
         return MemoryError(
-            f"{largest.layer.where}: the {backend.name} ran out of memory ({str(error).rstrip('.')})"
-            f". The net's blobs take {total:,} bytes in all, and this layer's are the largest, "
-            f"with shape {', '.join(map(str, largest.top_shapes))}; lower the batch size (in "
-            "training, raise iter_size to make up for it)"
+            f"{largest.layer.where}: the {backend.name} ran out of memory "
+            f"({str(error).rstrip('.')}). The net's blobs take {total:,} bytes in all, and this "
+            f"layer's are the largest, with shape {', '.join(map(str, largest.top_shapes))}; "
+            "lower the batch size (in training, raise iter_size to make up for it)"
         )
 
     def _run_forward(self, backend: Backend, span: range, for_solver: bool) -> None:
@@ -144,7 +144,7 @@ class Segment:
             plan = self._boundary.plan(training, data, diffs)
             return Runner(self._boundary, plan, backend, arithmetic)
 
-        key = (backend, arithmetic, training, self._shapes, data, diffs)
+        key: Hashable = (id(backend), arithmetic, training, self._shapes, data, diffs)
         try:
             return self._cache.get(key, compile, urgent=for_solver and not (data or diffs))
         except UnsupportedError as error:

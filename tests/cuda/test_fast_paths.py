@@ -81,6 +81,20 @@ def test_training_is_replayed_from_graphs(seed):
     assert {"forward", "backward"} <= program(solver.net).recorded.keys()
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_random_nets_in_bf16_stay_near_fp32(seed):
+    """Loose, as one flipped ReLU shows in a tiny net. test_precision.py has the real bound."""
+    results = []
+    for precision in ("fp32", "bf16"):
+        caffe.set_precision(precision)
+        net = solver_for(random_net(seed), seed, planned=True).net
+        loss = net._train_pass()
+        results.append((loss, np.concatenate([p.blob.diff.ravel() for p in net._learnables])))
+    (loss, gradient), (narrow_loss, narrow_gradient) = results
+    assert narrow_loss == pytest.approx(loss, rel=0.03)
+    assert np.linalg.norm(narrow_gradient - gradient) < 0.35 * np.linalg.norm(gradient)
+
+
 @pytest.mark.parametrize(
     ("training", "step"), [(True, "split"), (False, "split"), (False, "split patches")]
 )
@@ -108,7 +122,8 @@ def test_pooling_before_normalising_handles_every_sign_of_gain():
 def test_lstm_cells(precision, limit):
     caffe.set_precision(precision)
     net, errors = errors_against_cpu(LSTM)
-    assert "backward" in program(net).recorded
+    cells = program(net).steps["backward"][0].function.__self__._code
+    assert cells._has_product == (precision == "bf16")
     assert max(errors.values()) < limit, errors
 
 

@@ -253,7 +253,7 @@ def test_13_memory_data_reads_the_callers_arrays():
     net = caffe.Net(
         """layer { name: "m" type: "MemoryData" top: "data" top: "label"
                    memory_data_param { batch_size: 2 channels: 1 height: 1 width: 1 } }
-           layer { name: "twice" type: "Power" bottom: "data" top: "y" power_param { scale: 2 } }""",
+           layer { name: "two" type: "Power" bottom: "data" top: "y" power_param { scale: 2 } }""",
         caffe.TEST,
     )
     data, labels = np.arange(4, dtype=np.float32).reshape(4, 1, 1, 1), np.zeros(4, np.float32)

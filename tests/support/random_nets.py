@@ -122,7 +122,8 @@ def random_net(seed):
 
 def solver_for(text, seed, planned, settings=""):
     """A solver with a test net, whose BatchNorm statistics are not zero."""
-    with mock.patch.dict(os.environ, PYCAFFE_LITE_DISABLE="" if planned else "plan"):
+    disabled = os.environ.get("PYCAFFE_LITE_DISABLE", "") + ("" if planned else ",plan")
+    with mock.patch.dict(os.environ, PYCAFFE_LITE_DISABLE=disabled):
         set_random_seed(seed)
         solver = SGDSolver(
             f'net_param {{ {text} }} base_lr: 0.02 momentum: 0.9 lr_policy: "fixed" '

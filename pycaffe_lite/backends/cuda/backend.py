@@ -13,6 +13,7 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
+from pycaffe_lite import debugging
 from pycaffe_lite.arrays import Array, HostArray, Shape
 from pycaffe_lite.backends.base import Arithmetic, Program
 from pycaffe_lite.backends.cuda.cublas import Cublas, PatchProduct
@@ -75,6 +76,8 @@ class CudaBackend:
         self._activation = _Activation(device_id)
         self._arithmetic = Arithmetic()
         self._constants: dict[int, Array] = {}
+        if debugging.disabled("memory"):
+            cupy.cuda.set_allocator(None)
         properties = cupy.cuda.runtime.getDeviceProperties(device_id)
         self.name: str = properties["name"].decode()
         self._processors: int = properties["multiProcessorCount"]

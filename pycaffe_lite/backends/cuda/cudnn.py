@@ -20,7 +20,7 @@ from pycaffe_lite.backends.cuda import replay
 from pycaffe_lite.backends.cuda.convolutions import Problem, Routine
 from pycaffe_lite.formats.files import atomic_write
 
-#: Below this many multiplications a pass takes a few microseconds, and cuDNN's first choice will do.
+#: Below this many multiplications a pass takes microseconds, and any routine will do.
 _WORTH_TIMING = 4_000_000
 _CANDIDATES = 5
 _MOST_ROUTINES = 4096

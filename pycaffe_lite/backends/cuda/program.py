@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable
+from dataclasses import replace
 
 import cupy
 import numpy as np
@@ -14,7 +15,7 @@ from pycaffe_lite.arrays import Array
 from pycaffe_lite.backends.cuda import launch, replay
 from pycaffe_lite.plan import arena, streams
 from pycaffe_lite.plan.ir import Port
-from pycaffe_lite.plan.steps import Buffer, Step
+from pycaffe_lite.plan.steps import Buffer, Step, Tensor
 
 _Call = Callable[[], object]
 
@@ -35,11 +36,24 @@ def _place_buffers(steps: dict[str, list[Step]]) -> int:
     return arena.assign_offsets(steps)
 
 
+def _allocate(nbytes: int, port_array: Callable[[Port], Array]) -> Callable[[Tensor], Array]:
+    if not debugging.disabled("memory"):
+        memory = cupy.empty(nbytes, np.uint8)
+        return functools.partial(arena.array_of, arena=memory, port_array=port_array)
+    # Each buffer gets an allocation of its own, so that compute-sanitizer sees any overrun.
+    own = functools.cache(lambda buffer: cupy.empty(buffer.nbytes, np.uint8))
+
+    def array_of(tensor: Tensor) -> Array:
+        alone = replace(tensor, buffer=replace(tensor.buffer, offset=0))
+        return arena.array_of(alone, None if tensor.buffer.port else own(tensor.buffer), port_array)
+
+    return array_of
+
+
 class CudaProgram:
     def __init__(self, steps: dict[str, list[Step]], port_array: Callable[[Port], Array]) -> None:
         self.nbytes = _place_buffers(steps)
-        memory = cupy.empty(self.nbytes, np.uint8)
-        array_of = functools.partial(arena.array_of, arena=memory, port_array=port_array)
+        array_of = _allocate(self.nbytes, port_array)
         functions = [step.function for of in steps.values() for step in of]
         launch.precompile(f.kernel for f in functions if isinstance(f, launch.Launch))
         self.steps = steps

@@ -45,7 +45,7 @@ class Maps:
         )  # fmt: skip
 
     def gradient_terms(self, chain: Chain) -> list[Tensor]:
-        """The terms of the chain's gradient, all of which can be read `width` channels at a time."""
+        """The terms of the chain's gradient, which can all be read `width` channels at a time."""
         terms = self.b.terms(chain.y, self.b.native, MOST_TERMS)
         if launch.vector_width(*terms) < self.width:
             return [self.b.gradient(chain.y, self.b.native)]
