@@ -6,7 +6,6 @@ slightly different language from the C++ one that Caffe uses.
 
 from __future__ import annotations
 
-import collections
 import functools
 import re
 from collections.abc import Iterator
@@ -92,15 +91,18 @@ class Block:
 def parse(text: str, message: Message, file: str) -> Block:
     """Fills `message`. Unknown fields are left in the blocks, for the caller to judge."""
     if text.count("layer") > MAX_LAYERS:  # counting is far quicker than parsing
-        starts = collections.Counter(match[1] for match in _LAYER_START.finditer(text))
-        check_layer_count(max(starts["layer"], starts["layers"]), Where(file))
+        counts, where = {"layer": 0, "layers": 0}, Where(file)  # V0 has one inside the other
+        for match in _LAYER_START.finditer(text):
+            if word := match[1]:
+                counts[word] += 1
+                check_layer_count(counts[word], where)
     return _Parser(text, file).parse(message)
 
 
 def check_layer_count(count: int, where: Where) -> None:
     if count > MAX_LAYERS:
         raise FormatError(
-            where, f"there are {count:,} layers; the limit is {MAX_LAYERS:,}, so split the net"
+            where, f"there are more than {MAX_LAYERS:,} layers, which is the limit; split the net"
         )
 
 
