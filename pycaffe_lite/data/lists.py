@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import csv
 import functools
 import os
 import re
 import unicodedata
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from pycaffe_lite.data.problems import missing
 from pycaffe_lite.errors import DataError, Where, printable, warn
@@ -17,6 +18,9 @@ _SEPARATORS = " \t\u00a0,;"
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 #: Room for a title and a header row.
 _MAX_HEADER_LINES = 5
+#: How a header row names the two columns that count.
+_PATH_COLUMN = re.compile(r"((image|img|file)[ _]?)?(path|file|name|filename)|image|img", re.I)
+_LABEL_COLUMN = re.compile(r"(label|class|target)([ _]?(id|index))?", re.I)
 
 
 def read_list(path: str, what: str) -> str:
@@ -63,8 +67,36 @@ def _split_label(line: str) -> tuple[str, str]:
     return _unquote(line[: cut + 1].rstrip(_SEPARATORS)), _unquote(line[cut + 1 :])
 
 
+def _cells(line: str, delimiter: str) -> list[str]:
+    try:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error:  # a stray control character
+        return []
+    return [cell.strip() for cell in cells]
+
+
+def _named_columns(header: str) -> Callable[[str], tuple[str, str]] | None:
+    """How to split the rows below, if this is a header of other columns than just path, label."""
+    for delimiter in "\t;,":
+        names = _cells(header, delimiter)
+        paths = [i for i, name in enumerate(names) if _PATH_COLUMN.fullmatch(name)]
+        labels = [i for i, name in enumerate(names) if _LABEL_COLUMN.fullmatch(name)]
+        if len(paths) == len(labels) == 1 and (paths, labels, len(names)) != ([0], [1], 2):
+            return functools.partial(_split_columns, delimiter, paths[0], labels[0], len(names))
+    return None
+
+
+def _split_columns(delimiter: str, path: int, label: int, count: int, line: str) -> tuple[str, str]:
+    """A row with too many cells has a delimiter in one, so it cannot be told which is which."""
+    cells = _cells(line, delimiter)
+    return (cells[path], cells[label]) if max(path, label) < len(cells) <= count else ("", "")
+
+
 class ImageList:
-    """Lines of `path label`. The label is the last field, so a path may hold spaces or commas."""
+    """Lines of `path label`. The label is the last field, so a path may hold spaces or commas.
+
+    Under a header row that names those two columns, they may stand in any order, among others.
+    """
 
     def __init__(self, source: str, root: str = "") -> None:
         self.source = source
@@ -120,13 +152,16 @@ class ImageList:
     def _parse(self) -> None:
         unlabelled: list[tuple[int, str]] = []
         fractions: list[tuple[int, str]] = []
+        split: Callable[[str], tuple[str, str]] = _split_label
         for number, line in _lines(self.source, "image list"):
-            name, label = _split_label(line)
+            name, label = split(line)
             if line[0] == "#" and not (find_file(self.root, name) or find_file(self.root, line)):
                 continue
             if not name or not _NUMBER.fullmatch(label):
-                if self.names:
+                if self.names or split is not _split_label:
                     raise self._no_label(number, line)
+                if len(unlabelled) < _MAX_HEADER_LINES:
+                    split = _named_columns(line) or split
                 unlabelled.append((number, line))
                 continue
             if not abs(value := float(label)) < 2**31:
@@ -157,7 +192,8 @@ class ImageList:
             raise DataError(
                 Where(self.source, number),
                 printable(f'no line ends in a number, and "{self.root}{line[:200]}" is no file; ')
-                + "each line takes a path, then a whole number, and no other column",
+                + "each line takes a path, then a whole number, and no other column, "
+                'unless a header row calls these two "path" and "label"',
             )
         warn(Where(self.source), "no line ends in a number, so every label is 0")
         for number, line in lines:
@@ -178,7 +214,7 @@ class ImageList:
         return DataError(
             Where(self.source, number),
             f'"{printable(line[:200])}" is not a path and a label; '
-            "end the line with a whole number, as the other lines do",
+            "give each line a path and a whole number, as the other lines do",
         )
 
 
