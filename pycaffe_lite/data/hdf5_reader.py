@@ -31,6 +31,8 @@ WINDOW_BYTES = 32 << 20
 _BLOCK_BYTES = 16 << 10
 #: A block is a compressed chunk's rows, as long as a window still mixes this many blocks.
 _MIN_BLOCKS = 32
+#: As many as the HDF5 library follows.
+_MAX_SOFT_LINKS = 16
 #: Beyond this size a dataset must have been written: gzip packs 1032 bytes into one at best.
 _ANY_FILE_BYTES, _MAX_COMPRESSION = 1 << 30, 1100
 
@@ -191,7 +193,7 @@ def _dataset(file: Any, name: str) -> Any:
     import h5py
 
     elsewhere = "is kept in another file, which is not followed; copy its values into this one"
-    if isinstance(file.get(name, getlink=True), h5py.ExternalLink):
+    if _leads_elsewhere(file, name):
         raise DataError(None, printable(f'the dataset "{name}" {elsewhere}'))
     dataset = file.get(name)
     if not isinstance(dataset, h5py.Dataset):
@@ -209,6 +211,27 @@ def _dataset(file: Any, name: str) -> Any:
     else:
         return dataset
     raise DataError(None, printable(f'the dataset "{name}" {problem}'))
+
+
+def _leads_elsewhere(file: Any, path: str) -> bool:
+    """Whether any step of `path` is a link to another file. It is told without opening that."""
+    import h5py
+
+    group, steps, followed = file, path.split("/")[::-1], 0
+    while steps and isinstance(group, h5py.Group):
+        if (step := steps.pop()) in ("", "."):
+            continue
+        link = group.get(step, getlink=True)
+        if isinstance(link, h5py.ExternalLink):
+            return True
+        if not isinstance(link, h5py.SoftLink):
+            group = group.get(step)
+        elif (followed := followed + 1) > _MAX_SOFT_LINKS:
+            raise DataError(None, printable(f'the links to the dataset "{path}" go in a circle'))
+        else:
+            group = file if link.path.startswith("/") else group
+            steps += link.path.split("/")[::-1]
+    return False
 
 
 def _merged(starts: list[int], size: int, limit: int) -> list[range]:

@@ -37,7 +37,7 @@ def _match(graph: Graph, path: PathLike) -> list[tuple[Blob, StoredBlob]]:
     for source in stored.layers:
         node = targets.get(source.name)
         if node is None:
-            log.detail(f"Ignoring source layer {source.name}")
+            log.detail(f"Ignoring source layer {printable(source.name)}")
             continue
         theirs = source.by_position()
         ours = {  # an HDF5 file has a shared blob under its owner alone
