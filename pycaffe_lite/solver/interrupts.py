@@ -8,6 +8,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
+from typing import Any
 
 from pycaffe_lite import log
 from pycaffe_lite.solver.monitor import Monitor
@@ -16,7 +17,8 @@ from pycaffe_lite.solver.monitor import Monitor
 @contextlib.contextmanager
 def handling(numbers: Iterable[int], handle: Callable[[int], None]) -> Iterator[None]:
     """Calls `handle` for these signals during the block, if this is the main thread."""
-    pid, before = os.getpid(), {}
+    pid = os.getpid()
+    before: dict[int, Any] = {}
 
     def receive(number: int, frame: FrameType | None) -> None:
         if os.getpid() == pid:
