@@ -9,7 +9,7 @@ from pycaffe_lite.backends.cuda.ops.base import GpuBuilder
 from pycaffe_lite.plan import generic
 from pycaffe_lite.plan.ir import Op
 from pycaffe_lite.plan.lower import Lowering
-from pycaffe_lite.plan.steps import Tensor
+from pycaffe_lite.plan.steps import PLAIN, Tensor
 
 _LOWERINGS: dict[str, Callable[..., Lowering]] = {
     "conv": conv.Conv,
@@ -24,11 +24,17 @@ _LOWERINGS: dict[str, Callable[..., Lowering]] = {
 class CudaBuilder(GpuBuilder):
     def lowering(self, op: Op) -> Lowering:
         kind = generic.kind_of(op)
-        if kind != "plain":
+        if kind != "plain" and not self._is_better_plain(kind, op):
             return _LOWERINGS[kind](self, op)
         (node,) = op.nodes
         code = softmax.code_for(node) or lstm.code_for(node, self.arithmetic.precision)
         return generic.Plain(self, op, code)
+
+    def _is_better_plain(self, kind: str, op: Op) -> bool:
+        node = op.nodes[0]
+        if kind == "concat":  # labels, perhaps, which bfloat16 would round
+            return all(self.value(value).format == PLAIN for value in node.inputs)
+        return kind == "lrn" and node.layer.spec.lrn_param.local_size > windows.LONGEST_LRN
 
     def combine(self, terms: Sequence[Tensor], target: Tensor) -> None:
         layout.combine(self, list(terms), target)

@@ -12,6 +12,9 @@ from pycaffe_lite.plan.generic import NodeLowering
 from pycaffe_lite.plan.lower import Builder
 from pycaffe_lite.plan.steps import Format, Out, Tensor
 
+#: The LRN kernels keep a window in registers.
+LONGEST_LRN = 15
+
 
 class Pooler:
     """Emits one pooling layer's kernels. `table` is a normalisation that comes before it."""
