@@ -12,6 +12,7 @@ from __future__ import annotations
 import argparse
 import csv
 import fnmatch
+import itertools
 import json
 import multiprocessing
 import os
@@ -23,6 +24,7 @@ import time
 import traceback
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +47,10 @@ SAMPLES = 400
 CHOOSERS = ("DetectionOutput", "Proposal", "Python")
 #: OpenCV 4 loads these, but its Axpy is wrong and its Proposal is another variant.
 NOT_FOR_OPENCV = ("Axpy", "Proposal")
+#: From this layer on OpenCV 4.14 is wrong: it misreads a padded depthwise filter on a 1x1 map.
+OPENCV_FAILS_AT = {"mobilenetv2-ssdlite/deploy.prototxt": "layer_19_2_5_mbox_loc/depthwise"}
+#: Seeded weights let these nets' blobs grow a thousandfold, which saturates scores and boxes.
+WEIGHT_GAINS = {"pvanet/test.prototxt": 0.8, "xception/deploy_xception-dw.prototxt": 0.85}
 #: A GPU records a pass once its shapes repeat, and replays it after that.
 GPU_PASSES = 4
 PICTURE = "photograph.png"
@@ -61,7 +67,7 @@ def is_chosen(name: str, patterns: list[str]) -> bool:
 
 
 def peers_of(row: dict[str, str]) -> list[str]:
-    """ "formulas" is real Caffe, with the layers that it lacks as plain Python loops."""
+    """The peer "formulas" is real Caffe, with plain Python loops for the layers that it lacks."""
     if row["caffe_1.0"] == "loads":
         return ["caffe"]
     trusted = row["opencv4"] == "loads" and not any(n in row["needs"] for n in NOT_FOR_OPENCV)
@@ -71,10 +77,13 @@ def peers_of(row: dict[str, str]) -> list[str]:
 def load(folder: Path, row: dict[str, str]):
     """Our net, with the published weights or else seeded ones."""
     net = caffe.Net(folder / row["file"], caffe.TEST)
-    if row["weights"] == "-":
-        fill_weights(net)
-    else:
+    if row["weights"] != "-":
         net.copy_from(folder / row["weights"])
+        return net
+    fill_weights(net)
+    if row["file"] in WEIGHT_GAINS:
+        for first, *_ in net.params.values():
+            first.data[...] *= WEIGHT_GAINS[row["file"]] if first.data.ndim > 1 else 1
     return net
 
 
@@ -89,6 +98,21 @@ def draw_inputs(net) -> dict[str, np.ndarray]:
     return inputs
 
 
+def opencv_writers(definition, stop: str | None) -> dict[str, str]:
+    """The last layer to write each blob that OpenCV can show, up to the layer `stop`.
+
+    It gives a first top by its layer's name, unless that also names another blob.
+    """
+    layers = itertools.takewhile(lambda layer: layer.name != stop, definition.layer)
+    writers = {top: layer for layer in layers for top in layer.top}
+    return {
+        top: layer.name
+        for top, layer in writers.items()
+        if layer.bottom and len(layer.top) == 1 and layer.type not in CHOOSERS
+        if layer.name == top or layer.name not in writers
+    }
+
+
 def record_net(folder: Path, row: dict[str, str], pythons: dict[str, Path], scratch: Path) -> None:
     net, definition = load(folder, row), read_net(folder / row["file"]).message
     np.savez(scratch / "inputs.npz", **draw_inputs(net))
@@ -96,17 +120,11 @@ def record_net(folder: Path, row: dict[str, str], pythons: dict[str, Path], scra
     if row["weights"] == "-":
         net.save(weights := scratch / "seeded.caffemodel")
     choosers = [layer for layer in definition.layer if layer.type in CHOOSERS]
-    writers = {top: layer for layer in definition.layer for top in layer.top}
     job = {
         "weights": str(weights),
         "samples": SAMPLES,
         "whole": [top for layer in choosers for top in layer.top],
-        # OpenCV gives a layer's first top, by the layer's name.
-        "writers": {
-            top: layer.name
-            for top, layer in writers.items()
-            if layer.bottom and len(layer.top) == 1 and layer.type not in CHOOSERS
-        },
+        "writers": opencv_writers(definition, OPENCV_FAILS_AT.get(row["file"])),
     }
     for peer in peers_of(row):
         prototxt = folder / row["file"] if peer == "caffe" else scratch / "net.prototxt"
@@ -138,6 +156,13 @@ def record(args: argparse.Namespace) -> int:
     return 0
 
 
+def column_error(actual: np.ndarray, expected: np.ndarray) -> float:
+    """Column by column, since a row holds labels and fractions side by side."""
+    if actual.shape != expected.shape or actual.ndim == 1:
+        return goldens.relative_error(actual, expected)
+    return max(map(goldens.relative_error, actual.T, expected.T))
+
+
 def settle_choices(net, definition, reference: dict[str, np.ndarray]) -> dict[str, float]:
     """Holds each chooser to its formula on our own bottoms. Then goes on from the reference's."""
     errors, names = {}, list(net._layer_names)
@@ -146,7 +171,7 @@ def settle_choices(net, definition, reference: dict[str, np.ndarray]) -> dict[st
             continue
         bottoms = [net.blobs[name].data for name in layer.bottom]
         for name, values in zip(layer.top, FORMULAS[layer.type](bottoms, [], **settings_of(layer))):
-            errors[f"choice {name}"] = goldens.relative_error(net.blobs[name].data, values)
+            errors[f"choice {name}"] = column_error(net.blobs[name].data, values)
             net.blobs[name].reshape(*reference[f"whole {name}"].shape)
             net.blobs[name].data[...] = reference[f"whole {name}"]
         for following in names[names.index(layer.name) + 1 :][:1]:
@@ -182,7 +207,7 @@ def check_net(folder: Path, row: dict[str, str], gpu: bool) -> tuple[list[str], 
     return faults, "  ".join(worst)
 
 
-def check_detector(folder: Path, name: str, gpu: bool) -> tuple[list[str], str]:
+def check_detector(folder: Path, name: str) -> tuple[list[str], str]:
     detect, truth = detectors.DETECTORS[name]
     box, score = detect(folder, np.array(Image.open(folder / PICTURE)))
     overlap = detectors.overlap(box, truth)
@@ -191,14 +216,14 @@ def check_detector(folder: Path, name: str, gpu: bool) -> tuple[list[str], str]:
     return faults, f"score {score:.3f}  overlap {overlap:.2f}"
 
 
-def run_check(name: str, function, folder: Path, subject, gpu: bool) -> bool:
+def run_check(name: str, function, gpu: bool) -> bool:
     """Prints the verdict. An exception is a fault of this net alone."""
     warnings.simplefilter("ignore", CaffeWarning)
     start = time.perf_counter()
     try:
         if gpu:
             caffe.set_mode_gpu()
-        faults, summary = function(folder, subject, gpu)
+        faults, summary = function()
     except Exception:
         faults, summary = [traceback.format_exc(limit=-4)], ""
     seconds = time.perf_counter() - start
@@ -210,19 +235,20 @@ def run_check(name: str, function, folder: Path, subject, gpu: bool) -> bool:
 def check(args: argparse.Namespace) -> int:
     if args.gpu and not runtime.device_count():
         sys.exit("there is no GPU to check on")
-    # Large definitions take longest, so they start first.
     rows = deploy_rows(args.folder, args.patterns)
-    rows.sort(key=lambda row: -(args.folder / row["file"]).stat().st_size)
-    checks = [(row["file"], check_net, args.folder, row, args.gpu) for row in rows]
+    if missing := [row["file"] for row in rows if not (args.folder / row["file"]).exists()]:
+        sys.exit(f"{args.folder} has no record of {', '.join(missing)}; record them first")
+    rows.sort(key=lambda row: row["weights"] != "-")  # the large nets, which take longest, first
+    checks = {row["file"]: partial(check_net, args.folder, row, args.gpu) for row in rows}
     for name in detectors.DETECTORS:
         if is_chosen(f"detect/{name}", args.patterns):
-            checks.append((f"detect/{name}", check_detector, args.folder, name, args.gpu))
+            checks[f"detect/{name}"] = partial(check_detector, args.folder, name)
     if not checks:
         sys.exit(f"no check is named {' or '.join(args.patterns)}")
     if args.jobs > 1:
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
     with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
-        passed = sum(pool.map(run_check, *zip(*checks)))
+        passed = sum(pool.map(partial(run_check, gpu=args.gpu), checks, checks.values()))
     print(f"{passed} of {len(checks)} pass on the {'GPU' if args.gpu else 'CPU'}")
     return 0 if passed == len(checks) else 1
 
