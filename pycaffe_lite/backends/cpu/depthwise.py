@@ -34,10 +34,10 @@ class Depthwise(Direct):
     def suits(geometry: Geometry) -> bool:
         return 1 < geometry.groups == geometry.x_shape[3] == geometry.y_shape[3]
 
-    def _cut(self, by_image: bool, by_maps: bool) -> list[Piece]:
+    def _cut(self, by_image: bool, maps_unit: int | None) -> list[Piece]:
         g = self.geometry
         pixels = max(_PIECE_ELEMENTS // g.groups // math.prod(g.stride), 1)
-        return g.pieces(pixels, _EINSUM_COST * math.prod(g.filter_shape), by_image, by_maps=False)
+        return g.pieces(pixels, _EINSUM_COST * math.prod(g.filter_shape), by_image, maps_unit=None)
 
     def _runs(self, frame: Array, piece: Piece) -> Array:
         """The windows as (images, lines, Q / run, R, S, run * C)."""

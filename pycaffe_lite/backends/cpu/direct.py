@@ -14,7 +14,13 @@ import numpy as np
 from pycaffe_lite.arrays import Array, Shape
 from pycaffe_lite.backends.cpu import threads
 from pycaffe_lite.backends.cpu.geometry import Geometry, Piece
-from pycaffe_lite.backends.cpu.primitives import product, product_by_bands, rectify, scratch
+from pycaffe_lite.backends.cpu.primitives import (
+    REGISTER_FLOATS,
+    product,
+    product_by_bands,
+    rectify,
+    scratch,
+)
 from pycaffe_lite.layers.convolution import LEAST_OWN_PIXELS
 
 #: A piece's patches should stay in cache, yet have enough rows to pay for BLAS repacking the
@@ -82,19 +88,19 @@ class Direct:
         #: Whether each image has products of its own, so that the batch cannot affect its bits.
         self._by_image = not training and p * q >= LEAST_OWN_PIXELS
 
-    def _cut(self, by_image: bool, by_maps: bool) -> list[Piece]:
+    def _cut(self, by_image: bool, maps_unit: int | None) -> list[Piece]:
         g = self.geometry
         width = max(math.prod(g.kernel) * g.x_shape[3], g.y_shape[3])
         pixels = max(_PATCH_ELEMENTS // width, _LEAST_ROWS)
-        return g.pieces(pixels, math.prod(g.filter_shape), by_image, by_maps and g.groups == 1)
+        return g.pieces(pixels, math.prod(g.filter_shape), by_image, maps_unit)
 
     @cached_property
     def _forward_pieces(self) -> list[Piece]:
-        return self._cut(self._by_image, by_maps=True)
+        return self._cut(self._by_image, REGISTER_FLOATS if self.geometry.groups == 1 else None)
 
     @cached_property
     def _backward_pieces(self) -> list[Piece]:
-        return self._cut(by_image=False, by_maps=False)
+        return self._cut(by_image=False, maps_unit=None)
 
     def forward(self, x: Array, filters: Array, finish: Finish, y: Array) -> None:
         def run(piece: Piece) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pycaffe_lite.arrays import Array, Shape
 from pycaffe_lite.backends.cpu import threads
-from pycaffe_lite.backends.cpu.primitives import REGISTER_FLOATS, scratch
+from pycaffe_lite.backends.cpu.primitives import scratch
 from pycaffe_lite.layers.convolution import Convolution
 
 #: Of the output channels, in one thread's share.
@@ -88,18 +88,18 @@ class Geometry:
             (height * line, sh * line, sw * pixel, dh * line, dw * pixel, 4),
         )
 
-    def pieces(self, pixels: int, cost: int, by_image: bool, by_maps: bool) -> list[Piece]:
+    def pieces(self, pixels: int, cost: int, by_image: bool, maps_unit: int | None) -> list[Piece]:
         """Pieces of about `pixels` pixels of y, each of which costs `cost` multiplications.
 
-        With `by_image`, an image is cut the same way whatever the batch. With `by_maps`, cores may
-        share the output channels out instead, which they do if the filters outweigh the patches.
+        With `by_image`, an image is cut the same way whatever the batch. If the filters outweigh
+        the patches, cores share the output channels out instead, in multiples of `maps_unit`.
         """
         n, p, q, k = self.y_shape
         together = p * q * (1 if by_image else n)
         cores = threads.worth(together * cost)
         lines, maps = [slice(0, p)], [slice(0, k)]
-        if by_maps and 2 * together <= k:
-            maps = threads.split(k, min(cores, max(k // _LEAST_MAPS, 1)), REGISTER_FLOATS)
+        if maps_unit and 2 * together <= k:
+            maps = threads.split(k, min(cores, max(k // _LEAST_MAPS, 1)), maps_unit)
             pixels = max(pixels, together)
         elif p * q > (most := min(pixels, -(-together // cores))):
             lines = threads.pieces(p, -(-most // q))

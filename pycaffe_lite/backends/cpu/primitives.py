@@ -26,7 +26,7 @@ _kept = threading.local()
 
 
 def aligned_bytes(count: int) -> Array:
-    memory = np.zeros(count + _ALIGNMENT_BYTES, np.uint8)
+    memory = np.empty(count + _ALIGNMENT_BYTES, np.uint8)
     return memory[-memory.ctypes.data % _ALIGNMENT_BYTES :]
 
 

@@ -23,7 +23,7 @@ from pycaffe_lite.backends.cpu.geometry import Geometry, Piece
 from pycaffe_lite.backends.cpu.primitives import product_by_bands, scratch
 
 _TAPS, _TILE, _SPAN = 3, 4, 6
-#: With infinity, where the polynomials are evaluated. The usual 0, ±1, ±2 round twice as badly.
+#: With infinity, where the polynomials are evaluated. The usual 0, ±1, ±2 err 5 times as much.
 _POINTS = (0, 0.75, -0.75, 1.5, -1.5)
 
 #: With fewer channels, the transforms cost more than they save.
@@ -31,6 +31,8 @@ _LEAST_CHANNELS = 32
 #: The filters grow fourfold, so enough tiles must share the cost of reading them, and in training
 #: that of transforming them at each step.
 _LEAST_TILES, _LEAST_TRAINING_TILES = 9, 128
+#: Output channels are stored in blocks of such a size, which BLAS then reads straight through.
+_BLOCKS = (64, 32)
 _PIECE_ELEMENTS = 1 << 17
 _LEAST_PIECE_TILES = 48
 
@@ -57,7 +59,8 @@ class Winograd:
             stride=(_TILE, _TILE),
             y_shape=(n, -(-p // _TILE), -(-q // _TILE), k),
         )
-        self.filter_shape = self._tiles.filter_shape
+        self._block = next((block for block in _BLOCKS if k % block == 0), k)
+        self.filter_shape = (_SPAN, _SPAN, k // self._block, geometry.x_shape[3], self._block)
 
     @classmethod
     def of(cls, geometry: Geometry, training: bool) -> Winograd | None:
@@ -72,20 +75,22 @@ class Winograd:
         wide = min(g.filter_shape[2:]) >= _LEAST_CHANNELS
         return method if enough and halves_the_work and wide else None
 
-    def _cut(self, by_maps: bool) -> list[Piece]:
-        channels = self.filter_shape[2:]
+    def _cut(self, maps_unit: int | None) -> list[Piece]:
+        channels = self._geometry.filter_shape[2:]
         tiles = max(_PIECE_ELEMENTS // _SPAN**2 // max(channels), _LEAST_PIECE_TILES)
         if self._training:
             tiles = max(tiles, min(channels))
-        return self._tiles.pieces(tiles, math.prod(self.filter_shape), not self._training, by_maps)
+        return self._tiles.pieces(
+            tiles, math.prod(self.filter_shape), not self._training, maps_unit
+        )
 
     @cached_property
     def _forward_pieces(self) -> list[Piece]:
-        return self._cut(by_maps=True)
+        return self._cut(self._block)
 
     @cached_property
     def _backward_pieces(self) -> list[Piece]:
-        return self._cut(by_maps=False)
+        return self._cut(maps_unit=None)
 
     @cached_property
     def _transposed(self) -> Winograd:
@@ -94,9 +99,10 @@ class Winograd:
         pad = tuple(_TAPS - 1 - pad for pad in g.pad)
         return Winograd(replace(g, pad=pad, x_shape=g.y_shape, y_shape=g.x_shape), training=True)
 
-    @staticmethod
-    def transform_filters(filters: Array, out: Array) -> None:
-        source, target = filters.reshape(_TAPS**2, -1), out.reshape(_SPAN**2, -1)
+    def transform_filters(self, filters: Array, out: Array) -> None:
+        blocks = filters.reshape(*filters.shape[:3], -1, self._block).swapaxes(2, 3)
+        source = np.ascontiguousarray(blocks).reshape(_TAPS**2, -1)
+        target = out.reshape(_SPAN**2, -1)
         threads.each(
             lambda part: np.matmul(_GG, source[:, part], out=target[:, part]),
             threads.batches(target.T),
@@ -104,13 +110,14 @@ class Winograd:
 
     def forward(self, x: Array, transformed: Array, finish: Finish, y: Array) -> bool:
         def run(piece: Piece) -> bool:
-            tiles, filters = self._transform_input(x, piece), transformed[..., piece.maps]
-            sums = scratch("sums", (*tiles.shape[:5], filters.shape[3]))
-            stack = (_SPAN, _SPAN, 1 if self._training else tiles.shape[2], -1)
+            tiles, maps, block = self._transform_input(x, piece), piece.maps, self._block
+            filters = transformed[:, :, None, maps.start // block : maps.stop // block]
+            sums = scratch("sums", (*tiles.shape[:5], maps.stop - maps.start))
+            stack = (_SPAN, _SPAN, 1 if self._training else tiles.shape[2])
             product_by_bands(
-                tiles.reshape(*stack, tiles.shape[5]),
-                filters[:, :, None],
-                sums.reshape(*stack, sums.shape[5]),
+                tiles.reshape(*stack, 1, -1, tiles.shape[5]),
+                filters,
+                sums.reshape(*stack, -1, filters.shape[3], block).swapaxes(3, 4),
             )
             index = _cells_of(piece)
             _, height, width, _ = y[index].shape
@@ -124,7 +131,7 @@ class Winograd:
 
     def input_gradient(self, filters: Array, dy: Array, dx: Array) -> bool:
         transformed = scratch("filters", self._transposed.filter_shape)
-        self.transform_filters(filters[::-1, ::-1].swapaxes(2, 3).copy(), transformed)
+        self._transposed.transform_filters(filters[::-1, ::-1].swapaxes(2, 3), transformed)
         return self._transposed.forward(dy, transformed, Finish(), dx)
 
     def filter_gradient(self, x: Array, dy: Array) -> Array | None:
@@ -134,7 +141,7 @@ class Winograd:
             tiles = self._transform_input(x, piece)
             values = _transform_gradient(dy[_cells_of(piece)], *tiles.shape[3:5])
             left, right = (a.reshape(_SPAN**2, -1, a.shape[5]) for a in (tiles, values))
-            out = scratch("term", (_SPAN**2, *self.filter_shape[2:]))
+            out = scratch("term", (_SPAN**2, *self._geometry.filter_shape[2:]))
             return np.matmul(left.swapaxes(1, 2), right, out=out)
 
         total = _GG.T @ sum_over(self._backward_pieces, term).reshape(_SPAN**2, -1)

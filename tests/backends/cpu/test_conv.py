@@ -46,7 +46,7 @@ DIRECT = [
 ]
 WINOGRAD = [
     ((8, 32, 16, 16), "num_output: 32 kernel_size: 3 pad: 1"),
-    ((9, 33, 13, 15), "num_output: 130 kernel_size: 3 pad: 1"),
+    ((9, 64, 13, 15), "num_output: 160 kernel_size: 3 pad: 1"),
     ((2, 35, 31, 40), "num_output: 32 kernel_size: 3 bias_term: false"),
     ((8, 32, 5, 19), "num_output: 34 kernel_size: 3 pad_h: 6 pad_w: 0"),
 ]
