@@ -15,11 +15,15 @@ from benchmarks.workloads import Ours, Workload
 WORKLOADS = [("resnet18", 128), ("googlenet", 128), ("lstm", 64), ("lenet", 64)]
 
 
+def no_loss():
+    return lambda: 0.0
+
+
 def measure(workload, rounds, steps):
     ours = Ours(workload)
 
     def unchecked(count):
-        with mock.patch.object(ours.net._engine, "loss_soon", lambda: lambda: 0.0):
+        with mock.patch.object(ours.net._engine, "loss_soon", no_loss):
             ours.run(count)
 
     checked, bare = time_in_turn([ours.run, unchecked], rounds, steps)

@@ -113,7 +113,8 @@ def test_too_many_layers_are_counted_without_being_parsed(monkeypatch):
         (on_x("Embed", "embed_param { num_output: 99999 input_dim: 99999 }"), "the limit is"),
         (data("db", 2**31), "the limit is"),
         (
-            """layer { name: "fits" type: "DummyData" top: "x" dummy_data_param { shape { dim: [2, 99999999] } } }
+            """layer { name: "fits" type: "DummyData" top: "x"
+                       dummy_data_param { shape { dim: [2, 99999999] } } }
                layer { name: "big" type: "Tile" bottom: "x" top: "y" tile_param { tiles: 99 } }""",
             'layer "big".*the limit is',
         ),

@@ -2,7 +2,6 @@
 
 import ast
 import re
-import shutil
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -37,8 +36,8 @@ def _work_in_tmp_path(tmp_path, monkeypatch):
     ],
 )
 def test_looking_at_a_model_imports_none_of_its_code(command, tmp_path, monkeypatch):
-    if command.startswith("draw") and not (find_spec("pydot") and shutil.which("dot")):
-        pytest.skip("needs pydot and Graphviz")
+    if command.startswith("draw") and not all(map(find_spec, ["pygraphviz", "matplotlib"])):
+        pytest.skip("install the plot extra")
     monkeypatch.syspath_prepend(tmp_path)
     Path("strangers_code.py").write_text("open('it ran', 'w').close()")
     text = NET.replace('"EuclideanLoss"', PYTHON_LAYER)

@@ -63,8 +63,8 @@ def test_a_message_is_not_changed():
 def test_a_message_of_another_schema_is_read_by_names():
     file = descriptor_pb2.FileDescriptorProto.FromString(pb.DESCRIPTOR.serialized_pb)
     (pooling,) = (message for message in file.message_type if message.name == "PoolingParameter")
-    del pooling.field[-2]
-    pooling.field[-1].number = 13  # the forks' ceil_mode, on round_mode's number
+    fields = {field.name: field for field in pooling.field}
+    fields["ceil_mode"].number, fields["round_mode"].number = 13, 14  # as in the forks
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
     fork = message_factory.GetMessageClass(pool.FindMessageTypeByName("caffe.NetParameter"))()
@@ -131,9 +131,7 @@ def test_published_definitions_read_as_protobuf_reads_them(shared):
         try:
             text_format.Parse(decode_text(path.read_bytes()), message)
         except text_format.ParseError:
-            with pytest.raises(FormatError, match=r"not supported|one value"):
-                read(path)
-        else:
-            assert read(path).message == read(message).message, path
-            compared += 1
+            continue  # it has fields that the schema lacks, which tests/test_zoo.py covers
+        assert read(path).message == read(message).message, path
+        compared += 1
     assert compared > 40

@@ -10,6 +10,7 @@ import numpy as np
 from pycaffe_lite.cli import main
 from pycaffe_lite.cli.dispatch import COMMANDS
 from pycaffe_lite.formats.weights import read_weights
+from pycaffe_lite.layers import layer_types
 from tests.support.data_inputs import datum, noise, write_lmdb
 
 #: Six images are three steps of two sequences. `cont` is 1, so the LSTM's state never restarts.
@@ -61,10 +62,18 @@ def start_training(name, text, *flags):
     Path(f"{name}.prototxt").write_text(text)
     Path(f"{name}.log").write_text("")
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["lmdb", *(f"pycaffe_lite.cli.{c}" for c in COMMANDS)])
+    context.set_forkserver_preload(_modules_to_preload())
     process = context.Process(target=_train, args=(name, flags), daemon=True)
     process.start()
     return process
+
+
+def _modules_to_preload():
+    """Importing is most of a short run. CUDA waits, since it does not survive a fork."""
+    layer_types()
+    layers = [name for name in sys.modules if name.startswith("pycaffe_lite.layers.")]
+    commands = [f"pycaffe_lite.cli.{name}" for name in COMMANDS]
+    return ["h5py", "lmdb", "PIL.Image", "pycaffe_lite.backends.cpu.program", *layers, *commands]
 
 
 def _train(name, flags):
