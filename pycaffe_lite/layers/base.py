@@ -161,7 +161,9 @@ class HostLayer(Layer):
         raise NotImplementedError
 
     def backward_blobs(self, top: BlobVec, propagate_down: list[bool], bottom: BlobVec) -> None:
-        raise NotImplementedError
+        """Under `force_backward`, a layer that has no gradient is called too."""
+        if self.differentiable:
+            raise NotImplementedError
 
     @property
     def public(self) -> Any:

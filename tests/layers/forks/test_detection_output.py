@@ -4,7 +4,7 @@ import pytest
 from pycaffe_lite.errors import CaffeWarning, DefinitionError, ShapeError
 from tests.support import fork_formulas
 from tests.support.layers import normal
-from tests.support.small_nets import layer, small_net
+from tests.support.small_nets import layer, run_both_ways, small_net
 
 BOXES = [[0, 0, 0.4, 0.4], [0, 0, 0.4, 0.3], [0.5, 0.5, 0.9, 0.7]]  # the first two overlap by 0.75
 SCORES = [[0.9, 0.5, 0.25], [0.9, 0.75, 0.125], [0.9, 0.625, 0.875]]
@@ -20,7 +20,7 @@ def detect(settings, scores=(SCORES,), offsets=None, boxes=BOXES, variances=(1, 
         scores=scores,
         priors=[[np.ravel(boxes), np.tile(variances, len(boxes))]],
     )
-    rows = net.forward()["rows"]
+    rows = run_both_ways(net).blobs["rows"].data  # backward has nothing to do
     assert rows.shape[:2] == (1, 1)
     return rows[0, 0]
 

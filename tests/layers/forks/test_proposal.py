@@ -39,7 +39,7 @@ def test_anchors_move_grow_and_are_clipped(device):
     scores = np.reshape([9, 9, 0.25, 0.75], (1, 2, 1, 2))
     deltas = np.reshape([[0.25, 0, 0, 0], [0, 0, np.log(2), 0]], (1, 1, 2, 4)).transpose(0, 3, 1, 2)
     options = "proposal_param { ratio: 1 scale: 1 min_size: 4 }"
-    tops = net_of("Proposal", options, scores, deltas, [100, 36, 1, 1]).forward()
+    tops = run_both_ways(net_of("Proposal", options, scores, deltas, [100, 36, 1, 1])).forward()
     np.testing.assert_allclose(tops["rois"], [[0, 8, 0, 35, 16], [0, 4, 0, 20, 16]], atol=1e-5)
     assert tops["best"].tolist() == [0.75, 0.25]
 

@@ -4,6 +4,7 @@ import pytest
 from pycaffe_lite.errors import DataError, DefinitionError
 from tests.support import fork_formulas
 from tests.support.layers import block, check_gradients, make_layer, normal, run_layer
+from tests.support.small_nets import layer, small_net
 
 roi = block("ROIPooling", "roi_pooling_param")
 psroi = block("PSROIPooling", "psroi_pooling_param")
@@ -61,6 +62,18 @@ def test_random_regions_agree_with_the_plain_loops(text):
 @pytest.mark.parametrize("text", BOTH)
 def test_gradients(text):
     check_gradients(text, normal(2, 18, 9, 11), random_regions(5))
+
+
+def test_backward_follows_the_latest_regions(device):
+    x, text = (
+        normal(2, 2, 9, 11),
+        "roi_pooling_param { pooled_h: 2 pooled_w: 2 spatial_scale: 0.25 }",
+    )
+    net = small_net(layer("ROIPooling", "x regions", "y", text), x=x, regions=random_regions(6))
+    for regions in [random_regions(6)] * 3 + [np.zeros((6, 5))]:
+        net.forward(x=x, regions=regions)
+        expected = run_layer(f'type: "ROIPooling" {text}', x, regions).backward(1).bottoms[0]
+        np.testing.assert_array_equal(net.backward(y=np.ones((6, 2, 2, 2)))["x"], expected)
 
 
 @pytest.mark.parametrize("region", [[1, 0, 0, 1, 1], [-1, 0, 0, 1, 1], [0, 0, 0, np.nan, 1]])
