@@ -72,10 +72,10 @@ def run(args: argparse.Namespace) -> None:
     else:
         with store.converted_model(args.pretrained) as folder:
             net = _load(folder / store.DEFINITION, args.weights or [folder / store.WEIGHTS], args)
-        names = names or store.class_names(args.pretrained)
+        names = names if args.labels else store.class_names(args.pretrained)
     image, scores = _ends(net)
     shape, classes = net.blobs[image].shape[1:], net.blobs[scores].count
-    if names and len(names) != classes:
+    if names is not None and len(names) != classes:
         raise DataError(
             Where(str(args.labels or args.pretrained or "")),
             f'there are {len(names)} labels, but "{printable(scores)}" has {classes} classes',

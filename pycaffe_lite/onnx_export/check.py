@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import onnx
@@ -25,19 +25,36 @@ def check(export: Export, run_layer: Callable[[Node], object]) -> float:
     that would blow a rounding error up, such as an ArgMax, the two sides are compared, and ours
     goes on from the model's values.
     """
-    graph = export.graph
     watched = {value for node in export.nodes if _decides(node) for value in node.inputs}
     watched -= {*export.inputs.values(), *export.outputs.values()}
     extra = {f"\ncheck {i}": value for i, value in enumerate(watched)}
     model = export.model(**extra)
     onnx.checker.check_model(model)
-    given = {name: _draw(export, value) for name, value in export.inputs.items()}
-    ends = export.outputs | extra
-    session = open_session(model, graph.where)
-    with runtime_errors(graph.where):
-        theirs = dict(zip(ends.values(), session.run(list(ends), given)))
-    del model, session
+    session, ends = open_session(model, export.graph.where), export.outputs | extra
+    del model
 
+    def attempt(seed: int) -> float:
+        given = {name: _draw(export, value, seed) for name, value in export.inputs.items()}
+        with runtime_errors(export.graph.where):
+            theirs = dict(zip(ends.values(), session.run(list(ends), given)))
+        return _follow(export, run_layer, given, theirs)
+
+    try:
+        return attempt(0)
+    except DefinitionError as error:
+        # Rounding may put the overlap of two boxes on either side of the threshold, though rarely.
+        if error.where is None or error.where.layer_type != "DetectionOutput":
+            raise
+    return attempt(1)
+
+
+def _follow(
+    export: Export,
+    run_layer: Callable[[Node], object],
+    given: Mapping[str, HostArray],
+    theirs: Mapping[Value, HostArray],
+) -> float:
+    graph = export.graph
     for name, value in export.inputs.items():
         graph.blobs[value.blob]._resize(given[name].shape)
         graph.blobs[value.blob]._store(given[name])
@@ -57,8 +74,8 @@ def _decides(node: Node) -> bool:
     return converter is not None and converter.decides(node.layer)
 
 
-def _draw(export: Export, value: Value) -> HostArray:
-    shape, rng = export.batch.other_shapes[value], np.random.default_rng(value.blob)
+def _draw(export: Export, value: Value, seed: int) -> HostArray:
+    shape, rng = export.batch.other_shapes[value], np.random.default_rng([seed, value.blob])
     if _holds_indices(export.graph, value):
         return rng.integers(2, size=shape).astype(np.float32)
     return np.asarray(rng.standard_normal(shape), np.float32)

@@ -77,8 +77,8 @@ def class_names(source: Path | None) -> list[str] | None:
 
 
 def read_labels(path: Path) -> list[str]:
-    """One name a line."""
-    return [line.strip() for line in read_text(path).rstrip().split("\n")]
+    """One name a line. Blank lines name nothing."""
+    return [name for line in read_text(path).split("\n") if (name := line.strip())]
 
 
 def write_lines(path: Path, lines: list[str]) -> None:

@@ -28,7 +28,7 @@ def _files(_work_in_tmp_path, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     Path("net.prototxt").write_text(MEANS)
     Net(MEANS, TEST).save("net.caffemodel")
-    Path("labels.txt").write_bytes(b"first\r\nsecond \x1b[2J\r\nthird\r\n")
+    Path("labels.txt").write_bytes(b"\r\nfirst\r\n \r\nsecond \x1b[2J\r\nthird\r\n")
     Image.new("RGB", (9, 7), (200, 100, 30)).save("orange.png")
 
 
@@ -96,7 +96,7 @@ def test_an_unreadable_image_does_not_stop_the_others(caffe):
         (OWN[:2], "name the model's weights"),
         (["-mean", "1,2,3"], "go with -model"),
         ([*OWN, "-mean", "1,2"], "each of the input's 3 channel"),
-        ([*OWN, "-labels", "net.prototxt"], "there are 5 labels, but"),
+        ([*OWN, "-labels", "net.prototxt"], "there are 4 labels, but"),
         (["-pretrained", "absent"], "not a folder with model.safetensors"),
         (
             [],

@@ -1,6 +1,7 @@
 """The forks' layers, and odd geometry, against our own forward pass at two batch sizes."""
 
 import warnings
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -10,6 +11,10 @@ from pycaffe_lite import ShapeError
 from tests.support import goldens
 from tests.support.onnx_models import declared_shapes, export_model, run_model
 from tests.support.weights import fill_weights, generator
+
+# isort: split
+from pycaffe_lite.onnx_export.check import check
+from pycaffe_lite.onnx_export.export import plan_export
 
 
 def make_net(layers, **shapes):
@@ -165,6 +170,21 @@ def test_detections(settings, ties):
     rows = assert_agrees(net, model, draw=lambda n, v: v.round() if ties and n == "scores" else v)
     assert set(rows["y"][0, 0, :, 0]) == {0, 1, 2}
     assert len(rows["y"][0, 0]) > 9
+
+
+@pytest.mark.parametrize("faults", [1, 2])
+def test_the_check_forgives_one_odd_table_of_detections(faults):
+    net, passes = detector("keep_top_k: 5"), []
+
+    def run_layer(node):
+        net._forward(node.index, node.index)
+        if node.layer.type == "DetectionOutput":
+            passes.append(node)
+            net.blobs["y"].data[..., 0, 3] += len(passes) <= faults
+
+    with pytest.raises(caffe.DefinitionError, match="differs") if faults == 2 else nullcontext():
+        assert check(plan_export(net._graph), run_layer) < goldens.TOLERANCE
+    assert len(passes) == 2
 
 
 def test_no_detections():
