@@ -104,7 +104,6 @@ class _RegionPooling(Layer):
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         (x, regions), (y,) = bottoms, tops
-        ctx.saved.clear()  # an earlier pass may have had more sizes of bin
         if y.size == 0:
             return
         channels = y.shape[1]
