@@ -186,8 +186,15 @@ class _Session:
 
 
 _ALL_SESSIONS: weakref.WeakSet[_Session] = weakref.WeakSet()
+
+
+def _disown_sessions() -> None:
+    for session in _ALL_SESSIONS:
+        session.disown()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: [session.disown() for session in _ALL_SESSIONS])
+    os.register_at_fork(after_in_child=_disown_sessions)
 
 
 class _Plain:

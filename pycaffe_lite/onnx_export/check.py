@@ -75,7 +75,7 @@ def _decides(node: Node) -> bool:
 
 
 def _draw(export: Export, value: Value, seed: int) -> HostArray:
-    shape, rng = export.batch.other_shapes[value], np.random.default_rng([seed, value.blob])
+    shape, rng = export.batch.other_shapes[value], np.random.default_rng([value.blob, seed])
     if _holds_indices(export.graph, value):
         return rng.integers(2, size=shape).astype(np.float32)
     return np.asarray(rng.standard_normal(shape), np.float32)

@@ -74,7 +74,9 @@ def dot_source(title: Sequence[str], layers: Sequence[Drawn], direction: str) ->
         kind = box.layers[0].spec.type
         fill = next((f for words, f in _FILLS.items() if any(w in kind for w in words)), "white")
         lines.append(f'n{index} [fillcolor="{fill}" label=<{_label(box, total)}>];')
-        for source, name in dict.fromkeys(box.sources):
+        for source in dict.fromkeys(source for source, _ in box.sources):
+            names = [name for origin, name in dict.fromkeys(box.sources) if origin == source]
+            name = ", ".join(names) if len(names) <= _MOST_TOPS else f"{len(names)} blobs"
             named = f" [label=< {_text(name)}>]" if name else ""
             lines.append(f"n{source} -> n{index}{named};")
     return "\n".join([*lines, "}"])

@@ -45,6 +45,12 @@ def test_lenet_with_shapes_and_costs(caffe, graphviz):
     assert edges == [f"n{a}->n{b}" for a, b in itertools.pairwise(range(8))]
 
 
+def test_blobs_between_the_same_boxes_share_an_arrow(caffe, graphviz):
+    caffe("draw", MODELS / "lstm/deploy.prototxt", "-o", "net.svg")
+    labels = [text.strip() for edge in groups("net.svg", "edge") for text in texts(edge)]
+    assert sorted(labels) == ["28 blobs", "earlier", "first", "last", "later"]
+
+
 def test_googlenet_fits_the_width_of_a_screen(caffe, graphviz):
     caffe("draw", MODELS / "googlenet/deploy.prototxt", "-o", "net.PNG")
     with Image.open("net.PNG") as picture:
