@@ -6,13 +6,14 @@ import argparse
 import importlib.metadata
 import multiprocessing
 import os
+import re
 import sys
 import traceback
 from pathlib import Path
 from typing import Any
 
 from benchmarks import gpu_long_run, gpu_pipeline
-from benchmarks.gpu_duel import TOLERANCE, Duel, Outcome, fight
+from benchmarks.gpu_duel import MEETINGS, TOLERANCE, Duel, Outcome, fight
 from benchmarks.timing import Timing, table
 from benchmarks.workloads import Workload
 from pycaffe_lite import runtime
@@ -34,37 +35,46 @@ def groups_of_duels(zoo: Path | None) -> list[list[Duel]]:
     ]
     small = [(Workload(model, True, 64), "graph") for model in ("lstm", "lenet")]
     others = [
-        (Workload(str(zoo / model), training, 32), "eager")
+        Workload(str(zoo / model), training, 32)
         for model in (ZOO_MODELS if zoo else ())
         for training in (True, False)
     ]
     return [
-        [Duel(workload, precision, peer) for workload, peer in group for precision in TOLERANCE]
-        for group in (main + small, others)
+        [Duel(workload, precision, peer) for workload, peer in main for precision in TOLERANCE],
+        [Duel(workload, precision, peer) for workload, peer in small for precision in TOLERANCE]
+        + [
+            Duel(workload, precision, "eager")
+            for workload in others
+            for precision in ("fp32", "bf16")
+        ],
     ]
 
 
 def _work(duel: Duel, turn: Any, barrier: Any, results: Any) -> None:
+    """A duel that fails still meets the others at every barrier, so that they can finish."""
+    meetings = iter(range(MEETINGS))
+    outcome = None
     try:
-        results.put(fight(duel, turn, barrier))
+        outcome = fight(duel, turn, lambda: (next(meetings), barrier.wait()))
+        print(outcome, file=sys.stderr, flush=True)
     except Exception:
-        results.put(f"{duel}: {traceback.format_exc()}")
-        barrier.abort()
+        print(f"{duel}: {traceback.format_exc()}", file=sys.stderr, flush=True)
+    for _ in meetings:
+        barrier.wait()
+    results.put(outcome)
 
 
 def run_duels(duels: list[Duel]) -> list[Outcome]:
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "2")
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "3")
     context = multiprocessing.get_context("spawn")
     shared = context.Lock(), context.Barrier(len(duels)), context.Queue()
     processes = [context.Process(target=_work, args=(duel, *shared)) for duel in duels]
     for process in processes:
         process.start()
-    results = [shared[2].get() for _ in duels]
+    outcomes = [outcome for _ in duels if (outcome := shared[2].get())]
     for process in processes:
         process.join()
-    if failures := [result for result in results if isinstance(result, str)]:
-        sys.exit(failures[0])
-    return sorted(results, key=lambda outcome: duels.index(outcome.duel))
+    return sorted(outcomes, key=lambda outcome: duels.index(outcome.duel))
 
 
 def _versus(pair: list[Timing]) -> list[object]:
@@ -106,35 +116,38 @@ def tables(outcomes: list[Outcome]) -> str:
 
 
 def machine() -> str:
-    import torch
+    def version(*names: str) -> str:
+        found = (d for name in names for d in importlib.metadata.distributions(name=name))
+        return next(found).version
 
-    versions = ", ".join(
-        f"{name} {importlib.metadata.version(name)}" for name in ("torch", "nvidia-cudnn-frontend")
-    )
-    import cupy
-
-    card = runtime.describe_device(0)["Name"]
     return (
-        f"{card}, {os.cpu_count()} CPU cores; {versions}, CuPy {cupy.__version__}, "
-        f"cuDNN {torch.backends.cudnn.version()}, Python {sys.version.split()[0]}."
+        f"{runtime.describe_device(0)['Name']}, {os.cpu_count()} CPU cores; "
+        f"PyTorch {version('torch')}, CuPy {version('cupy-cuda13x', 'cupy-cuda12x')}, "
+        f"cuDNN {version('nvidia-cudnn-cu13', 'nvidia-cudnn-cu12')}, "
+        f"Python {sys.version.split()[0]}."
     )
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--zoo", type=Path, help=f"a folder with {', '.join(ZOO_MODELS)}")
-    parser.add_argument("--only", default="", help='rows that contain this, e.g. "resnet18 train"')
+    parser.add_argument(
+        "--only", default="", help='a pattern for rows, as in "resnet18 train|pipeline|long run"'
+    )
     arguments = parser.parse_args(argv)
-    outcomes = []
-    for group in groups_of_duels(arguments.zoo):
-        if duels := [d for d in group if arguments.only in f"{d.workload} {d.precision} {d.peer}"]:
-            outcomes += run_duels(duels)
+    wanted = re.compile(arguments.only).search
+    groups = [
+        [duel for duel in group if wanted(f"{duel.workload} {duel.precision} {duel.peer}")]
+        for group in groups_of_duels(arguments.zoo)
+    ]
+    outcomes = [outcome for group in groups if group for outcome in run_duels(group)]
     print(machine(), tables(outcomes), sep="\n\n", flush=True)
     for name, report in (("pipeline", gpu_pipeline.report), ("long run", gpu_long_run.report)):
-        if arguments.only in name:
+        if wanted(name):
             print("", report(), sep="\n", flush=True)
-    if wrong := [o.duel for o in outcomes if not o.difference <= TOLERANCE[o.duel.precision]]:
-        sys.exit(f"the two sides' results differ in {wrong}")
+    agreed = {o.duel for o in outcomes if o.difference <= TOLERANCE[o.duel.precision]}
+    if wrong := [duel for group in groups for duel in group if duel not in agreed]:
+        sys.exit(f"these failed, or the two sides' results differ: {wrong}")
 
 
 if __name__ == "__main__":

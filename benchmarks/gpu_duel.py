@@ -7,6 +7,7 @@ and only while all the others wait.
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +19,8 @@ from benchmarks.workloads import Ours, Workload
 
 #: How far the two sides' first loss or probabilities may lie apart, by relative L2 norm.
 TOLERANCE = {"fp32": 1e-3, "tf32": 2e-2, "bf16": 0.15}
+#: How often `fight` waits for all the others.
+MEETINGS = 3
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Outcome:
     parts_ms: tuple[float, float, float] = (0, 0, 0)
 
 
-def fight(duel: Duel, turn: Any, barrier: Any) -> Outcome:
+def fight(duel: Duel, turn: Any, meet: Callable[[], object]) -> Outcome:
     import cupy
     import torch
 
@@ -56,7 +59,7 @@ def fight(duel: Duel, turn: Any, barrier: Any) -> Outcome:
     our_bytes = cupy.get_default_memory_pool().used_bytes() + program_of(ours)._pool.total_bytes()
     cupy.get_default_memory_pool().free_all_blocks()
     timed = functools.partial(time_in_turn, steps=10 if duel.workload.batch == 128 else 50)
-    barrier.wait()
+    meet()
 
     with turn:
         (their_result,) = peer.first_results()
@@ -67,11 +70,11 @@ def fight(duel: Duel, turn: Any, barrier: Any) -> Outcome:
         outcome.times["eager"] = time_in_turn([ours.run, peer.run], rounds=3, steps=5)
         outcome.mebibytes = our_bytes >> 20, torch.cuda.max_memory_allocated() >> 20
         torch.cuda.empty_cache()
-    barrier.wait()
+    meet()
     if duel.peer == "compiled":
         peer.compile()
         torch.cuda.empty_cache()
-    barrier.wait()
+    meet()
     if duel.peer == "eager":
         return outcome
 
@@ -91,6 +94,6 @@ def fight(duel: Duel, turn: Any, barrier: Any) -> Outcome:
             sum(step.ms for step in steps if not step.in_cudnn),
             sum(step.floor_ms for step in steps if not step.in_cudnn),
         )
-        del peer, ours
+        peer.release()
         torch.cuda.empty_cache()
     return outcome

@@ -188,7 +188,9 @@ class Peer:
         return results
 
     def compile(self) -> None:
-        torch._inductor.config.freezing = not self.training
+        from torch._inductor import config
+
+        config.freezing = not self.training
         self.function = torch.compile(self.model)
         self.step()
 
@@ -202,6 +204,11 @@ class Peer:
         self._graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(self._graph, stream=stream):
             self._results = self.step()
+
+    def release(self) -> None:
+        """Frees the graph's memory for the next process."""
+        self._graph, self._results = None, []
+        self._optimizer.zero_grad()
 
     def run(self, steps: int, batch: np.ndarray | None = None) -> None:
         for _ in range(steps):

@@ -30,7 +30,9 @@ def main() -> None:
         from_wheel(name, load_nvidia_dynamic_lib(name).abs_path)
     headers = from_wheel("headers", find_nvidia_header_directory("cudart"))
     own = Path(cupy.__file__).parent / "_core" / "include"
-    folders = [headers, own, own / "cupy" / "_cccl" / "libcudacxx"]
+    folders = [headers, own, *(own / "cupy" / "_cccl").iterdir()]
+    options = [*launch.OPTIONS, "-arch=sm_90", *(f"-I{folder}" for folder in folders)]
+    options.append("--device-as-default-execution-space")  # as CuPy does
     sources = [
         launch.kernel("update", "update", RULE="Adam").source,
         launch.kernel("norm", "normalise", T="bf16", V=8, RESIDUAL=1).source,
@@ -39,9 +41,7 @@ def main() -> None:
     for source in sources:
         program = nvrtc.createProgram(source, "check.cu", [], [])
         try:
-            nvrtc.compileProgram(
-                program, [*launch.OPTIONS, "-arch=sm_90", *(f"-I{f}" for f in folders)]
-            )
+            nvrtc.compileProgram(program, options)
         except nvrtc.NVRTCError:
             sys.exit(nvrtc.getProgramLog(program))
     print(
