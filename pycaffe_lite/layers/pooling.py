@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pycaffe_lite.arrays import Array, Shape
 from pycaffe_lite.errors import DefinitionError, ShapeError, warn
@@ -141,7 +142,10 @@ class Pooling(Layer):
         return [(*shape[:2], *out)] * len(self.spec.top)
 
     def _pool(self, bottom: Shape, top: Shape) -> Pool:
-        return METHODS[self.method, self.training](self.window(bottom), bottom[2:], top[2:])
+        window, size = self.window(bottom), bottom[2:]
+        # A window beyond the input is as empty right behind it, where it takes less padding.
+        stride = tuple(min(s, cells + p) for s, cells, p in zip(window.stride, size, window.pad))
+        return METHODS[self.method, self.training](replace(window, stride=stride), size, top[2:])
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         (x,), y = bottoms, tops[0]

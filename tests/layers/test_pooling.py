@@ -68,6 +68,15 @@ def test_a_window_outside_the_input_gives_zero(method, phase):
 
 
 @pytest.mark.filterwarnings("ignore:.*wholly outside")
+@pytest.mark.parametrize(("method", "first"), [("MAX", 4), ("AVE", 2.5)])
+def test_a_huge_stride_takes_no_memory(method, first):
+    x = [[[[1, 2, 9], [3, 4, 9], [9, 9, 9]]]]
+    run = run_layer(pool(f"pool: {method} kernel_size: 2 stride: {2**31 - 1}"), x)
+    assert run.top.tolist() == [[[[first, 0], [0, 0]]]]
+    assert run.backward(1).bottoms[0].sum() == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*wholly outside")
 @settings(max_examples=80, derandomize=True, deadline=None, database=None)
 @given(
     size=st.lists(st.integers(1, 7), min_size=2, max_size=3),

@@ -10,7 +10,8 @@ from tests.support.cpu_plans import layer, make_net, noise, run
 def test_an_inner_product_has_the_same_bits_alone_and_in_a_batch(transpose, planned):
     """BVLC's fine-tuning notebook asserts this of fc7. Real Caffe has it from BLAS's gemm."""
     x, weights = noise((50, 2048)), noise((2048, 1024), 1)
-    if not np.array_equal(x[:2] @ weights, (x @ weights)[:2]):
+    pairs = x[:2] @ weights, (weights.T.copy() @ x[:2].T).T
+    if not all(np.array_equal(pair, (x @ weights)[:2]) for pair in pairs):
         pytest.skip("this BLAS's gemm sums a row in an order that depends on the other rows")
     layers = layer(
         "InnerProduct", f"inner_product_param {{ num_output: 1024 transpose: {transpose} }}"

@@ -43,6 +43,7 @@ DIRECT = [
     ((2, 64, 7, 9), "num_output: 16 kernel_size: 3 dilation: 2 pad: 1"),
     ((2, 1, 9, 11), "num_output: 3 kernel_size: 3 dilation: 2 pad: 1 stride_h: 2 stride_w: 1"),
     ((2, 160, 13, 11), "num_output: 112 kernel_size: 1"),
+    ((2, 3, 5, 5), f"num_output: 4 kernel_size: 3 pad: 1 stride: {2**31 - 1}"),
 ]
 WINOGRAD = [
     ((8, 32, 16, 16), "num_output: 32 kernel_size: 3 pad: 1"),

@@ -14,6 +14,7 @@ WINDOWS = [
     ((2, 3, 1, 2), "kernel_size: 3 pad: 2"),
     ((2, 3, 7, 7), "kernel_size: 1 stride: 2"),
     ((2, 1, 9, 8), "kernel_h: 4 kernel_w: 1 pad_h: 2 pad_w: 0 stride_h: 1 stride_w: 3"),
+    ((2, 3, 5, 5), f"kernel_size: 2 stride: {2**31 - 1} round_mode: FLOOR"),
     ((1, 2, 19, 20), "kernel_size: 17 stride: 2"),
     ((3, 7, 5, 6), "global_pooling: true"),
 ]
