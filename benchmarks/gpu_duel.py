@@ -19,8 +19,8 @@ from benchmarks.workloads import Ours, Workload
 
 #: How far the two sides' first loss or probabilities may lie apart, by relative L2 norm.
 TOLERANCE = {"fp32": 1e-3, "tf32": 2e-2, "bf16": 0.15}
-#: How often `fight` waits for all the others.
-MEETINGS = 3
+#: How often a process waits for all the others: thrice in `fight`, and once before it exits.
+MEETINGS = 4
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,7 @@ def fight(duel: Duel, turn: Any, meet: Callable[[], object]) -> Outcome:
     from benchmarks.torch_peer import Peer
 
     torch.set_num_threads(1)
+    torch.cuda.set_stream(torch.cuda.Stream())  # the default one cannot be recorded
     caffe.set_mode_gpu()
     caffe.set_precision(duel.precision)
     ours = Ours(duel.workload)

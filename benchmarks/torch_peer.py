@@ -196,13 +196,10 @@ class Peer:
 
     def record(self) -> None:
         """Makes `run` replay a CUDA graph."""
-        stream = torch.cuda.Stream()
-        torch.cuda.synchronize()
-        with torch.cuda.stream(stream):
-            for _ in range(3):
-                self.step()
+        for _ in range(3):
+            self.step()
         self._graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self._graph, stream=stream):
+        with torch.cuda.graph(self._graph, stream=torch.cuda.current_stream()):
             self._results = self.step()
 
     def release(self) -> None:
