@@ -16,7 +16,8 @@ class Timing:
     spread: float
 
     def __str__(self) -> str:
-        return f"{self.ms:.3g} ±{50 * self.spread:.0f}%"
+        number = f"{self.ms:.0f}" if self.ms >= 100 else f"{self.ms:#.3g}"
+        return f"{number} ±{50 * self.spread:.0f}%"
 
 
 def time_in_turn(
