@@ -67,9 +67,9 @@ class Memory:
     """`capacity` floats, zero at first. It never grows: a larger blob gets a new Memory."""
 
     __slots__ = (
-        "_array", "_arrays", "_device", "_device_stale", "_host", "_host_stale", "_incoming",
-        "_owner", "_snapshot", "capacity", "exposed", "promise", "slot", "version", "watched",
-        "__weakref__",
+        "__weakref__", "_array", "_arrays", "_device", "_device_stale", "_host", "_host_stale",
+        "_incoming", "_owner", "_snapshot", "capacity", "exposed", "promise", "slot", "version",
+        "watched",
     )  # fmt: skip
 
     def __init__(self, capacity: int, slot: int = -1) -> None:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import importlib
 import math
 import os
+import sys
 from collections import OrderedDict
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import cupy
@@ -27,12 +30,25 @@ _MOST_ROUTINES = 4096
 _UIDS = {"x": 1, "w": 2, "y": 3, "bias": 4, "residual": 5}
 
 
+def _import_frontend() -> Any:
+    """The frontend's `wrapper` imports PyTorch if it is installed, which takes seconds. We do not
+    use it, so a stand-in puts that off until somebody else does."""
+    load_nvidia_dynamic_lib("cudnn")  # the frontend looks in one folder only
+    name = "cudnn.wrapper"
+    if name in sys.modules:
+        return importlib.import_module("cudnn")
+    stand_in: Any = ModuleType(name)
+    stand_in.Graph = lambda *args, **kwargs: importlib.import_module(name).Graph(*args, **kwargs)
+    sys.modules[name] = stand_in
+    try:
+        return importlib.import_module("cudnn")
+    finally:
+        del sys.modules[name]
+
+
 class Cudnn:
     def __init__(self, card: str, has_bf16: bool, patch_product: Routine) -> None:
-        # The frontend looks in one folder only; this finds the wheel wherever it is installed.
-        load_nvidia_dynamic_lib("cudnn")
-        import cudnn
-
+        cudnn = _import_frontend()
         self.api: Any = cudnn
         self.has_bf16, self.patch_product = has_bf16, patch_product
         self.handle = cudnn.create_handle()
