@@ -115,9 +115,10 @@ def assert_same_blobs(planned, unplanned):
         assert_close(ours, theirs, name)
 
 
+@pytest.mark.parametrize("interrupted", [False, True])
 @pytest.mark.parametrize("seed", SEEDS)
-def test_random_actions(seed, device):
-    text = random_net(seed)
+def test_random_actions(seed, interrupted, device):
+    text = random_net(seed, interrupted)
     planned, unplanned = User(text, seed, True), User(text, seed, False)
     history = []
     for _ in range(25):

@@ -5,10 +5,22 @@ from unittest import mock
 
 import numpy as np
 
-from pycaffe_lite import SGDSolver, set_random_seed
+from pycaffe_lite import Layer, SGDSolver, set_random_seed
 
 _NOISE = '{ type: "gaussian" std: 0.3 }'
 _POSITIVE = '{ type: "uniform" min: 0.5 max: 1.5 }'
+
+
+class Halve(Layer):
+    def reshape(self, bottom, top):
+        top[0].reshape(bottom[0].shape)
+
+    def forward(self, bottom, top):
+        top[0].data[...] = bottom[0].data / 2
+
+    def backward(self, top, propagate_down, bottom):
+        if propagate_down[0]:
+            bottom[0].diff[...] = top[0].diff / 2
 
 
 class _Writer:
@@ -90,6 +102,24 @@ class _Writer:
         options = f"local_size: {self.pick(3, 5)} alpha: 0.5 beta: {self.pick(0.75, 0.5)}"
         return self.layer("LRN", [x], f"lrn_param {{ {options} }}"), channels
 
+    def interruption(self, x, channels):
+        """A layer that cuts the plan in two, or a pair that shares its params."""
+        kind = self.pick("python", "python", "source", "twins")
+        python = f'python_param {{ module: "{__name__}" layer: "Halve" }}'
+        if kind == "python" and self.chance(0.5):
+            return self.layer("Python", [x], python, True)
+        if kind == "python":
+            return self.layer("Eltwise", [self.layer("Python", [self.pool(x, 1)], python), x])
+        if kind == "source":
+            self.layer("DummyData", [], "dummy_data_param { shape { dim: 2 } }")
+            return self.activate(x)
+        options = (
+            f'param {{ name: "twins{len(self.lines)}" }} convolution_param {{ kernel_size: 1 '
+            f'num_output: {channels} bias_term: false weight_filler {{ type: "xavier" }} }}'
+        )
+        x = self.activate(self.layer("Convolution", [x], options))
+        return self.normalise(self.layer("Convolution", [x], options))
+
     def head(self, x):
         options = f"pooling_param {{ pool: {self.pick('AVE', 'AVE', 'MAX')} global_pooling: true }}"
         x = self.layer("Pooling", [x], options)
@@ -102,7 +132,7 @@ class _Writer:
             self.layer("Softmax", [x])
 
 
-def random_net(seed):
+def random_net(seed, interrupted=False):
     """Prototxt text, with the inputs `data` and `label` (0..2)."""
     writer = _Writer(np.random.default_rng(seed))
     channels, size = writer.pick(1, 3, 8), writer.pick((7, 7), (9, 12))
@@ -114,6 +144,8 @@ def random_net(seed):
     x = writer.normalise("data") if writer.chance(0.2) else "data"
     for _ in range(writer.pick(2, 3, 5)):
         x, channels = writer.block(x, channels)
+        if interrupted and writer.chance(0.6):
+            x = writer.interruption(x, channels)
         if writer.chance(0.1):
             writer.head(x)
     writer.head(x)
