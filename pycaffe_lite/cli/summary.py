@@ -12,6 +12,7 @@ examples:
 from __future__ import annotations
 
 import argparse
+import contextlib
 import itertools
 import json
 from dataclasses import asdict, dataclass
@@ -19,7 +20,8 @@ from dataclasses import asdict, dataclass
 from pycaffe_lite.arrays import Shape
 from pycaffe_lite.cli import options
 from pycaffe_lite.cli.flags import FlagParser
-from pycaffe_lite.errors import printable
+from pycaffe_lite.errors import CaffeError, DataError, printable, warn
+from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.graph.build import build_graph
 from pycaffe_lite.graph.dag import Graph
 
@@ -61,13 +63,29 @@ def make_parser() -> FlagParser:
     options.add_file(parser, "model", "the net's prototxt")
     parser.add_switch("json", "print JSON instead of a table")
     options.add_net(parser, phase="TEST")
+    parser.set_defaults(phase=None)
     return parser
 
 
 def run(args: argparse.Namespace) -> None:
-    file, state = options.read_definition(options.chosen_file(args, "model"), args.phase, args)
-    summary = summarize(build_graph(file, state, inspect_only=True))
+    summary = summarize(_graph(args))
     print(json.dumps(asdict(summary)) if args.json else _table(summary))
+
+
+def _graph(args: argparse.Namespace) -> Graph:
+    """Without `-phase`, a TEST net whose shapes need absent data gives way to the TRAIN net."""
+    path = options.chosen_file(args, "model")
+    file, state = options.read_definition(path, args.phase or "TEST", args)
+    try:
+        return build_graph(file, state, inspect_only=True)
+    except DataError as error:
+        if not args.phase:
+            state.phase = pb.TRAIN
+            with contextlib.suppress(CaffeError):
+                graph = build_graph(file, state, inspect_only=True)
+                warn(error.where, f"{error.problem}, so this is the TRAIN net")
+                return graph
+        raise
 
 
 def summarize(graph: Graph) -> Summary:

@@ -80,6 +80,19 @@ def test_no_database_is_needed_where_the_crop_gives_the_shape(caffe, phase, batc
     assert summary(caffe, "net", "-phase", phase)["layers"][0]["top_shapes"] == [[batch, 3, 9, 9]]
 
 
+def test_the_train_net_stands_in_when_only_it_knows_its_shapes(caffe):
+    Path("net").write_text(
+        """layer { name: "a" type: "Data" top: "x" include { phase: TRAIN }
+                   transform_param { crop_size: 9 mean_value: [1, 2, 3] }
+                   data_param { source: "missing" batch_size: 4 } }
+           layer { name: "b" type: "Data" top: "x" include { phase: TEST }
+                   data_param { source: "missing" batch_size: 2 } }"""
+    )
+    result = caffe("summary", "--json", "net")
+    assert json.loads(result.out)["layers"][0]["top_shapes"] == [[4, 3, 9, 9]]
+    assert "so this is the TRAIN net" in result.err
+
+
 def test_a_python_layer_is_never_imported(caffe, monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(tmp_path)
     Path("summarised_layer.py").write_text("class Mine: pass")
