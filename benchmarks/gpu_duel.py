@@ -7,6 +7,7 @@ and only while all the others wait.
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -71,6 +72,7 @@ def fight(duel: Duel, turn: Any, meet: Callable[[], object]) -> Outcome:
         outcome.times["eager"] = time_in_turn([ours.run, peer.run], rounds=3, steps=5)
         outcome.mebibytes = our_bytes >> 20, torch.cuda.max_memory_allocated() >> 20
         torch.cuda.empty_cache()
+        print(outcome, file=sys.stderr, flush=True)  # progress, as the tables take minutes
     meet()
     if duel.peer == "compiled":
         peer.compile()
