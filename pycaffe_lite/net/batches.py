@@ -42,3 +42,7 @@ def join(results: list[Arrays], rows: int, size: int) -> dict[str, NDArray[Any]]
         values = np.concatenate([np.atleast_1d(result[name]) for result in results])
         joined[name] = values[:rows] if first.shape[:1] == (size,) else values
     return joined
+
+
+def copies(arrays: Arrays) -> Arrays:
+    return {name: arrays[name].copy() for name in arrays}

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import numbers
 import os
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pycaffe_lite import runtime
 from pycaffe_lite.arrays import HostArray
 from pycaffe_lite.blob import Blob, BlobVec
 from pycaffe_lite.engine.engine import Engine
-from pycaffe_lite.errors import DefinitionError, ShapeError, printable, suggestion
+from pycaffe_lite.errors import DefinitionError, ShapeError, suggestion
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import NetFile, read_net
 from pycaffe_lite.graph.build import build_graph, close_layers
@@ -26,6 +24,7 @@ from pycaffe_lite.graph.dag import Learnable
 from pycaffe_lite.layers.base import HostLayer
 from pycaffe_lite.memory import hand_back
 from pycaffe_lite.net import batches, pickling
+from pycaffe_lite.net.arguments import as_names, fit_to_blob, read_arguments
 from pycaffe_lite.net.input_diffs import ZeroDiffWarning
 from pycaffe_lite.net.weights import load_weights, save_weights, share_weights
 
@@ -52,7 +51,7 @@ class Net:
     ) -> None:
         if args and isinstance(args[0], str | os.PathLike) and (args[1:] or "phase" in kwargs):
             kwargs, args = {"weights": args[0], **kwargs}, args[1:]
-        state, weights = _read_arguments(*args, **kwargs)
+        state, weights = read_arguments(*args, **kwargs)
         file = read_net(network_file)
         state.stage[:0] = file.message.state.stage
         self._initialise(file, state)
@@ -177,7 +176,7 @@ class Net:
         """
         span = self._named_span(start, end)
         names = self.outputs if end is None else self._graph.nodes[span.stop - 1].tops
-        results = self._named_blobs([*names, *_names(blobs)])
+        results = self._named_blobs([*names, *as_names(blobs)])
         self._assign(inputs, self.inputs, diff=False)
         self._call(self._run_forward, span)
         return {name: blob.data for name, blob in results.items()}
@@ -195,7 +194,7 @@ class Net:
         """
         span = self._named_span(end, start)
         names = self.inputs if end is None else self._graph.nodes[span.start].bottoms
-        results = self._named_blobs([*names, *_names(diffs)])
+        results = self._named_blobs([*names, *as_names(diffs)])
         self._assign(output_diffs, self.outputs, diff=True)
         self._call(self._run_backward, span)
         return self._zero_diffs.results(results, reached_inputs=span.start == 0)
@@ -204,9 +203,10 @@ class Net:
         self, blobs: Iterable[str] | None = None, **inputs: ArrayLike
     ) -> dict[str, NDArray[Any]]:
         """`forward` on any number of rows. Returns copies."""
-        names, size = _names(blobs), self._batch_size(inputs)
+        names, size = as_names(blobs), self._batch_size(inputs)
         results = [
-            _copies(self.forward(names, None, None, **batch)) for batch in self._batch(inputs)
+            batches.copies(self.forward(names, None, None, **batch))
+            for batch in batches.in_batches(inputs, size)
         ]
         return batches.join(results, batches.row_count(inputs), size)
 
@@ -219,14 +219,14 @@ class Net:
         """`forward` and `backward` on any number of rows of inputs and output diffs."""
         self._named_blobs(arrays)
         inputs = {name: arrays.pop(name) for name in self.inputs if name in arrays}
-        blobs, diffs, size = _names(blobs), _names(diffs), self._batch_size(inputs)
+        blobs, diffs, size = as_names(blobs), as_names(diffs), self._batch_size(inputs)
         outputs, gradients = [], []
         for batch in batches.in_batches({**inputs, **arrays}, size):
             outputs.append(
-                _copies(self.forward(blobs, None, None, **{n: batch[n] for n in inputs}))
+                batches.copies(self.forward(blobs, None, None, **{n: batch[n] for n in inputs}))
             )
             top_diffs = {name: batch[name] for name in arrays}
-            gradients.append(_copies(self.backward(diffs, None, None, **top_diffs)))
+            gradients.append(batches.copies(self.backward(diffs, None, None, **top_diffs)))
         rows = batches.row_count(inputs)
         return batches.join(outputs, rows, size), batches.join(gradients, rows, size)
 
@@ -301,10 +301,6 @@ class Net:
     @property
     def _learnables(self) -> list[Learnable]:
         return self._graph.learnables
-
-    @property
-    def _output_names(self) -> list[str]:
-        return self.outputs
 
     def _train_pass(self) -> float:
         """Returns the loss as soon as forward has ended, while a GPU is still going backward."""
@@ -406,48 +402,12 @@ class Net:
                 f"the keywords {sorted(arrays)} do not match the net's "
                 f"{'outputs' if diff else 'inputs'} {names}; give all of them, or none",
             )
-        fitted = {name: _fit(values, name, self.blobs[name]) for name, values in arrays.items()}
+        fitted = {
+            name: fit_to_blob(values, name, self.blobs[name]) for name, values in arrays.items()
+        }
         for name, values in fitted.items():
             self.blobs[name]._store(values, diff)
 
     def _batch_size(self, inputs: Mapping[str, ArrayLike]) -> int:
         batches.row_count(inputs)
         return max(next(iter(self._named_blobs(inputs).values()))._shape[0], 1)
-
-    def _batch(self, inputs: Mapping[str, ArrayLike]) -> Iterable[dict[str, NDArray[Any]]]:
-        return batches.in_batches(inputs, self._batch_size(inputs))
-
-
-def _read_arguments(
-    phase: object = None,
-    level: int = 0,
-    stages: Sequence[str] | None = None,
-    weights: Path | None = None,
-) -> tuple[pb.NetState, Path | None]:
-    if not isinstance(phase, numbers.Integral) or phase not in (TRAIN, TEST):
-        raise TypeError(f"the phase must be caffe.TEST or caffe.TRAIN, not {phase!r}")
-    state = pb.NetState(level=level, stage=_names(stages))
-    state.phase = pb.TRAIN if phase == TRAIN else pb.TEST
-    return state, weights
-
-
-def _names(names: Iterable[str] | None) -> list[str]:
-    return [names] if isinstance(names, str) else list(names or ())
-
-
-def _copies(arrays: Mapping[str, HostArray]) -> batches.Arrays:
-    return {name: arrays[name].copy() for name in arrays}
-
-
-def _fit(values: ArrayLike, name: str, blob: Blob) -> NDArray[Any]:
-    array = np.asarray(values, np.float32)
-    if array.shape == blob._shape:
-        return array
-    if array.shape[:1] == blob._shape[:1] or not blob._shape:
-        with contextlib.suppress(ValueError):
-            return np.broadcast_to(array if blob._shape else array.squeeze(), blob._shape)
-    raise ShapeError(
-        None,
-        f'"{printable(name)}" has shape {blob._shape}, but is given {array.shape}; reshape the '
-        "blob first, or use forward_all for another number of rows",
-    )

@@ -36,7 +36,7 @@ class BestKeeper:
                 "one for each test_iter",
             )
         net = nets[test_net]
-        scalars = [name for name in net._output_names if net.blobs[name].count == 1]
+        scalars = [name for name in net.outputs if net.blobs[name].count == 1]
         if output not in scalars:
             raise DefinitionError(
                 None,

@@ -61,7 +61,7 @@ def log_setup(net: Net) -> None:
             if weight:
                 log.detail(f"    with loss weight {weight:g}")
         log.detail(f"Memory required for data: {data_bytes}")
-    for name in net._output_names:
+    for name in net.outputs:
         log.detail(f"This network produces output {printable(name)}")
     log.detail("Network initialization done.")
 

@@ -17,7 +17,7 @@ Scores: TypeAlias = dict[str, "float | NDArray[np.float64]"]
 
 def read_scores(net: Net) -> Scores:
     """The outputs of the last forward pass. Waits for the device."""
-    arrays = {name: net.blobs[name]._peek() for name in net._output_names}
+    arrays = {name: net.blobs[name]._peek() for name in net.outputs}
     return {
         name: values.item() if values.size == 1 else values.astype(np.float64)
         for name, values in arrays.items()

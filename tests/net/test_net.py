@@ -46,6 +46,7 @@ def test_the_parts_of_a_net(net):
     assert [layer.type for layer in net.layers] == ["Input", "InnerProduct", "Power"]
     assert (net.bottom_names["double"], net.top_names["double"]) == (["hidden"], ["y"])
     assert net.layer_dict["fc"].blobs[0] is net.params["fc"][0]
+    assert (net._bottom_ids(1), net._top_ids(1)) == ([0], [1])
     assert list(net.params) == ["fc"]
 
 
@@ -115,9 +116,11 @@ def test_callbacks_see_and_change_each_layers_result(net):
 
     net.after_forward(after)
     net.before_backward(seen.append)
+    net.before_forward(lambda index: seen.append(f"f{index}"))
+    net.after_backward(lambda index: seen.append(f"b{index}"))
     assert_array_equal(net.forward(x=np.ones((2, 3)))["y"], 8)
     net.backward()
-    assert seen == [0, 1, 2, 2, 1, 0]
+    assert seen == ["f0", 0, "f1", 1, "f2", 2, 2, "b2", 1, "b1", 0, "b0"]
 
 
 @pytest.mark.parametrize(
