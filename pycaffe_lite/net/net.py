@@ -19,6 +19,7 @@ from pycaffe_lite.engine.engine import Engine
 from pycaffe_lite.errors import DefinitionError, ShapeError, suggestion
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import NetFile, read_net
+from pycaffe_lite.formats.files import PathLike
 from pycaffe_lite.graph.build import build_graph, close_layers
 from pycaffe_lite.graph.dag import Learnable
 from pycaffe_lite.layers.base import HostLayer
@@ -31,7 +32,6 @@ from pycaffe_lite.net.weights import load_weights, save_weights, share_weights
 TRAIN: int = pb.TRAIN
 TEST: int = pb.TEST
 
-Path: TypeAlias = str | os.PathLike[str]
 LayerCallback: TypeAlias = Callable[[int], object]
 NetType = TypeVar("NetType", bound="Net")
 
@@ -45,7 +45,7 @@ class Net:
 
     def __init__(
         self,
-        network_file: Path | pb.NetParameter,
+        network_file: PathLike | pb.NetParameter,
         *args: Any,
         **kwargs: Any,
     ) -> None:
@@ -263,7 +263,7 @@ class Net:
 
     # Weights.
 
-    def copy_from(self, path: Path) -> None:
+    def copy_from(self, path: PathLike) -> None:
         """Loads the weights of the layers that the file has by the same name."""
         load_weights(self._graph, [path])
 
@@ -273,13 +273,13 @@ class Net:
             raise TypeError(f"share_with takes a Net, not {type(other).__name__}")
         share_weights(self._graph, other._graph)
 
-    def save(self, path: Path) -> None:
+    def save(self, path: PathLike) -> None:
         self._save(path)
 
-    def save_hdf5(self, path: Path) -> None:
+    def save_hdf5(self, path: PathLike) -> None:
         self._save(path, hdf5=True)
 
-    def load_hdf5(self, path: Path) -> None:
+    def load_hdf5(self, path: PathLike) -> None:
         self.copy_from(path)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -317,10 +317,10 @@ class Net:
         runtime.current_backend().synchronize()
         return self._engine.loss(self._engine.everything)
 
-    def _copy_from(self, paths: Sequence[Path], partial: bool = False) -> None:
+    def _copy_from(self, paths: Sequence[PathLike], partial: bool = False) -> None:
         load_weights(self._graph, paths, partial)
 
-    def _save(self, path: Path, hdf5: bool = False, diffs: bool = False) -> None:
+    def _save(self, path: PathLike, hdf5: bool = False, diffs: bool = False) -> None:
         save_weights(self._graph, path, hdf5, diffs)
 
     # Helpers.
