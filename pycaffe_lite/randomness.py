@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +34,7 @@ def new_stream() -> HostArray:
     return np.append(new_generator().integers(2**32, size=2), 0).astype(np.uint32).view(np.float32)
 
 
-def _mix(x: NDArray[np.uint32]) -> NDArray[np.uint32]:
+def _mix(x: NDArray[Any]) -> NDArray[Any]:
     """Chris Wellons's `lowbias32` integer hash, in place. kernels/feed.cu has its twin."""
     x ^= x >> 16
     x *= np.uint32(0x7FEB352D)

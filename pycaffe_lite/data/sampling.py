@@ -42,7 +42,7 @@ class Epochs:
         self._size = size
         self._seed = seed
         self._epoch = -1
-        self._order = np.empty(0, np.int64)
+        self._order: NDArray[np.int64] = np.empty(0, np.int64)
 
     def indices(self, start: int, count: int) -> list[int]:
         indices: list[int] = []

@@ -44,7 +44,8 @@ class Concat(Layer):
         before, start = (slice(None),) * (self.axis % joined.ndim), 0
         for bottom in bottoms:
             stop = start + bottom.shape[self.axis]
-            yield joined[(*before, slice(start, stop))]
+            index = (*before, slice(start, stop))
+            yield joined[index]
             start = stop
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:

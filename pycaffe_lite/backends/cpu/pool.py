@@ -47,7 +47,7 @@ class _Global:
     """One window that is the whole map."""
 
     def forward(self, largest: bool, x: Array, y: Array) -> None:
-        reduce = np.max if largest else np.mean
+        reduce: Callable[..., Array] = np.max if largest else np.mean
         threads.each(lambda s: reduce(x[s], (1, 2), keepdims=True, out=y[s]), threads.batches(x))
 
     def max_backward(self, x: Array, y: Array, dy: Array, dx: Array) -> None:

@@ -109,7 +109,7 @@ class DetectionOutput(HostLayer):
     ) -> HostArray:
         """The rows of one image."""
         offsets = offsets.reshape(priors.shape[1], -1, 4)
-        found = [np.empty((0, COLUMNS), np.float32)]
+        found: list[HostArray] = [np.empty((0, COLUMNS), np.float32)]
         for label, column in enumerate(scores.reshape(-1, self.num_classes).T):
             chosen = np.flatnonzero(column > self.confidence_threshold)
             if label == self.background_label_id or not chosen.size:
