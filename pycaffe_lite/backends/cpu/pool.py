@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,7 +47,7 @@ class _Global:
     """One window that is the whole map."""
 
     def forward(self, largest: bool, x: Array, y: Array) -> None:
-        reduce: Callable[..., Array] = np.max if largest else np.mean
+        reduce: Any = np.max if largest else np.mean
         threads.each(lambda s: reduce(x[s], (1, 2), keepdims=True, out=y[s]), threads.batches(x))
 
     def max_backward(self, x: Array, y: Array, dy: Array, dx: Array) -> None:
