@@ -50,7 +50,7 @@ def writing(path: PathLike) -> Iterator[Any]:
     image = io.BytesIO()
     with h5py.File(image, "w", libver=("earliest", "v108")) as file:  # for Caffe's old HDF5
         yield file
-    write_bytes(path, [image.getbuffer()])
+    write_bytes(path, [image.getvalue()])
 
 
 def member(group: Any, name: str | bytes, where: Where) -> Any:
