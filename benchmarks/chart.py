@@ -30,7 +30,7 @@ def main() -> None:
         bars = axes.bar(np.arange(len(works)) + 0.27 * offset, ratios, 0.25, color=colour)
         bars.set_label(precision)
         axes.bar_label(bars, fmt="%.1fx", fontsize=9)
-    labels = [f"{NAMES[m]}\n{NAMES[w]}, batch {b}" for m, w, b in map(str.split, works)]
+    labels = [f"{NAMES[m]}\n{NAMES[w]}\nbatch {b}" for m, w, b in map(str.split, works)]
     axes.set_xticks(range(len(works)), labels, fontsize=9)
     axes.axhline(1, color="black", linewidth=0.8, linestyle="--", zorder=0)
     card = re.search(r"NVIDIA H\d+", page)
