@@ -20,6 +20,7 @@ from pycaffe_lite.data.sampling import Epochs
 from pycaffe_lite.data.transform import Transform
 from pycaffe_lite.errors import CaffeError, DataError
 from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.ranks import Shard
 
 #: What follows the pixels in a plain Datum: its label, and `encoded: false`. Both are optional.
 _TAIL = re.compile(rb"(\x28[\x80-\xff]{0,9}[\x00-\x7f])?(\x38\x00)?")
@@ -40,6 +41,7 @@ class DatumReader:
         transform: Transform,
         colors: Colors,
         shuffle: bool,
+        shard: Shard,
     ) -> None:
         self._database = database
         self._batch_size = batch_size
@@ -47,16 +49,17 @@ class DatumReader:
         self._colors: Colors = colors
         self._cursor = Cursor(database)
         self._shuffle = shuffle
+        self._shard = shard
         self.reseed(transform.seed)
         #: The bytes before the pixels and the image's shape, if the first record is a plain one.
         self._layout: tuple[bytes, Shape] | None = None
 
     def reseed(self, seed: int) -> None:
         self._transform.seed = seed
-        self._epochs = Epochs(self._database.count() or 0, seed) if self._shuffle else None
+        self._epochs = Epochs(self._database.count() or 0, seed if self._shuffle else None)
 
     def shapes(self) -> list[Shape]:
-        if self._epochs and not isinstance(self._database, LmdbFile):
+        if self._shuffle and not isinstance(self._database, LmdbFile):
             raise DataError(
                 None, "shuffle needs an LMDB, but this is a LevelDB; convert the data to LMDB"
             )
@@ -75,7 +78,7 @@ class DatumReader:
         return [(self._batch_size, *output_shape), (self._batch_size,)]
 
     def load(self, index: int, workspace: Workspace) -> Batch:
-        positions = range(index * self._batch_size, (index + 1) * self._batch_size)
+        positions = self._shard.positions(index, self._batch_size)
         try:
             records = self._records(positions)
             return self._load_plain(records, positions, workspace) or self._load_any(
@@ -88,10 +91,10 @@ class DatumReader:
         self._database.close()
 
     def _records(self, positions: range) -> list[Record]:
-        if self._epochs and isinstance(self._database, LmdbFile):
-            indices = self._epochs.indices(positions.start, len(positions))
-            return [self._database.record(index) for index in indices]
-        return self._cursor.read(positions.start, len(positions))
+        if (self._shuffle or positions.step > 1) and isinstance(self._database, LmdbFile):
+            return [self._database.record(index) for index in self._epochs.indices(positions)]
+        records = self._cursor.read(positions.start, positions.stop - positions.start)
+        return records[:: positions.step]
 
     def _load_plain(
         self, records: list[Record], positions: range, workspace: Workspace
@@ -129,7 +132,7 @@ class DatumReader:
         if set(heads) != {head} or len(labels) != len(set(tails)):
             return None
         return [
-            self._transform.whole(pixels, positions.start),
+            self._transform.whole(pixels, positions),
             np.array([labels[tail] for tail in tails], np.float32),
         ]
 

@@ -25,6 +25,7 @@ from pycaffe_lite.data.lists import read_file_list
 from pycaffe_lite.data.prefetch import Workspace
 from pycaffe_lite.data.sampling import permutation
 from pycaffe_lite.errors import DataError, Where, printable, suggestion
+from pycaffe_lite.ranks import Shard
 
 WINDOW_BYTES = 32 << 20
 #: A read costs about as much as copying this many bytes, so blocks are no smaller.
@@ -63,12 +64,15 @@ class _Window:
 class Hdf5Reader:
     """Rows of the datasets `names`, running on across files. A seed shuffles files and rows."""
 
-    def __init__(self, source: str, names: Sequence[str], batch_size: int, seed: int | None):
+    def __init__(
+        self, source: str, names: Sequence[str], batch_size: int, seed: int | None, shard: Shard
+    ) -> None:
         import h5py
 
         self._names = list(names)
         self._batch_size = batch_size
         self._seed = seed
+        self._shard = shard
         direct = os.path.isfile(source) and h5py.is_hdf5(source)
         entries = [(source, None)] if direct else read_file_list(source)
         self._files = [file for entry in entries if (file := self._describe(*entry)).rows]
@@ -98,9 +102,9 @@ class Hdf5Reader:
 
     def load(self, index: int, workspace: Workspace) -> Batch:
         tops = [np.empty(shape, np.float32) for shape in self.shapes()]
-        done = 0
+        positions, done = self._shard.positions(index, self._batch_size), 0
         while done < self._batch_size:
-            done += self._fill([top[done:] for top in tops], index * self._batch_size + done)
+            done += self._fill([top[done:] for top in tops], positions[done])
         return tops
 
     def close(self) -> None:
@@ -108,11 +112,11 @@ class Hdf5Reader:
         self._window = self._loaded = None
 
     def _fill(self, tops: list[HostArray], position: int) -> int:
-        """Copies as many rows from `position` on as one window has, and returns how many."""
+        """Copies as many of our rows from `position` on as one window has. Returns how many."""
         if self._window is None or position not in self._window.positions:
             self._window = self._window_at(position)
         first = position - self._window.positions.start
-        rows = self._window.order[first : first + len(tops[0])]
+        rows = self._window.order[first :: self._shard.ranks][: len(tops[0])]
         for top, array in zip(tops, self._window.arrays):
             array.take(rows, axis=0, out=top[: len(rows)], mode="clip")
         return len(rows)

@@ -15,12 +15,14 @@ from pycaffe_lite.data.sampling import Epochs
 from pycaffe_lite.data.transform import Transform
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.ranks import Shard
 
 
 class ImageReader:
     def __init__(
-        self, images: ImageList, param: pb.ImageDataParameter, transform: Transform
+        self, images: ImageList, param: pb.ImageDataParameter, transform: Transform, shard: Shard
     ) -> None:
+        self._shard = shard
         self._images = images
         self._param = param
         self._transform = transform
@@ -32,7 +34,7 @@ class ImageReader:
         self._skip = seed % self._param.rand_skip if self._param.rand_skip else 0
 
     def shapes(self) -> list[Shape]:
-        (entry,) = self._epochs.indices(self._skip, 1)
+        (entry,) = self._epochs.indices(range(self._skip, self._skip + 1))
         try:
             shape = self._transform.output_shape(self._image(entry).shape)
         except CaffeError as error:
@@ -40,13 +42,13 @@ class ImageReader:
         return [(self._param.batch_size, *shape), (self._param.batch_size,)]
 
     def load(self, index: int, workspace: Workspace) -> Batch:
-        count = self._param.batch_size
-        start = self._skip + index * count
-        entries = self._epochs.indices(start, count)
+        rows = self._shard.positions(index, self._param.batch_size)
+        positions = range(self._skip + rows.start, self._skip + rows.stop, rows.step)
+        entries = self._epochs.indices(positions)
         images = self._transform.gather(
             lambda item: self._image(entries[item]),
             lambda item: self._images.place(entries[item]),
-            range(start, start + count),
+            positions,
             workspace,
         )
         return [images, np.array([self._images.labels[entry] for entry in entries], np.float32)]

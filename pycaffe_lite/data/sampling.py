@@ -17,7 +17,8 @@ class Place(NamedTuple):
     """How far a source has come. It decides every batch that follows."""
 
     seed: int
-    #: Rows and not batches, so that it means the same if the batch size changes.
+    #: The rows of all ranks together, so that it means the same if the batch size or the number
+    #: of ranks changes.
     rows: int
 
 
@@ -25,10 +26,11 @@ def new_seed() -> int:
     return int(randomness.new_generator().integers(2**63))
 
 
-def draws(seed: int, start: int, count: int) -> NDArray[np.int64]:
-    """(count, 4) random 63-bit numbers: a row for each position from `start` on."""
-    raw = np.random.Philox(key=seed, counter=start).random_raw((count, 4))
-    return (raw >> np.uint64(1)).astype(np.int64)
+def draws(seed: int, positions: range) -> NDArray[np.int64]:
+    """A row of four random 63-bit numbers for each position."""
+    start, stop, step = positions.start, positions.stop, positions.step
+    raw = np.random.Philox(key=seed, counter=start).random_raw((stop - start, 4))
+    return (raw[::step] >> np.uint64(1)).astype(np.int64)
 
 
 def permutation(size: int, *key: int) -> NDArray[np.int64]:
@@ -44,15 +46,15 @@ class Epochs:
         self._epoch = -1
         self._order: NDArray[np.int64] = np.empty(0, np.int64)
 
-    def indices(self, start: int, count: int) -> list[int]:
+    def indices(self, positions: range) -> list[int]:
         indices: list[int] = []
-        while len(indices) < count:
-            epoch, first = divmod(start + len(indices), self._size)
-            last = min(self._size, first + count - len(indices))
+        while rest := positions[len(indices) :]:
+            epoch, first = divmod(rest.start, self._size)
+            part = slice(first, first + len(rest) * rest.step, rest.step)
             if self._seed is None:
-                indices += range(first, last)
+                indices += range(self._size)[part]
                 continue
             if epoch != self._epoch:
                 self._order, self._epoch = permutation(self._size, self._seed, epoch), epoch
-            indices += self._order[first:last].tolist()
+            indices += self._order[part].tolist()
         return indices

@@ -93,10 +93,10 @@ class Transform:
             self._channel_means[channels] = values
         return self._channel_means[channels]
 
-    def whole(self, pixels: NDArray[Any], start: int) -> RawImages | HostArray:
-        """The batch for uncropped images of one size, which stand from position `start` on."""
+    def whole(self, pixels: NDArray[Any], positions: range) -> RawImages | HostArray:
+        """The batch for uncropped images of one size."""
         _, height, width = self.output_shape(pixels.shape[1:])
-        chances = self._chances(start, len(pixels))
+        chances = self._chances(positions)
         windows = np.empty((len(pixels), 3), np.int32)
         windows[:, 0] = self._offset(pixels.shape[2] - height, chances[:, 0])
         windows[:, 1] = self._offset(pixels.shape[3] - width, chances[:, 1])
@@ -123,7 +123,7 @@ class Transform:
 
         Their sizes may differ, so they are cropped here, unless a mean image rules that out.
         """
-        chances = self._chances(positions.start, len(positions)).tolist()
+        chances = self._chances(positions).tolist()
 
         def prepare(index: int) -> NDArray[Any]:
             try:
@@ -148,12 +148,12 @@ class Transform:
         batch = workspace.buffer((len(positions), *first.shape), dtype)
         batch[0] = first
         workspace.workers.run(place, range(1, len(positions)), None if parallel else 1)
-        return self.whole(batch, positions.start)
+        return self.whole(batch, positions)
 
-    def _chances(self, start: int, count: int) -> NDArray[np.int64]:
+    def _chances(self, positions: range) -> NDArray[np.int64]:
         if self._random_crop or self.mirror:
-            return draws(self.seed, start, count)
-        return np.zeros((count, 4), np.int64)
+            return draws(self.seed, positions)
+        return np.zeros((len(positions), 4), np.int64)
 
     def _offset(self, slack: int, chance: Any) -> Any:
         return chance % (slack + 1) if self._random_crop else slack // 2

@@ -19,6 +19,7 @@ from pycaffe_lite.data.transform import Transform, size_text
 from pycaffe_lite.data.window_file import read_window_file
 from pycaffe_lite.errors import CaffeError, DataError, Where, printable
 from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.ranks import Shard
 
 _IMAGE, _CLASS, _OVERLAP = range(3)
 
@@ -26,7 +27,8 @@ _IMAGE, _CLASS, _OVERLAP = range(3)
 class WindowReader:
     """Draws background windows, then foreground ones, with replacement, and warps each."""
 
-    def __init__(self, param: pb.WindowDataParameter, transform: Transform) -> None:
+    def __init__(self, param: pb.WindowDataParameter, transform: Transform, shard: Shard) -> None:
+        self._shard = shard
         self._param = param
         self._transform = transform
         file = read_window_file(param.source)
@@ -61,7 +63,7 @@ class WindowReader:
 
     def load(self, index: int, workspace: Workspace) -> Batch:
         count, split = self._param.batch_size, self._background_count
-        chances = draws(self._transform.seed, index * count, count)
+        chances = draws(self._transform.seed, self._shard.positions(index, count))
         pools = [self._background] * split + [self._foreground] * (count - split)
         windows = np.array([pool[chance % len(pool)] for pool, chance in zip(pools, chances[:, 0])])
         data = workspace.buffer(self.shapes()[0], np.float32)

@@ -11,6 +11,7 @@ from pycaffe_lite.blob import BlobVec
 from pycaffe_lite.errors import ShapeError, Where
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers.context import Context
+from pycaffe_lite.ranks import Shard, current_shard
 
 if TYPE_CHECKING:
     from pycaffe_lite.data.batch import Batch
@@ -125,6 +126,10 @@ class SourceLayer(Layer):
 
     bottom_count = (0, 0)
     differentiable = False
+
+    def own_shard(self) -> Shard:
+        """The rows that are this rank's to read. Only rank 0 tests, so a TEST net reads all."""
+        return current_shard() if self.training else Shard()
 
     def initial_batch(self) -> Batch | None:
         """What the tops hold before the first pass. None leaves them zero."""

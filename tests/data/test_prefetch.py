@@ -99,8 +99,8 @@ def test_a_script_that_keeps_its_net_exits_quietly():
 
 
 def test_every_order_of_an_epoch_is_equally_likely():
-    orders = np.reshape(Epochs(3, seed=1).indices(0, 3 * 1200), (-1, 3))
+    orders = np.reshape(Epochs(3, seed=1).indices(range(3 * 1200)), (-1, 3))
     _, counts = np.unique(orders, axis=0, return_counts=True)
     assert len(counts) == 6
     assert ((counts - 200) ** 2 / 200).sum() < 20.5  # chi-squared with 5 degrees, p = 0.001
-    assert Epochs(3, seed=1).indices(1000, 5) == orders.ravel()[1000:1005].tolist()
+    assert Epochs(3, seed=1).indices(range(1000, 1005)) == orders.ravel()[1000:1005].tolist()

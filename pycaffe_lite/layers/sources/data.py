@@ -46,6 +46,7 @@ class Data(ImageSource):
             self.transform,
             self.colors,
             param.shuffle,
+            self.shard,
         )
 
     def declared_image(self) -> tuple[int | None, Shape | None]:

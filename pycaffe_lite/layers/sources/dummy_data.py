@@ -43,7 +43,7 @@ class DummyData(SourceLayer):
         for filler, shape in zip(self.fillers, self.shapes):
             check_shape(shape, self.where.at("shape"), "a top")
             fillers.check_filler(filler, shape, self.where.at("data_filler"))
-        self.seed = new_seed()
+        self.seed, self.shard = new_seed(), self.own_shard()
         self.position = 0
 
     def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
@@ -56,11 +56,12 @@ class DummyData(SourceLayer):
         ]
 
     def next_batch(self) -> Batch:
-        self.position += 1
+        draw = self.position + 1 + self.shard.rank
+        self.position += self.shard.ranks
         return [
             None
             if filler.type == "constant"
-            else fillers.fill(filler, shape, np.random.default_rng((self.seed, self.position, top)))
+            else fillers.fill(filler, shape, np.random.default_rng((self.seed, draw, top)))
             for top, (filler, shape) in enumerate(zip(self.fillers, self.shapes))
         ]
 

@@ -26,7 +26,7 @@ class HDF5Data(PrefetchedSource):
     def open_reader(self) -> Hdf5Reader:
         param = self.spec.hdf5_data_param
         seed = self.seed if param.shuffle else None
-        reader = Hdf5Reader(param.source, self.spec.top, param.batch_size, seed)
+        reader = Hdf5Reader(param.source, self.spec.top, param.batch_size, seed, self.shard)
         if not self.inspect_only:
             reader.preload()
         return reader

@@ -36,7 +36,7 @@ class ImageData(ImageSource):
                 f"{len(absent)} of the {len(images)} images are missing, and reading will stop at "
                 f"the first: {printable(images.names[absent[0]])} ({images.place(absent[0])})",
             )
-        return ImageReader(images, param, self.transform)
+        return ImageReader(images, param, self.transform, self.shard)
 
     def declared_image(self) -> tuple[int | None, Shape | None]:
         param = self.spec.image_data_param

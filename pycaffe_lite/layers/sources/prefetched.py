@@ -47,7 +47,7 @@ class PrefetchedSource(SourceLayer):
             raise DefinitionError(
                 self.where.at("batch_size"), f"set batch_size in {self.block} to 1 or more"
             )
-        self.seed = new_seed()
+        self.seed, self.shard = new_seed(), self.own_shard()
         self.check_settings()
         try:
             self._shapes = self._open()
@@ -76,11 +76,15 @@ class PrefetchedSource(SourceLayer):
             return self._batches.next()[: len(self.spec.top)]
 
     def tell(self) -> Place:
-        return Place(self.seed, self._batches.position * self.settings.batch_size)
+        return Place(self.seed, self._batches.position * self._rows_a_pass)
 
     def seek(self, place: Place) -> None:
         self.seed = place.seed
-        self._batches.seek(place.seed, place.rows // self.settings.batch_size)
+        self._batches.seek(place.seed, place.rows // self._rows_a_pass)
+
+    @property
+    def _rows_a_pass(self) -> int:
+        return self.settings.batch_size * self.shard.ranks
 
     @property
     def _batches(self) -> Prefetcher:

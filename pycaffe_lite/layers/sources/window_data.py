@@ -48,4 +48,4 @@ class WindowData(ImageSource):
             )
 
     def open_reader(self) -> WindowReader:
-        return WindowReader(self.spec.window_data_param, self.transform)
+        return WindowReader(self.spec.window_data_param, self.transform, self.shard)
