@@ -102,13 +102,13 @@ def tables(outcomes: list[Outcome]) -> str:
     )
 
     def floors(outcome: Outcome) -> list[str]:
-        cudnn, others, floor = outcome.parts_ms
-        share = (cudnn + floor) / outcome.times["compiled"][0].ms
-        return [f"{cudnn:.3g}", f"{others:.3g}", f"{floor:.3g}", f"{share:.0%}"]
+        products, others, floor = outcome.parts_ms
+        share = (products + floor) / outcome.times["compiled"][0].ms
+        return [f"{products:.3g}", f"{others:.3g}", f"{floor:.3g}", f"{share:.0%}"]
 
     header = [
-        "cuDNN, ms",
-        "Our kernels, ms",
+        "Convolutions, ms",
+        "Other steps, ms",
         "Their bandwidth floor, ms",
         "Floors' share of a step",
     ]

@@ -39,7 +39,7 @@ class Outcome:
     #: By `eager`, the duel's peer, and `upload`: ours, then PyTorch's.
     times: dict[str, list[Timing]] = field(default_factory=dict)
     mebibytes: tuple[int, int] = (0, 0)
-    #: Our steps timed one by one: cuDNN's, the others, and the others' bandwidth floor.
+    #: Our steps timed one by one: convolutions, the others, and the others' bandwidth floor.
     parts_ms: tuple[float, float, float] = (0, 0, 0)
 
 
@@ -93,9 +93,9 @@ def fight(duel: Duel, turn: Any, meet: Callable[[], object]) -> Outcome:
             outcome.times["upload"] = timed(sides)
         steps = step_times(ours)
         outcome.parts_ms = (
-            sum(step.ms for step in steps if step.in_cudnn),
-            sum(step.ms for step in steps if not step.in_cudnn),
-            sum(step.floor_ms for step in steps if not step.in_cudnn),
+            sum(step.ms for step in steps if step.product),
+            sum(step.ms for step in steps if not step.product),
+            sum(step.floor_ms for step in steps if not step.product),
         )
         peer.release()
         torch.cuda.empty_cache()

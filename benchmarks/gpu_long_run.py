@@ -23,6 +23,7 @@ def _train(precision: str, folder: Path) -> list[object]:
     net = (MODELS.parent / param.net).read_text().replace("runs/data", folder.as_posix())
     (folder / "net.prototxt").write_text(net)
     param.net, param.max_iter, param.display = os.fspath(folder / "net.prototxt"), STEPS, 0
+    param.snapshot_prefix = os.fspath(folder / precision)
     param.test_interval = 10 * STEPS
     caffe.set_precision(precision)
     solver, card, host = caffe.SGDSolver(param), [], []

@@ -16,7 +16,7 @@ import caffe
 from benchmarks.timing import time_in_turn
 from benchmarks.workloads import Ours, Workload
 from pycaffe_lite import runtime
-from pycaffe_lite.backends.cuda import replay
+from pycaffe_lite.backends.cuda import launch, replay
 
 #: What an H100 reaches in a large copy, in bytes a millisecond.
 BANDWIDTH = 3.0e9
@@ -25,13 +25,20 @@ BANDWIDTH = 3.0e9
 class StepTime(NamedTuple):
     name: str
     ms: float
-    in_cudnn: bool
+    #: `cuDNN` or `ours` for a convolution's products, and empty for any other step.
+    product: str
     #: The time that moving its tensors once would take.
     floor_ms: float
 
 
 def program_of(ours: Ours) -> Any:
     return ours.net._engine.stages[-1]._forward.runner._program
+
+
+def _maker_of_product(function: Any) -> str:
+    if isinstance(function, launch.Launch):
+        return "ours" if function.kernel.name in ("convolve", "filter_gradient") else ""
+    return "cuDNN" if hasattr(function, "workspace_bytes") else ""
 
 
 def step_times(ours: Ours) -> list[StepTime]:
@@ -41,7 +48,7 @@ def step_times(ours: Ours) -> list[StepTime]:
             StepTime(
                 step.name,
                 replay.milliseconds(call),
-                hasattr(step.function, "workspace_bytes"),
+                _maker_of_product(step.function),
                 step.nbytes / BANDWIDTH,
             )
             for phase in program.steps
@@ -55,7 +62,7 @@ def report(ours: Ours, longest: int) -> str:
     times = step_times(ours)
     kinds: dict[str, float] = defaultdict(float)
     for step in times:
-        kinds[step.name.rpartition(": ")[2] + " (cuDNN)" * step.in_cudnn] += step.ms
+        kinds[step.name.rpartition(": ")[2] + f" ({step.product})" * bool(step.product)] += step.ms
 
     def listed(pairs: Iterable[tuple[str, float]]) -> list[str]:
         return [f"{name} {ms:.3f}" for name, ms in sorted(pairs, key=lambda pair: -pair[1])]

@@ -7,7 +7,7 @@ import sys
 
 
 def disabled(stage: str) -> bool:
-    """Whether PYCAFFE_LITE_DISABLE lists `plan`, `fuse`, `memory`, `streams` or `replay`."""
+    """Whether PYCAFFE_LITE_DISABLE lists this stage; docs/gpu.md names them."""
     return stage in os.environ.get("PYCAFFE_LITE_DISABLE", "").split(",")
 
 

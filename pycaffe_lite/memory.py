@@ -137,18 +137,30 @@ class Memory:
             self._host_stale = False
         return self._host
 
-    def read(self, device: Device) -> Array:
+    def take_in(self) -> None:
+        """Makes `version` current, and moves nothing."""
         if self.promise is not None:
             self._fulfil()
         if self.exposed and self not in _call.touched:
             _call.touched.add(self)
             self._change()
             self._device_stale = True
+
+    def read(self, device: Device) -> Array:
+        if self.promise is not None or self.exposed:
+            self.take_in()
         if device.is_host:
             return self.peek()
         if self._device_stale or device is not self._device:
             self._move_to(device)
         return self._array
+
+    def copy_to(self, device: Device, target: Array) -> None:
+        """Fills a flat array on a card, without making this buffer take room there."""
+        if self._device and self._device.dlpack_id == device.dlpack_id and not self._device_stale:
+            target[...] = self.address(self._device)[: target.size]
+        else:
+            device.upload(self.peek()[: target.size], target)
 
     def address(self, device: Device) -> Array:
         """The array alone, whose contents mean nothing until one of the others is called."""

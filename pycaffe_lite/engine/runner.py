@@ -44,6 +44,8 @@ class Runner:
             if wanted and node.runs_backward
         ]
         debugging.show(1, plan)
+        #: The buffers that the program uses in place. It copies other weights as it prepares.
+        self._bound: set[Memory] = set()
         self._program = backend.compile(plan, arithmetic, self._array_of)
         self.nbytes = self._program.nbytes
         self._prepared_for: list[int] | None = None
@@ -57,7 +59,9 @@ class Runner:
         return [self._blobs[value.blob] for value in values]
 
     def _array_of(self, port: Port) -> Array:
-        return (port.blob._diff if port.diff else port.blob._data).address(self.backend)
+        memory = port.blob._diff if port.diff else port.blob._data
+        self._bound.add(memory)
+        return memory.address(self.backend)
 
     def _sort_sources(self, boundary: Boundary, plan: Plan) -> None:
         """Sorts what forward reads by when it has to be pinned."""
@@ -116,7 +120,10 @@ class Runner:
 
     def _prepare(self) -> None:
         for memory in self._weights:
-            memory.read(self.backend)
+            if memory in self._bound:
+                memory.read(self.backend)
+            else:
+                memory.take_in()
         versions = [memory.version for memory in self._weights]
         if versions != self._prepared_for and not self.training:
             self._program.run("prepare")

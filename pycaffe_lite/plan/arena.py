@@ -32,13 +32,14 @@ def assign_offsets(
                 first.setdefault(buffer, position)
                 last[buffer] = position
     born, dying = defaultdict(list), defaultdict(list)
-    reuse = not debugging.disabled("memory")
+    reuse, space = not debugging.disabled("memory"), _Space()
     for buffer, position in first.items():
-        born[position].append(buffer)
-        is_prepared = position < len(steps["prepare"]) <= last[buffer]  # it serves many passes
-        if reuse and not is_prepared:
-            dying[last[buffer] + rest(buffer)].append(buffer)
-    space = _Space()
+        if not reuse or position < len(steps["prepare"]) <= last[buffer]:  # it serves many passes
+            buffer.offset = space.take(_aligned(buffer.nbytes))
+        else:
+            born[position].append(buffer)
+            is_hurried = position >= len(steps["prepare"])
+            dying[last[buffer] + rest(buffer) * is_hurried].append(buffer)
     for position in range(len(ordered)):
         for buffer in born[position]:
             buffer.offset = space.take(_aligned(buffer.nbytes))

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import caffe
-from pycaffe_lite.backends.cuda.ops import products
+from pycaffe_lite import runtime
+from pycaffe_lite.backends.cuda.ops import products, tiles
 from tests.support.random_nets import random_net, solver_for
 from tests.support.weights import fill_weights
 
@@ -95,17 +96,82 @@ def test_random_nets_in_bf16_stay_near_fp32(seed):
     assert np.linalg.norm(narrow_gradient - gradient) < 0.35 * np.linalg.norm(gradient)
 
 
+def convolution(channels, outputs, geometry="kernel_size: 3 pad: 1", size="4, 13, 11"):
+    images, height, width = size.split(",")
+    return f"""force_backward: true
+    layer {{ name: "in" type: "Input" top: "x"
+            input_param {{ shape {{ dim: [{images}, {channels}, {height}, {width}] }} }} }}
+    layer {{ name: "a" type: "Convolution" bottom: "x" top: "a"
+            convolution_param {{ num_output: {outputs} {geometry} }} }}"""
+
+
+def own_kernels(net):
+    functions = (step.function for steps in program(net).steps.values() for step in steps)
+    return {f.kernel.name for f in functions if hasattr(f, "kernel")}
+
+
+@pytest.mark.parametrize(("least_to_round", "limit"), [(0, 2e-5), (1 << 60, 1e-6)])
 @pytest.mark.parametrize(
-    ("training", "step"), [(True, "split"), (False, "split"), (False, "split patches")]
+    "geometry",
+    [
+        "kernel_size: 1",
+        "kernel_size: 1 stride: 2",
+        "kernel_size: 3 stride: 2 pad: 1",
+        "kernel_size: 2 stride: 3 pad: 2",
+        "kernel_size: 3 dilation: 2 pad: 3",
+        "kernel_size: 3 dilation: 2 stride: 2",
+        "kernel_size: 3 dilation: 3 stride: 2 pad: 1",
+        "kernel_size: 5 pad: 2",
+        "kernel_h: 1 kernel_w: 7 pad_h: 0 pad_w: 3 stride_h: 2 stride_w: 1",
+        "kernel_h: 13 kernel_w: 11",
+    ],
 )
-def test_split_operands_keep_five_digits(training, step, monkeypatch):
-    monkeypatch.setattr(products, "MOST_OUTPUTS_BY_PATCHES", 10**6 * (step != "split"))
-    monkeypatch.setattr(products, "LEAST_TO_SPLIT", 0)
-    monkeypatch.setattr(products, "LEAST_INTENSITY", 0)
-    text = CONVOLUTIONS if training else CONVOLUTIONS.partition("\n")[2]
-    net, errors = errors_against_cpu(text, phase=caffe.TEST)
-    assert {f"a: {step}", f"b: {step}"} <= set(step_names(net))
+def test_split_operands_keep_their_digits(geometry, least_to_round, limit, monkeypatch):
+    monkeypatch.setattr(products, "LEAST_TO_ROUND", least_to_round)
+    net, errors = errors_against_cpu(convolution(12, 20, geometry))
+    assert {"convolve", "filter_gradient"} <= own_kernels(net)
+    assert max(errors.values()) < limit, errors
+
+
+@pytest.mark.parametrize(("precision", "limit"), [("fp32", 2e-5), ("bf16", 1e-2)])
+@pytest.mark.parametrize("tile", tiles.CONVOLVING, ids=lambda tile: "-".join(map(str, tile)))
+def test_every_tile_convolves(tile, precision, limit, monkeypatch):
+    caffe.set_precision(precision)
+    monkeypatch.setattr(products, "LEAST_TO_ROUND", 0)
+    monkeypatch.setattr(tiles, "CONVOLVING", [tile])
+    net, errors = errors_against_cpu(convolution(40, 136))
+    assert "convolve" in own_kernels(net)
+    assert max(errors.values()) < limit, errors
+
+
+@pytest.mark.parametrize("tile", tiles.FILTER_GRADIENT, ids=lambda tile: "-".join(map(str, tile)))
+def test_every_tile_sums_filter_gradients(tile, monkeypatch):
+    monkeypatch.setattr(tiles, "FILTER_GRADIENT", {tile: 1})
+    monkeypatch.setattr(tiles, "LEAST_FOR_WIDE_TILES", 0)
+    net, errors = errors_against_cpu(convolution(40, 136, size="9, 29, 31"))
+    assert "filter_gradient" in own_kernels(net)
     assert max(errors.values()) < 2e-5, errors
+
+
+@pytest.mark.parametrize("disabled", ["", "split"])
+def test_a_large_5x5_convolution_is_accurate_in_fp32(disabled, monkeypatch):
+    """cuDNN's fastest routine for it, a Winograd one, is not."""
+    monkeypatch.setenv("PYCAFFE_LITE_DISABLE", disabled)
+    _, errors = errors_against_cpu(convolution(32, 96, "kernel_size: 5 pad: 2", "64, 28, 28"))
+    assert max(errors.values()) < 5e-5, errors
+
+
+def test_inference_keeps_only_prepared_filters_on_the_card_and_follows_changes():
+    net, _ = passes(CONVOLUTIONS.partition("\n")[2], caffe.TEST)
+    weights = net.params["b"][0]
+    assert weights._data._array is None
+    net.params["b"][1].data[...] = 0
+    before = net.forward()["b"].copy()
+    for factor in (2, 4, 8):
+        weights.data[...] *= 2
+        np.testing.assert_array_equal(net.forward()["b"], factor * before)
+    weights._data.modify(runtime.current_backend())[...] /= 2
+    np.testing.assert_array_equal(net.forward()["b"], 4 * before)
 
 
 def test_pooling_before_normalising_handles_every_sign_of_gain():
@@ -119,11 +185,12 @@ def test_pooling_before_normalising_handles_every_sign_of_gain():
 
 
 @pytest.mark.parametrize(("precision", "limit"), [("fp32", 1e-5), ("tf32", 2e-3), ("bf16", 1e-2)])
-def test_lstm_cells(precision, limit):
+@pytest.mark.parametrize("units", [96, 50])
+def test_lstm_cells(units, precision, limit):
     caffe.set_precision(precision)
-    net, errors = errors_against_cpu(LSTM)
+    net, errors = errors_against_cpu(LSTM.replace("96", str(units)))
     cells = program(net).steps["backward"][0].function.__self__._code
-    assert cells._has_product == (precision == "bf16")
+    assert cells._product == (precision if units == 96 else None)
     assert max(errors.values()) < limit, errors
 
 

@@ -9,6 +9,7 @@ import pytest
 from pycaffe_lite import TRAIN, Net
 from pycaffe_lite.backends.base import Arithmetic
 from pycaffe_lite.backends.cuda import launch
+from pycaffe_lite.backends.cuda.ops import lstm
 from pycaffe_lite.backends.cuda.ops.builder import CudaBuilder
 from pycaffe_lite.plan.boundary import Boundary
 from pycaffe_lite.updates import RULES
@@ -24,9 +25,7 @@ WITHOUT_VARIANTS = {
 
 def planned_kernels():
     library = SimpleNamespace(
-        has_bf16=True,
-        patch_product=SimpleNamespace(workspace_bytes=0),
-        find=lambda problem: SimpleNamespace(workspace_bytes=0),
+        has_bf16=True, find=lambda problem: SimpleNamespace(workspace_bytes=0)
     )
     for seed in range(30):
         graph = Net(random_net(seed), TRAIN)._graph
@@ -42,13 +41,9 @@ def kernels():
     """Enough variants that each kernel meets each value of each of its defines."""
     chosen = [launch.kernel(f, name) for f, names in WITHOUT_VARIANTS.items() for name in names]
     chosen += [launch.kernel("update", "update", RULE=rule) for rule in RULES]
-    chosen += [
-        launch.kernel("split", "split", LOW_AT=0),
-        launch.kernel("split", "split_patches", LOW_AT=1),
-        launch.kernel("layout", "narrow", V=4),
-    ]
+    chosen += [launch.kernel("layout", "narrow", V=4)]
     for name in ("lstm_forward", "lstm_backward"):
-        chosen += [launch.kernel("lstm", name, PRODUCT=product) for product in (0, 1)]
+        chosen += [launch.kernel("lstm", name, PRODUCT=value) for value in lstm.PRODUCTS.values()]
     seen = set()
     for kernel in planned_kernels():
         settings = {(kernel.name, define) for define in (None, *kernel.defines)}
@@ -67,8 +62,9 @@ def test_no_kernel_is_left_out(kernels):
 def test_kernels_compile(kernels, architecture, every):
     nvrtc = pytest.importorskip("cupy_backends.cuda.libs.nvrtc", reason="CuPy is not installed")
     for kernel in kernels[::every]:
-        if architecture < "80" and ("PRODUCT", 1) in kernel.defines:
-            continue  # needs bfloat16
+        needs_ampere = kernel.file == "products" or dict(kernel.defines).get("PRODUCT")
+        if architecture < "80" and needs_ampere:
+            continue
         program = nvrtc.createProgram(kernel.source, kernel.name, [], [])
         try:
             nvrtc.compileProgram(program, [*launch.OPTIONS, f"-arch=sm_{architecture}"])

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from pycaffe_lite import debugging
 from pycaffe_lite.arrays import Array, HostArray, Shape
 from pycaffe_lite.backends.base import Arithmetic, Program
-from pycaffe_lite.backends.cuda.cublas import Cublas, PatchProduct
+from pycaffe_lite.backends.cuda.cublas import Cublas
 from pycaffe_lite.backends.cuda.cudnn import Cudnn
 from pycaffe_lite.backends.cuda.faults import Faults
 from pycaffe_lite.backends.cuda.launch import kernel
@@ -84,7 +84,7 @@ class CudaBackend:
         self._has_bf16: bool = properties["major"] >= 8
         with self.active():
             self._cublas = Cublas()
-            self._cudnn = Cudnn(self.name, self._has_bf16, PatchProduct(self._cublas))
+            self._cudnn = Cudnn(self.name, self._has_bf16)
             self._staging, self._faults = Staging(), Faults()
         self.indices = self._faults.indices
 

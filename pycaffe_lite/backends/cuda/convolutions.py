@@ -21,7 +21,6 @@ class Problem:
     stride: Shape
     pad: Shape
     dilation: Shape
-    #: fp32, tf32, bf16, or `split`: bfloat16 operands, with a float32 epilogue and result.
     precision: str
     deterministic: bool
     #: For "y", what follows the convolution: some of "residual", "bias" and "relu".
@@ -50,8 +49,6 @@ class Routine(Protocol):
 
 class Library(Protocol):
     has_bf16: bool
-    #: Takes a bfloat16 matrix of patches for x, and bfloat16 filters, to a float32 y.
-    patch_product: Routine
 
     def find(self, problem: Problem) -> Routine | None:
         """The fastest routine, or None if there is none."""

@@ -13,7 +13,7 @@ from pycaffe_lite.arrays import Array
 from pycaffe_lite.backends.cuda.launch import to_bfloat16
 from pycaffe_lite.errors import DeviceError
 
-_WORKSPACE_BYTES = 32 << 20
+_WORKSPACE_BYTES = 4 << 20
 _STRICT, _TF32 = 68, 77  # cublasComputeType_t
 _TYPES = {4: 0, 2: 14}  # cudaDataType_t by item size: float32 and bfloat16
 _DEFAULT_ALGORITHM, _ALLOCATION_FAILED = -1, 3
@@ -28,7 +28,7 @@ class Cublas:
         self._handle = ctypes.c_void_p()
         self._call("cublasCreate_v2", ctypes.byref(self._handle))
         self._workspace = cupy.empty(_WORKSPACE_BYTES, np.uint8)
-        self._setting: tuple[int, int] | None = None
+        self._stream: int | None = None
 
     def matmul(self, a: Array, b: Array, out: Array | None, add: bool, precision: str) -> Array:
         stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
@@ -46,7 +46,7 @@ class Cublas:
                 parts = (cupy.broadcast_to(x, stack + x.shape[-2:])[index] for x in (a, b, out))
                 self.matmul(*parts, add, precision)  # type: ignore[call-arg]
         elif _has_plain_rows(out):
-            self.use(self._workspace)
+            self._follow_stream()
             self._multiply(a, b, out, add, precision)
         else:
             product = self.matmul(a, b, None, False, precision)
@@ -57,30 +57,23 @@ class Cublas:
         (a, a_flipped), (b, b_flipped) = _as_operand(a), _as_operand(b)
         if precision == "bf16" and min(*a.shape[-2:], *b.shape[-2:]) >= _LEAST_TO_NARROW:
             a, b = to_bfloat16(a), to_bfloat16(b)
-        self.gemm(a, a_flipped, b, b_flipped, out, add, _STRICT if precision == "fp32" else _TF32)
-
-    def gemm(
-        self, a: Array, a_flipped: int, b: Array, b_flipped: int, out: Array, add: bool, mode: int
-    ) -> None:
-        """cuBLAS is column-major, so it is asked for the transpose, b^T a^T."""
+        # cuBLAS is column-major, so it is asked for the transpose, b^T a^T.
         self._call(
             "cublasGemmStridedBatchedEx", self._handle, b_flipped, a_flipped,
             out.shape[-1], out.shape[-2], a.shape[-2 if a_flipped else -1],
             ctypes.byref(_ONE), *_describe(b), *_describe(a),
-            ctypes.byref(_ONE if add else _ZERO), *_describe(out),
-            len(out) if out.ndim == 3 else 1, mode, _DEFAULT_ALGORITHM,
+            ctypes.byref(_ONE if add else _ZERO), *_describe(out), len(out) if out.ndim == 3 else 1,
+            _STRICT if precision == "fp32" else _TF32, _DEFAULT_ALGORITHM,
         )  # fmt: skip
 
-    def use(self, workspace: Array) -> None:
-        """Follows the current stream. Without a workspace, cuBLAS would allocate in a graph."""
-        setting = cupy.cuda.get_current_stream().ptr, workspace.data.ptr
-        if setting != self._setting:
-            stream, memory = map(ctypes.c_void_p, setting)
-            self._call("cublasSetStream_v2", self._handle, stream)
-            self._call(
-                "cublasSetWorkspace_v2", self._handle, memory, ctypes.c_size_t(workspace.size)
-            )
-            self._setting = setting
+    def _follow_stream(self) -> None:
+        """A new stream resets the workspace, and without one cuBLAS would allocate in a graph."""
+        stream = cupy.cuda.get_current_stream().ptr
+        if stream != self._stream:
+            memory = ctypes.c_void_p(self._workspace.data.ptr), ctypes.c_size_t(_WORKSPACE_BYTES)
+            self._call("cublasSetStream_v2", self._handle, ctypes.c_void_p(stream))
+            self._call("cublasSetWorkspace_v2", self._handle, *memory)
+            self._stream = stream
 
     def _call(self, name: str, *arguments: Any) -> None:
         status = getattr(self._library, name)(*arguments)
@@ -88,29 +81,6 @@ class Cublas:
             raise MemoryError("the GPU has no memory left for cuBLAS")
         if status:
             raise DeviceError(None, f"{name} failed with status {status}")
-
-
-class PatchProduct:
-    """A convolution of ready-made patches. With its own workspace, it may take any stream."""
-
-    workspace_bytes = 2 << 20
-
-    def __init__(self, cublas: Cublas) -> None:
-        self._cublas = cublas
-
-    def __call__(
-        self,
-        x: Array,
-        w: Array,
-        y: Array,
-        workspace: Array,
-        bias: Array | None = None,
-        residual: Array | None = None,
-    ) -> None:
-        assert bias is None
-        assert residual is None
-        self._cublas.use(workspace)
-        self._cublas.gemm(x, 0, w.reshape(len(w), -1), 1, y.reshape(len(x), -1), False, _STRICT)
 
 
 def _has_plain_rows(x: Array) -> bool:

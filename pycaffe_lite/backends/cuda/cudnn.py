@@ -20,7 +20,7 @@ from cuda.pathfinder import load_nvidia_dynamic_lib
 
 from pycaffe_lite.arrays import Array, Shape
 from pycaffe_lite.backends.cuda import replay
-from pycaffe_lite.backends.cuda.convolutions import Problem, Routine
+from pycaffe_lite.backends.cuda.convolutions import Problem
 from pycaffe_lite.formats.files import atomic_write
 
 #: Below this many multiplications a pass takes microseconds, and any routine will do.
@@ -47,10 +47,10 @@ def _import_frontend() -> Any:
 
 
 class Cudnn:
-    def __init__(self, card: str, has_bf16: bool, patch_product: Routine) -> None:
+    def __init__(self, card: str, has_bf16: bool) -> None:
         cudnn = _import_frontend()
         self.api: Any = cudnn
-        self.has_bf16, self.patch_product = has_bf16, patch_product
+        self.has_bf16 = has_bf16
         self.handle = cudnn.create_handle()
         self._stream = 0
         self._identity = f"{card} {cudnn.backend_version()} {cudnn.__version__}"
@@ -78,7 +78,7 @@ class Cudnn:
         indices = list(range(graph.get_execution_plan_count()))
         if problem.deterministic or problem.multiplications < _WORTH_TIMING:
             return next(self._built(graph, indices), None)
-        file = _choice_file(f"{self._identity} {problem} {_workspace_limit(problem)}")
+        file = _choice_file(f"{self._identity} {problem} {_workspace_limit(problem)} {indices}")
         with contextlib.suppress(OSError, ValueError, StopIteration):
             chosen = int(file.read_text())
             return next(self._built(graph, [index for index in indices if index == chosen]))
@@ -110,14 +110,9 @@ class Cudnn:
             intermediate_data_type=api.data_type.FLOAT,
             compute_data_type=api.data_type.FLOAT,
         )
-        types = {
-            name: api.data_type.BFLOAT16 if _is_bf16(problem, name) else api.data_type.FLOAT
-            for name in shapes
-        }
+        stored = api.data_type.BFLOAT16 if problem.precision == "bf16" else api.data_type.FLOAT
         given = {
-            name: graph.tensor(
-                list(shape), _strides(shape), types[name], name=name, uid=_UIDS[name]
-            )
+            name: graph.tensor(list(shape), _strides(shape), stored, name=name, uid=_UIDS[name])
             for name, shape in shapes.items()
             if name != problem.result
         }
@@ -140,17 +135,18 @@ class Cudnn:
             result = graph.relu(input=result)
         shape = shapes[problem.result]
         result.set_output(True).set_dim(list(shape)).set_stride(_strides(shape))
-        result.set_data_type(types[problem.result])
+        result.set_data_type(stored)
         result.set_uid(_UIDS[problem.result])
         graph.validate()
         graph.build_operation_graph()
         graph.create_execution_plans([api.heur_mode.A, api.heur_mode.FALLBACK])
         if problem.precision == "fp32":
-            graph.deselect_numeric_notes([api.numerical_note.TENSOR_CORE])
+            notes = api.numerical_note  # the large Winograd tile keeps three digits
+            graph.deselect_numeric_notes([notes.TENSOR_CORE, notes.WINOGRAD_TILE_13x13])
         if problem.deterministic:
             graph.deselect_numeric_notes([api.numerical_note.NONDETERMINISTIC])
-        if problem.precision != "split":  # these take seconds to build, and measured no faster
-            graph.deselect_behavior_notes([api.behavior_note.RUNTIME_COMPILATION])
+        # These take seconds to build, and measured no faster.
+        graph.deselect_behavior_notes([api.behavior_note.RUNTIME_COMPILATION])
         graph.deselect_workspace_greater_than(_workspace_limit(problem))
         graph.check_support()
         return graph
@@ -190,11 +186,6 @@ def _workspace_limit(problem: Problem) -> int:
     return (64 << 20) + (maps // 4 if problem.result == "y" else maps * 3 // 2 + 16 * filters)
 
 
-def _is_bf16(problem: Problem, name: str) -> bool:
-    is_operand = name in ("x", "w", "y") and name != problem.result
-    return problem.precision == "bf16" or (problem.precision == "split" and is_operand)
-
-
 def _strides(shape: Shape) -> list[int]:
     _, channels, height, width = shape
     return [height * width * channels, 1, width * channels, channels]
@@ -203,13 +194,12 @@ def _strides(shape: Shape) -> list[int]:
 def _fastest(problem: Problem, candidates: list[_Routine]) -> _Routine:
     if len(candidates) == 1:
         return candidates[0]
+    item_bytes = 2 if problem.precision == "bf16" else 4
     # Every byte is 0x3C, which is about 0.01 in both types. Zeros would flatter some routines.
     pool = cupy.cuda.MemoryPool()  # so that the scratch memory goes back to the card
     with cupy.cuda.using_allocator(pool.malloc):
         arrays = {
-            name: cupy.full(
-                math.prod(shape) * (2 if _is_bf16(problem, name) else 4), 0x3C, np.uint8
-            )
+            name: cupy.full(math.prod(shape) * item_bytes, 0x3C, np.uint8)
             for name, shape in _shapes(problem).items()
         }
         workspace = cupy.empty(max(c.workspace_bytes for c in candidates) + 1, np.uint8)

@@ -15,7 +15,7 @@ _NO_DEVICE, _STUB_LIBRARY = 100, 34  # CUresult values
 
 
 @functools.cache
-def _driver() -> Any:
+def load() -> Any:
     """The initialised driver library, or None if there is no card for it to use."""
     try:
         library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
@@ -39,20 +39,20 @@ def _driver() -> Any:
 
 def _integer(function: str, *arguments: int) -> int:
     result = ctypes.c_int()
-    getattr(_driver(), function)(ctypes.byref(result), *arguments)
+    getattr(load(), function)(ctypes.byref(result), *arguments)
     return result.value
 
 
 @functools.cache
 def device_count() -> int:
-    return _integer("cuDeviceGetCount") if _driver() else 0
+    return _integer("cuDeviceGetCount") if load() else 0
 
 
 def describe(device_id: int) -> dict[str, str]:
     device = _integer("cuDeviceGet", device_id)
     name, memory = ctypes.create_string_buffer(256), ctypes.c_size_t()
-    _driver().cuDeviceGetName(name, len(name), device)
-    _driver().cuDeviceTotalMem_v2(ctypes.byref(memory), device)
+    load().cuDeviceGetName(name, len(name), device)
+    load().cuDeviceTotalMem_v2(ctypes.byref(memory), device)
 
     def attributes(*numbers: int) -> str:  # the numbers are CUdevice_attribute values
         return ", ".join(str(_integer("cuDeviceGetAttribute", n, device)) for n in numbers)

@@ -36,8 +36,10 @@ class Kernel:
         texts = _text("common.cuh"), f'#line 1 "{self.file}.cu"', _text(f"{self.file}.cu")
         return "\n".join([f"#define KERNEL_{self.name}", *lines, *texts])
 
-    def on(self, grid: tuple[int, ...], block: tuple[int, ...] = (THREADS,)) -> Launch:
-        return Launch(self, grid, block)
+    def on(
+        self, grid: tuple[int, ...], block: tuple[int, ...] = (THREADS,), early: bool = False
+    ) -> Launch:
+        return Launch(self, grid, block, early)
 
     def over(self, count: int) -> Launch:
         """One thread for each of `count` things."""
@@ -56,10 +58,20 @@ class Launch:
     kernel: Kernel
     grid: tuple[int, ...]
     block: tuple[int, ...]
+    #: Whether it may start before earlier kernels have ended; see early.py.
+    early: bool
 
     def __call__(self, *arguments: Any) -> None:
-        if all(self.grid):
-            _compiled(self.kernel)(self.grid, self.block, tuple(map(_narrow, arguments)))
+        if not all(self.grid):
+            return
+        launch = self.grid, self.block, tuple(map(_narrow, arguments))
+        if self.early:
+            from pycaffe_lite.backends.cuda import early
+
+            if early.is_possible():
+                early.launch(_compiled(self.kernel), *launch)
+                return
+        _compiled(self.kernel)(*launch)
 
 
 def _narrow(argument: Any) -> Any:

@@ -60,6 +60,14 @@ INLINE void store(E* target, const From* values) {
 
 INLINE size_t thread_index() { return (size_t)blockIdx.x * blockDim.x + threadIdx.x; }
 
+// A kernel that is launched early (early.py) calls this before it touches what others write or
+// read. Its pointers to those must not be __restrict__, or the compiler may load them sooner.
+INLINE void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;\n griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 INLINE float warp_sum(float x) {
   UNROLLED for (int step = 16; step; step /= 2) x += __shfl_xor_sync(~0u, x, step);
   return x;

@@ -59,6 +59,7 @@ KERNEL add_filter_gradient(const T* __restrict__ gradient, int parts, int part_s
   const size_t tap = ((size_t)k * down + r / block) * across + s / block;
   gradient += tap * depth + (r % block * block + s % block) * C + c;
   float sum = 0;
+#pragma unroll 8
   for (int part = 0; part < parts; ++part) sum += gradient[(size_t)part * part_size];
   diff[index] += sum;
 }

@@ -27,7 +27,8 @@ class CudaBuilder(GpuBuilder):
         if kind != "plain" and not self._is_better_plain(kind, op):
             return _LOWERINGS[kind](self, op)
         (node,) = op.nodes
-        code = softmax.code_for(node) or lstm.code_for(node, self.arithmetic.precision)
+        precision = self.arithmetic.precision
+        code = softmax.code_for(node) or lstm.code_for(node, precision, self.has_own_products)
         return generic.Plain(self, op, code)
 
     def _is_better_plain(self, kind: str, op: Op) -> bool:

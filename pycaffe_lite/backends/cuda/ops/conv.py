@@ -1,4 +1,4 @@
-"""Convolution through cuDNN, with folded statistics, the residual and the ReLU where it can."""
+"""Convolution, with folded statistics, the residual and the ReLU where it can."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pycaffe_lite.backends.cuda.convolutions import Problem
 from pycaffe_lite.backends.cuda.launch import kernel
 from pycaffe_lite.backends.cuda.ops import norm
 from pycaffe_lite.backends.cuda.ops.base import GpuBuilder
-from pycaffe_lite.backends.cuda.ops.products import Products, may_split
+from pycaffe_lite.backends.cuda.ops.products import Products
 from pycaffe_lite.backends.cuda.ops.windows import Pooler
 from pycaffe_lite.layers.convolution import Convolution
 from pycaffe_lite.plan.ir import Chain, ParamRef
@@ -45,10 +45,8 @@ class Conv:
         H100 that takes ResNet's first layer from 0.90 to 0.37 ms in bf16.
         """
         p = self.problem
-        multiple = {"fp32": 1, "tf32": 4, "bf16": 8}[p.precision]
+        multiple = {"fp32": 4 if self.b.has_own_products else 1, "tf32": 4, "bf16": 8}[p.precision]
         halves = p.stride == (2, 2) and p.dilation == (1, 1)
-        if halves and may_split(self.b) and min(p.w[2:]) > 3:
-            multiple = 8
         self.block = 2 if halves and multiple > 1 else 1
         depth = -(-p.x[1] * self.block**2 // multiple) * multiple
         if self.block == 1:
@@ -65,23 +63,22 @@ class Conv:
         has_epilogue = bool(table or self.bias or residual or chain.relu)
         wanted = {"residual": residual, "bias": True, "relu": chain.relu}
         epilogue = tuple(name for name, present in wanted.items() if present)
-        fused = self.products.fused(epilogue) if has_epilogue else None
+        fused = has_epilogue and self.products.fuses(epilogue)
         maps = self.problem.y[1]
         shift = b.new((maps,), Format(b.native.dtype)) if fused else None
         shift_table = b.new((2, maps)) if has_epilogue and not fused else None
         self.filters = b.new(self.problem.w, b.native)
         b.emit(
             "filters", self._kernel("arrange_filters").over(maps * self.problem.w[1]),
-            b.param(self.weights), b.param(self.bias), table, Out(self.filters), Out(shift),
-            Out(shift_table), maps, *self._filter_geometry(), phase="prepare",
+            b.param_to_prepare(self.weights), b.param(self.bias), table, Out(self.filters),
+            Out(shift), Out(shift_table), maps, *self._filter_geometry(), phase="prepare",
         )  # fmt: skip
         self.x = self._packed_image() if self.block else b.value(chain.x, b.native)
         self.y = b.output(chain.y, b.native)
         self.pooler = Pooler(b, chain.pool, b.runs_backward(chain)) if chain.pool else None
         whole = b.new(self.problem.y, b.native) if self.pooler else self.y
-        self.products.forward(
-            self.x, self.filters, whole, fused, shift, residual if fused else None
-        )
+        ending = (epilogue, shift, residual) if fused else ((), None, None)
+        self.products.forward(self.x, self.filters, whole, *ending)
         if self.pooler:
             self.pooler.forward(whole, self.y)
         if shift_table:

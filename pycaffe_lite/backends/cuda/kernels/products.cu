@@ -1,0 +1,367 @@
+// A convolution's three passes as matrix products on tensor cores (Ampere and later).
+// Float32 operands are split, in registers, into PARTS bfloat16 numbers that add up to them. Two
+// parts hold 17 bits and take three products; three hold all 24 and take six.
+// Layout:   maps are channels last. The depth of a product, taps x channels, is counted in packs of
+//           V channels, in the order (run of channels, tap, pack in the run), so that a pixel's
+//           other taps find it in the L1 cache.
+// Tiles:    a warp keeps MT x NT tiles of 16 x 8 sums, and a block has WM x WN x WK warps.
+// Writes:   overwrites. Launch: ops/products.py, which fills the structs; ops/tiles.py.
+
+struct Divisor {
+  u32 value, magic, shift;
+  // Returns the quotient, and leaves the remainder in `n`, which must be below 2^31.
+  INLINE u32 divide(u32& n) const {
+    const u32 quotient = (__umulhi(n, magic) + n) >> shift;
+    n -= quotient * value;
+    return quotient;
+  }
+};
+
+// A pixel or a tap. Adding one of each gives a cell's offset, and its row and column in 16 bits each.
+struct Place {
+  u32 offset, spot;
+};
+
+// The windows of a source map: `pixels` of them in a grid of `rows` x `columns` an image.
+struct Windows {
+  u32 height, width, channels, pixels, packs;
+  int stride_h, stride_w, top, left, step_h, step_w;
+  Divisor rows, columns, down, across, run;
+
+  static constexpr u32 SIGNS = 0x80008000, NOWHERE = 16000 << 16;
+
+  INLINE Place pixel(u32 index) const {
+    u32 q = index, p = columns.divide(q);
+    const u32 image = rows.divide(p), h = p * stride_h + top, w = q * stride_w + left;
+    return {((image * height + h) * width + w) * channels,
+            SIGNS + (index < pixels ? (h << 16) + w : NOWHERE)};
+  }
+  // Returns the pack's first channel.
+  INLINE u32 locate(u32 pack, u32& r, u32& s) const {
+    s = run.divide(pack);
+    r = across.divide(s);
+    return (down.divide(r) * run.value + pack) * V;
+  }
+  INLINE Place tap(u32 pack) const {
+    u32 r, s;
+    const u32 channel = locate(pack, r, s), h = r * step_h, w = s * step_w;
+    return {(h * width + w) * channels + channel, pack < packs ? (h << 16) + w : NOWHERE};
+  }
+  // Zeros, outside the map. Each half's top bit tells that its number is not negative.
+  INLINE uint4 read(const T* source, Place pixel, Place tap) const {
+    const u32 spot = pixel.spot + tap.spot, room = (height << 16) + width - 1 - spot;
+    const bool inside = (spot & room & SIGNS) == SIGNS;
+    return inside ? *(const uint4*)(source + (pixel.offset + tap.offset)) : uint4{};
+  }
+};
+
+// Where in an array a pixel, or a filter's tap, lies.
+struct Strides {
+  u32 origin, outer, down, across, inner;
+};
+
+// A pack is WORDS fragments: its parts if it is float32, or else its two halves.
+constexpr int WORDS = V == 4 ? PARTS : 2;
+
+INLINE u32 round_pair(float first, float second) {
+  u32 pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  return pair;
+}
+
+INLINE void multiply_add(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+INLINE void load_transposed(u32 (&to)[4], const uint2* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"((u32)__cvta_generic_to_shared(row)) : "memory");
+}
+
+// Four channels, or zeros. The compiler would branch around each, and wait for each in turn.
+INLINE Pack<T, 4> load_if(bool wanted, const T* source) {
+  u32 w[4] = {};
+  if (V == 4)
+    asm volatile("{.reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.v4.u32 {%0, %1, %2, %3}, [%4];}"
+                 : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3]) : "l"(source), "r"((u32)wanted));
+  else
+    asm volatile("{.reg .pred p; setp.ne.u32 p, %3, 0; @p ld.global.v2.u32 {%0, %1}, [%2];}"
+                 : "+r"(w[0]), "+r"(w[1]) : "l"(source), "r"((u32)wanted));
+  Pack<T, 4> pack;
+  memcpy(&pack, w, sizeof pack);
+  return pack;
+}
+
+INLINE void copy_soon(uint4* shared, const uint4* source) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
+               :: "r"((u32)__cvta_generic_to_shared(shared)), "l"(source) : "memory");
+}
+INLINE void end_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+INLINE void await_all_copies_but_the_last() { asm volatile("cp.async.wait_group 1;" ::: "memory"); }
+
+INLINE void split(uint4 pack, uint2 (&words)[WORDS]) {
+  if (V == 8) {
+    words[0] = {pack.x, pack.y}, words[1] = {pack.z, pack.w};
+    return;
+  }
+  float a = __uint_as_float(pack.x), b = __uint_as_float(pack.y);
+  float c = __uint_as_float(pack.z), d = __uint_as_float(pack.w);
+  UNROLLED for (int part = 0; part < WORDS; ++part) {
+    const uint2 word = words[part] = {round_pair(a, b), round_pair(c, d)};
+    a -= __uint_as_float(word.x << 16), b -= __uint_as_float(word.x & 0xffff0000);
+    c -= __uint_as_float(word.y << 16), d -= __uint_as_float(word.y & 0xffff0000);
+  }
+}
+
+// Adds a x b to two neighbouring columns of tiles, smallest products first. Tensor cores cut off
+// what they cannot keep of a sum, so to keep 24 bits each short sum is added outside them.
+INLINE void add_products(float (&sums)[MT][2][4], const u32 (&a)[WORDS][MT][4],
+                         const u32 (&b)[WORDS][4]) {
+  float fresh[MT][2][4] = {};
+  float (&target)[MT][2][4] = PARTS == 3 ? fresh : sums;
+  UNROLLED for (int order = WORDS - 1; order >= 0; --order)
+    UNROLLED for (int i = V == 8 ? order : 0; i <= order; ++i) {
+      const u32 (&right)[4] = b[V == 8 ? i : order - i];
+      UNROLLED for (int m = 0; m < MT; ++m) {
+        multiply_add(target[m][0], a[i][m], right[0], right[1]);
+        multiply_add(target[m][1], a[i][m], right[2], right[3]);
+      }
+    }
+  UNROLLED for (int i = 0; PARTS == 3 && i < 8 * MT; ++i)
+    sums[i / 8][i / 4 % 2][i % 4] += fresh[i / 8][i / 4 % 2][i % 4];
+}
+
+#if defined(KERNEL_pack_filters)
+// Splits the filters and lays them out as `convolve` reads them: [step, pair, word, lane]. A step is
+// four packs, and a pair is 16 outputs, so ordered that each lane ends up with four neighbours.
+KERNEL pack_filters(const T* __restrict__ filters, uint4* __restrict__ packed, int count, int pairs,
+                    int outputs, Windows windows, Strides at) {
+  const u32 index = thread_index(), lane = index % 32, line = lane / 4;
+  if (index >= count) return;
+  const u32 pack = index / 32 / pairs * 4 + lane % 4;
+  u32 r, s;
+  const u32 channel = windows.locate(pack, r, s);
+  filters += at.origin + r * at.down + s * at.across + channel * at.inner;
+  uint2 words[2][WORDS];
+  UNROLLED for (int half = 0; half < 2; ++half) {
+    const u32 output = index / 32 % pairs * 16 + line / 2 * 4 + half * 2 + line % 2;
+    Pack<T, V> values = {};
+    if (output < outputs && pack < windows.packs)
+      UNROLLED for (int i = 0; i < V; ++i) values.at[i] = filters[output * at.outer + i * at.inner];
+    split(*reinterpret_cast<const uint4*>(&values), words[half]);
+  }
+  UNROLLED for (int w = 0; w < WORDS; ++w)
+    packed[((size_t)(index / 32) * WORDS + w) * 32 + lane] = {words[0][w].x, words[0][w].y,
+                                                              words[1][w].x, words[1][w].y};
+}
+#endif
+
+#if defined(KERNEL_convolve)
+// y = relu(windows x filters + bias + residual), and with other windows the gradient at x. The
+// windows go straight to registers. A lane takes neighbouring channels where mma expects scattered
+// ones, which does not matter, because it does so for both operands.
+KERNEL __launch_bounds__(32 * WM * WN * WK, RESIDENT)
+convolve(const T* x, const uint4* filters, T* y, const T* __restrict__ bias,
+         const T* residual, int relu, int outputs, Windows windows, Strides at) {
+  // An item is four outputs of one pixel. A block reads WIDE words of the filters in a step.
+  constexpr int PAIRS = NT / 2, ITEMS = 2 * MT * PAIRS, WIDE = WN * PAIRS * WORDS * 32;
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, column = warp / WK % WN;
+  const int across = (outputs + 8 * NT * WN - 1) / (8 * NT * WN), steps = (windows.packs + 3) / 4;
+  const u32 first_pixel = (blockIdx.x / across * WM + warp / WK / WN) * 16 * MT + lane / 4;
+  const int first_output = (blockIdx.x % across * WN + column) * 8 * NT + lane % 4 * 4;
+  const int my_word = column * PAIRS * WORDS * 32 + lane;
+  filters += blockIdx.x % across * WIDE;
+  Place pixels[2 * MT];
+  UNROLLED for (int i = 0; i < 2 * MT; ++i) pixels[i] = windows.pixel(first_pixel + 8 * i);
+  float sums[PAIRS][MT][2][4] = {};
+  u32 a[WORDS][MT][4];
+
+  auto read_cells = [&](uint4 (&cells)[2 * MT], int step) {
+    const Place tap = windows.tap(4 * step + lane % 4);
+    UNROLLED for (int i = 0; i < 2 * MT; ++i) cells[i] = windows.read(x, pixels[i], tap);
+  };
+  auto split_cells = [&](const uint4 (&cells)[2 * MT]) {
+    UNROLLED for (int i = 0; i < 2 * MT; ++i) {
+      uint2 words[WORDS];
+      split(cells[i], words);
+      UNROLLED for (int w = 0; w < WORDS; ++w)
+        a[w][i / 2][i % 2] = words[w].x, a[w][i / 2][2 + i % 2] = words[w].y;
+    }
+  };
+  auto multiply = [&](const uint4* words, int spacing) {
+    UNROLLED for (int pair = 0; pair < PAIRS; ++pair) {
+      u32 b[WORDS][4];
+      UNROLLED for (int w = 0; w < WORDS; ++w) {
+        const uint4 word = words[(pair * WORDS + w) * spacing];
+        b[w][0] = word.x, b[w][1] = word.y, b[w][2] = word.z, b[w][3] = word.w;
+      }
+      add_products(sums[pair], a, b);
+    }
+  };
+  auto sums_of = [&](int item) {
+    const float (&tiles)[2][4] = sums[item % PAIRS][item / PAIRS / 2];
+    const int i = item / PAIRS % 2 * 2;
+    return Pack<float, 4>{tiles[0][i], tiles[0][i + 1], tiles[1][i], tiles[1][i + 1]};
+  };
+  struct Ending {
+    bool real;
+    u32 offset;
+    Pack<T, 4> shift, other;
+  };
+  auto read_ending = [&](int item) {
+    const int output = first_output + item % PAIRS * 16;
+    u32 q = first_pixel + item / PAIRS * 8;
+    const bool real = item < ITEMS && q < windows.pixels && output < outputs;
+    u32 p = windows.columns.divide(q);
+    const u32 image = windows.rows.divide(p);
+    const u32 offset = at.origin + image * at.outer + p * at.down + q * at.across + output;
+    return Ending{real, offset, load_if(real && bias, bias + output),
+                  load_if(real && residual, residual + offset)};
+  };
+  auto finish = [&](const Ending& ending, Pack<float, 4> out) {
+    UNROLLED for (int i = 0; i < 4; ++i) {
+      const float value = out.at[i] + ending.shift.at[i] + ending.other.at[i];
+      out.at[i] = relu && value < 0 ? 0.f : value;
+    }
+    if (ending.real) store<4>(y + ending.offset, out.at);
+  };
+
+#if WK == 1
+  // For throughput: windows are read one step ahead, and filters two, through shared memory.
+  __shared__ uint4 staged[3][WIDE];
+  auto stage = [&](int step) {
+    UNROLLED for (int first = 0; first < WIDE; first += 32 * WM * WN)
+      if (const int i = first + threadIdx.x; step < steps && i < WIDE)
+        copy_soon(&staged[step % 3][i], filters + (size_t)step * across * WIDE + i);
+    end_copies();
+  };
+  stage(0), stage(1);
+  await_earlier_kernels();
+  uint4 cells[2 * MT];
+  read_cells(cells, 0);
+#pragma unroll 1
+  for (int step = 0; step < steps; ++step) {
+    split_cells(cells);
+    read_cells(cells, step + 1);
+    await_all_copies_but_the_last();
+    __syncthreads();
+    stage(step + 2);
+    multiply(staged[step % 3] + my_word, 32);
+  }
+  UNROLLED for (int first = 0; first < ITEMS; first += PAIRS) {
+    Ending endings[PAIRS];
+    UNROLLED for (int i = 0; i < PAIRS; ++i) endings[i] = read_ending(first + i);
+    UNROLLED for (int i = 0; i < PAIRS; ++i) finish(endings[i], sums_of(first + i));
+  }
+#else
+  // For latency: WK warps share the steps, and each has the loads of AHEAD steps in flight.
+  constexpr int MINE = (ITEMS + WK - 1) / WK;
+  const int slice = warp % WK;
+  uint4 cells[AHEAD][2 * MT], words[AHEAD][PAIRS * WORDS];
+  auto read_filters = [&](int first) {
+    UNROLLED for (int i = 0; i < AHEAD; ++i) {
+      const uint4* source = filters + (size_t)(first + i * WK) * across * WIDE + my_word;
+      UNROLLED for (int w = 0; w < PAIRS * WORDS; ++w)
+        words[i][w] = first + i * WK < steps ? source[32 * w] : uint4{};
+    }
+  };
+  read_filters(slice);
+  __syncwarp();
+  await_earlier_kernels();
+  Ending endings[MINE];
+  UNROLLED for (int i = 0; i < MINE; ++i) endings[i] = read_ending(slice + i * WK);
+#pragma unroll 1
+  for (int first = slice; first < steps; first += AHEAD * WK) {
+    UNROLLED for (int i = 0; i < AHEAD; ++i) read_cells(cells[i], first + i * WK);
+    __syncwarp();  // or the compiler puts each load just before its use
+    UNROLLED for (int i = 0; i < AHEAD; ++i) split_cells(cells[i]), multiply(words[i], 1);
+    read_filters(first + AHEAD * WK);
+  }
+  __shared__ Pack<float, 4> partial[WM * WN * WK][ITEMS][32];
+  UNROLLED for (int item = 0; item < ITEMS; ++item) partial[warp][item][lane] = sums_of(item);
+  __syncthreads();
+  UNROLLED for (int i = 0; i < MINE; ++i) {
+    if (slice + i * WK >= ITEMS) break;
+    Pack<float, 4> total = {};
+    UNROLLED for (int k = 0; k < WK; ++k) {
+      const Pack<float, 4> part = partial[warp - slice + k][slice + i * WK][lane];
+      UNROLLED for (int j = 0; j < 4; ++j) total.at[j] += part.at[j];
+    }
+    finish(endings[i], total);
+  }
+#endif
+}
+#endif
+
+#if defined(KERNEL_filter_gradient)
+// dw[slice] = dy^T x windows, over one slice of the pixels, 16 at a time. Four warps pass both
+// operands through shared memory, as panels of 16 pixels x 32 channels that ldmatrix transposes.
+KERNEL __launch_bounds__(128, RESIDENT)
+filter_gradient(const float* __restrict__ x, const float* __restrict__ dy, float* __restrict__ dw,
+                int outputs, int slice_pixels, Windows windows, Strides at) {
+  constexpr int PAIRS = NT / 2, LEFT = WM * MT / 2, RIGHT = WN * NT / 4;
+  __shared__ alignas(128) uint2 panels[2][PARTS][LEFT + RIGHT][128];
+  // The XOR spreads a column of 16-byte runs over all banks.
+  auto slot = [](int row, int pack) { return row * 8 + (pack ^ (row & 6)); };
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  const int row = threadIdx.x / 8, pack = threadIdx.x % 8;
+  const int across = (windows.packs + 8 * RIGHT - 1) / (8 * RIGHT);
+  const int first_output = blockIdx.x / across * 32 * LEFT;
+  const int first_pack = blockIdx.x % across * 8 * RIGHT;
+  const u32 start = blockIdx.y * slice_pixels, stop = min(start + slice_pixels, windows.pixels);
+  Place taps[RIGHT];
+  UNROLLED for (int i = 0; i < RIGHT; ++i) taps[i] = windows.tap(first_pack + 8 * i + pack);
+  uint4 cells[LEFT + RIGHT];
+  auto read_cells = [&](u32 index) {
+    const Place pixel = windows.pixel(index < stop ? index : windows.pixels);
+    UNROLLED for (int i = 0; i < LEFT; ++i) {
+      const int output = first_output + 32 * i + 4 * pack;
+      const bool real = index < stop && output < outputs;
+      cells[i] = real ? __ldg((const uint4*)(dy + (index * outputs + output))) : uint4{};
+    }
+    UNROLLED for (int i = 0; i < RIGHT; ++i) cells[LEFT + i] = windows.read(x, pixel, taps[i]);
+  };
+  // The fragments of the 16 channels in `column`: rows and halves as each operand wants them.
+  auto fragment = [&](u32 (&to)[4], int stage, int part, int column, int row, int half) {
+    load_transposed(to, &panels[stage][part][column / 2][slot(row, column % 2 * 4 + half * 2)]);
+  };
+  read_cells(start + row);
+  float sums[PAIRS][MT][2][4] = {};
+#pragma unroll 1
+  for (u32 first = start; first < stop; first += 16) {
+    const int stage = first / 16 % 2;
+    UNROLLED for (int i = 0; i < LEFT + RIGHT; ++i) {
+      uint2 words[PARTS];
+      split(cells[i], words);
+      UNROLLED for (int w = 0; w < PARTS; ++w) panels[stage][w][i][slot(row, pack)] = words[w];
+    }
+    read_cells(first + 16 + row);
+    __syncthreads();
+    u32 a[PARTS][MT][4], b[PARTS][4];
+    UNROLLED for (int w = 0; w < PARTS; ++w)
+      UNROLLED for (int m = 0; m < MT; ++m)
+        fragment(a[w][m], stage, w, warp / WN * MT + m, lane % 8 + lane / 16 * 8, lane / 8 % 2);
+    UNROLLED for (int pair = 0; pair < PAIRS; ++pair) {
+      UNROLLED for (int w = 0; w < PARTS; ++w)
+        fragment(b[w], stage, w, 2 * LEFT + warp % WN * PAIRS + pair, lane % 16, lane / 16);
+      add_products(sums[pair], a, b);
+    }
+  }
+  dw += (size_t)blockIdx.y * outputs * at.outer;
+  UNROLLED for (int tile = 0; tile < NT; ++tile) {
+    const u32 mine = first_pack + (warp % WN * NT + tile) * 2 + lane % 4 / 2;
+    u32 r, s;
+    const u32 channel = windows.locate(mine, r, s) + lane % 2 * 2;
+    UNROLLED for (int i = 0; i < 2 * MT; ++i) {
+      const int output = first_output + warp / WN * 16 * MT + 8 * i + lane / 4;
+      if (mine < windows.packs && output < outputs)
+        store<2>(dw + (output * at.outer + r * at.down + s * at.across + channel),
+                 sums[tile / 2][i / 2][tile % 2] + i % 2 * 2);
+    }
+  }
+}
+#endif

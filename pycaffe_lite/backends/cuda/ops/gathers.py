@@ -1,0 +1,133 @@
+"""A convolution's passes as windows on a map: the structs that kernels/products.cu takes."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pycaffe_lite.arrays import Shape
+from pycaffe_lite.backends.cuda.convolutions import Problem
+
+#: The kernels keep a cell's row and column in 16 bits each, beside a mark for "nowhere".
+_LONGEST_SIDE, _LONGEST_REACH = 8192, 4096
+
+
+def fits(p: Problem, width: int) -> bool:
+    """Whether the kernels can compute this convolution from packs of `width` channels."""
+    reach = max(k * d + pad for k, d, pad in zip(p.w[2:], p.dilation, p.pad))
+    return (
+        p.x[1] == p.w[1]
+        and p.x[1] % width == p.y[1] % 4 == 0
+        and reach <= _LONGEST_REACH
+        and max(*p.x[2:], *p.y[2:]) <= _LONGEST_SIDE
+        and max(map(math.prod, (p.x, p.w, p.y))) < 2**31
+    )
+
+
+class Strides(NamedTuple):
+    origin: int
+    outer: int
+    down: int
+    across: int
+    inner: int = 1
+
+    @property
+    def struct(self) -> NDArray[Any]:
+        return _struct(self)
+
+
+@dataclass(frozen=True)
+class Gather:
+    """target[pixel, output] = the sum of source[the pixel's window] x filters[output]."""
+
+    source: Shape
+    #: The channels in a pack.
+    width: int
+    outputs: int
+    #: Down and across: the pixels of an image, the taps, and where these lie in the source.
+    grid: Shape
+    taps: Shape
+    stride: Shape
+    corner: Shape
+    step: Shape
+    filters: Strides
+    target: Strides
+
+    @property
+    def pixels(self) -> int:
+        return self.source[0] * math.prod(self.grid)
+
+    @property
+    def packs(self) -> int:
+        return math.prod(self.taps) * self.source[1] // self.width
+
+    @property
+    def steps(self) -> int:
+        return -(-self.packs // 4)
+
+    @property
+    def windows(self) -> NDArray[Any]:
+        packs = self.source[1] // self.width
+        run = next(size for size in (8, 4, packs) if packs % size == 0)
+        sizes = (*self.source[2:], self.source[1], self.pixels, self.packs)
+        divisors = itertools.chain(*map(_divisor, (*self.grid, *self.taps, run)))
+        return _struct([*sizes, *self.stride, *self.corner, *self.step, *divisors])
+
+
+def forward(p: Problem, width: int) -> Gather:
+    """The filter gradient has the same windows."""
+    corner = tuple(-pad for pad in p.pad)
+    return Gather(
+        p.x, width, p.y[1], p.y[2:], p.w[2:], p.stride, corner, p.dilation,
+        _channels_last(p.w), _channels_last(p.y),
+    )  # fmt: skip
+
+
+def backward(p: Problem, width: int) -> Iterator[Gather]:
+    """With a stride, the cells of x fall into classes, each reached by its own few taps."""
+    w, x = _channels_last(p.w), _channels_last(p.x)
+    axes = map(_classes, p.x[2:], p.w[2:], p.stride, p.pad, p.dilation)
+    for classes in itertools.product(*axes):
+        first, grid, first_tap, taps, tap_step, corner, step = zip(*classes)
+        filters = Strides(
+            first_tap[0] * w.down + first_tap[1] * w.across,
+            1, tap_step[0] * w.down, tap_step[1] * w.across, w.outer,
+        )  # fmt: skip
+        target = Strides(
+            first[0] * x.down + first[1] * x.across,
+            x.outer, p.stride[0] * x.down, p.stride[1] * x.across,
+        )  # fmt: skip
+        yield Gather(p.y, width, p.x[1], grid, taps, (1, 1), corner, step, filters, target)
+
+
+def _classes(size: int, kernel: int, stride: int, pad: int, dilation: int) -> Iterator[Shape]:
+    tap_step = stride // math.gcd(stride, dilation)
+    for first in range(min(stride, size)):
+        taps = [tap for tap in range(kernel) if (first + pad - tap * dilation) % stride == 0]
+        first_tap = taps[0] if taps else 0
+        corner = (first + pad - first_tap * dilation) // stride
+        cells = len(range(first, size, stride))
+        yield first, cells, first_tap, len(taps), tap_step, corner, -tap_step * dilation // stride
+
+
+def _channels_last(shape: Shape) -> Strides:
+    return Strides(0, math.prod(shape[1:]), shape[3] * shape[1], shape[1])
+
+
+def _divisor(value: int) -> tuple[int, int, int]:
+    """Granlund and Montgomery's division by multiplying."""
+    value = max(value, 1)
+    shift = (value - 1).bit_length()
+    return value, (((1 << shift) - value) << 32) // value + 1, shift
+
+
+def _struct(numbers: Sequence[int]) -> NDArray[Any]:
+    """CuPy passes an array of one element by value."""
+    words = np.array([number % 2**32 for number in numbers], np.uint32)
+    return words.view([("words", np.uint32, len(words))])

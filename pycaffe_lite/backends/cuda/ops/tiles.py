@@ -1,0 +1,98 @@
+"""Chooses how kernels/products.cu cuts a product into tiles. No timing, so reruns choose alike."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from pycaffe_lite.backends.cuda.ops.gathers import Gather
+
+#: Tensor cores cut their sums off, so a longer slice of a filter gradient would lose digits.
+_MOST_STEPS = 512
+#: In multiplications. A smaller filter gradient gains more from many blocks than from wide ones.
+LEAST_FOR_WIDE_TILES = 1_000_000_000
+
+
+class Tile(NamedTuple):
+    """The kernels' defines."""
+
+    MT: int
+    NT: int
+    WM: int
+    WN: int
+    WK: int
+    #: How many blocks fit one processor at a time.
+    RESIDENT: int
+    #: If WK is above 1, how many steps a warp loads at once.
+    AHEAD: int = 1
+
+    @property
+    def rows(self) -> int:
+        return 16 * self.MT * self.WM
+
+    @property
+    def columns(self) -> int:
+        return 8 * self.NT * self.WN
+
+    @property
+    def threads(self) -> int:
+        return 32 * self.WM * self.WN * self.WK
+
+    def blocks(self, rows: int, columns: int) -> int:
+        return -(-rows // self.rows) * -(-columns // self.columns)
+
+
+#: Wide tiles for large products, then ones whose warps share the depth, for small products.
+CONVOLVING = (
+    Tile(2, 16, 4, 1, 1, 2), Tile(2, 12, 4, 1, 1, 2), Tile(2, 8, 4, 1, 1, 3),
+    Tile(2, 6, 4, 1, 1, 4), Tile(2, 4, 4, 1, 1, 4), Tile(1, 8, 4, 1, 1, 4),
+    Tile(1, 8, 2, 1, 2, 3, 2), Tile(2, 4, 1, 1, 4, 2, 5), Tile(2, 4, 1, 1, 8, 2, 2),
+    Tile(1, 4, 1, 1, 4, 4, 3), Tile(1, 4, 1, 1, 8, 2, 3), Tile(1, 2, 1, 1, 8, 2, 3),
+)  # fmt: skip
+#: A third part takes registers from these.
+_WITH_THREE_PARTS = {
+    Tile(2, 6, 4, 1, 1, 4): Tile(2, 6, 4, 1, 1, 3),
+    Tile(2, 4, 1, 1, 4, 2, 5): Tile(2, 4, 1, 1, 4, 2, 2),
+}
+#: Each with its time for a given area, as a multiple of the first's.
+FILTER_GRADIENT = {
+    Tile(4, 8, 2, 2, 1, 2): 1.0, Tile(4, 6, 1, 4, 1, 2): 1.08, Tile(3, 8, 2, 2, 1, 2): 1.1,
+    Tile(2, 8, 2, 2, 1, 3): 1.2, Tile(2, 4, 2, 2, 1, 4): 1.45,
+}  # fmt: skip
+
+
+def for_convolving(gather: Gather, parts: int, processors: int) -> Tile:
+    """The costs count tensor-core instructions. Their weights were fitted to timings on an H100."""
+    products = 2 if gather.width == 8 else parts * (parts + 1) // 2
+
+    def cost(t: Tile) -> float:
+        rounds = -(-gather.steps // (t.WK * t.AHEAD))
+        reading = 2.2 * t.MT + 0.38 * t.NT * parts / (1 if t.WK > 1 else t.WM)
+        warp = rounds * t.AHEAD * (t.MT * t.NT * products + reading) + 4.3 * t.MT * t.NT
+        blocks = -(-t.blocks(gather.pixels, gather.outputs) // processors)
+        return blocks * t.threads / 128 * warp + -(-blocks // t.RESIDENT) * 37 * rounds
+
+    return min((_WITH_THREE_PARTS.get(t, t) if parts == 3 else t for t in CONVOLVING), key=cost)
+
+
+def for_filter_gradient(gather: Gather, parts: int, processors: int) -> tuple[Tile, int]:
+    """The tile, and how many pixels a block sums."""
+    depth = gather.width * gather.packs
+
+    def cost(t: Tile) -> float:
+        return t.blocks(gather.outputs, depth) * t.rows * t.columns * FILTER_GRADIENT[t]
+
+    tile = min(FILTER_GRADIENT, key=cost)
+    if parts == 3 or gather.pixels * gather.outputs * depth < LEAST_FOR_WIDE_TILES:
+        tile = Tile(2, 4, 2, 2, 1, 3 if parts == 3 else 4)
+    return tile, _slice_pixels(gather, tile, processors)
+
+
+def _slice_pixels(gather: Gather, tile: Tile, processors: int) -> int:
+    blocks, steps = tile.blocks(gather.outputs, 4 * gather.packs), -(-gather.pixels // 16)
+    at_once = processors * tile.RESIDENT
+
+    def cost(slices: int) -> int:
+        return -(-blocks * slices // at_once) * (-(-steps // slices) + 12)
+
+    least = -(-steps // _MOST_STEPS)
+    return 16 * -(-steps // min(range(least, least + at_once), key=cost))
