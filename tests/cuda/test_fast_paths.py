@@ -153,6 +153,26 @@ def test_every_tile_sums_filter_gradients(tile, monkeypatch):
     assert max(errors.values()) < 2e-5, errors
 
 
+@pytest.mark.parametrize(
+    ("channels", "geometry", "precision", "limit"),
+    [
+        (72, "kernel_size: 3 pad: 1", "fp32", 1e-6),
+        (72, "kernel_size: 3 pad: 1 stride: 2", "bf16", 1e-2),
+        (6, "kernel_size: 5 pad: 1 stride: 2", "fp32", 1e-6),
+        (3, "kernel_size: 7 pad: 4 stride: 3", "fp32", 1e-6),
+        (20, "kernel_size: 3 dilation: 2 stride: 2 pad: 3", "fp32", 1e-6),
+        (20, "kernel_h: 1 kernel_w: 4 stride_h: 2 stride_w: 1", "fp32", 1e-6),
+    ],
+)
+def test_depthwise_convolutions(channels, geometry, precision, limit):
+    caffe.set_precision(precision)
+    net, errors = errors_against_cpu(
+        convolution(channels, channels, f"group: {channels} {geometry}")
+    )
+    assert {"depthwise", "depthwise_filter_gradient"} <= own_kernels(net)
+    assert max(errors.values()) < limit, errors
+
+
 @pytest.mark.parametrize("disabled", ["", "split"])
 def test_a_large_5x5_convolution_is_accurate_in_fp32(disabled, monkeypatch):
     """cuDNN's fastest routine for it, a Winograd one, is not."""

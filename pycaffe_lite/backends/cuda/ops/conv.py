@@ -8,7 +8,7 @@ from dataclasses import replace
 from pycaffe_lite.backends.cuda import launch
 from pycaffe_lite.backends.cuda.convolutions import Problem
 from pycaffe_lite.backends.cuda.launch import kernel
-from pycaffe_lite.backends.cuda.ops import norm
+from pycaffe_lite.backends.cuda.ops import depthwise, norm
 from pycaffe_lite.backends.cuda.ops.base import GpuBuilder
 from pycaffe_lite.backends.cuda.ops.products import Products
 from pycaffe_lite.backends.cuda.ops.windows import Pooler
@@ -36,7 +36,11 @@ class Conv:
         self.block = 0
         if is_image and not wants_dx:
             self._pack_image()
-        self.products = Products(builder, self.problem, layer.where)
+        self.products = (
+            depthwise.Depthwise(builder, self.problem)
+            if depthwise.fits(self.problem)
+            else Products(builder, self.problem, layer.where)
+        )
 
     def _pack_image(self) -> None:
         """Tensor cores want channels in runs of 16 bytes, and an image has three.

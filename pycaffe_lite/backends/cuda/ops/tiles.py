@@ -51,7 +51,11 @@ CONVOLVING = (
 #: A third part takes registers from these.
 _WITH_THREE_PARTS = {
     Tile(2, 6, 4, 1, 1, 4): Tile(2, 6, 4, 1, 1, 3),
+    Tile(1, 8, 2, 1, 2, 3, 2): Tile(1, 8, 2, 1, 2, 2, 2),
     Tile(2, 4, 1, 1, 4, 2, 5): Tile(2, 4, 1, 1, 4, 2, 2),
+    Tile(2, 4, 1, 1, 8, 2, 2): Tile(2, 4, 1, 1, 8, 1, 2),
+    Tile(1, 4, 1, 1, 4, 4, 3): Tile(1, 4, 1, 1, 4, 4, 2),
+    Tile(1, 4, 1, 1, 8, 2, 3): Tile(1, 4, 1, 1, 8, 2, 2),
 }
 #: Each with its time for a given area, as a multiple of the first's.
 FILTER_GRADIENT = {

@@ -1,0 +1,64 @@
+"""The three passes of a depthwise convolution, with the methods of `products.Products`."""
+
+from __future__ import annotations
+
+import math
+
+from pycaffe_lite.backends.cuda import launch
+from pycaffe_lite.backends.cuda.convolutions import Problem
+from pycaffe_lite.backends.cuda.ops.base import GpuBuilder
+from pycaffe_lite.plan.steps import Out, Tensor
+
+#: A thread keeps its channels' filters in registers.
+_LONGEST_FILTER = 7
+
+
+def fits(p: Problem) -> bool:
+    is_depthwise = p.w[1] == 1 and p.x[1] == p.y[1] > 1
+    is_small = max(map(math.prod, (p.x, p.y))) < 2**31
+    return is_depthwise and is_small and max(p.w[2:]) <= _LONGEST_FILTER
+
+
+class Depthwise:
+    def __init__(self, b: GpuBuilder, problem: Problem) -> None:
+        self.b, self.problem = b, problem
+
+    def fuses(self, epilogue: tuple[str, ...]) -> bool:
+        return True
+
+    def forward(
+        self,
+        x: Tensor,
+        w: Tensor,
+        y: Tensor,
+        epilogue: tuple[str, ...] = (),
+        bias: Tensor | None = None,
+        residual: Tensor | None = None,
+    ) -> None:
+        run, geometry = self._launch("depthwise", y, x)
+        self.b.emit("depthwise", run, x, w, Out(y), bias, residual, "relu" in epilogue, *geometry)
+
+    def input_gradient(self, dx: Tensor, w: Tensor, dy: Tensor) -> None:
+        run, geometry = self._launch("depthwise", dx, dy, backward=True)
+        self.b.emit("depthwise input gradient", run, dy, w, Out(dx), None, None, False, *geometry)
+
+    def filter_gradient(self, x: Tensor, dy: Tensor) -> Tensor:
+        run, geometry = self._launch("depthwise_filter_gradient", dy, x)
+        channels, *taps = self.problem.w
+        dw = self.b.new((run.grid[1] * channels, *taps), self.b.native)
+        self.b.emit("depthwise filter gradient", run, x, dy, Out(dw), *geometry)
+        return dw
+
+    def _launch(
+        self, name: str, mine: Tensor, other: Tensor, backward: bool = False
+    ) -> tuple[launch.Launch, tuple[int, ...]]:
+        p = self.problem
+        channels, _, down, across = p.w
+        width = math.gcd(channels, 4 if down * across <= 9 else 2 if down * across <= 25 else 1)
+        kernel = launch.kernel(
+            "depthwise", name, **launch.storage(mine, width), R=down, S=across,
+            STRIDE_H=p.stride[0], STRIDE_W=p.stride[1], BACKWARD=backward,
+        )  # fmt: skip
+        rows = mine.size // channels
+        run = self.b.over_rows(kernel, rows, channels // width, resident=2)
+        return run, (rows, channels, *mine.shape[2:], *other.shape[2:], *p.pad, *p.dilation)
