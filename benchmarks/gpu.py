@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib.metadata
-import multiprocessing
+import multiprocessing.connection
 import os
 import re
 import sys
@@ -71,9 +71,13 @@ def run_duels(duels: list[Duel]) -> list[Outcome]:
     processes = [context.Process(target=_work, args=(duel, *shared)) for duel in duels]
     for process in processes:
         process.start()
+    while alive := [process for process in processes if process.is_alive()]:
+        multiprocessing.connection.wait([process.sentinel for process in alive])
+        if crashed := [duel for duel, process in zip(duels, processes) if process.exitcode]:
+            for process in alive:
+                process.kill()
+            sys.exit(f"these crashed: {crashed}")
     outcomes = [outcome for _ in duels if (outcome := shared[2].get())]
-    for process in processes:
-        process.join()
     return sorted(outcomes, key=lambda outcome: duels.index(outcome.duel))
 
 
