@@ -12,26 +12,25 @@ struct Geometry {
 #define GEOMETRY \
   Geometry{rows, channels, my_height, my_width, height, width, pad_h, pad_w, dilation_h, dilation_w}
 
-// Where a tap leads from cell `mine` along one axis, or -1. BACKWARD leads from x to y.
-template <int STRIDE>
-INLINE int cell_of_tap(int mine, int reach, int size) {
+// Where a tap leads from cell `mine` along one axis; nowhere if that is not below the size.
+// BACKWARD leads from x to y.
+template <u32 STRIDE>
+INLINE u32 cell_of_tap(u32 mine, int reach) {
   const int cell = BACKWARD ? mine - reach : mine * STRIDE + reach;
-  if (cell < 0 || (BACKWARD && cell % STRIDE)) return -1;
-  const int found = BACKWARD ? cell / STRIDE : cell;
-  return found < size ? found : -1;
+  return !BACKWARD || STRIDE == 1 ? cell : cell < 0 || (u32)cell % STRIDE ? ~0u : (u32)cell / STRIDE;
 }
 
 // What each tap of one pixel meets in the other map, or zeros.
 INLINE void read_window(Pack<T, V> (&cells)[R * S], const T* __restrict__ map, u32 pixel,
-                        const Geometry& g) {
+                        u32 channel, const Geometry& g) {
   const u32 line = pixel / g.my_width, image = line / g.my_height;
-  const int h = line - image * g.my_height, w = pixel - line * g.my_width;
-  map += (size_t)image * g.height * g.width * g.channels;
+  const u32 h = line - image * g.my_height, w = pixel - line * g.my_width;
   UNROLLED for (int tap = 0; tap < R * S; ++tap) {
-    const int row = cell_of_tap<STRIDE_H>(h, tap / S * g.dilation_h - g.pad_h, g.height);
-    const int column = cell_of_tap<STRIDE_W>(w, tap % S * g.dilation_w - g.pad_w, g.width);
+    const u32 row = cell_of_tap<STRIDE_H>(h, tap / S * g.dilation_h - g.pad_h);
+    const u32 column = cell_of_tap<STRIDE_W>(w, tap % S * g.dilation_w - g.pad_w);
+    const u32 start = (image * g.height + row) * g.width * g.channels + channel;
     cells[tap] = {};
-    if ((row | column) >= 0) cells[tap] = load<V>(map + (row * g.width + column) * g.channels);
+    if ((row < g.height) & (column < g.width)) cells[tap] = load<V>(map + (start + column * g.channels));
   }
 }
 
@@ -43,6 +42,7 @@ depthwise(const T* __restrict__ source, const T* __restrict__ filters, T* __rest
           GEOMETRY_PARAMETERS) {
   const int channel = MY_CHANNEL;
   if (channel >= channels) return;
+  const float least = relu ? 0.f : -INFINITE;
   float weights[V][R * S], shift[V];
   UNROLLED for (int i = 0; i < V; ++i) {
     shift[i] = bias ? (float)bias[channel + i] : 0.f;
@@ -51,13 +51,13 @@ depthwise(const T* __restrict__ source, const T* __restrict__ filters, T* __rest
   }
   FOR_EACH_TILE(pixel, 1) {
     Pack<T, V> cells[R * S], other = {};
-    read_window(cells, source + channel, pixel, GEOMETRY);
+    read_window(cells, source, pixel, channel, GEOMETRY);
     if (residual) other = load<V>(residual + pixel * channels + channel);
     float out[V];
     UNROLLED for (int i = 0; i < V; ++i) {
       float sum = shift[i] + other.at[i];
       UNROLLED for (int tap = 0; tap < R * S; ++tap) sum += weights[i][tap] * cells[tap].at[i];
-      out[i] = relu && sum < 0 ? 0.f : sum;
+      out[i] = sum < least ? 0.f : sum;
     }
     store<V>(target + pixel * channels + channel, out);
   }
@@ -73,7 +73,7 @@ depthwise_filter_gradient(const T* __restrict__ x, const T* __restrict__ dy, T* 
   float sums[R * S][V] = {};
   if (channel < channels) FOR_EACH_TILE(pixel, 1) {
     Pack<T, V> cells[R * S];
-    read_window(cells, x + channel, pixel, GEOMETRY);
+    read_window(cells, x, pixel, channel, GEOMETRY);
     const Pack<T, V> slope = load<V>(dy + pixel * channels + channel);
     UNROLLED for (int tap = 0; tap < R * S; ++tap)
       UNROLLED for (int i = 0; i < V; ++i) sums[tap][i] += slope.at[i] * cells[tap].at[i];
