@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from pycaffe_lite import runtime
+from pycaffe_lite import ranks, runtime
 from tests.support.mirror import MirrorBackend
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -12,12 +12,14 @@ _MIRROR = MirrorBackend()
 
 @pytest.fixture(autouse=True)
 def _default_runtime():
-    """No test inherits another's device or precision."""
+    """No test inherits another's device, precision or rank."""
     yield
     runtime.set_mode_cpu()
     runtime.set_precision("fp32")
     runtime.set_engine("numpy")
     runtime.set_deterministic(False)
+    ranks.set_solver_rank(0)
+    ranks.set_solver_count(1)
 
 
 @pytest.fixture

@@ -64,4 +64,5 @@ def test_logtostderr_writes_no_file(tmp_path, monkeypatch):
 def test_a_bad_log_folder_is_a_warning(capfd, tmp_path):
     (tmp_path / "file").touch()
     with log.command({"log_dir": str(tmp_path / "file")}, "caffe"):
+        log.info("text")
         assert "cannot create a log file" in capfd.readouterr().err

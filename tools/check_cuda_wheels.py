@@ -15,7 +15,7 @@ import cupy
 from cuda.pathfinder import find_nvidia_header_directory, load_nvidia_dynamic_lib
 from cupy_backends.cuda.libs import nvrtc
 
-from pycaffe_lite.backends.cuda import launch
+from pycaffe_lite.backends.cuda import launch, nccl
 
 
 def from_wheel(what: str, path: str | None) -> str:
@@ -26,8 +26,10 @@ def from_wheel(what: str, path: str | None) -> str:
 
 
 def main() -> None:
-    for name in ("nvrtc", "cublas", "cudnn"):
+    for name in ("nvrtc", "cublas", "cudnn", "nccl"):
         from_wheel(name, load_nvidia_dynamic_lib(name).abs_path)
+    if fault := nccl.fault():
+        sys.exit(f"NCCL cannot be used: {fault}")
     headers = from_wheel("headers", find_nvidia_header_directory("cudart"))
     own = Path(cupy.__file__).parent / "_core" / "include"
     folders = [headers, own, *(own / "cupy" / "_cccl").iterdir()]

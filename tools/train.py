@@ -3,7 +3,8 @@
 
 python tools/train.py
 python tools/train.py --solver models/lstm/solver.prototxt
-python tools/train.py --solver my_solver.prototxt --gpu 0
+python tools/train.py --solver my_solver.prototxt --gpu 0,1
+mpiexec -n 2 python tools/train.py
 
 A shipped model runs on the GPU if there is one; `--gpu=` keeps it on the CPU.
 """
@@ -23,6 +24,7 @@ from pycaffe_lite.cli.options import chosen_file  # noqa: E402
 from pycaffe_lite.cli.tool import run_parsed  # noqa: E402
 from pycaffe_lite.data.converters import convert_mnist  # noqa: E402
 from pycaffe_lite.formats.definitions import read_solver  # noqa: E402
+from pycaffe_lite.solver.snapshots import LATEST  # noqa: E402
 
 MODELS = ROOT / "models"
 DEFAULT_SOLVER = MODELS / "resnet18" / "solver.prototxt"
@@ -43,7 +45,8 @@ def build_databases() -> None:
 def move_to_root(args: argparse.Namespace, solver: Path) -> None:
     """The shipped files name each other from the checkout's root."""
     args.solver, args.file = os.path.relpath(solver, ROOT), None
-    args.snapshot = args.snapshot and os.path.abspath(args.snapshot)
+    if args.snapshot and args.snapshot != LATEST:
+        args.snapshot = os.path.abspath(args.snapshot)
     args.weights = [os.path.abspath(path) for path in args.weights]
     args.layers = [os.path.abspath(name) if name.endswith(".py") else name for name in args.layers]
     os.chdir(ROOT)
@@ -56,9 +59,11 @@ def run(args: argparse.Namespace) -> None:
         move_to_root(args, solver)
         if args.gpu is None and not read_solver(solver).message.HasField("solver_mode"):
             args.gpu = "auto"
+    args.gpu = args.gpu or ""
     if Path.cwd() == ROOT:  # a copy of a shipped solver reads the same databases
-        build_databases()
-    train.run(args)
+        train.run(args, prepare=build_databases)
+    else:
+        train.run(args)
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ class Program(Protocol):
     nbytes: int
 
     def run(self, phase: str) -> None:
-        """Starts one of `plan.steps.PHASES`."""
+        """Starts one of `plan.steps.PHASES`, or `plan.sending.SENDING`."""
 
 
 class Backend(Device, Protocol):

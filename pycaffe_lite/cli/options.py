@@ -13,6 +13,7 @@ from pycaffe_lite.errors import DeviceError
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import NetFile, read_net
 from pycaffe_lite.net import Net
+from pycaffe_lite.ranks import solver_count
 from pycaffe_lite.solver.nets import log_setup
 
 
@@ -76,12 +77,13 @@ def load_net(path: Path, phase: str, args: argparse.Namespace, inspect_only: boo
     return net
 
 
-def add_device(parser: FlagParser) -> None:
+def add_device(parser: FlagParser, several: bool = False) -> None:
+    which = "these GPUs (0,1 or all), with a process for each" if several else "this GPU"
     parser.add_argument(
         "--gpu",
         default="",
-        metavar="ID",
-        help="run on this GPU; 'auto' takes the first if one is usable, and else the CPU",
+        metavar="IDS" if several else "ID",
+        help=f"run on {which}; 'auto' takes the first if one is usable, and else the CPU",
     )
     add_precision(parser)
 
@@ -102,30 +104,34 @@ def gpu_ids(text: str) -> list[int]:
     return [int(word) for word in ids]
 
 
-def select_device(gpu: str, precision: str | None, training: bool = False) -> None:
+def check_gpus(ids: list[int]) -> None:
+    for number in ids:
+        runtime.set_device(number)
+
+
+def select_device(gpu: str, precision: str | None, training: bool = False, seat: int = 0) -> None:
+    """`seat` is the rank's number on this machine. Ranks take the cards in turn."""
     if precision is not None:
         runtime.set_precision(precision)
     ids = _usable_gpu() if gpu == "auto" else gpu_ids(gpu)
-    if training and len(ids) > 1 and runtime.device_count():
-        # Caffe would multiply the batch by the number of cards, so one card is no substitute.
-        raise DeviceError(
-            None,
-            f"training runs on one GPU; give -gpu {ids[0]}, and multiply iter_size by {len(ids)} "
-            "to keep the batch",
-        )
+    if training:
+        check_gpus(ids)
     runtime.set_mode_cpu()
     if ids:
-        runtime.set_device(ids[0])
+        runtime.set_device(ids[seat % len(ids)])
         runtime.set_mode_gpu()
     if not ids or runtime.current_backend().is_host:
         log.info("Use CPU.")
         if runtime.current_precision() != "fp32":
             log.warning(f"the CPU computes in fp32; {runtime.current_precision()} is for the GPU")
         return
-    name = runtime.describe_device(ids[0])["Name"]
     if training:
-        log.info(f"Using GPUs {ids[0]}\nGPU {ids[0]}: {name}")
+        used = ids[: solver_count()]
+        log.info(f"Using GPUs {', '.join(map(str, used))}")
+        for number in used:
+            log.info(f"GPU {number}: {runtime.describe_device(number)['Name']}")
     else:
+        name = runtime.describe_device(ids[0])["Name"]
         log.info(f"Use GPU with device ID {ids[0]}\nGPU device name: {name}")
 
 

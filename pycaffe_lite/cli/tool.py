@@ -33,7 +33,7 @@ def run_parsed(
         given = {name: str(value) for name, value in options.items() if value is not None}
         log_file = log_file or "log_dir" in given or "GLOG_log_dir" in os.environ
         with log.command(given, prog.split()[0] if log_file else None):
-            return _report_failure(work, args)
+            return report_failure(lambda: work(args))
     except UsageError as problem:
         return usage_failure(prog, problem)
     except SystemExit as leaving:  # --help and --version
@@ -47,12 +47,12 @@ def usage_failure(prog: str, problem: UsageError) -> int:
     return FAILED
 
 
-def _report_failure(work: Work, args: argparse.Namespace) -> int:
+def report_failure(work: Callable[[], None]) -> int:
     """Any other exception is a bug, ours or a Python layer's, and keeps its traceback."""
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: log.warning(str(message))
-            work(args)
+            work()
             sys.stdout.flush()
     except BrokenPipeError:  # `caffe summary ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -13,6 +13,7 @@ from pycaffe_lite.graph.dag import Node, Value
 from pycaffe_lite.memory import Memory, Snapshot, Watch
 from pycaffe_lite.plan.boundary import Boundary
 from pycaffe_lite.plan.ir import Plan, Port
+from pycaffe_lite.plan.sending import SENDING, finished_buckets
 
 #: Outputs up to this many elements are sent to the host unasked, which saves a round trip.
 _MOST_SENT = 1 << 20
@@ -43,6 +44,7 @@ class Runner:
             for blob, wanted in zip(node.layer.blobs, node.param_gradients)
             if wanted and node.runs_backward
         ]
+        self._sender, self._buckets = plan.graph.sender, finished_buckets(plan)
         debugging.show(1, plan)
         #: The buffers that the program uses in place. It copies other weights as it prepares.
         self._bound: set[Memory] = set()
@@ -159,7 +161,8 @@ class Runner:
             memory.overwrite(backend, count)
         for memory in self._param_diffs:
             memory.modify(backend)
-        self._program.run("backward")
+        sends = self._sender and self._sender.hand_over(self._buckets)
+        self._program.run(SENDING if sends else "backward")
         promise = DiffPromise(record, seeds)
         for memory in self._fused_diffs:
             memory.defer(promise)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from numpy.typing import ArrayLike
 
@@ -132,6 +133,32 @@ class Learnable:
 
 
 @dataclass(eq=False)
+class Bucket:
+    """Params whose gradients travel between ranks together."""
+
+    blobs: list[Blob]
+    #: Where each gradient is in the flat buffer of all, and where the whole bucket is.
+    places: list[slice]
+    span: slice
+    #: The earliest layer that adds to any of them.
+    first_node: int
+
+
+class Sender(Protocol):
+    """Takes gradients to the other ranks while backward still runs."""
+
+    #: In the order that they must be sent, which is that of a backward pass.
+    buckets: list[Bucket]
+    #: Whether a GPU can record `send` in a graph.
+    capturable: bool
+
+    def hand_over(self, numbers: range) -> bool:
+        """Whether the pass that is about to run must send these buckets."""
+
+    def send(self, bucket: Bucket) -> None: ...
+
+
+@dataclass(eq=False)
 class Graph:
     name: str
     where: Where
@@ -144,3 +171,4 @@ class Graph:
     inputs: list[int] = field(default_factory=list)
     outputs: list[int] = field(default_factory=list)
     revision: Revision = field(default_factory=Revision)
+    sender: Sender | None = None

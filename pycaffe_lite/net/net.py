@@ -28,6 +28,7 @@ from pycaffe_lite.net import batches, pickling
 from pycaffe_lite.net.arguments import as_names, fit_to_blob, read_arguments
 from pycaffe_lite.net.input_diffs import ZeroDiffWarning
 from pycaffe_lite.net.weights import load_weights, save_weights, share_weights
+from pycaffe_lite.parallel.group import Link
 
 TRAIN: int = pb.TRAIN
 TEST: int = pb.TEST
@@ -258,8 +259,9 @@ class Net:
     def before_backward(self, callback: LayerCallback) -> None:
         self._add_callback("before_backward", callback)
 
-    def after_backward(self, callback: LayerCallback) -> None:
-        self._add_callback("after_backward", callback)
+    def after_backward(self, callback: LayerCallback | Link) -> None:
+        if not isinstance(callback, Link):  # which already sends during backward
+            self._add_callback("after_backward", callback)
 
     # Weights.
 

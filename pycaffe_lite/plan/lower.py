@@ -15,6 +15,7 @@ from pycaffe_lite.arrays import Device, Shape
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.graph.dag import Value
+from pycaffe_lite.plan import sending
 from pycaffe_lite.plan.ir import Op, ParamRef, Plan, Port
 from pycaffe_lite.plan.steps import ITEM_BYTES, PHASES, PLAIN, Buffer, Format, Out, Step, Tensor
 
@@ -81,6 +82,10 @@ class Builder(ABC):
             for value in (value for node in op.nodes for value in node.inputs):
                 if value in plan.gradient_outputs:
                     self._export(self.gradient(value), self.port(self._blob(value), diff=True))
+        if sending.finished_buckets(plan):
+            self.steps[sending.SENDING] = sending.with_sends(
+                self.steps["backward"], plan, lambda blob: self.port(blob, diff=True)
+            )
         return self.steps
 
     # Steps and tensors.

@@ -90,6 +90,8 @@ class Step:
     #: It runs a layer's plain code, which allocates as it goes.
     plain: bool = False
     capturable: bool = True
+    #: It exchanges data with other ranks, so such steps must keep their order.
+    sends: bool = False
     reads: list[Buffer] = field(init=False)
     writes: list[Buffer] = field(init=False)
 

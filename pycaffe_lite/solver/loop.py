@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import time
 from collections import deque
@@ -13,7 +14,9 @@ from pycaffe_lite.engine.updater import Updater
 from pycaffe_lite.errors import warn
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import SolverFile
+from pycaffe_lite.parallel.group import Group
 from pycaffe_lite.randomness import set_random_seed
+from pycaffe_lite.ranks import current_shard
 from pycaffe_lite.runtime import current_backend
 from pycaffe_lite.solver import diagnosis, rates, snapshots
 from pycaffe_lite.solver.best import BestKeeper, BestSnapshot
@@ -22,6 +25,7 @@ from pycaffe_lite.solver.nets import build_nets, warn_if_it_cannot_learn
 from pycaffe_lite.solver.progress import read_progress
 from pycaffe_lite.solver.scores import MeanScores, Scores, read_scores, score_lines
 from pycaffe_lite.solver.settings import SettingsCheck, update_settings
+from pycaffe_lite.solver.team import Team, Wishes
 
 Callback: TypeAlias = Callable[[], object]
 
@@ -34,8 +38,12 @@ class Loop:
     def __init__(self, file: SolverFile, rule: str) -> None:
         self.param = file.message
         self.check_settings = SettingsCheck(file, rule)
+        self.shard = current_shard()
+        #: Only rank 0 tests and snapshots.
+        self._is_root = self.shard.rank == 0
+        self.team: Team | None = None
         if self.param.random_seed >= 0:
-            set_random_seed(self.param.random_seed)
+            set_random_seed(self.param.random_seed + self.shard.rank)
         self.net, self.test_nets = build_nets(file)
         self._file = file
         self._updater = Updater(rule, self.net._learnables)
@@ -60,9 +68,14 @@ class Loop:
         #: The iteration and the time of the last display, for the speed that the next one shows.
         self._mark = (0, time.perf_counter())
 
+    def join(self, group: Group) -> Team:
+        """From now on, gradients are averaged over the group."""
+        self.team = Team(group, self.net, self._run.rule)
+        return self.team
+
     def solve(self) -> None:
         param = self.param
-        if param.snapshot_after_train:
+        if param.snapshot_after_train and self._is_root:
             snapshots.prepare_folder(self._prefix)
         self.train_until(lambda: param.max_iter)
         if param.snapshot_after_train and not self._due(param.snapshot):
@@ -80,28 +93,58 @@ class Loop:
 
     def train_until(self, end: Callable[[], int]) -> None:
         """`end` is asked before each iteration, because a callback may change `max_iter`."""
-        param, monitor = self.param, self.monitor
         self._losses.clear()
         self._saved_at = None
-        while self.iteration < end() and not monitor.stop_wanted:
-            if not self._started:
-                self._start()
-            self.net.clear_param_diffs()
-            if self._due(param.test_interval) and (self.iteration or param.test_initialization):
-                self._test_all()
-                if monitor.stop_wanted:
-                    break
-            self._call(self.on_start)
-            loss = self._compute_gradients()
-            self._call(self.on_gradients_ready)
-            self.update()
-            monitor.trained(self.iteration, loss)
-            if monitor.snapshot_wanted or self._due(param.snapshot):
-                self._snapshot_if_finite()
-        if monitor.snapshot_wanted:  # asked for before the first iteration, or after the last
-            self._snapshot_if_finite()
+        with self._with_team():
+            wishes = self._confer(end)
+            while not (wishes.stop or wishes.done):
+                if not self._started:
+                    self._start()
+                self.net.clear_param_diffs()
+                if wishes.test:
+                    self._test_all()
+                    if (wishes := self._confer(end)).stop:
+                        break
+                self._iterate()
+                wishes = self._heed(self._confer(end), end)
+            self._heed(wishes, end)  # a snapshot may be wanted though no iteration has ended
 
-    def update(self) -> None:
+    def apply_update(self) -> None:
+        with self._with_team():
+            if self.team:
+                self.team.reducer.check()
+                self.team.reducer.finish()
+            self._update()
+            self._confer(lambda: self.iteration)
+
+    def _iterate(self) -> None:
+        self._call(self.on_start)
+        loss = self._compute_gradients()
+        self._call(self.on_gradients_ready)
+        self._update()
+        self.monitor.trained(self.iteration, loss)
+        if self._due(self.param.snapshot):
+            self.monitor.snapshot_wanted = True
+
+    def _with_team(self) -> contextlib.AbstractContextManager[None]:
+        return self.team.training(self.iteration) if self.team else contextlib.nullcontext()
+
+    def _confer(self, end: Callable[[], int]) -> Wishes:
+        param, monitor, iteration = self.param, self.monitor, self.iteration
+        test = self._due(param.test_interval) and (iteration > 0 or param.test_initialization)
+        wishes = Wishes(monitor.stop_wanted, iteration >= end(), monitor.snapshot_wanted, test)
+        if self.team and (wishes := self.team.agree(wishes, iteration)).stop:
+            monitor.stop_wanted = True
+        return wishes
+
+    def _heed(self, wishes: Wishes, end: Callable[[], int]) -> Wishes:
+        """Snapshots if that is wanted. Returns what is wanted then."""
+        while wishes.snapshot:
+            self._snapshot_if_finite()
+            wishes = self._confer(end)
+        return wishes
+
+    def _update(self) -> None:
         param, iteration = self.param, self.iteration
         step = rates.schedule_step(param, iteration, self.schedule_step)
         if step != self.schedule_step and param.lr_policy == "multistep":
@@ -111,11 +154,16 @@ class Loop:
         rate = rates.learning_rate(param, iteration, step)
         if self._due(param.display):
             log.routine(f"Iteration {iteration}, lr = {rate:g}")
-        self._updater.apply(update_settings(param, rate, iteration))
+        settings = update_settings(param, rate, iteration)
+        if self.team:  # a callback after a test, which only rank 0 runs, may change the rate
+            settings = self.team.from_root(settings)
+        self._updater.apply(settings)
         self.iteration, self.schedule_step = iteration + 1, step
         self._before_test = None
 
-    def snapshot(self, tag: str = "") -> tuple[str, str]:
+    def snapshot(self, tag: str = "") -> tuple[str, str] | None:
+        if not self._is_root:
+            return None
         counts = self.iteration, self.schedule_step
         tests = self._before_test or list(map(read_progress, self.test_nets))
         return snapshots.write_snapshot(self._prefix + tag, self.param, self._run, counts, tests)
@@ -137,11 +185,18 @@ class Loop:
         return interval != 0 and self.iteration % interval == 0
 
     def _start(self) -> None:
-        if self.param.snapshot or self.keeper:
-            snapshots.prepare_folder(self._prefix)
-        snapshots.remove_leftovers(self._prefix)
-        snapshots.remove_leftovers(self._prefix + _BEST)
-        warn_if_it_cannot_learn(self.net)
+        if self.shard.ranks > 1 and not self.team:
+            warn(
+                None,
+                f"these {self.shard.ranks} solvers will not exchange gradients; "
+                "join them with caffe.NCCL(solver, uid)",
+            )
+        if self._is_root:
+            if self.param.snapshot or self.keeper:
+                snapshots.prepare_folder(self._prefix)
+            snapshots.remove_leftovers(self._prefix)
+            snapshots.remove_leftovers(self._prefix + _BEST)
+            warn_if_it_cannot_learn(self.net)
         self._started, self._mark = True, (self.iteration, time.perf_counter())
 
     def _call(self, callbacks: list[Callback]) -> None:
@@ -154,9 +209,15 @@ class Loop:
         """Runs `iter_size` passes. Returns their mean loss."""
         param, net = self.param, self.net
         display, loss = self._due(param.display), 0.0
-        for _ in range(param.iter_size):
+        if reducer := self.team.reducer if self.team else None:
+            reducer.check()
+        for passes_left in reversed(range(param.iter_size)):
+            if reducer:
+                reducer.sends_early = param.layer_wise_reduce and not passes_left
             traced = display and param.debug_info
             loss += self._checked(diagnosis.traced_pass(net) if traced else net._train_pass())
+        if reducer:
+            reducer.finish()
         self._remember(loss / param.iter_size)
         if display:
             self._display()
@@ -188,6 +249,8 @@ class Loop:
             log.routine(f"    Train net output #{number}: {line}")
 
     def _test_all(self) -> None:
+        if not self._is_root:
+            return
         results = []
         self._before_test = list(map(read_progress, self.test_nets))
         for number in range(len(self.test_nets)):
@@ -233,6 +296,8 @@ class Loop:
             if self._saved_at == self.iteration:
                 return None
             self._saved_at = self.iteration
+        if not self._is_root:
+            return None
         current_backend().synchronize()
         if error := diagnosis.bad_weights(self.net, self.iteration):
             self.monitor.diverged(error)

@@ -14,6 +14,7 @@ from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import SolverFile, read_solver
 from pycaffe_lite.formats.files import PathLike, path_name
 from pycaffe_lite.net import Net
+from pycaffe_lite.parallel.group import Link
 from pycaffe_lite.runtime import current_backend
 from pycaffe_lite.solver import rates
 from pycaffe_lite.solver.best import BestKeeper, BestSnapshot, Mode
@@ -106,12 +107,12 @@ class Solver:
         """Makes one update from the gradients that are in the params' diffs."""
         self._loop.check_settings()
         try:
-            self._loop.update()
+            self._loop.apply_update()
         finally:
             memory.hand_back()
 
     def snapshot(self) -> None:
-        """Writes `<snapshot_prefix>_iter_<iter>.caffemodel` and `.solverstate`."""
+        """Writes `<snapshot_prefix>_iter_<iter>.caffemodel` and `.solverstate`, on rank 0."""
         self._loop.snapshot()
 
     def restore(self, path: PathLike) -> None:
@@ -129,12 +130,13 @@ class Solver:
 
     def add_callback(
         self,
-        on_start: Callback | None = None,
+        on_start: Callback | Link | None = None,
         on_gradients_ready: Callback | None = None,
         on_test: Callback | None = None,
     ) -> None:
         """Calls these before each iteration's passes, before its update, and after each test."""
-        given = (on_start, on_gradients_ready, on_test)
+        # An NCCL has been at work since it was made.
+        given = (None if isinstance(on_start, Link) else on_start, on_gradients_ready, on_test)
         for callback in given:
             if not (callback is None or callable(callback)):
                 raise TypeError(f"a callback is a function of no arguments, not {callback!r}")

@@ -90,9 +90,10 @@ def test_bad_input_is_an_error_line(caffe):
     assert re.search("net.prototxt:8.*num_output", errors[0])
 
 
-def test_several_gpus_are_refused_rather_than_one_used(caffe, monkeypatch):
+def test_a_card_that_does_not_exist_is_refused_before_any_rank_starts(caffe, monkeypatch):
     monkeypatch.setattr(runtime, "device_count", lambda: 2)
-    assert "multiply iter_size by 2" in caffe("train", write_solver(), "-gpu=all", status=1).err
+    log = messages(caffe("train", write_solver(), "-gpu=0,2", status=1).err)
+    assert log == ["there is no GPU 2; use 0..1"]
 
 
 def test_gpu_mode_without_a_gpu_warns_once_and_trains():

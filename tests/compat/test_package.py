@@ -2,11 +2,8 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
-import pytest
-
 import caffe
 from pycaffe_lite.compat import process
-from pycaffe_lite.errors import CaffeWarning, DeviceError
 from tests.support.format_cases import quiet_environment
 
 MODULES = "caffe caffe._caffe caffe.io caffe.net_spec caffe.coord_map caffe.proto.caffe_pb2"
@@ -55,14 +52,3 @@ def test_timer(device, monkeypatch):
     assert timer.ms == timer.ms == 250
     timer.start()
     assert timer.ms == 2000
-
-
-def test_several_gpus_are_not_pretended(monkeypatch):
-    monkeypatch.setattr(process, "_solvers", dict(process._solvers))
-    assert (caffe.has_nccl(), caffe.solver_count(), caffe.solver_rank()) == (False, 1, 0)
-    with pytest.warns(CaffeWarning, match="will not exchange gradients"):
-        caffe.set_solver_count(2)
-    caffe.set_solver_rank(1)
-    assert (caffe.solver_count(), caffe.solver_rank()) == (2, 1)
-    with pytest.raises(DeviceError, match="no NCCL"):
-        caffe.NCCL(None, b"")

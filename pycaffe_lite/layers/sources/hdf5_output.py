@@ -11,6 +11,7 @@ from pycaffe_lite.blob import BlobVec
 from pycaffe_lite.data.problems import missing
 from pycaffe_lite.errors import DataError, DefinitionError, ShapeError, printable
 from pycaffe_lite.layers.base import HostLayer, register
+from pycaffe_lite.ranks import solver_rank
 
 _NAMES = ("data", "label")
 _CHUNK_BYTES = 64 << 10
@@ -21,7 +22,7 @@ class HDF5Output(HostLayer):
     """Writes the datasets `data` and `label`, padded to four axes.
 
     The first pass replaces the file and later ones append to it. It is closed between passes, so
-    it can be read at any time.
+    it can be read at any time. Of several ranks, only the first writes.
     """
 
     bottom_count = (2, 2)
@@ -37,6 +38,7 @@ class HDF5Output(HostLayer):
             raise DataError(self.where.at("file_name"), missing("folder", folder).problem)
         self.path = os.path.abspath(name)
         self.started = False
+        self.writes = solver_rank() == 0
 
     def reshape_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
         data, label = (tuple(blob.shape) for blob in bottom)
@@ -48,6 +50,8 @@ class HDF5Output(HostLayer):
     def forward_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
         import h5py
 
+        if not self.writes:
+            return
         arrays = [
             blob._peek().reshape(*blob.shape, *[1] * (4 - len(blob.shape))) for blob in bottom
         ]

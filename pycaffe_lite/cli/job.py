@@ -1,0 +1,64 @@
+"""Runs a command's work as one rank of a job, so that a failure anywhere ends all of it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import platform
+import sys
+import time
+import traceback
+from collections.abc import Callable
+
+from pycaffe_lite import log, ranks
+from pycaffe_lite.cli.flags import UsageError
+from pycaffe_lite.cli.tool import FAILED, report_failure
+from pycaffe_lite.parallel.group import Group, LostRankError
+from pycaffe_lite.parallel.launcher import FOLLOWED
+
+#: A mistake in the files fails every rank. The others wait this long for rank 0 to report it.
+_COURTESY_SECONDS = 1.0
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+def run_as_rank(group: Group, work: Callable[[], None], has_launcher: bool) -> None:
+    """`has_launcher` says that it is ours, which reports the rank that was lost."""
+    ranks.set_solver_count(group.size)
+    ranks.set_solver_rank(group.rank)
+
+    def attempt() -> None:
+        try:
+            work()
+        except BaseException as error:
+            if has_launcher and isinstance(error, LostRankError):
+                group.abort(FOLLOWED)
+            if group.rank:
+                time.sleep(_COURTESY_SECONDS)
+            raise
+
+    try:
+        status = report_failure(attempt)
+    except UsageError as problem:
+        log.error(str(problem))
+        status = FAILED
+    except BaseException:  # a bug, or a Python layer that calls sys.exit
+        log.error(traceback.format_exc().rstrip())
+        status = FAILED
+    if status:
+        with contextlib.suppress(OSError):
+            sys.stdout.flush()
+        group.abort(status)  # an orderly exit might wait for the others, or for the card
+
+
+def take_seat(group: Group) -> int:
+    """Shares out this machine's cores. Returns the rank's number among those on the machine."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    cores = os.sched_getaffinity(0) if has_affinity else set(range(os.cpu_count() or 1))
+    machine = platform.node()
+    seats = group.gather((machine, cores))
+    sharers = sum(name == machine and bool(theirs & cores) for name, theirs in seats)
+    if sharers > 1 and not any(name in os.environ for name in _THREAD_VARIABLES):
+        import threadpoolctl
+
+        threadpoolctl.threadpool_limits(max(len(cores) // sharers, 1), "blas")
+    return sum(name == machine for name, _ in seats[: group.rank])

@@ -1,0 +1,105 @@
+"""Starts the ranks of a job on this machine, and ends them all when one fails."""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Collection, Iterator
+from multiprocessing import connection, resource_tracker
+from multiprocessing.process import BaseProcess
+
+from pycaffe_lite.errors import CaffeError
+from pycaffe_lite.parallel.local import LocalGroup, new_key
+
+#: The status of a rank that ends only because another has. That one's status is the job's.
+FOLLOWED = 75
+
+
+class Launcher:
+    """Each rank calls `work(join)`, and `join()` gives it its group."""
+
+    def __init__(self, work: Callable[[Callable[[], LocalGroup]], None], size: int) -> None:
+        # A forked process could not use the card.
+        context, key = multiprocessing.get_context("spawn"), new_key().encode()
+        self._ranks: list[BaseProcess] = [
+            context.Process(target=_run_rank, args=(work, key, rank, size), name=f"rank {rank}")
+            for rank in range(size)
+        ]
+        self._signals: list[int] = []
+
+    def pass_on(self, number: int) -> None:
+        """Sends a signal to rank 0, which tells the others."""
+        self._signals.append(number)
+
+    def run(self, held_signals: Collection[int]) -> int:
+        """Returns the job's status. These signals wait until a rank calls `release_signals`."""
+        try:
+            with _held(held_signals):
+                for process in self._ranks:
+                    process.start()
+            return self._wait()
+        finally:
+            started = [process for process in self._ranks if process.pid]
+            for process in started:
+                process.kill()
+            for process in started:
+                process.join()
+
+    def _wait(self) -> int:
+        while True:
+            statuses = [process.exitcode for process in self._ranks]
+            for rank, status in enumerate(statuses):
+                if status and status < 0:
+                    raise _killed(rank, -status)
+                if status and status != FOLLOWED:
+                    return status
+            if None not in statuses:
+                return int(any(statuses))
+            root = self._ranks[0].pid
+            while self._signals and root and statuses[0] is None:
+                os.kill(root, self._signals.pop(0))
+            running = [p.sentinel for p, status in zip(self._ranks, statuses) if status is None]
+            connection.wait(running, timeout=0.05)
+
+
+def release_signals(numbers: Collection[int]) -> None:
+    if hasattr(signal, "pthread_sigmask"):
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
+
+
+@contextlib.contextmanager
+def _held(numbers: Collection[int]) -> Iterator[None]:
+    """Processes that start in the block inherit the mask, and so survive until they are ready."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    resource_tracker.ensure_running()  # starting it would lift the mask
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _killed(rank: int, number: int) -> CaffeError:
+    cause = "; if nobody did that, the machine ran out of memory" if number == 9 else ""
+    return CaffeError(
+        None, f"rank {rank} was ended by signal {number} ({signal.strsignal(number)}){cause}"
+    )
+
+
+def _run_rank(
+    work: Callable[[Callable[[], LocalGroup]], None], key: bytes, rank: int, size: int
+) -> None:
+    threading.Thread(target=_end_with_launcher, daemon=True).start()
+    work(lambda: LocalGroup(key, rank, size))
+
+
+def _end_with_launcher() -> None:
+    launcher = multiprocessing.parent_process()
+    assert launcher is not None
+    launcher.join()
+    os._exit(FOLLOWED)

@@ -1,0 +1,84 @@
+"""The ranks that mpiexec or srun has started."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import os
+import time
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+from pycaffe_lite import debugging
+from pycaffe_lite.arrays import HostArray
+from pycaffe_lite.errors import DefinitionError
+from pycaffe_lite.parallel.group import Item
+
+#: Where MPICH and its kin, Open MPI and srun put the number of processes.
+_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+_LONGEST_NAP_SECONDS = 0.002
+_ALONE = "To train them apart, set PYCAFFE_LITE_DISABLE=mpi"
+
+
+def launched_size() -> int:
+    """How many processes a launcher has started, this one among them. 1 without a launcher."""
+    sizes = (os.environ.get(name, "") for name in _SIZE_VARIABLES)
+    return 1 if debugging.disabled("mpi") else int(next(filter(str.isdecimal, sizes), 1))
+
+
+@functools.cache
+def world() -> MpiGroup:
+    started = f"this is one of {launched_size()} processes from mpiexec or srun"
+    try:
+        mpi = importlib.import_module("mpi4py.MPI")
+    except (ImportError, RuntimeError) as problem:  # the second is mpi4py without a library
+        reason = str(problem).partition("\n")[0]
+        raise DefinitionError(
+            None,
+            f"{started}, but MPI cannot be loaded ({reason}); in pycaffe-lite's folder, run "
+            f"pip install '.[mpi]', and pip install mpich if the system has no MPI. {_ALONE}",
+        ) from None
+    if (size := mpi.COMM_WORLD.size) != launched_size():
+        raise DefinitionError(
+            None,
+            f"{started}, but MPI has joined {size}; use the mpiexec of the MPI library that "
+            f"mpi4py loads, or give srun --mpi=pmi2 or --mpi=pmix. {_ALONE}",
+        )
+    return MpiGroup(mpi)
+
+
+class MpiGroup:
+    def __init__(self, mpi: Any) -> None:
+        self._mpi = mpi
+        self._ranks = mpi.COMM_WORLD.Dup()  # apart from a script's own messages
+        self.rank: int = self._ranks.rank
+        self.size: int = self._ranks.size
+
+    def gather(self, item: Item) -> list[Item]:
+        self._meet()
+        return self._ranks.allgather(item)
+
+    def add_up(self, array: HostArray) -> None:
+        self._meet()
+        self._ranks.Allreduce(self._mpi.IN_PLACE, array)
+
+    @contextlib.contextmanager
+    def in_step(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            # Otherwise this process would wait at its exit for those that wait for it.
+            importlib.import_module("mpi4py.run").set_abort_status(1)
+            raise
+
+    def abort(self, status: int) -> NoReturn:
+        time.sleep(0.2)  # the launcher drops the output that it has yet to pass on
+        self._mpi.COMM_WORLD.Abort(status)
+        os._exit(status)
+
+    def _meet(self) -> None:
+        """Sleeps until all have come. MPI's own wait spins, and lets no signal handler run."""
+        arrival, start = self._ranks.Ibarrier(), time.perf_counter()
+        while not arrival.Test():
+            time.sleep(min((time.perf_counter() - start) / 16, _LONGEST_NAP_SECONDS))

@@ -1,0 +1,168 @@
+"""Ranks as processes, under a real mpiexec and under the launcher behind `-gpu`."""
+
+import os
+import re
+import signal
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from pycaffe_lite.cli import main
+from pycaffe_lite.parallel import mpi
+from tests.support import ranks
+from tests.support.ranks import Job, python_layer, saved_weights, start, train, write_solver
+from tests.support.training import messages, snapshots
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="they look at /proc")
+launchers = pytest.mark.parametrize(
+    "launcher", [pytest.param("mpiexec", marks=ranks.needs_mpi), "own"]
+)
+ENDLESS = {"max_iter": 10**8, "rate": 0.001, "more": "display: 5", "middle": python_layer("Gain")}
+
+
+@pytest.fixture(autouse=True)
+def _data(in_scratch_folder):
+    ranks.write_data()
+
+
+def pids():
+    return [int(Path(f"rank{rank}.pid").read_text()) for rank in (0, 1)]
+
+
+def assert_the_ranks_end():
+    deadline = time.monotonic() + 30
+    while any(map(ranks.is_running, pids())):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def errors(log):
+    return messages("\n".join(re.findall(r"^E\d{4} .*", log, re.MULTILINE)))
+
+
+@launchers
+def test_two_ranks_take_the_steps_of_one_process_with_twice_the_batch(launcher):
+    more = "display: 3 test_iter: 2 test_interval: 3 weight_decay: 0.01"
+    flags = "-log_dir=logs", "-nologtostderr"
+    log = train(launcher, write_solver("two", 4, more=more), *flags)
+    expected = ranks.alone(ranks.solver_text("one", 8, more=more), 6)
+    ranks.assert_same_steps(saved_weights("two_iter_6.caffemodel"), *expected)
+
+    assert snapshots() == ["two_iter_6.caffemodel", "two_iter_6.solverstate"]
+    assert log.count("Iteration 3 (") == log.count("Ranks: 2.") == 1
+    (file,) = Path("logs").glob("*.log.*")
+    assert file.read_text() == log
+
+
+@launchers
+def test_a_killed_rank_ends_the_job(launcher):
+    with start(launcher, write_solver("s", 4, **ENDLESS)) as job:
+        job.wait_until(lambda: "Iteration 5 (" in job.log)
+        os.kill(pids()[1], signal.SIGKILL)
+        assert job.finish(30) != 0
+        assert re.search("rank 1 was ended by signal 9|Killed", job.log)
+        assert_the_ranks_end()
+
+
+def test_ranks_do_not_outlive_the_launcher():
+    with start("own", write_solver("s", 4, **ENDLESS)) as job:
+        job.wait_until(lambda: "Iteration 5 (" in job.log)
+        job.process.kill()
+        assert_the_ranks_end()
+
+
+@launchers
+def test_bad_data_ends_the_job_with_its_ranks_message(launcher):
+    ranks.write_data(bad_record=13)
+    Path("s.prototxt").write_text(ranks.solver_text("s", 4).replace("shuffle: true", ""))
+    (error,) = errors(train(launcher, "s.prototxt", status=1))
+    assert re.match(r'rank 1: .*layer "loss" .*label 9 is outside 0\.\.3', error)
+    assert not snapshots()
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("diverge", 'rank 1: .*layer "middle".*the loss is nan at iteration 2'),
+        ("raise", "rank 1: Traceback.*ZeroDivisionError: a layer's own mistake"),
+    ],
+)
+@launchers
+def test_a_failure_of_one_rank_leaves_only_the_earlier_snapshots(launcher, fault, message):
+    solver = write_solver("s", 4, more="snapshot: 1", middle=python_layer("Fault", fault))
+    assert re.match(message, " ".join(errors(train(launcher, solver, status=1))))
+    assert snapshots()[-1] == "s_iter_2.solverstate"
+
+
+@launchers
+def test_a_mistake_that_all_ranks_meet_is_reported_once(launcher):
+    (error,) = errors(train(launcher, "missing.prototxt", status=1))
+    assert error.startswith("rank 0: missing.prototxt")
+
+
+@pytest.mark.parametrize(
+    ("target", "number", "status"), [("launcher", signal.SIGINT, 0), ("rank", signal.SIGTERM, 143)]
+)
+@launchers
+def test_a_signal_stops_all_ranks_at_one_iteration(launcher, target, number, status):
+    with start(launcher, write_solver("s", 4, **ENDLESS)) as job:
+        job.wait_until(lambda: "Iteration 5 (" in job.log)
+        os.kill(job.process.pid if target == "launcher" else pids()[1], number)
+        assert job.finish(30) == status
+        assert "Optimization stopped early." in job.log
+        assert not errors(job.log)
+    (end,) = {Path(f"rank{rank}.passes").read_text() for rank in (0, 1)}
+    assert snapshots() == [f"s_iter_{end}.caffemodel", f"s_iter_{end}.solverstate"]
+
+
+@pytest.mark.parametrize("fault", ["", "die", "die while rank 0 is stuck"])
+def test_a_script_that_forks_its_own_ranks(fault):
+    middle = python_layer("Fault" if fault else "Gain", fault)
+    script = [sys.executable, "-m", "tests.support.one_process_a_card"]
+    with Job(*script, write_solver("s", 4, middle=middle), 0, 1, CUDA_VISIBLE_DEVICES="") as job:
+        assert job.finish(60) == 0
+        assert f"statuses: {[1, 3] if fault else [0, 0]}" in job.log
+        assert ("rank 1 has left" in job.log) == bool(fault)
+    if not fault:
+        expected = ranks.alone(ranks.solver_text("alone", 8, middle=middle), 6)
+        ranks.assert_same_steps(saved_weights("rank1.caffemodel"), *expected)
+
+
+@ranks.needs_mpi
+def test_a_script_under_mpiexec_joins_through_mpi_and_an_error_ends_it():
+    script = """if True:
+        import caffe
+        from mpi4py import MPI
+        caffe.set_solver_count(MPI.COMM_WORLD.size)
+        caffe.set_solver_rank(MPI.COMM_WORLD.rank)
+        solver = caffe.get_solver("s.prototxt")
+        caffe.NCCL(solver, caffe.NCCL.new_uid())
+        solver.step(2)
+        solver.snapshot()
+        solver.step(2)
+    """
+    write_solver("s", 4, middle=python_layer("Fault", "raise"))
+    with Job(ranks.MPIEXEC, "-n", 2, sys.executable, "-c", script) as job:
+        assert job.finish(60) != 0
+    expected = ranks.alone(ranks.solver_text("alone", 8, middle=python_layer("Gain")), 2)
+    ranks.assert_same_steps(saved_weights("s_iter_2.caffemodel"), *expected)
+
+
+def test_a_launcher_without_mpi4py_is_an_error_and_not_several_runs(monkeypatch, capfd):
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
+    monkeypatch.setitem(sys.modules, "mpi4py.MPI", None)
+    command = ["train", write_solver("s", 4), "-logtostderr"]
+    mpi.world.cache_clear()
+    assert main(command) == 1
+    assert re.search(r"one of 4 processes .*pip install '\.\[mpi\]'", capfd.readouterr().err)
+    monkeypatch.setenv("PYCAFFE_LITE_DISABLE", "mpi")
+    assert main(command) == 0
+
+
+@ranks.needs_mpi
+def test_a_launcher_that_mpi_does_not_know_is_an_error():
+    with Job(*ranks.CAFFE, "train", write_solver("s", 4), SLURM_STEP_NUM_TASKS="4") as job:
+        assert job.finish() == 1
+        assert "but MPI has joined 1; use the mpiexec of" in job.log
