@@ -471,14 +471,16 @@ class SolverState(_message.Message):
     def __init__(self, iter: _Optional[int] = ..., learned_net: _Optional[str] = ..., history: _Optional[_Iterable[_Union[BlobProto, _Mapping]]] = ..., current_step: _Optional[int] = ..., resume: _Optional[_Union[ResumeState, _Mapping]] = ...) -> None: ...
 
 class ResumeState(_message.Message):
-    __slots__ = ("version", "weights_crc32", "net")
+    __slots__ = ("version", "weights_crc32", "net", "other_rank")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_CRC32_FIELD_NUMBER: _ClassVar[int]
     NET_FIELD_NUMBER: _ClassVar[int]
+    OTHER_RANK_FIELD_NUMBER: _ClassVar[int]
     version: int
     weights_crc32: int
     net: _containers.RepeatedCompositeFieldContainer[NetProgress]
-    def __init__(self, version: _Optional[int] = ..., weights_crc32: _Optional[int] = ..., net: _Optional[_Iterable[_Union[NetProgress, _Mapping]]] = ...) -> None: ...
+    other_rank: _containers.RepeatedCompositeFieldContainer[NetProgress]
+    def __init__(self, version: _Optional[int] = ..., weights_crc32: _Optional[int] = ..., net: _Optional[_Iterable[_Union[NetProgress, _Mapping]]] = ..., other_rank: _Optional[_Iterable[_Union[NetProgress, _Mapping]]] = ...) -> None: ...
 
 class NetProgress(_message.Message):
     __slots__ = ("layer",)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,8 +22,8 @@ from pycaffe_lite.formats.kinds import Kind, explaining_damage, kind_of, wrong_k
 _ITER, _LEARNED_NET, _HISTORY, _CURRENT_STEP, _RESUME = 1, 2, 3, 4, 50001
 #: The HDF5 dataset that holds a ResumeState, as bytes.
 _RESUME_DATASET = "resume"
-#: The version of ResumeState that we write. We read every version up to it.
-FORMAT_VERSION = 1
+#: The latest version of ResumeState. We read every version up to it.
+FORMAT_VERSION = 2
 
 _WANTED = "a solver state (.solverstate)"
 _USE_WEIGHTS = "these are weights, so use -weights (in Python, net.copy_from) to start from them"
@@ -37,6 +38,18 @@ class StoredState:
     history: list[StoredBlob]
     #: Our additions; None in a state that Caffe wrote. Of a later version, only the number is kept.
     resume: pb.ResumeState | None = None
+
+
+def resume_state(
+    weights_crc32: int, nets: Sequence[pb.NetProgress], other_ranks: Sequence[pb.NetProgress]
+) -> pb.ResumeState:
+    """In the earliest version that holds it, so that earlier releases read all that they can."""
+    return pb.ResumeState(
+        version=2 if other_ranks else 1,
+        weights_crc32=weights_crc32,
+        net=nets,
+        other_rank=other_ranks,
+    )
 
 
 def read_state(path: PathLike) -> StoredState:
@@ -99,7 +112,7 @@ def _decode_resume(content: bytes, where: Where) -> pb.ResumeState:
         return pb.ResumeState(version=resume.version)
     if not resume.version or not resume.net:
         raise damaged
-    for layer in (layer for net in resume.net for layer in net.layer):
+    for layer in (layer for net in (*resume.net, *resume.other_rank) for layer in net.layer):
         if max(layer.seed, 2 * layer.rows) >= 2**63:
             raise damaged
         for array in layer.state:

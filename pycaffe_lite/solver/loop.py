@@ -47,7 +47,7 @@ class Loop:
         self.net, self.test_nets = build_nets(file)
         self._file = file
         self._updater = Updater(rule, self.net._learnables)
-        self._run = snapshots.Run(rule, self.net, self.test_nets, self._updater.history)
+        self._run = snapshots.Run(rule, self.net, self.test_nets, self._updater.history, self.shard)
         log.detail("Solver scaffolding done.")
 
         self.iteration = 0
@@ -166,13 +166,18 @@ class Loop:
             return None
         counts = self.iteration, self.schedule_step
         tests = self._before_test or list(map(read_progress, self.test_nets))
-        return snapshots.write_snapshot(self._prefix + tag, self.param, self._run, counts, tests)
+        others = self.team.other_ranks(self.iteration) if self.team else []
+        return snapshots.write_snapshot(
+            self._prefix + tag, self.param, self._run, counts, tests, others
+        )
 
     def restore(self, path: str) -> None:
         """`latest` is the newest whole snapshot. If there is none, nothing changes."""
         if (found := snapshots.choose_snapshot(path, self._prefix)) is None:
             return
         self.iteration, self.schedule_step = snapshots.read_snapshot(found, self._run)
+        if self.team:
+            self.team.forget()
         self._before_test = None
         self._mark = (self.iteration, time.perf_counter())
         self.monitor.divergence_reported = False

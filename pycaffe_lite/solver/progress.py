@@ -38,6 +38,16 @@ def restore_progress(net: Net, progress: pb.NetProgress) -> list[str]:
     return left_out
 
 
+def for_new_rank(net: Net, root: pb.NetProgress) -> pb.NetProgress:
+    """Rank 0's places in the data, with the net's own state, so that no two ranks draw alike."""
+    places = {(entry.name, entry.type): entry for entry in root.layer}
+    progress = read_progress(net)
+    for entry in progress.layer:
+        if place := places.get((entry.name, entry.type)):
+            entry.seed, entry.rows = place.seed, place.rows
+    return progress
+
+
 def _restore(node: Node, entry: pb.LayerProgress) -> bool:
     if [tuple(array.shape.dim) for array in entry.state] != [blob.shape for blob in node.state]:
         return False

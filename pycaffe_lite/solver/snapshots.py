@@ -20,11 +20,18 @@ from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.blobs import StoredBlob
 from pycaffe_lite.formats.definitions import SolverFile
 from pycaffe_lite.formats.files import checksum, written_together
-from pycaffe_lite.formats.solver_state import FORMAT_VERSION, StoredState, read_state, write_state
+from pycaffe_lite.formats.solver_state import (
+    FORMAT_VERSION,
+    StoredState,
+    read_state,
+    resume_state,
+    write_state,
+)
 from pycaffe_lite.formats.weights import read_weights
 from pycaffe_lite.net import Net
+from pycaffe_lite.ranks import Shard
 from pycaffe_lite.runtime import current_backend
-from pycaffe_lite.solver.progress import read_progress, restore_progress
+from pycaffe_lite.solver.progress import for_new_rank, read_progress, restore_progress
 
 #: In place of a state's path: the newest whole snapshot.
 LATEST = "latest"
@@ -60,6 +67,7 @@ class Run:
     net: Net
     test_nets: Sequence[Net]
     history: Sequence[Blob]
+    shard: Shard
 
 
 def write_snapshot(
@@ -68,6 +76,7 @@ def write_snapshot(
     run: Run,
     counts: tuple[int, int],
     test_progress: Sequence[pb.NetProgress],
+    other_ranks: Sequence[pb.NetProgress],
 ) -> tuple[str, str]:
     """`counts` are the iteration and the schedule's step. Returns the two paths.
 
@@ -86,11 +95,8 @@ def write_snapshot(
         run.net._save(weights, hdf5=hdf5, diffs=param.snapshot_diff)
         log.info(f"Snapshotting solver state to {kind} file {printable(state_path)}")
         history = [StoredBlob(tuple(blob.shape), blob._peek()) for blob in run.history]
-        resume = pb.ResumeState(
-            version=FORMAT_VERSION,
-            weights_crc32=checksum(weights),
-            net=[read_progress(run.net), *test_progress],
-        )
+        nets = [read_progress(run.net), *test_progress]
+        resume = resume_state(checksum(weights), nets, other_ranks)
         write_state(
             state, StoredState(iteration, weights_path, schedule_step, history, resume), hdf5
         )
@@ -182,7 +188,15 @@ def _resume(where: Where, resume: pb.ResumeState, run: Run) -> None:
         return
     for net, progress in zip(run.test_nets, resume.net[1:]):
         restore_progress(net, progress)
-    if left_out := restore_progress(run.net, resume.net[0]):
+    stored, (rank, ranks) = [resume.net[0], *resume.other_rank], run.shard
+    if len(stored) != ranks and not rank:
+        warn(
+            where,
+            f"it holds the state of {len(stored)} rank(s) and this run has {ranks}, so the data "
+            "goes on from the same place, but resuming is not exact",
+        )
+    own = stored[rank] if rank < len(stored) else for_new_rank(run.net, stored[0])
+    if left_out := restore_progress(run.net, own):
         names = ", ".join(f'"{printable(name)}"' for name in left_out)
         warn(
             where,

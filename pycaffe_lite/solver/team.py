@@ -31,7 +31,7 @@ class Wishes(NamedTuple):
 
 
 class Team:
-    """All ranks call its methods in the same order, except for `other_ranks`."""
+    """All ranks call its methods in the same order, except for `other_ranks` and `forget`."""
 
     def __init__(self, group: Group, net: Net, rule: str) -> None:
         self._group, self._net = group, net
@@ -100,6 +100,10 @@ class Team:
         """Nothing, if they have not paused at this iteration."""
         shared_at, progress = self._shared
         return list(map(pb.NetProgress.FromString, progress)) if shared_at == iteration else []
+
+    def forget(self) -> None:
+        """For a solver that has gone back to a snapshot."""
+        self._shared = (-1, [])
 
     def _share_seeds(self) -> None:
         """Their shares of a shuffled epoch are disjoint only if all shuffle it alike."""
