@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -25,6 +26,7 @@ def time_in_turn(
 ) -> list[Timing]:
     """Each side is called with a number of steps, and returns when they are done."""
     samples: list[list[float]] = [[] for _ in sides]
+    gc.collect()  # or a full collection, which takes 0.2 s beside PyTorch, may fall in a round
     for _ in range(1 + rounds):  # the first round warms up
         for side, times in zip(sides, samples):
             start = time.perf_counter()

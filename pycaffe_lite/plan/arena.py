@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import bisect
-from collections import defaultdict
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from pycaffe_lite import debugging
 from pycaffe_lite.arrays import Array
@@ -13,6 +12,8 @@ from pycaffe_lite.plan.ir import Port
 from pycaffe_lite.plan.steps import ITEM_BYTES, PHASES, Buffer, Step, Tensor
 
 ALIGNMENT_BYTES = 256
+#: Placing the largest first takes time by the square of the number of buffers.
+_MOST_TO_SORT = 500
 
 
 def assign_offsets(
@@ -31,21 +32,57 @@ def assign_offsets(
             if buffer.port is None:
                 first.setdefault(buffer, position)
                 last[buffer] = position
-    born, dying = defaultdict(list), defaultdict(list)
-    reuse, space = not debugging.disabled("memory"), _Space()
+    prepared, reuse = len(steps["prepare"]), not debugging.disabled("memory")
+    lives, base = [], 0
     for buffer, position in first.items():
-        if not reuse or position < len(steps["prepare"]) <= last[buffer]:  # it serves many passes
-            buffer.offset = space.take(_aligned(buffer.nbytes))
+        if not reuse or position < prepared <= last[buffer]:  # it serves many passes
+            buffer.offset, base = base, base + _aligned(buffer.nbytes)
         else:
-            born[position].append(buffer)
-            is_hurried = position >= len(steps["prepare"])
-            dying[last[buffer] + rest(buffer) * is_hurried].append(buffer)
-    for position in range(len(ordered)):
-        for buffer in born[position]:
-            buffer.offset = space.take(_aligned(buffer.nbytes))
-        for buffer in dying[position]:
-            space.give_back(buffer.offset, _aligned(buffer.nbytes))
-    return space.end
+            stop = last[buffer] + (rest(buffer) if position >= prepared else 0)
+            lives.append(_Life(buffer, _aligned(buffer.nbytes), position, stop))
+
+    def end(offsets: dict[_Life, int]) -> int:
+        return max((offset + life.size for life, offset in offsets.items()), default=0)
+
+    ways = [_in_order_of_use] + [_largest_first] * (len(lives) <= _MOST_TO_SORT)
+    offsets = min((way(lives) for way in ways), key=end)
+    for life, offset in offsets.items():
+        life.buffer.offset = base + offset
+    return base + end(offsets)
+
+
+class _Life(NamedTuple):
+    buffer: Buffer
+    size: int
+    first: int
+    last: int
+
+
+def _in_order_of_use(lives: list[_Life]) -> dict[_Life, int]:
+    space = _Space()
+    offsets: dict[_Life, int] = {}
+    events = [(life.first, False, life) for life in lives]
+    events += [(life.last, True, life) for life in lives]
+    for _, dies, life in sorted(events, key=lambda event: event[:2]):
+        if dies:
+            space.give_back(offsets[life], life.size)
+        else:
+            offsets[life] = space.take(life.size)
+    return offsets
+
+
+def _largest_first(lives: list[_Life]) -> dict[_Life, int]:
+    """Small buffers cannot strand large ones, which saves a quarter in inference."""
+    placed: list[tuple[int, _Life]] = []  # by offset
+    for life in sorted(lives, key=lambda life: -life.size):
+        offset = 0
+        for start, other in placed:
+            if start >= offset + life.size:
+                break
+            if other.first <= life.last and life.first <= other.last:
+                offset = max(offset, start + other.size)
+        bisect.insort(placed, (offset, life), key=lambda pair: pair[0])
+    return {life: offset for offset, life in placed}
 
 
 def _aligned(nbytes: int) -> int:

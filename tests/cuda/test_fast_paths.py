@@ -194,6 +194,17 @@ def test_inference_keeps_only_prepared_filters_on_the_card_and_follows_changes()
     np.testing.assert_array_equal(net.forward()["b"], 4 * before)
 
 
+def test_the_input_of_a_1x1_convolution_is_made_again_after_pooling():
+    text = (
+        POOLED
+        + """layer { name: "c" type: "Convolution" bottom: "p" top: "c"
+                               convolution_param { num_output: 12 kernel_size: 1 } }"""
+    )
+    net, errors = errors_against_cpu(text)
+    assert "c: normalise" in step_names(net)
+    assert max(errors.values()) < 1e-5, errors
+
+
 def test_pooling_before_normalising_handles_every_sign_of_gain():
     def edit(net):
         net.params["s"][0].data[:4] = [-1, 0, -0.5, 0]

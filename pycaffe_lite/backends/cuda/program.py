@@ -31,7 +31,7 @@ def _place_buffers(steps: dict[str, list[Step]]) -> int:
         def rest(buffer: Buffer, largest: int = largest) -> int:
             return 0 if buffer.nbytes > largest else 48 if buffer.nbytes <= 2 << 20 else 10
 
-        if (nbytes := arena.assign_offsets(steps, rest)) <= 1.05 * least + min(least, 32 << 20):
+        if (nbytes := arena.assign_offsets(steps, rest)) <= 1.02 * least + min(least, 24 << 20):
             return nbytes
     return arena.assign_offsets(steps)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from pycaffe_lite import debugging
@@ -9,6 +10,7 @@ from pycaffe_lite.arrays import Device
 from pycaffe_lite.backends.base import Arithmetic
 from pycaffe_lite.backends.cuda import launch
 from pycaffe_lite.backends.cuda.convolutions import Library
+from pycaffe_lite.graph.dag import Value
 from pycaffe_lite.plan.fuse import absorb_pooling
 from pycaffe_lite.plan.ir import ParamRef, Plan
 from pycaffe_lite.plan.lower import Builder
@@ -26,6 +28,8 @@ class GpuBuilder(Builder):
         super().__init__(replace(plan, ops=absorb_pooling(plan)), device, native)
         self.arithmetic, self.library = arithmetic, library
         self.processors = processors
+        #: Emits the steps that compute a value again from what backward keeps anyway.
+        self.remakers: dict[Value, Callable[[], Tensor]] = {}
         #: Whether our own tensor-core kernels may run. They need Ampere.
         self.has_own_products = library.has_bf16 and not debugging.disabled("split")
 

@@ -36,6 +36,8 @@ class Conv:
         self.block = 0
         if is_image and not wants_dx:
             self._pack_image()
+        #: Nets of 1x1 convolutions run out of memory first, so there time is traded for it.
+        self.saves_memory = self.problem.w[2:] == (1, 1) and not self.block
         self.products = (
             depthwise.Depthwise(builder, self.problem)
             if depthwise.fits(self.problem)
@@ -71,12 +73,7 @@ class Conv:
         maps = self.problem.y[1]
         shift = b.new((maps,), Format(b.native.dtype)) if fused else None
         shift_table = b.new((2, maps)) if has_epilogue and not fused else None
-        self.filters = b.new(self.problem.w, b.native)
-        b.emit(
-            "filters", self._kernel("arrange_filters").over(maps * self.problem.w[1]),
-            b.param_to_prepare(self.weights), b.param(self.bias), table, Out(self.filters),
-            Out(shift), Out(shift_table), maps, *self._filter_geometry(), phase="prepare",
-        )  # fmt: skip
+        self.filters = self._arranged_filters(table, shift, shift_table)
         self.x = self._packed_image() if self.block else b.value(chain.x, b.native)
         self.y = b.output(chain.y, b.native)
         self.pooler = Pooler(b, chain.pool, b.runs_backward(chain)) if chain.pool else None
@@ -100,14 +97,36 @@ class Conv:
             pooled, dy = dy, b.new(self.problem.y, b.native)
             self.pooler.backward(pooled, dy)
         if chain.x.has_gradient:
-            self.products.input_gradient(b.new_gradient(chain.x, b.native), self.filters, dy)
+            # Kept from forward, float32 filters would weigh on the peak as much as the weights do.
+            again = b.native.dtype == "float32" or self.saves_memory
+            filters = self._arranged_filters() if again else self.filters
+            self.products.input_gradient(b.new_gradient(chain.x, b.native), filters, dy)
         if self.weights.wants_gradient:
-            dw, count = self.products.filter_gradient(self.x, dy), self.weights.blob._count
+            dw, count = self.products.filter_gradient(self._x_again(), dy), self.weights.blob._count
             b.emit(
                 "add filter gradient", self._kernel("add_filter_gradient").over(count),
                 dw, dw.size // self.filters.size, self.filters.size, b.param_diff(self.weights),
                 count, *self._filter_geometry(),
             )  # fmt: skip
+
+    def _arranged_filters(
+        self,
+        table: Tensor | None = None,
+        shift: Tensor | None = None,
+        shift_table: Tensor | None = None,
+    ) -> Tensor:
+        b, (maps, depth, *_) = self.b, self.problem.w
+        filters = b.new(self.problem.w, b.native)
+        b.emit(
+            "filters", self._kernel("arrange_filters").over(maps * depth),
+            b.param_to_prepare(self.weights), b.param(self.bias), table, Out(filters), Out(shift),
+            Out(shift_table), maps, *self._filter_geometry(), phase="prepare",
+        )  # fmt: skip
+        return filters
+
+    def _x_again(self) -> Tensor:
+        remake = self.b.remakers.get(self.chain.x)
+        return remake() if remake and self.saves_memory else self.x
 
     def _kernel(self, name: str, **defines: int) -> launch.Kernel:
         return kernel("conv", name, T=launch.C_TYPES[self.b.native.dtype], **defines)

@@ -108,6 +108,17 @@ class Norm:
             self.mask = b.new((self.chosen.size // maps.width,), Format("uint8"))
         y = b.output(chain.y, b.native)
         maps.normalise(self.chosen, self.table, residual, chain.slope, y, self.mask)
+        if (
+            chain.uses_batch_statistics
+            and b.runs_backward(chain)
+            and not (residual or y.buffer.port)
+        ):
+            b.remakers[chain.y] = self._remake
+
+    def _remake(self) -> Tensor:
+        y = self.b.new(self.chosen.shape, self.b.native)
+        self.maps.normalise(self.chosen, self.table, None, self.chain.slope, y)
+        return y
 
     def _batch_table(self) -> Tensor:
         b, chain, maps = self.b, self.chain, Maps(self.b, self.x)
