@@ -1,0 +1,127 @@
+"""Two ranks of one core each against one, under mpiexec: python -m benchmarks.ranks
+
+Both run `caffe train` on an LMDB. First the two ranks' steps are checked against one process that
+takes the same batches with `iter_size: 2`, which holds for BatchNorm too.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import statistics
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import caffe
+from benchmarks.cpu import WithoutDropout, processor
+from benchmarks.timing import table
+from benchmarks.workloads import MODELS, MOMENTUM, RATE, Ours, Workload
+from caffe.proto import caffe_pb2
+from tests.support.data_inputs import datum, noise, write_lmdb
+from tests.support.ranks import CAFFE, MPIEXEC
+
+#: By name: the workload, and the iterations that are timed after as many for warming up.
+WORKLOADS = {
+    "ResNet-18, 224x224": (Workload("resnet18", True, 16), 4),
+    "GoogLeNet, 224x224": (WithoutDropout("googlenet", True, 16), 3),
+    "ResNet-18, 28x28": (Workload(str(MODELS / "resnet18" / "fashion.prototxt"), True, 64), 8),
+    "LeNet": (Workload("lenet", True, 64), 100),
+}
+CHECKED_STEPS = 2
+#: Of the distance that the weights move, in the L2 norm.
+TOLERANCE = 1e-4
+
+
+def prepare(workload: Workload, folder: Path) -> None:
+    """Writes the weights, the records, and the same records with each rank's batch in one piece."""
+    net = Ours(workload).net
+    net.save(str(folder / "start.caffemodel"))
+    shape, order = net.blobs["data"].shape[1:], np.arange(CHECKED_STEPS * 2 * workload.batch)
+    records = [datum(noise(*shape, seed=int(i)), i % 10) for i in order]
+    write_lmdb(folder / "dealt", records)
+    by_rank = order.reshape(CHECKED_STEPS, -1, 2).transpose(0, 2, 1).ravel()
+    write_lmdb(folder / "sorted", [records[i] for i in by_rank])
+
+
+def train(workload: Workload, folder: Path, ranks: int, source: str, **settings: object) -> str:
+    """Returns the log."""
+    net = workload.definition()
+    layer = net.layer[0]
+    layer.ClearField("input_param")
+    layer.type, layer.data_param.source, layer.data_param.batch_size = (
+        "Data",
+        source,
+        workload.batch,
+    )
+    layer.transform_param.scale = 1 / 74  # which gives uniform bytes a variance of 1
+    layer.transform_param.mean_value.append(127.5)
+    solver = caffe_pb2.SolverParameter(
+        net_param=net, base_lr=RATE, momentum=MOMENTUM, lr_policy="fixed", **settings
+    )
+    (folder / "solver.prototxt").write_text(str(solver))
+    command = [MPIEXEC, "-n", str(ranks), "-bind-to", "core", *CAFFE, "train", "solver.prototxt"]
+    command += ["-weights", "start.caffemodel", "-logtostderr", "-minloglevel=0"]
+    env = {**os.environ, "OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": str(MODELS.parent)}
+    result = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+    if result.returncode:
+        raise SystemExit(f"{workload} failed:\n{result.stderr[-2000:]}")
+    return result.stderr
+
+
+def check(workload: Workload, folder: Path) -> float:
+    def learned(name: str) -> np.ndarray:
+        net = caffe.Net(workload.definition(), caffe.TRAIN, weights=folder / f"{name}.caffemodel")
+        return np.concatenate([p.blob.data.ravel() for p in net._learnables if p.lr_mult])
+
+    train(workload, folder, 2, "dealt", max_iter=CHECKED_STEPS, snapshot_prefix="two")
+    train(workload, folder, 1, "sorted", max_iter=CHECKED_STEPS, snapshot_prefix="one", iter_size=2)
+    two, one = (learned(f"{name}_iter_{CHECKED_STEPS}") for name in ("two", "one"))
+    error = float(np.linalg.norm(two - one) / np.linalg.norm(one - learned("start")))
+    if not error <= TOLERANCE:
+        raise SystemExit(f"{workload}: two ranks are off one process by {error:.2g} of the steps")
+    return error
+
+
+def measure(name: str, rounds: int) -> list[object]:
+    workload, steps = WORKLOADS[name]
+    settings = {"max_iter": 2 * steps + 1, "display": steps, "snapshot_after_train": False}
+    speeds: dict[int, list[float]] = {1: [], 2: []}
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        prepare(workload, folder)
+        error = check(workload, folder)
+        for ranks in [1, 2] * rounds:
+            log = train(workload, folder, ranks, "dealt", **settings)
+            rate = re.findall(r"\((\S+) iter/s", log)[-1]
+            speeds[ranks].append(float(rate) * ranks * workload.batch)
+    cells = [
+        f"{statistics.median(of):.4g} ±{50 * (max(of) - min(of)) / statistics.median(of):.0f}%"
+        for of in speeds.values()
+    ]
+    ratio = statistics.median(speeds[2]) / statistics.median(speeds[1])
+    nbytes = re.findall(r"averages (\S+) bytes", log)[0]
+    return [name, workload.batch, nbytes, *cells, f"{ratio:.2f}x", f"{error:.0e}"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", default="", help="only the rows whose name contains this")
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    names = [name for name in WORKLOADS if arguments.only in name]
+    if not MPIEXEC:
+        parser.error("there is no mpiexec; pip install mpi4py mpich")
+    if not names or arguments.rounds < 1:
+        parser.error("--only and --rounds leave nothing to measure")
+    caffe.init_log(1)
+    header = ["Net", "Batch", "Bytes a step", "One rank, images/s", "Two ranks", "Ratio", "Off by"]
+    print(table(header, [measure(name, arguments.rounds) for name in names]))
+    print(f"\n{processor()}. Medians of {arguments.rounds} runs taken in turn, ± half their range.")
+
+
+if __name__ == "__main__":
+    main()
