@@ -19,7 +19,8 @@ from tests.support.data_inputs import datum, noise, write_lmdb
 from tests.support.training import environment
 
 _PLACES = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
-MPIEXEC = shutil.which("mpiexec", path=_PLACES)
+#: The first is the dev extra's own, which another MPI's `mpiexec` may hide.
+MPIEXEC = shutil.which("mpiexec.hydra", path=_PLACES) or shutil.which("mpiexec", path=_PLACES)
 needs_mpi = pytest.mark.skipif(
     not (MPIEXEC and importlib.util.find_spec("mpi4py")),
     reason="no mpiexec or no mpi4py; install the dev extra",
