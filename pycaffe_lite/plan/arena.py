@@ -13,7 +13,7 @@ from pycaffe_lite.plan.steps import ITEM_BYTES, PHASES, Buffer, Step, Tensor
 
 ALIGNMENT_BYTES = 256
 #: Placing the largest first takes time by the square of the number of buffers.
-_MOST_TO_SORT = 500
+_MOST_TO_SORT = 1500
 
 
 def assign_offsets(

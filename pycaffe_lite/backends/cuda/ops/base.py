@@ -14,7 +14,7 @@ from pycaffe_lite.graph.dag import Value
 from pycaffe_lite.plan.fuse import absorb_pooling
 from pycaffe_lite.plan.ir import ParamRef, Plan
 from pycaffe_lite.plan.lower import Builder
-from pycaffe_lite.plan.steps import Format, Out, Tensor
+from pycaffe_lite.plan.steps import Format, Out, Step, Tensor
 
 #: `Terms` in kernels/common.cuh reads this many tensors at once.
 MOST_TERMS = 4
@@ -32,6 +32,12 @@ class GpuBuilder(Builder):
         self.remakers: dict[Value, Callable[[], Tensor]] = {}
         #: Whether our own tensor-core kernels may run. They need Ampere.
         self.has_own_products = library.has_bf16 and not debugging.disabled("split")
+
+    def build(self) -> dict[str, list[Step]]:
+        try:
+            return super().build()
+        finally:
+            self.remakers.clear()  # they refer back to this, which would keep the net alive
 
     def param_to_prepare(self, param: ParamRef) -> Tensor:
         """For a param that only `prepare` reads, and that inference need not keep on the card."""
