@@ -1,7 +1,8 @@
 """Two ranks of one core each against one, under mpiexec: python -m benchmarks.ranks
 
 Both run `caffe train` on an LMDB. First the two ranks' steps are checked against one process that
-takes the same batches with `iter_size: 2`, which holds for BatchNorm too.
+takes the same batches with `iter_size: 2`, which holds for BatchNorm too. Two processes that
+exchange nothing show how much of a second core the machine really gives.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import re
 import statistics
 import subprocess
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -24,14 +26,14 @@ from caffe.proto import caffe_pb2
 from tests.support.data_inputs import datum, noise, write_lmdb
 from tests.support.ranks import CAFFE, MPIEXEC
 
-#: By name: the workload, and the iterations that are timed after as many for warming up.
+#: By name: the workload, and the iterations that are timed.
 WORKLOADS = {
     "ResNet-18, 224x224": (Workload("resnet18", True, 16), 4),
-    "GoogLeNet, 224x224": (WithoutDropout("googlenet", True, 16), 3),
-    "ResNet-18, 28x28": (Workload(str(MODELS / "resnet18" / "fashion.prototxt"), True, 64), 8),
-    "LeNet": (Workload("lenet", True, 64), 100),
+    "GoogLeNet, 224x224": (WithoutDropout("googlenet", True, 16), 4),
+    "ResNet-18, 28x28": (Workload(str(MODELS / "resnet18" / "fashion.prototxt"), True, 64), 24),
+    "LeNet": (Workload("lenet", True, 64), 150),
 }
-CHECKED_STEPS = 2
+CHECKED_STEPS = WARM_STEPS = 2
 #: Of the distance that the weights move, in the L2 norm.
 TOLERANCE = 1e-4
 
@@ -47,7 +49,14 @@ def prepare(workload: Workload, folder: Path) -> None:
     write_lmdb(folder / "sorted", [records[i] for i in by_rank])
 
 
-def train(workload: Workload, folder: Path, ranks: int, source: str, **settings: object) -> str:
+def train(
+    workload: Workload,
+    folder: Path,
+    ranks: int,
+    source: str,
+    apart: bool = False,
+    **settings: object,
+) -> str:
     """Returns the log."""
     net = workload.definition()
     layer = net.layer[0]
@@ -66,6 +75,7 @@ def train(workload: Workload, folder: Path, ranks: int, source: str, **settings:
     command = [MPIEXEC, "-n", str(ranks), "-bind-to", "core", *CAFFE, "train", "solver.prototxt"]
     command += ["-weights", "start.caffemodel", "-logtostderr", "-minloglevel=0"]
     env = {**os.environ, "OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": str(MODELS.parent)}
+    env["PYCAFFE_LITE_DISABLE"] = "mpi" if apart else ""
     result = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
     if result.returncode:
         raise SystemExit(f"{workload} failed:\n{result.stderr[-2000:]}")
@@ -86,25 +96,33 @@ def check(workload: Workload, folder: Path) -> float:
     return error
 
 
+def seconds_a_step(log: str) -> float:
+    """After warming up, and in the slowest process that logs."""
+    seconds = defaultdict(list)
+    for process, step in re.findall(r"(\d+) \S+\] Iteration \d+ \(\S+ iter/s, (\S+)s/", log):
+        seconds[process].append(float(step))
+    return max(statistics.mean(steps[WARM_STEPS:]) for steps in seconds.values())
+
+
 def measure(name: str, rounds: int) -> list[object]:
     workload, steps = WORKLOADS[name]
-    settings = {"max_iter": 2 * steps + 1, "display": steps, "snapshot_after_train": False}
-    speeds: dict[int, list[float]] = {1: [], 2: []}
+    settings = {"max_iter": WARM_STEPS + steps, "display": 1, "snapshot_after_train": False}
+    #: Images a second, by the number of processes and whether they train apart.
+    speeds: dict[tuple[int, bool], list[float]] = {(1, False): [], (2, False): [], (2, True): []}
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         prepare(workload, folder)
         error = check(workload, folder)
-        for ranks in [1, 2] * rounds:
-            log = train(workload, folder, ranks, "dealt", **settings)
-            rate = re.findall(r"\((\S+) iter/s", log)[-1]
-            speeds[ranks].append(float(rate) * ranks * workload.batch)
+        for ranks, apart in [*speeds] * rounds:
+            log = train(workload, folder, ranks, "dealt", apart, **settings)
+            speeds[ranks, apart].append(ranks * workload.batch / seconds_a_step(log))
+    one, two, unjoined = map(statistics.median, speeds.values())
     cells = [
-        f"{statistics.median(of):.4g} ±{50 * (max(of) - min(of)) / statistics.median(of):.0f}%"
-        for of in speeds.values()
+        f"{median:.4g} ±{50 * (max(runs) - min(runs)) / median:.0f}%"
+        for median, runs in zip((one, two), speeds.values())
     ]
-    ratio = statistics.median(speeds[2]) / statistics.median(speeds[1])
-    nbytes = re.findall(r"averages (\S+) bytes", log)[0]
-    return [name, workload.batch, nbytes, *cells, f"{ratio:.2f}x", f"{error:.0e}"]
+    ratios = f"{two / one:.2f}x", f"{unjoined / one:.2f}x"
+    return [name, workload.batch, *cells, *ratios, f"{error:.1g}"]
 
 
 def main() -> None:
@@ -118,7 +136,7 @@ def main() -> None:
     if not names or arguments.rounds < 1:
         parser.error("--only and --rounds leave nothing to measure")
     caffe.init_log(1)
-    header = ["Net", "Batch", "Bytes a step", "One rank, images/s", "Two ranks", "Ratio", "Off by"]
+    header = ["Net", "Batch", "One rank, images/s", "Two ranks", "Ratio", "Apart", "Off by"]
     print(table(header, [measure(name, arguments.rounds) for name in names]))
     print(f"\n{processor()}. Medians of {arguments.rounds} runs taken in turn, ± half their range.")
 

@@ -24,6 +24,7 @@ from pycaffe_lite.cli import job, options
 from pycaffe_lite.cli.engine import add_engine, select_engine
 from pycaffe_lite.cli.flags import FlagParser, UsageError, text_list
 from pycaffe_lite.cli.progress import Progress, progress
+from pycaffe_lite.cli.tool import FAILED, INTERRUPTED
 from pycaffe_lite.errors import printable, warn
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import SolverFile, read_solver
@@ -93,7 +94,7 @@ def _launch(args: argparse.Namespace, size: int) -> None:
     launcher = Launcher(functools.partial(_train_as_worker, args, log.handover()), size)
     signals = _CommandMonitor(args).effects
     with handling(signals, launcher.pass_on):
-        status = launcher.run(signals)
+        status = launcher.run(signals, explained=(FAILED, INTERRUPTED, _UNFINISHED))
     if status:
         raise SystemExit(status)
 
@@ -158,11 +159,11 @@ def _train(args: argparse.Namespace, group: Group | None = None, seat: int = 0) 
         log.detail("Starting Optimization")
         with progress("Training", max(param.max_iter, solver.iter), solver.iter) as monitor.bar:
             solver.solve()
-        if group:  # with the handlers still in place, while rank 0 snapshots and tests
+        if best := solver.best:
+            log.info(printable(f"The best {args.keep_best}, {best.score:g}, is in {best.weights}"))
+        log.info("Optimization Done.")
+        if group:  # no rank leaves, or drops its handlers, while rank 0 snapshots and tests
             monitor.terminated = any(group.gather(monitor.terminated))
-    if best := solver.best:
-        log.info(printable(f"The best {args.keep_best}, {best.score:g}, is in {best.weights}"))
-    log.info("Optimization Done.")
     return monitor.terminated and solver.iter < param.max_iter
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
+from threading import Event
 from typing import NoReturn, Protocol, TypeVar
 
 from pycaffe_lite.arrays import HostArray
@@ -24,8 +25,11 @@ class Group(Protocol):
     def gather(self, item: Item) -> list[Item]:
         """Every rank's item, by rank."""
 
-    def add_up(self, array: HostArray) -> None:
-        """Replaces a flat array with its sum over the ranks: the same bits on each."""
+    def add_up(self, array: HostArray, awaited: Event | None = None) -> None:
+        """Replaces a flat array with its sum over the ranks: the same bits on each.
+
+        Until `awaited` is set, it leaves the core to other threads as far as it can.
+        """
 
     def in_step(self) -> AbstractContextManager[None]:
         """Surrounds work that no rank may leave alone, so that a failure ends it for all."""

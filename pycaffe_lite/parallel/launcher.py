@@ -34,13 +34,16 @@ class Launcher:
         """Sends a signal to rank 0, which tells the others."""
         self._signals.append(number)
 
-    def run(self, held_signals: Collection[int]) -> int:
-        """Returns the job's status. These signals wait until a rank calls `release_signals`."""
+    def run(self, held_signals: Collection[int], explained: Collection[int]) -> int:
+        """Returns 0, or a status that is `explained` by the rank's own log. Others are errors.
+
+        The held signals wait until a rank calls `release_signals`.
+        """
         try:
             with _held(held_signals):
                 for process in self._ranks:
                     process.start()
-            return self._wait()
+            return self._wait(explained)
         finally:
             started = [process for process in self._ranks if process.pid]
             for process in started:
@@ -48,16 +51,18 @@ class Launcher:
             for process in started:
                 process.join()
 
-    def _wait(self) -> int:
+    def _wait(self, explained: Collection[int]) -> int:
         while True:
             statuses = [process.exitcode for process in self._ranks]
             for rank, status in enumerate(statuses):
-                if status and status < 0:
-                    raise _killed(rank, -status)
-                if status and status != FOLLOWED:
+                if status and status in explained:
                     return status
+                if status and status != FOLLOWED:
+                    raise _died(rank, status)
             if None not in statuses:
-                return int(any(statuses))
+                if any(statuses):
+                    raise _died(statuses.index(0) if 0 in statuses else 0, 0)
+                return 0
             root = self._ranks[0].pid
             while self._signals and root and statuses[0] is None:
                 os.kill(root, self._signals.pop(0))
@@ -84,7 +89,10 @@ def _held(numbers: Collection[int]) -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _killed(rank: int, number: int) -> CaffeError:
+def _died(rank: int, status: int) -> CaffeError:
+    if status >= 0:
+        return CaffeError(None, f"rank {rank} left early, with status {status}")
+    number = -status
     cause = "; if nobody did that, the machine ran out of memory" if number == 9 else ""
     return CaffeError(
         None, f"rank {rank} was ended by signal {number} ({signal.strsignal(number)}){cause}"

@@ -58,7 +58,7 @@ class LocalGroup:
             self._ask(rank, "send", items)
         return items
 
-    def add_up(self, array: HostArray) -> None:
+    def add_up(self, array: HostArray, awaited: threading.Event | None = None) -> None:
         if self.rank:
             self._ask(0, "send_bytes", array)
             self._ask(0, "recv_bytes_into", array)

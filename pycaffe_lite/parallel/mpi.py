@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import math
 import os
 import time
 from collections.abc import Iterator
+from threading import Event
 from typing import Any, NoReturn
 
 from pycaffe_lite import debugging
@@ -17,7 +19,9 @@ from pycaffe_lite.parallel.group import Item
 
 #: Where MPICH and its kin, Open MPI and srun put the number of processes.
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
-_LONGEST_NAP_SECONDS = 0.002
+#: Waking takes long enough to slow a short step, so a rank that waits spins at first.
+_SPIN_SECONDS = 0.1
+_NAP_SECONDS = 0.002
 _ALONE = "To train them apart, set PYCAFFE_LITE_DISABLE=mpi"
 
 
@@ -56,12 +60,12 @@ class MpiGroup:
         self.size: int = self._ranks.size
 
     def gather(self, item: Item) -> list[Item]:
-        self._meet()
+        _wait(self._ranks.Ibarrier(), _SPIN_SECONDS, None)
         return self._ranks.allgather(item)
 
-    def add_up(self, array: HostArray) -> None:
-        self._meet()
-        self._ranks.Allreduce(self._mpi.IN_PLACE, array)
+    def add_up(self, array: HostArray, awaited: Event | None = None) -> None:
+        _wait(self._ranks.Ibarrier(), _SPIN_SECONDS, awaited)
+        _wait(self._ranks.Iallreduce(self._mpi.IN_PLACE, array), math.inf, awaited)
 
     @contextlib.contextmanager
     def in_step(self) -> Iterator[None]:
@@ -77,8 +81,15 @@ class MpiGroup:
         self._mpi.COMM_WORLD.Abort(status)
         os._exit(status)
 
-    def _meet(self) -> None:
-        """Sleeps until all have come. MPI's own wait spins, and lets no signal handler run."""
-        arrival, start = self._ranks.Ibarrier(), time.perf_counter()
-        while not arrival.Test():
-            time.sleep(min((time.perf_counter() - start) / 16, _LONGEST_NAP_SECONDS))
+
+def _wait(request: Any, spin_seconds: float, awaited: Event | None) -> None:
+    """MPI's own wait spins all through backward or rank 0's test, and blocks signal handlers."""
+    start = time.perf_counter()
+    while not request.Test():
+        if awaited and not awaited.is_set():
+            awaited.wait(_NAP_SECONDS)
+            start = time.perf_counter()
+        elif time.perf_counter() - start > spin_seconds:
+            time.sleep(_NAP_SECONDS)
+        elif hasattr(os, "sched_yield"):
+            os.sched_yield()

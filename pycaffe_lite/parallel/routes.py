@@ -71,8 +71,9 @@ class HostRoute:
         self._sent: list[Bucket] = []
         self._outbox: SimpleQueue[HostArray | None] = SimpleQueue()
         self._results: SimpleQueue[Exception | None] = SimpleQueue()
+        self._awaited = threading.Event()
         # Not an executor's thread, which Python would wait for at the exit of a failed rank.
-        arguments = group, self._outbox, self._results
+        arguments = group, self._outbox, self._results, self._awaited
         threading.Thread(target=_carry, args=arguments, daemon=True).start()
         weakref.finalize(self, self._outbox.put, None)
 
@@ -88,6 +89,7 @@ class HostRoute:
         self._outbox.put(sums)
 
     def receive(self) -> None:
+        self._awaited.set()
         while self._sent:
             bucket = self._sent.pop(0)
             if error := self._results.get():
@@ -98,14 +100,18 @@ class HostRoute:
                     diff[...] = self._sums[place]
             else:
                 self._backend.upload(self._sums[bucket.span], self._flat[bucket.span])
+        self._awaited.clear()
 
 
 def _carry(
-    group: Group, outbox: SimpleQueue[HostArray | None], results: SimpleQueue[Exception | None]
+    group: Group,
+    outbox: SimpleQueue[HostArray | None],
+    results: SimpleQueue[Exception | None],
+    awaited: threading.Event,
 ) -> None:
     while (array := outbox.get()) is not None:
         try:
-            group.add_up(array)
+            group.add_up(array, awaited)
         except Exception as error:
             results.put(error)
         else:

@@ -66,6 +66,11 @@ def test_a_killed_rank_ends_the_job(launcher):
         assert_the_ranks_end()
 
 
+def test_a_rank_that_leaves_without_a_word_is_named():
+    solver = write_solver("s", 4, middle=python_layer("Fault", "die"))
+    assert errors(train("own", solver, status=1)) == ["rank 1 left early, with status 3"]
+
+
 def test_ranks_do_not_outlive_the_launcher():
     with start("own", write_solver("s", 4, **ENDLESS)) as job:
         job.wait_until(lambda: "Iteration 5 (" in job.log)

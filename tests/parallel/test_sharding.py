@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -40,6 +41,17 @@ def test_ranks_deal_out_the_rows_that_one_reader_would_get(text):
     whole = rows(text, 0, 1)
     for rank in range(3):
         np.testing.assert_array_equal(rows(text, rank, 3), whole[rank::3])
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_only_rank_0_writes_hdf5_output(rank):
+    counting_lmdb("db", 5)
+    sink = """layer { name: "out" type: "HDF5Output" bottom: "data" bottom: "label"
+                      hdf5_output_param { file_name: "out.h5" } }"""
+    set_solver_count(2)
+    set_solver_rank(rank)
+    load(cases.data("db") + sink).forward()
+    assert Path("out.h5").exists() == (rank == 0)
 
 
 def test_a_test_net_reads_every_record():
