@@ -119,12 +119,19 @@ class _Loss:
         return self._weight if self._in_place else self._blob._peek(diff=True)
 
     def top(self, backend: Backend) -> Array:
-        return self._blob._view(self._blob._data.read(backend))
+        flat = self._blob._data.read(backend)
+        return flat if flat.size == self._blob._count == 1 else self._blob._view(flat)
 
 
 def _total(terms: list[_Term]) -> float:
+    return sum((_weighted(*term) for term in terms), 0.0)
+
+
+def _weighted(top: HostArray, weights: HostArray | float) -> float:
+    if top.size == 1 and np.asarray(weights).item() == 1:  # the usual case, in a tenth of the time
+        return float(top.item())
     with np.errstate(all="ignore"):
-        return sum((float(np.sum(top * weights, dtype=np.float64)) for top, weights in terms), 0.0)
+        return float(np.sum(top * weights, dtype=np.float64))
 
 
 def _runs_alone(node: Node) -> bool:

@@ -225,6 +225,22 @@ def test_lstm_cells(units, precision, limit):
     assert max(errors.values()) < limit, errors
 
 
+@pytest.mark.parametrize("add", [False, True])
+@pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
+def test_small_matmul(orders, add):
+    import cupy
+
+    rng, backend = np.random.default_rng(0), runtime.current_backend()
+    for rows, depth, columns in ((2, 1, 3), (19, 131, 33), (64, 800, 50)):
+        shapes = (rows, depth), (depth, columns), (rows, columns + 3)
+        a, b, wide = (rng.integers(-9, 9, shape).astype(np.float32) for shape in shapes)
+        operands, out = map(cupy.asarray, (a, b), [None] * 2, orders), cupy.asarray(wide)
+        with backend.active():
+            backend.matmul(*operands, out[:, 1:-2], add)
+        wide[:, 1:-2] = a @ b + add * wide[:, 1:-2]
+        np.testing.assert_array_equal(out.get(), wide)
+
+
 def test_deterministic_scatter_gives_the_same_bits_and_the_right_sums():
     caffe.set_deterministic(True)
     text = """layer { name: "in" type: "Input" top: "x" input_param { shape { dim: 20000 } } }

@@ -42,6 +42,7 @@ def kernels():
     chosen = [launch.kernel(f, name) for f, names in WITHOUT_VARIANTS.items() for name in names]
     chosen += [launch.kernel("update", "update", RULE=rule) for rule in RULES]
     chosen += [launch.kernel("layout", "narrow", V=4)]
+    chosen += [launch.kernel("matmul", "small_matmul", A_FLIPPED=i, B_FLIPPED=i) for i in (0, 1)]
     for name in ("lstm_forward", "lstm_backward"):
         chosen += [launch.kernel("lstm", name, PRODUCT=value) for value in lstm.PRODUCTS.values()]
     seen = set()

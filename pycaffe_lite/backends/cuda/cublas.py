@@ -10,7 +10,7 @@ import numpy as np
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
 from pycaffe_lite.arrays import Array
-from pycaffe_lite.backends.cuda.launch import to_bfloat16
+from pycaffe_lite.backends.cuda.launch import kernel, to_bfloat16
 from pycaffe_lite.errors import DeviceError
 
 _WORKSPACE_BYTES = 4 << 20
@@ -55,12 +55,17 @@ class Cublas:
 
     def _multiply(self, a: Array, b: Array, out: Array, add: bool, precision: str) -> None:
         (a, a_flipped), (b, b_flipped) = _as_operand(a), _as_operand(b)
+        (rows, columns), depth = out.shape[-2:], a.shape[-2 if a_flipped else -1]
+        if precision == "fp32" and out.ndim == 2 and _is_small(rows, columns, depth):
+            run = kernel("matmul", "small_matmul", A_FLIPPED=a_flipped, B_FLIPPED=not b_flipped)
+            operands = (item for x in (a, b, out) for item in (x, _pitch(x)))
+            run.on((-(-rows // 16) * -(-columns // 16),))(*operands, rows, columns, depth, add)
+            return
         if precision == "bf16" and min(*a.shape[-2:], *b.shape[-2:]) >= _LEAST_TO_NARROW:
             a, b = to_bfloat16(a), to_bfloat16(b)
         # cuBLAS is column-major, so it is asked for the transpose, b^T a^T.
         self._call(
-            "cublasGemmStridedBatchedEx", self._handle, b_flipped, a_flipped,
-            out.shape[-1], out.shape[-2], a.shape[-2 if a_flipped else -1],
+            "cublasGemmStridedBatchedEx", self._handle, b_flipped, a_flipped, columns, rows, depth,
             ctypes.byref(_ONE), *_describe(b), *_describe(a),
             ctypes.byref(_ONE if add else _ZERO), *_describe(out), len(out) if out.ndim == 3 else 1,
             _STRICT if precision == "fp32" else _TF32, _DEFAULT_ALGORITHM,
@@ -83,6 +88,11 @@ class Cublas:
             raise DeviceError(None, f"{name} failed with status {status}")
 
 
+def _is_small(rows: int, columns: int, depth: int) -> bool:
+    """Without tensor cores cuBLAS takes 15 microseconds for these, unless one is a vector."""
+    return min(rows, columns) > 1 and depth <= 1024 and rows * columns * max(depth, 32) <= 1 << 25
+
+
 def _has_plain_rows(x: Array) -> bool:
     (rows, columns), (down, across) = x.shape[-2:], x.strides[-2:]
     return (
@@ -102,7 +112,10 @@ def _as_operand(x: Array) -> tuple[Array, int]:
     return cupy.ascontiguousarray(x, np.float32), 0
 
 
+def _pitch(x: Array) -> int:
+    return int(x.strides[-2] // x.itemsize if x.shape[-2] > 1 else x.shape[-1])
+
+
 def _describe(x: Array) -> tuple[Any, ...]:
-    pitch = x.strides[-2] // x.itemsize if x.shape[-2] > 1 else x.shape[-1]
     between = x.strides[0] // x.itemsize if x.ndim == 3 and len(x) > 1 else 0
-    return ctypes.c_void_p(x.data.ptr), _TYPES[x.itemsize], pitch, ctypes.c_longlong(between)
+    return ctypes.c_void_p(x.data.ptr), _TYPES[x.itemsize], _pitch(x), ctypes.c_longlong(between)

@@ -69,9 +69,13 @@ class Launch:
             from pycaffe_lite.backends.cuda import early
 
             if early.is_possible():
-                early.launch(_compiled(self.kernel), *launch)
+                early.launch(self._function, *launch)
                 return
-        _compiled(self.kernel)(*launch)
+        self._function(*launch)
+
+    @functools.cached_property
+    def _function(self) -> Any:
+        return _compiled(self.kernel)
 
 
 def _narrow(argument: Any) -> Any:

@@ -32,6 +32,10 @@ class Staging:
         """Queues a copy on the current stream. `source` is free to change at once."""
         flat = np.ascontiguousarray(source).reshape(-1).view(np.uint8)
         stream = cupy.cuda.get_current_stream()
+        if len(flat) <= _PIECE_BYTES and stream.ptr == 0 and stream.done:
+            # The driver overlaps its own staging with the transfer, and there is no work to await.
+            target.data.copy_from_host(flat.ctypes.data, len(flat))
+            return
         for start in range(0, len(flat), _CHUNK_BYTES):
             chunk = flat[start : start + _CHUNK_BYTES]
             pinned = cupy.cuda.alloc_pinned_memory(len(chunk))
