@@ -6,6 +6,7 @@ the latest choice of any thread until it makes its own.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
 import os
@@ -16,6 +17,7 @@ from pycaffe_lite.backends.base import Arithmetic, Backend
 from pycaffe_lite.backends.cpu import CpuBackend
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.errors import DefinitionError, DeviceError, warn
+from pycaffe_lite.ranks import solver_count
 
 PRECISIONS = ("fp32", "tf32", "bf16")
 ENGINES = ("numpy", "onnxruntime")
@@ -127,6 +129,11 @@ def _checked_precision(name: str, what: str) -> str:
 def _gpu(device_id: int) -> Backend:
     from pycaffe_lite.backends.cuda import driver
 
+    if device_id and device_count() and solver_count() > 1:
+        with contextlib.suppress(ImportError, OSError, RuntimeError):  # opening it says why
+            from pycaffe_lite.backends.cuda import nccl
+
+            nccl.stay_on(device_id)
     return driver.open_backend(device_id) if device_count() else _no_gpu()
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -45,6 +46,7 @@ def progress(label: str, total: int | None, done: int = 0) -> Iterator[Progress]
         return
     from tqdm import tqdm
 
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a rank that is killed leaks
     bar = tqdm(
         desc=printable(label),
         total=total,

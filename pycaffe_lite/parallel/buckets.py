@@ -8,7 +8,7 @@ from pycaffe_lite.graph.dag import Bucket, Graph
 from pycaffe_lite.layers.base import HostLayer
 from pycaffe_lite.memory import Memory
 
-#: A larger param is a bucket by itself.
+#: A bucket is larger only if one of its params is, or nearly so.
 BUCKET_BYTES = 8 << 20
 #: Nothing is left to compute while the last bucket travels, so it is smaller by this factor.
 _LAST_IS_SMALLER = 8
@@ -27,7 +27,8 @@ def cut_buckets(graph: Graph) -> list[Bucket]:
     groups: list[tuple[int, list[Blob]]] = []
     room = 0
     for blob, index in writers.values():
-        if 4 * _padded(blob) > room:
+        is_nearly_empty = room > BUCKET_BYTES * 0.99  # a few biases are not worth a journey
+        if 4 * _padded(blob) > room and not is_nearly_empty:
             room = BUCKET_BYTES if groups else BUCKET_BYTES // _LAST_IS_SMALLER
             groups.append((index, []))
         groups[-1][1].insert(0, blob)
