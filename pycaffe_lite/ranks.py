@@ -6,9 +6,9 @@ As with the choice of device, a thread follows the latest choice of any until it
 from __future__ import annotations
 
 import operator
-import threading
 from typing import NamedTuple
 
+from pycaffe_lite.choices import Choices
 from pycaffe_lite.errors import DefinitionError
 
 
@@ -24,30 +24,29 @@ class Shard(NamedTuple):
         return range(batch * rows + self.rank, (batch + 1) * rows, self.ranks)
 
 
-_latest = {"count": 1, "rank": 0}
-_own = threading.local()
+_choices = Choices(count=1, rank=0)
 
 
 def solver_count() -> int:
-    return vars(_own).get("count", _latest["count"])
+    return _choices.chosen("count")
 
 
 def solver_rank() -> int:
-    return vars(_own).get("rank", _latest["rank"])
+    return _choices.chosen("rank")
 
 
 def set_solver_count(count: int) -> None:
     """The data layers of TRAIN nets that are built after it read one record in `count`."""
     if operator.index(count) < 1:
         raise ValueError(f"the solver count is at least 1, not {count}")
-    _latest["count"] = _own.count = int(count)
+    _choices.choose("count", int(count))
 
 
 def set_solver_rank(rank: int) -> None:
     """Chooses which records those are. Only a solver of rank 0 logs, tests and snapshots."""
     if operator.index(rank) < 0:
         raise ValueError(f"the solver rank is at least 0, not {rank}")
-    _latest["rank"] = _own.rank = int(rank)
+    _choices.choose("rank", int(rank))
 
 
 def current_shard() -> Shard:

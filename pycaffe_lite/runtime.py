@@ -10,12 +10,11 @@ import contextlib
 import functools
 import operator
 import os
-import threading
-from typing import Any
 
 from pycaffe_lite.backends.base import Arithmetic, Backend
 from pycaffe_lite.backends.cpu import CpuBackend
 from pycaffe_lite.blob import Blob
+from pycaffe_lite.choices import Choices
 from pycaffe_lite.errors import DefinitionError, DeviceError, warn
 from pycaffe_lite.ranks import solver_count
 
@@ -23,22 +22,8 @@ PRECISIONS = ("fp32", "tf32", "bf16")
 ENGINES = ("numpy", "onnxruntime")
 
 _CPU = CpuBackend()
-_latest: dict[str, Any] = {
-    "gpu": False,
-    "device": 0,
-    "precision": None,
-    "deterministic": False,
-    "engine": _CPU,
-}
-_own = threading.local()
-
-
-def _choose(name: str, value: object) -> None:
-    _latest[name] = vars(_own)[name] = value
-
-
-def _chosen(name: str) -> Any:
-    return vars(_own).get(name, _latest[name])
+_choices = Choices(gpu=False, device=0, precision=None, deterministic=False, engine=_CPU)
+_choose, _chosen = _choices.choose, _choices.chosen
 
 
 def set_mode_cpu() -> None:

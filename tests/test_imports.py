@@ -8,10 +8,10 @@ import pycaffe_lite
 PACKAGE = Path(pycaffe_lite.__file__).parent
 #: Each part may import those before it.
 ORDER = [
-    "errors", "debugging", "arrays", "memory", "blob", "ranks", "log", "randomness", "formats",
-    "fillers", "data", "layers", "graph", "updates", "onnx_export", "plan", "backends", "runtime",
-    "parallel", "engine", "net", "solver", "pretrained", "pictures", "compat", "__init__", "cli",
-    "__main__",
+    "errors", "debugging", "arrays", "memory", "blob", "choices", "ranks", "log", "randomness",
+    "formats", "fillers", "data", "layers", "graph", "updates", "onnx_export", "plan", "backends",
+    "runtime", "parallel", "engine", "net", "solver", "pretrained", "pictures", "compat",
+    "__init__", "cli", "__main__",
 ]  # fmt: skip
 
 
