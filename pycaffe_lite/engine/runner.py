@@ -126,8 +126,10 @@ class Runner:
                 memory.read(self.backend)
             else:
                 memory.take_in()
+        if self.training:  # its forward phase does the preparing
+            return
         versions = [memory.version for memory in self._weights]
-        if versions != self._prepared_for and not self.training:
+        if versions != self._prepared_for:
             self._program.run("prepare")
             self._prepared_for = versions
 
