@@ -41,9 +41,9 @@ class Kernel:
     ) -> Launch:
         return Launch(self, grid, block, early)
 
-    def over(self, count: int) -> Launch:
+    def over(self, count: int, early: bool = False) -> Launch:
         """One thread for each of `count` things."""
-        return self.on((-(-count // THREADS),))
+        return self.on((-(-count // THREADS),), early=early)
 
 
 def kernel(file: str, name: str, **defines: int | str) -> Kernel:

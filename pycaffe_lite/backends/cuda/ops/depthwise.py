@@ -31,9 +31,9 @@ class Depthwise:
         x: Tensor,
         w: Tensor,
         y: Tensor,
-        epilogue: tuple[str, ...] = (),
-        bias: Tensor | None = None,
-        residual: Tensor | None = None,
+        epilogue: tuple[str, ...],
+        bias: Tensor | None,
+        residual: Tensor | None,
     ) -> None:
         run, geometry = self._launch("depthwise", y, x)
         self.b.emit("depthwise", run, x, w, Out(y), bias, residual, "relu" in epilogue, *geometry)

@@ -64,8 +64,13 @@ class Gather:
         return self.source[0] * math.prod(self.grid)
 
     @property
+    def depth(self) -> int:
+        """The products in one sum."""
+        return math.prod(self.taps) * self.source[1]
+
+    @property
     def packs(self) -> int:
-        return math.prod(self.taps) * self.source[1] // self.width
+        return self.depth // self.width
 
     @property
     def steps(self) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pycaffe_lite.arrays import Array
-from pycaffe_lite.backends.cuda.launch import THREADS, kernel, to_bfloat16
+from pycaffe_lite.backends.cuda.launch import kernel, to_bfloat16
 from pycaffe_lite.graph.dag import Node
 from pycaffe_lite.layers.context import Context
 from pycaffe_lite.layers.lstm import LSTM
@@ -38,9 +38,10 @@ class _FusedCells:
             for name in ("lstm_forward", "lstm_backward")
         ]
         grid = (size // 16, -(-streams // 16))
-        if not product:
-            grid = (-(-streams * size // THREADS), 1)
-        self._forward, self._backward = (k.on(grid, early=True) for k in kernels)
+        self._forward, self._backward = (
+            k.on(grid, early=True) if product else k.over(streams * size, early=True)
+            for k in kernels
+        )
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         layer, cont, y = self._layer, bottoms[1], tops[0]

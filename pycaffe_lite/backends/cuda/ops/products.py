@@ -6,7 +6,6 @@ cuDNN's tiles.
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 from pycaffe_lite.backends.cuda import launch
@@ -56,9 +55,9 @@ class Products:
         x: Tensor,
         w: Tensor,
         y: Tensor,
-        epilogue: tuple[str, ...] = (),
-        bias: Tensor | None = None,
-        residual: Tensor | None = None,
+        epilogue: tuple[str, ...],
+        bias: Tensor | None,
+        residual: Tensor | None,
     ) -> None:
         if self._own_forward:
             gather = gathers.forward(self.problem, self._width)
@@ -83,7 +82,7 @@ class Products:
             return dw
         gather = gathers.forward(p, self._width)
         tile, pixels = tiles.for_filter_gradient(gather, self._parts, b.processors)
-        grid = tile.blocks(p.w[0], math.prod(p.w[1:])), -(-gather.pixels // pixels)
+        grid = tile.blocks(gather.outputs, gather.depth), -(-gather.pixels // pixels)
         dw = b.new((grid[1] * p.w[0], *p.w[1:]), b.native)
         run = self._kernel("filter_gradient", self._parts, x, **tile._asdict())
         b.emit(

@@ -80,19 +80,18 @@ def for_convolving(gather: Gather, parts: int, processors: int) -> Tile:
 
 def for_filter_gradient(gather: Gather, parts: int, processors: int) -> tuple[Tile, int]:
     """The tile, and how many pixels a block sums."""
-    depth = gather.width * gather.packs
 
     def cost(t: Tile) -> float:
-        return t.blocks(gather.outputs, depth) * t.rows * t.columns * FILTER_GRADIENT[t]
+        return t.blocks(gather.outputs, gather.depth) * t.rows * t.columns * FILTER_GRADIENT[t]
 
     tile = min(FILTER_GRADIENT, key=cost)
-    if parts == 3 or gather.pixels * gather.outputs * depth < LEAST_FOR_WIDE_TILES:
+    if parts == 3 or gather.pixels * gather.outputs * gather.depth < LEAST_FOR_WIDE_TILES:
         tile = Tile(2, 4, 2, 2, 1, 3 if parts == 3 else 4)
     return tile, _slice_pixels(gather, tile, processors)
 
 
 def _slice_pixels(gather: Gather, tile: Tile, processors: int) -> int:
-    blocks, steps = tile.blocks(gather.outputs, 4 * gather.packs), -(-gather.pixels // 16)
+    blocks, steps = tile.blocks(gather.outputs, gather.depth), -(-gather.pixels // 16)
     at_once = processors * tile.RESIDENT
 
     def cost(slices: int) -> int:
