@@ -86,7 +86,7 @@ def test_a_script_that_forks_a_process_for_each_card(cards, route):
     ranks.assert_same_steps(ranks.saved_weights("rank0.caffemodel"), *expected)
 
 
-@pytest.mark.parametrize("launcher", [pytest.param("mpiexec", marks=ranks.needs_mpi), "own"])
+@ranks.launchers
 def test_two_ranks_that_share_the_card_equal_one_with_twice_the_batch(launcher):
     start = [ranks.MPIEXEC, "-n", 2] if launcher == "mpiexec" else []
     command = [*start, *ranks.CAFFE, "train", ranks.write_solver("two", 4), "-gpu", "0,0"]
@@ -98,7 +98,7 @@ def test_two_ranks_that_share_the_card_equal_one_with_twice_the_batch(launcher):
     ranks.assert_same_steps(ranks.saved_weights("two_iter_6.caffemodel"), *expected)
 
 
-@pytest.mark.parametrize("launcher", [pytest.param("mpiexec", marks=ranks.needs_mpi), "own"])
+@ranks.launchers
 def test_a_card_that_does_not_exist(launcher):
     missing = runtime.device_count()
     start = [ranks.MPIEXEC, "-n", 2] if launcher == "mpiexec" else []

@@ -16,9 +16,6 @@ from tests.support.ranks import Job, python_layer, saved_weights, start, train, 
 from tests.support.training import messages, snapshots
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="they look at /proc")
-launchers = pytest.mark.parametrize(
-    "launcher", [pytest.param("mpiexec", marks=ranks.needs_mpi), "own"]
-)
 ENDLESS = {"max_iter": 10**8, "rate": 0.001, "more": "display: 5", "middle": python_layer("Gain")}
 
 
@@ -42,7 +39,7 @@ def errors(log):
     return messages("\n".join(re.findall(r"^E\d{4} .*", log, re.MULTILINE)))
 
 
-@launchers
+@ranks.launchers
 def test_two_ranks_take_the_steps_of_one_process_with_twice_the_batch(launcher):
     more = "display: 3 test_iter: 2 test_interval: 3 weight_decay: 0.01"
     flags = "-log_dir=logs", "-nologtostderr"
@@ -56,7 +53,7 @@ def test_two_ranks_take_the_steps_of_one_process_with_twice_the_batch(launcher):
     assert file.read_text() == log
 
 
-@launchers
+@ranks.launchers
 def test_a_killed_rank_ends_the_job(launcher):
     with start(launcher, write_solver("s", 4, **ENDLESS)) as job:
         job.wait_until(lambda: "Iteration 5 (" in job.log)
@@ -78,7 +75,7 @@ def test_ranks_do_not_outlive_the_launcher():
         assert_the_ranks_end()
 
 
-@launchers
+@ranks.launchers
 def test_bad_data_ends_the_job_with_its_ranks_message(launcher):
     ranks.write_data(bad_record=13)
     Path("s.prototxt").write_text(ranks.solver_text("s", 4).replace("shuffle: true", ""))
@@ -94,14 +91,14 @@ def test_bad_data_ends_the_job_with_its_ranks_message(launcher):
         ("raise", "rank 1: Traceback.*ZeroDivisionError: a layer's own mistake"),
     ],
 )
-@launchers
+@ranks.launchers
 def test_a_failure_of_one_rank_leaves_only_the_earlier_snapshots(launcher, fault, message):
     solver = write_solver("s", 4, more="snapshot: 1", middle=python_layer("Fault", fault))
     assert re.match(message, " ".join(errors(train(launcher, solver, status=1))))
     assert snapshots()[-1] == "s_iter_2.solverstate"
 
 
-@launchers
+@ranks.launchers
 def test_a_mistake_that_all_ranks_meet_is_reported_once(launcher):
     (error,) = errors(train(launcher, "missing.prototxt", status=1))
     assert error.startswith("rank 0: missing.prototxt")
@@ -110,7 +107,7 @@ def test_a_mistake_that_all_ranks_meet_is_reported_once(launcher):
 @pytest.mark.parametrize(
     ("target", "number", "status"), [("launcher", signal.SIGINT, 0), ("rank", signal.SIGTERM, 143)]
 )
-@launchers
+@ranks.launchers
 def test_a_signal_stops_all_ranks_at_one_iteration(launcher, target, number, status):
     with start(launcher, write_solver("s", 4, **ENDLESS)) as job:
         job.wait_until(lambda: "Iteration 5 (" in job.log)

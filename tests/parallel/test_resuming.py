@@ -27,7 +27,7 @@ def solve(solver, nccl):
     solver.solve()
 
 
-@pytest.mark.parametrize("launcher", [pytest.param("mpiexec", marks=ranks.needs_mpi), "own"])
+@ranks.launchers
 def test_the_command_resumes_exactly_with_as_many_ranks(launcher):
     for name, end, seed in (("unbroken", 10, 1), ("broken", 4, 1), ("broken", 10, 7)):
         Path("solver.prototxt").write_text(solver_text(name, end, seed))

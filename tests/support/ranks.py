@@ -25,6 +25,7 @@ needs_mpi = pytest.mark.skipif(
     not (MPIEXEC and importlib.util.find_spec("mpi4py")),
     reason="no mpiexec or no mpi4py; install the dev extra",
 )
+launchers = pytest.mark.parametrize("launcher", [pytest.param("mpiexec", marks=needs_mpi), "own"])
 CAFFE = [sys.executable, "-m", "pycaffe_lite"]
 
 #: "left" and "right" share their weights, and "frozen" has none to learn.
