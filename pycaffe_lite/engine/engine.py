@@ -56,13 +56,19 @@ class Engine:
         for loss in self._losses:
             loss.seed()
 
+    def make_way(self, span: range, for_solver: bool = False) -> None:
+        """Says that `forward` follows.
+
+        If nobody can read the last pass's blobs again, new inputs need not preserve the old ones.
+        """
+        if span == self.everything and not self._has_host_layers:
+            for segment in self._segments:
+                segment.abandon(diffs=for_solver)
+
     def forward(self, span: range, for_solver: bool = False) -> None:
         """`for_solver` promises that a whole backward pass follows at once."""
         backend = runtime.current_backend()
-        if span == self.everything and not self._has_host_layers:
-            # Nobody can read the last pass's blobs again, so new inputs need not preserve them.
-            for segment in self._segments:
-                segment.abandon(diffs=for_solver)
+        self.make_way(span, for_solver)
         for stage in self.stages:
             if part := _overlap(stage.span, span):
                 stage.forward(backend, part, for_solver)

@@ -178,7 +178,12 @@ class Net:
         span = self._named_span(start, end)
         names = self.outputs if end is None else self._graph.nodes[span.stop - 1].tops
         results = self._named_blobs([*names, *as_names(blobs)])
-        self._assign(inputs, self.inputs, diff=False)
+        if inputs:
+            fitted = self._fitted(inputs, self.inputs, "inputs")
+            if not self._callbacks:
+                self._engine.make_way(span)
+            for blob, values in fitted:
+                blob._store(values)
         self._call(self._run_forward, span)
         return {name: blob.data for name, blob in results.items()}
 
@@ -196,7 +201,9 @@ class Net:
         span = self._named_span(end, start)
         names = self.inputs if end is None else self._graph.nodes[span.start].bottoms
         results = self._named_blobs([*names, *as_names(diffs)])
-        self._assign(output_diffs, self.outputs, diff=True)
+        if output_diffs:
+            for blob, values in self._fitted(output_diffs, self.outputs, "outputs"):
+                blob._store(values, diff=True)
         self._call(self._run_backward, span)
         return self._zero_diffs.results(results, reached_inputs=span.start == 0)
 
@@ -395,20 +402,18 @@ class Net:
                 raise KeyError(f"there is no blob {name!r}{suggestion(str(name), self.blobs)}")
         return {name: self.blobs[name] for name in names}
 
-    def _assign(self, arrays: Mapping[str, ArrayLike], names: list[str], diff: bool) -> None:
-        if not arrays:
-            return
+    def _fitted(
+        self, arrays: Mapping[str, ArrayLike], names: list[str], what: str
+    ) -> list[tuple[Blob, HostArray]]:
+        """Checks all the arrays, so that none is stored if one is wrong."""
         if set(arrays) != set(names):
             raise DefinitionError(
                 self._graph.where,
-                f"the keywords {sorted(arrays)} do not match the net's "
-                f"{'outputs' if diff else 'inputs'} {names}; give all of them, or none",
+                f"the keywords {sorted(arrays)} do not match the net's {what} {names}; "
+                "give all of them, or none",
             )
-        fitted = {
-            name: fit_to_blob(values, name, self.blobs[name]) for name, values in arrays.items()
-        }
-        for name, values in fitted.items():
-            self.blobs[name]._store(values, diff)
+        blobs = self.blobs
+        return [(blobs[n], fit_to_blob(values, n, blobs[n])) for n, values in arrays.items()]
 
     def _batch_size(self, inputs: Mapping[str, ArrayLike]) -> int:
         batches.row_count(inputs)

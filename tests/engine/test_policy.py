@@ -1,5 +1,7 @@
 """When the engine compiles, keeps a blob, replays a pass and moves memory."""
 
+import weakref
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ import caffe
 from pycaffe_lite import runtime
 from pycaffe_lite.engine import checkpoint, usage
 from pycaffe_lite.engine.runner import Runner
+from pycaffe_lite.errors import ShapeError
 from tests.support.random_nets import random_net, solver_for
 
 TEXT = """input: "x" input_shape { dim: [1, 2, 80, 80] }
@@ -43,6 +46,25 @@ def test_a_blob_is_kept_while_it_is_read_often_and_then_fused_again(device, coun
     for _ in range(usage.MEMORY_PASSES + 1):
         net.forward()
     assert net.blobs["c"]._data.promise is not None
+
+
+def test_a_new_input_does_not_copy_the_old_one(device):
+    net, x = caffe.Net(TEXT, caffe.TEST), np.ones((1, 2, 80, 80), np.float32)
+    net.forward(x=x)
+    record = weakref.ref(net.blobs["c"]._data.promise.record)
+    seen, store = [], net.blobs["x"]._store
+    net.blobs["x"]._store = lambda values: (seen.append(record()), store(values))
+    net.forward(x=x)
+    assert seen == [None]
+
+
+def test_a_refused_input_leaves_the_last_pass_readable(device):
+    net = caffe.Net(TEXT, caffe.TEST)
+    net.params["c"][0].data[...] = 1
+    net.forward(x=np.ones((1, 2, 80, 80)))
+    with pytest.raises(ShapeError, match="has shape"):
+        net.forward(x=np.ones((2, 2, 80, 80)))
+    assert (net.blobs["c"].data == 2).all()
 
 
 def test_only_shapes_that_repeat_are_compiled(count):
