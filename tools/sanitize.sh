@@ -8,5 +8,5 @@ PYCAFFE_LITE_DISABLE=memory,replay PROPERTY_SEEDS=6 compute-sanitizer --tool "${
   --error-exitcode 1 --report-api-errors no --kernel-name "regex=^($kernels)\$" \
   python -m pytest -q tests/cuda/test_fast_paths.py tests/engine tests/layers/sources/test_data.py \
   tests/solver/test_against_caffe.py \
-  -k "bf16_stay or split_operands or every_tile or depthwise or matmul or pooling or lstm or (gpu and (untouched or test_data or clip or Adam))" \
+  -k "bf16_stay or split_operands or every_tile or depthwise or matmul or inner_products or no_pack or pooling or lstm or (gpu and (untouched or test_data or clip or Adam))" \
   "${@:2}"

@@ -71,8 +71,11 @@ def errors_against_cpu(text, **options):
     caffe.set_mode_cpu()
     _, expected = passes(text, **options)
     assert ours.keys() == expected.keys()
-    norm = np.linalg.norm
-    return net, {k: norm((ours[k] - v).ravel()) / norm(v.ravel()) for k, v in expected.items()}
+    return net, {k: _length(ours[k] - v) / (_length(v) or 1) for k, v in expected.items()}
+
+
+def _length(array):
+    return np.linalg.norm(array.ravel())
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -129,6 +132,25 @@ def own_kernels(net):
 def test_split_operands_keep_their_digits(geometry, least_to_round, limit, monkeypatch):
     monkeypatch.setattr(products, "LEAST_TO_ROUND", least_to_round)
     net, errors = errors_against_cpu(convolution(12, 20, geometry))
+    assert {"convolve", "filter_gradient"} <= own_kernels(net)
+    assert max(errors.values()) < limit, errors
+
+
+@pytest.mark.parametrize(("precision", "limit"), [("fp32", 2e-5), ("tf32", 2e-5), ("bf16", 1e-2)])
+@pytest.mark.parametrize(
+    ("channels", "outputs", "geometry", "size"),
+    [
+        (20, 50, "kernel_size: 5", "64, 12, 12"),
+        (3, 21, "kernel_size: 3 pad: 1 stride: 2", "4, 13, 11"),
+        (10, 16, "kernel_size: 3 pad: 2 dilation: 2", "4, 13, 11"),
+        (37, 1, "kernel_size: 1", "4, 13, 11"),
+        (1, 2, "kernel_size: 2 pad: 1", "1, 5, 3"),
+        (31, 255, "kernel_size: 1", "16, 40, 40"),
+    ],
+)
+def test_channels_that_fill_no_pack(channels, outputs, geometry, size, precision, limit):
+    caffe.set_precision(precision)
+    net, errors = errors_against_cpu(convolution(channels, outputs, geometry, size))
     assert {"convolve", "filter_gradient"} <= own_kernels(net)
     assert max(errors.values()) < limit, errors
 
@@ -231,7 +253,7 @@ def test_small_matmul(orders, add):
     import cupy
 
     rng, backend = np.random.default_rng(0), runtime.current_backend()
-    for rows, depth, columns in ((2, 1, 3), (19, 131, 33), (64, 800, 50)):
+    for rows, depth, columns in ((2, 1, 3), (19, 131, 33), (64, 800, 50), (333, 70, 401)):
         shapes = (rows, depth), (depth, columns), (rows, columns + 3)
         a, b, wide = (rng.integers(-9, 9, shape).astype(np.float32) for shape in shapes)
         operands, out = map(cupy.asarray, (a, b), [None] * 2, orders), cupy.asarray(wide)
@@ -239,6 +261,28 @@ def test_small_matmul(orders, add):
             backend.matmul(*operands, out[:, 1:-2], add)
         wide[:, 1:-2] = a @ b + add * wide[:, 1:-2]
         np.testing.assert_array_equal(out.get(), wide)
+
+
+@pytest.mark.parametrize("shape", ["1, 7", "64, 2, 400", "3, 16"])
+@pytest.mark.parametrize(
+    ("params", "options"),
+    [
+        ("", "num_output: 500"),
+        ("", "num_output: 333 transpose: true"),
+        ("", "num_output: 1 bias_term: false"),
+        ("", "num_output: 17 axis: -2"),
+        ("param { lr_mult: 0 }", "num_output: 10"),
+        ("param { } param { lr_mult: 0 }", "num_output: 10 transpose: true"),
+    ],
+)
+def test_small_inner_products(params, options, shape):
+    text = f"""force_backward: {"false" if params else "true"}
+    layer {{ name: "in" type: "Input" top: "x" input_param {{ shape {{ dim: [{shape}] }} }} }}
+    layer {{ name: "a" type: "InnerProduct" bottom: "x" top: "a" {params} loss_weight: 1
+            inner_product_param {{ {options} }} }}"""
+    net, errors = errors_against_cpu(text)
+    assert own_kernels(net) >= {"small_matmul"}
+    assert max(errors.values()) < 1e-6, errors
 
 
 def test_deterministic_scatter_gives_the_same_bits_and_the_right_sums():

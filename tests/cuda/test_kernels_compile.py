@@ -9,6 +9,7 @@ import pytest
 from pycaffe_lite import TRAIN, Net
 from pycaffe_lite.backends.base import Arithmetic
 from pycaffe_lite.backends.cuda import launch
+from pycaffe_lite.backends.cuda.matmul import small_matmul
 from pycaffe_lite.backends.cuda.ops import lstm
 from pycaffe_lite.backends.cuda.ops.builder import CudaBuilder
 from pycaffe_lite.plan.boundary import Boundary
@@ -42,7 +43,7 @@ def kernels():
     chosen = [launch.kernel(f, name) for f, names in WITHOUT_VARIANTS.items() for name in names]
     chosen += [launch.kernel("update", "update", RULE=rule) for rule in RULES]
     chosen += [launch.kernel("layout", "narrow", V=4)]
-    chosen += [launch.kernel("matmul", "small_matmul", A_FLIPPED=i, B_FLIPPED=i) for i in (0, 1)]
+    chosen += [small_matmul(512, 512, flipped, flipped).kernel for flipped in (False, True)]
     for name in ("lstm_forward", "lstm_backward"):
         chosen += [launch.kernel("lstm", name, PRODUCT=value) for value in lstm.PRODUCTS.values()]
     seen = set()

@@ -10,7 +10,8 @@ import numpy as np
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
 from pycaffe_lite.arrays import Array
-from pycaffe_lite.backends.cuda.launch import kernel, to_bfloat16
+from pycaffe_lite.backends.cuda.launch import to_bfloat16
+from pycaffe_lite.backends.cuda.matmul import is_small, small_matmul
 from pycaffe_lite.errors import DeviceError
 
 _WORKSPACE_BYTES = 4 << 20
@@ -46,7 +47,6 @@ class Cublas:
                 parts = (cupy.broadcast_to(x, stack + x.shape[-2:])[index] for x in (a, b, out))
                 self.matmul(*parts, add, precision)  # type: ignore[call-arg]
         elif _has_plain_rows(out):
-            self._follow_stream()
             self._multiply(a, b, out, add, precision)
         else:
             product = self.matmul(a, b, None, False, precision)
@@ -56,11 +56,13 @@ class Cublas:
     def _multiply(self, a: Array, b: Array, out: Array, add: bool, precision: str) -> None:
         (a, a_flipped), (b, b_flipped) = _as_operand(a), _as_operand(b)
         (rows, columns), depth = out.shape[-2:], a.shape[-2 if a_flipped else -1]
-        if precision == "fp32" and out.ndim == 2 and _is_small(rows, columns, depth):
-            run = kernel("matmul", "small_matmul", A_FLIPPED=a_flipped, B_FLIPPED=not b_flipped)
+        is_matrix = out.ndim == 2 and min(rows, columns) > 1
+        if precision == "fp32" and is_matrix and is_small(rows, columns, depth):
             operands = (item for x in (a, b, out) for item in (x, _pitch(x)))
-            run.on((-(-rows // 16) * -(-columns // 16),))(*operands, rows, columns, depth, add)
+            run = small_matmul(rows, columns, bool(a_flipped), not b_flipped)
+            run(*operands, 1, add, None, None, rows, columns, depth)
             return
+        self._follow_stream()
         if precision == "bf16" and min(*a.shape[-2:], *b.shape[-2:]) >= _LEAST_TO_NARROW:
             a, b = to_bfloat16(a), to_bfloat16(b)
         # cuBLAS is column-major, so it is asked for the transpose, b^T a^T.
@@ -86,11 +88,6 @@ class Cublas:
             raise MemoryError("the GPU has no memory left for cuBLAS")
         if status:
             raise DeviceError(None, f"{name} failed with status {status}")
-
-
-def _is_small(rows: int, columns: int, depth: int) -> bool:
-    """Without tensor cores cuBLAS takes 15 microseconds for these, unless one is a vector."""
-    return min(rows, columns) > 1 and depth <= 1024 and rows * columns * max(depth, 32) <= 1 << 25
 
 
 def _has_plain_rows(x: Array) -> bool:

@@ -25,7 +25,8 @@ KERNEL pack_image(const float* __restrict__ x, T* __restrict__ target, int pixel
 
 #if defined(KERNEL_arrange_filters)
 // Also folds `table` (see norm.cu) into filters and bias. The bias goes to `shift` for cuDNN, or
-// to `shift_table` for `normalise`. One thread for each filter and channel.
+// to `shift_table` for `normalise`. One thread for each filter and channel; the grid's rows share
+// the taps.
 KERNEL arrange_filters(const float* __restrict__ weights, const float* bias, const float* table,
                        T* __restrict__ filters, T* shift, float* shift_table, int K, int C, int R,
                        int S, int block, int depth) {
@@ -35,13 +36,13 @@ KERNEL arrange_filters(const float* __restrict__ weights, const float* bias, con
   const int down = (R + block - 1) / block, across = (S + block - 1) / block;
   const int c = d % C, y = d / C / block, x = d / C % block;
   const float gain = table ? table[k] : 1.f;
-  for (int tap = 0; tap < down * across; ++tap) {
+  for (int tap = blockIdx.y; tap < down * across; tap += gridDim.y) {
     const int r = tap / across * block + y, s = tap % across * block + x;
     const bool real = y < block && r < R && s < S;
     filters[((size_t)k * down * across + tap) * depth + d] =
         real ? gain * weights[(((size_t)k * C + c) * R + r) * S + s] : 0.f;
   }
-  if (d) return;
+  if (d || blockIdx.y) return;
   const float total = (bias ? gain * bias[k] : 0.f) + (table ? table[K + k] : 0.f);
   if (shift) shift[k] = total;
   if (shift_table) shift_table[k] = 1, shift_table[K + k] = total;
@@ -49,18 +50,20 @@ KERNEL arrange_filters(const float* __restrict__ weights, const float* bias, con
 #endif
 
 #if defined(KERNEL_add_filter_gradient)
-// `gradient` is `parts` sets of filters, `part_size` apart, to be added up.
-KERNEL add_filter_gradient(const T* __restrict__ gradient, int parts, int part_size,
+// `gradient` is `parts` sets of filters, `part_size` apart, to be added up. Each sum has 2^spread
+// neighbouring threads, at most a warp.
+KERNEL add_filter_gradient(const T* __restrict__ gradient, int parts, int part_size, int spread,
                            float* __restrict__ diff, int count, int C, int R, int S, int block, int depth) {
-  const u32 index = thread_index();
-  if (index >= count) return;
+  const u32 index = thread_index() >> spread, lanes = 1 << spread, lane = threadIdx.x & lanes - 1;
+  if (index >= count) parts = 0;
   const int s = index % S, r = index / S % R, c = index / S / R % C, k = index / S / R / C;
   const int down = (R + block - 1) / block, across = (S + block - 1) / block;
   const size_t tap = ((size_t)k * down + r / block) * across + s / block;
   gradient += tap * depth + (r % block * block + s % block) * C + c;
   float sum = 0;
 #pragma unroll 8
-  for (int part = 0; part < parts; ++part) sum += gradient[(size_t)part * part_size];
-  diff[index] += sum;
+  for (int part = lane; part < parts; part += lanes) sum += gradient[(size_t)part * part_size];
+  for (int step = lanes / 2; step; step /= 2) sum += __shfl_xor_sync(~0u, sum, step);
+  if (parts && !lane) diff[index] += sum;
 }
 #endif

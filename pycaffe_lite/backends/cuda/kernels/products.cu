@@ -3,9 +3,28 @@
 // parts hold 17 bits and take three products; three hold all 24 and take six.
 // Layout:   maps are channels last. The depth of a product, taps x channels, is counted in packs of
 //           V channels, in the order (run of channels, tap, pack in the run), so that a pixel's
-//           other taps find it in the L1 cache.
+//           other taps find it in the L1 cache. A pixel's last pack may be part empty: then X_UNIT,
+//           which divides the channels, and Y_UNIT, which divides the outputs, move at a time.
 // Tiles:    a warp keeps MT x NT tiles of 16 x 8 sums, and a block has WM x WN x WK warps.
 // Writes:   overwrites. Launch: ops/products.py, which fills the structs; ops/tiles.py.
+
+// The first `count` of N elements, and zeros after them.
+template <int N, int UNIT>
+INLINE uint4 load_first(bool wanted, const T* source, int count) {
+  typedef typename Word<sizeof(T) * UNIT>::type W;
+  W words[16 / sizeof(W)] = {};
+  UNROLLED for (int i = 0; i < N / UNIT; ++i)
+    words[i] = wanted && (!i || i * UNIT < count) ? reinterpret_cast<const W*>(source)[i] : W{};
+  uint4 pack;
+  memcpy(&pack, words, sizeof pack);
+  return pack;
+}
+
+template <int N, int UNIT, typename E>
+INLINE void store_first(E* target, const float* values, int count) {
+  UNROLLED for (int i = 0; i < N; i += UNIT)
+    if (!i || i < count) store<UNIT>(target + i, values + i);
+}
 
 struct Divisor {
   u32 value, magic, shift;
@@ -20,6 +39,7 @@ struct Divisor {
 // A pixel or a tap. Adding one of each gives a cell's offset, and its row and column in 16 bits each.
 struct Place {
   u32 offset, spot;
+  int channels_left;  // of a tap, from its pack's first
 };
 
 // The windows of a source map: `pixels` of them in a grid of `rows` x `columns` an image.
@@ -45,13 +65,14 @@ struct Windows {
   INLINE Place tap(u32 pack) const {
     u32 r, s;
     const u32 channel = locate(pack, r, s), h = r * step_h, w = s * step_w;
-    return {(h * width + w) * channels + channel, pack < packs ? (h << 16) + w : NOWHERE};
+    return {(h * width + w) * channels + channel, pack < packs ? (h << 16) + w : NOWHERE,
+            int(channels - channel)};
   }
   // Zeros, outside the map. Each half's top bit tells that its number is not negative.
   INLINE uint4 read(const T* source, Place pixel, Place tap) const {
     const u32 spot = pixel.spot + tap.spot, room = (height << 16) + width - 1 - spot;
     const bool inside = (spot & room & SIGNS) == SIGNS;
-    return inside ? *(const uint4*)(source + (pixel.offset + tap.offset)) : uint4{};
+    return load_first<V, X_UNIT>(inside, source + (pixel.offset + tap.offset), tap.channels_left);
   }
 };
 
@@ -60,8 +81,8 @@ struct Strides {
   u32 origin, outer, down, across, inner;
 };
 
-// A pack is WORDS fragments: its parts if it is float32, or else its two halves.
-constexpr int WORDS = V == 4 ? PARTS : 2;
+// A pack is WORDS fragments of four channels: its parts if it is float32, or else its pieces.
+constexpr int WORDS = sizeof(T) == 4 ? PARTS : V / 4;
 
 INLINE u32 round_pair(float first, float second) {
   u32 pair;
@@ -82,10 +103,13 @@ INLINE void load_transposed(u32 (&to)[4], const uint2* row) {
                : "r"((u32)__cvta_generic_to_shared(row)) : "memory");
 }
 
-// Four channels, or zeros. The compiler would branch around each, and wait for each in turn.
-INLINE Pack<T, 4> load_if(bool wanted, const T* source) {
+// Up to four outputs, or zeros. The compiler would branch around each, and wait for each in turn.
+INLINE Pack<T, 4> load_if(bool wanted, const T* source, int count) {
   u32 w[4] = {};
-  if (V == 4)
+  if (Y_UNIT < 4) {
+    const uint4 some = load_first<4, Y_UNIT>(wanted, source, count);
+    memcpy(w, &some, sizeof w);
+  } else if (V == 4)
     asm volatile("{.reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.v4.u32 {%0, %1, %2, %3}, [%4];}"
                  : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3]) : "l"(source), "r"((u32)wanted));
   else
@@ -104,8 +128,8 @@ INLINE void end_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); 
 INLINE void await_all_copies_but_the_last() { asm volatile("cp.async.wait_group 1;" ::: "memory"); }
 
 INLINE void split(uint4 pack, uint2 (&words)[WORDS]) {
-  if (V == 8) {
-    words[0] = {pack.x, pack.y}, words[1] = {pack.z, pack.w};
+  if (sizeof(T) == 2) {
+    words[WORDS - 1] = {pack.z, pack.w}, words[0] = {pack.x, pack.y};
     return;
   }
   float a = __uint_as_float(pack.x), b = __uint_as_float(pack.y);
@@ -151,7 +175,9 @@ KERNEL pack_filters(const T* __restrict__ filters, uint4* __restrict__ packed, i
     const u32 output = index / 32 % pairs * 16 + line / 2 * 4 + half * 2 + line % 2;
     Pack<T, V> values = {};
     if (output < outputs && pack < windows.packs)
-      UNROLLED for (int i = 0; i < V; ++i) values.at[i] = filters[output * at.outer + i * at.inner];
+      UNROLLED for (int i = 0; i < V; ++i)
+        if (i < X_UNIT || channel + i < windows.channels)
+          values.at[i] = filters[output * at.outer + i * at.inner];
     split(*reinterpret_cast<const uint4*>(&values), words[half]);
   }
   UNROLLED for (int w = 0; w < WORDS; ++w)
@@ -210,6 +236,7 @@ convolve(const T* x, const uint4* filters, T* y, const T* __restrict__ bias,
   struct Ending {
     bool real;
     u32 offset;
+    int count;
     Pack<T, 4> shift, other;
   };
   auto read_ending = [&](int item) {
@@ -219,15 +246,16 @@ convolve(const T* x, const uint4* filters, T* y, const T* __restrict__ bias,
     u32 p = windows.columns.divide(q);
     const u32 image = windows.rows.divide(p);
     const u32 offset = at.origin + image * at.outer + p * at.down + q * at.across + output;
-    return Ending{real, offset, load_if(real && bias, bias + output),
-                  load_if(real && residual, residual + offset)};
+    const int count = outputs - output;
+    return Ending{real, offset, count, load_if(real && bias, bias + output, count),
+                  load_if(real && residual, residual + offset, count)};
   };
   auto finish = [&](const Ending& ending, Pack<float, 4> out) {
     UNROLLED for (int i = 0; i < 4; ++i) {
       const float value = out.at[i] + ending.shift.at[i] + ending.other.at[i];
       out.at[i] = relu && value < 0 ? 0.f : value;
     }
-    if (ending.real) store<4>(y + ending.offset, out.at);
+    if (ending.real) store_first<4, Y_UNIT>(y + ending.offset, out.at, ending.count);
   };
 
 #if WK == 1
@@ -300,8 +328,9 @@ convolve(const T* x, const uint4* filters, T* y, const T* __restrict__ bias,
 #if defined(KERNEL_filter_gradient)
 // dw[slice] = dy^T x windows, over one slice of the pixels, 16 at a time. Four warps pass both
 // operands through shared memory, as panels of 16 pixels x 32 channels that ldmatrix transposes.
+// V is 4, and for bfloat16 PARTS is 1.
 KERNEL __launch_bounds__(128, RESIDENT)
-filter_gradient(const float* __restrict__ x, const float* __restrict__ dy, float* __restrict__ dw,
+filter_gradient(const T* __restrict__ x, const T* __restrict__ dy, float* __restrict__ dw,
                 int outputs, int slice_pixels, Windows windows, Strides at) {
   constexpr int PAIRS = NT / 2, LEFT = WM * MT / 2, RIGHT = WN * NT / 4;
   __shared__ alignas(128) uint2 panels[2][PARTS][LEFT + RIGHT][128];
@@ -321,7 +350,7 @@ filter_gradient(const float* __restrict__ x, const float* __restrict__ dy, float
     UNROLLED for (int i = 0; i < LEFT; ++i) {
       const int output = first_output + 32 * i + 4 * pack;
       const bool real = index < stop && output < outputs;
-      cells[i] = real ? __ldg((const uint4*)(dy + (index * outputs + output))) : uint4{};
+      cells[i] = load_first<4, Y_UNIT>(real, dy + (index * outputs + output), outputs - output);
     }
     UNROLLED for (int i = 0; i < RIGHT; ++i) cells[LEFT + i] = windows.read(x, pixel, taps[i]);
   };
@@ -356,11 +385,13 @@ filter_gradient(const float* __restrict__ x, const float* __restrict__ dy, float
     const u32 mine = first_pack + (warp % WN * NT + tile) * 2 + lane % 4 / 2;
     u32 r, s;
     const u32 channel = windows.locate(mine, r, s) + lane % 2 * 2;
+    const int count = windows.channels - channel;
     UNROLLED for (int i = 0; i < 2 * MT; ++i) {
       const int output = first_output + warp / WN * 16 * MT + 8 * i + lane / 4;
-      if (mine < windows.packs && output < outputs)
-        store<2>(dw + (output * at.outer + r * at.down + s * at.across + channel),
-                 sums[tile / 2][i / 2][tile % 2] + i % 2 * 2);
+      if (mine < windows.packs && output < outputs && (X_UNIT == 4 || count > 0))
+        store_first<2, X_UNIT == 1 ? 1 : 2>(
+            dw + (output * at.outer + r * at.down + s * at.across + channel),
+            sums[tile / 2][i / 2][tile % 2] + i % 2 * 2, count);
     }
   }
 }

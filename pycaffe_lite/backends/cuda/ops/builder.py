@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from pycaffe_lite.backends.cuda.ops import conv, layout, lstm, norm, softmax, windows
+from pycaffe_lite.backends.cuda.ops import conv, dense, layout, lstm, norm, softmax, windows
 from pycaffe_lite.backends.cuda.ops.base import GpuBuilder
 from pycaffe_lite.plan import generic
 from pycaffe_lite.plan.ir import Op
@@ -27,6 +27,8 @@ class CudaBuilder(GpuBuilder):
         if kind != "plain" and not self._is_better_plain(kind, op):
             return _LOWERINGS[kind](self, op)
         (node,) = op.nodes
+        if dense.fits(node, self.runs_backward(op)):
+            return dense.Dense(self, op)
         precision = self.arithmetic.precision
         code = softmax.code_for(node) or lstm.code_for(node, precision, self.has_own_products)
         return generic.Plain(self, op, code)

@@ -16,6 +16,9 @@ from pycaffe_lite.layers.convolution import Convolution
 from pycaffe_lite.plan.ir import Chain, ParamRef
 from pycaffe_lite.plan.steps import PLAIN, Format, Out, Tensor
 
+#: With fewer threads than this the card waits for memory, so short kernels spread their loops.
+_ENOUGH_THREADS = 1 << 16
+
 
 class Conv:
     def __init__(self, builder: GpuBuilder, chain: Chain) -> None:
@@ -102,12 +105,16 @@ class Conv:
             filters = self._arranged_filters() if again else self.filters
             self.products.input_gradient(b.new_gradient(chain.x, b.native), filters, dy)
         if self.weights.wants_gradient:
-            dw, count = self.products.filter_gradient(self._x_again(), dy), self.weights.blob._count
-            b.emit(
-                "add filter gradient", self._kernel("add_filter_gradient").over(count),
-                dw, dw.size // self.filters.size, self.filters.size, b.param_diff(self.weights),
-                count, *self._filter_geometry(),
-            )  # fmt: skip
+            self._add_filter_gradient(self.products.filter_gradient(self._x_again(), dy))
+
+    def _add_filter_gradient(self, dw: Tensor) -> None:
+        count, parts = self.weights.blob._count, dw.size // self.filters.size
+        spread = max(min(parts // 4, _ENOUGH_THREADS // count, 32), 1).bit_length() - 1
+        run = kernel("conv", "add_filter_gradient", T=launch.C_TYPES[dw.format.dtype])
+        self.b.emit(
+            "add filter gradient", run.over(count << spread), dw, parts, self.filters.size, spread,
+            self.b.param_diff(self.weights), count, *self._filter_geometry(),
+        )  # fmt: skip
 
     def _arranged_filters(
         self,
@@ -115,10 +122,12 @@ class Conv:
         shift: Tensor | None = None,
         shift_table: Tensor | None = None,
     ) -> Tensor:
-        b, (maps, depth, *_) = self.b, self.problem.w
+        b, (maps, depth, *taps) = self.b, self.problem.w
         filters = b.new(self.problem.w, b.native)
+        rows = max(min(math.prod(taps), _ENOUGH_THREADS // (maps * depth), 256), 1)
+        grid = -(-maps * depth // launch.THREADS), rows
         b.emit(
-            "filters", self._kernel("arrange_filters").over(maps * depth),
+            "filters", self._kernel("arrange_filters").on(grid),
             b.param_to_prepare(self.weights), b.param(self.bias), table, Out(filters), Out(shift),
             Out(shift_table), maps, *self._filter_geometry(), phase="prepare",
         )  # fmt: skip

@@ -18,12 +18,11 @@ from pycaffe_lite.backends.cuda.convolutions import Problem
 _LONGEST_SIDE, _LONGEST_REACH = 8192, 4096
 
 
-def fits(p: Problem, width: int) -> bool:
-    """Whether the kernels can compute this convolution from packs of `width` channels."""
+def fits(p: Problem) -> bool:
+    """Whether the kernels can compute this convolution."""
     reach = max(k * d + pad for k, d, pad in zip(p.w[2:], p.dilation, p.pad))
     return (
         p.x[1] == p.w[1]
-        and p.x[1] % width == p.y[1] % 4 == 0
         and reach <= _LONGEST_REACH
         and max(*p.x[2:], *p.y[2:]) <= _LONGEST_SIDE
         and max(map(math.prod, (p.x, p.w, p.y))) < 2**31
@@ -65,12 +64,16 @@ class Gather:
 
     @property
     def depth(self) -> int:
-        """The products in one sum."""
-        return math.prod(self.taps) * self.source[1]
+        """The products in one sum, with the zeros that fill a pixel's last pack."""
+        return self.packs * self.width
 
     @property
     def packs(self) -> int:
-        return self.depth // self.width
+        return math.prod(self.taps) * self._packs_of_pixel
+
+    @property
+    def _packs_of_pixel(self) -> int:
+        return -(-self.source[1] // self.width)
 
     @property
     def steps(self) -> int:
@@ -78,7 +81,7 @@ class Gather:
 
     @property
     def windows(self) -> NDArray[Any]:
-        packs = self.source[1] // self.width
+        packs = self._packs_of_pixel
         run = next(size for size in (8, 4, packs) if packs % size == 0)
         sizes = (*self.source[2:], self.source[1], self.pixels, self.packs)
         divisors = itertools.chain(*map(_divisor, (*self.grid, *self.taps, run)))

@@ -6,6 +6,7 @@ cuDNN's tiles.
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from pycaffe_lite.backends.cuda import launch
@@ -26,13 +27,16 @@ class Products:
     def __init__(self, b: GpuBuilder, problem: Problem, where: Where) -> None:
         self.b, self.problem, self.where = b, problem, where
         self._width = 16 // ITEM_BYTES[b.native.dtype]
-        fits, is_strict = gathers.fits(problem, self._width), problem.precision == "fp32"
-        may = b.has_own_products and fits
+        is_strict = problem.precision == "fp32"
+        may = b.has_own_products and gathers.fits(problem)
         is_small = problem.multiplications < LEAST_FOR_CUDNN
+        # cuDNN pads such channels first, with up to seven more kernels.
+        is_small_and_ragged = is_small and math.gcd(problem.x[1], problem.y[1]) % self._width > 0
         self._own_forward = may and (is_strict or is_small or problem.x[1] <= 16)
-        self._own_input_gradient = may and is_strict
+        is_image = problem.x[1] < 4  # which would leave our narrowest tile four fifths empty
+        self._own_input_gradient = may and (is_small_and_ragged or (is_strict and not is_image))
         is_narrow = problem.precision == "tf32" and (is_small or problem.y[1] <= 64)
-        self._own_filter_gradient = may and (is_strict or is_narrow)
+        self._own_filter_gradient = may and (is_strict or is_narrow or is_small_and_ragged)
         self._parts = 3 if is_strict and problem.multiplications < LEAST_TO_ROUND else 2
         # A ReLU that rounding flips changes gradients far more than the rounding itself does, so
         # a pass that will be differentiated keeps all 24 bits.
@@ -80,11 +84,11 @@ class Products:
             dw = b.new(p.w, b.native)
             self._call("filter gradient", self._routine("w"), x, Out(dw), dy)
             return dw
-        gather = gathers.forward(p, self._width)
-        tile, pixels = tiles.for_filter_gradient(gather, self._parts, b.processors)
+        gather, parts = gathers.forward(p, 4), 1 if p.precision == "bf16" else self._parts
+        tile, pixels = tiles.for_filter_gradient(gather, parts, b.processors)
         grid = tile.blocks(gather.outputs, gather.depth), -(-gather.pixels // pixels)
-        dw = b.new((grid[1] * p.w[0], *p.w[1:]), b.native)
-        run = self._kernel("filter_gradient", self._parts, x, **tile._asdict())
+        dw = b.new((grid[1] * p.w[0], *p.w[1:]), Format(channels_last=True))
+        run = self._kernel("filter_gradient", gather, parts, **tile._asdict())
         b.emit(
             "filter gradient", run.on(grid, (tile.threads,)), x, dy, Out(dw), gather.outputs,
             pixels, gather.windows, gather.filters.struct,
@@ -107,11 +111,11 @@ class Products:
         count = gather.steps * pairs * 32
         packed = b.new((max(count, 1) * parts * 16,), Format("uint8"))
         b.emit(
-            "pack filters", self._kernel("pack_filters", parts, w, MT=1).over(count), w,
+            "pack filters", self._kernel("pack_filters", gather, parts, MT=1).over(count), w,
             Out(packed), count, pairs, gather.outputs, gather.windows, gather.filters.struct,
             phase="prepare",
         )  # fmt: skip
-        run = self._kernel("convolve", parts, source, **tile._asdict())
+        run = self._kernel("convolve", gather, parts, **tile._asdict())
         grid = (tile.blocks(gather.pixels, gather.outputs),)
         # It reads the filters at once, so it may start early only if they were prepared.
         b.emit(
@@ -119,10 +123,12 @@ class Products:
             Out(target), *ending, gather.outputs, gather.windows, gather.target.struct,
         )  # fmt: skip
 
-    def _kernel(self, name: str, parts: int, like: Tensor, **tile: int) -> launch.Kernel:
+    def _kernel(self, name: str, gather: gathers.Gather, parts: int, **tile: int) -> launch.Kernel:
         return launch.kernel(
-            "products", name, PARTS=parts, **launch.storage(like, self._width), **tile
-        )
+            "products", name, PARTS=parts, T=launch.C_TYPES[self.b.native.dtype], V=gather.width,
+            X_UNIT=math.gcd(gather.source[1], gather.width), Y_UNIT=math.gcd(gather.outputs, 4),
+            **tile,
+        )  # fmt: skip
 
     def _routine(self, result: str, epilogue: tuple[str, ...] = ()) -> Routine:
         routine = self.b.library.find(replace(self.problem, result=result, epilogue=epilogue))
