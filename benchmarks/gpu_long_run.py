@@ -10,8 +10,8 @@ from pathlib import Path
 import caffe
 from benchmarks.timing import table
 from benchmarks.workloads import MODELS
-from pycaffe_lite.data.converters import convert_mnist
 from pycaffe_lite.formats.definitions import read_solver
+from tools.train import build_databases
 
 STEPS = 10_000
 
@@ -38,10 +38,8 @@ def _train(precision: str, folder: Path) -> list[object]:
 def report() -> str:
     caffe.set_mode_gpu()
     with tempfile.TemporaryDirectory() as name:
-        folder, images = Path(name), MODELS / "fashion-mnist"
-        for part, database in (("train", "fashion_train_lmdb"), ("t10k", "fashion_test_lmdb")):
-            files = (images / f"{part}-{kind}-ubyte.gz" for kind in ("images-idx3", "labels-idx1"))
-            convert_mnist(*files, folder / database)
+        folder = Path(name)
+        build_databases(folder)
         rows = [_train(precision, folder) for precision in ("fp32", "bf16")]
     header = ["Precision", "Test accuracy", "Card MiB, step 1,000 → 10,000", "Peak host MiB"]
     return "### 10,000 steps of ResNet-18 on Fashion-MNIST\n\n" + table(header, rows)

@@ -15,7 +15,7 @@ from google.protobuf import text_format
 
 import caffe
 from benchmarks.timing import table, time_in_turn
-from benchmarks.workloads import Ours, Workload
+from benchmarks.workloads import Ours, Workload, read_from_lmdb
 from caffe.proto import caffe_pb2
 
 _WORKLOAD = Workload("resnet18", True, 128)
@@ -37,15 +37,8 @@ def _write_solver(folder: Path) -> Path:
             layer.convolution_param.weight_filler.type = "msra"
         elif layer.type == "InnerProduct":
             layer.inner_product_param.weight_filler.type = "xavier"
-    source = solver.train_net_param.layer[0]
-    source.type = "Data"
-    source.ClearField("input_param")
-    source.data_param.MergeFrom(
-        caffe_pb2.DataParameter(source=str(folder / "db"), backend="LMDB", batch_size=128)
-    )
-    source.transform_param.MergeFrom(
-        caffe_pb2.TransformationParameter(crop_size=224, mirror=True, mean_value=[104, 117, 123])
-    )
+    transform = {"crop_size": 224, "mirror": True, "mean_value": [104, 117, 123]}
+    read_from_lmdb(solver.train_net_param, str(folder / "db"), **transform)
     (folder / "solver.prototxt").write_text(str(solver))
     return folder / "solver.prototxt"
 

@@ -21,7 +21,7 @@ import numpy as np
 import caffe
 from benchmarks.cpu import WithoutDropout, processor
 from benchmarks.timing import table
-from benchmarks.workloads import MODELS, MOMENTUM, RATE, Ours, Workload
+from benchmarks.workloads import MODELS, MOMENTUM, RATE, Ours, Workload, read_from_lmdb
 from caffe.proto import caffe_pb2
 from tests.support.data_inputs import datum, noise, write_lmdb
 from tests.support.ranks import CAFFE, MPIEXEC
@@ -59,15 +59,7 @@ def train(
 ) -> str:
     """Returns the log."""
     net = workload.definition()
-    layer = net.layer[0]
-    layer.ClearField("input_param")
-    layer.type, layer.data_param.source, layer.data_param.batch_size = (
-        "Data",
-        source,
-        workload.batch,
-    )
-    layer.transform_param.scale = 1 / 74  # which gives uniform bytes a variance of 1
-    layer.transform_param.mean_value.append(127.5)
+    read_from_lmdb(net, source, scale=1 / 74, mean_value=[127.5])  # uniform bytes get variance 1
     solver = caffe_pb2.SolverParameter(
         net_param=net, base_lr=RATE, momentum=MOMENTUM, lr_policy="fixed", **settings
     )

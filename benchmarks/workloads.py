@@ -5,6 +5,7 @@ from __future__ import annotations
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from google.protobuf import text_format
@@ -63,6 +64,18 @@ class Workload:
             f'base_lr: {RATE} lr_policy: "fixed" momentum: {MOMENTUM} weight_decay: {DECAY}\n'
             f'snapshot_after_train: false snapshot_prefix: "{Path(tempfile.gettempdir()) / "x"}"'
         )
+
+
+def read_from_lmdb(net: caffe_pb2.NetParameter, source: str, **transform: Any) -> None:
+    """Turns a training workload's Input layer into a Data layer of the same batch size."""
+    layer = net.layer[0]
+    batch = layer.input_param.shape[0].dim[0]
+    layer.ClearField("input_param")
+    layer.type = "Data"
+    layer.data_param.MergeFrom(
+        caffe_pb2.DataParameter(source=source, backend="LMDB", batch_size=batch)
+    )
+    layer.transform_param.MergeFrom(caffe_pb2.TransformationParameter(**transform))
 
 
 class Ours:

@@ -30,10 +30,10 @@ MODELS = ROOT / "models"
 DEFAULT_SOLVER = MODELS / "resnet18" / "solver.prototxt"
 
 
-def build_databases() -> None:
+def build_databases(folder: Path = ROOT / "runs" / "data") -> None:
     images = MODELS / "fashion-mnist"
     for part, name in (("train", "fashion_train_lmdb"), ("t10k", "fashion_test_lmdb")):
-        database = ROOT / "runs" / "data" / name
+        database = folder / name
         if not (database / "data.mdb").exists():
             convert_mnist(
                 images / f"{part}-images-idx3-ubyte.gz",
