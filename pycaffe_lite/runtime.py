@@ -6,7 +6,6 @@ the latest choice of any thread until it makes its own.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import operator
 import os
@@ -114,12 +113,7 @@ def _checked_precision(name: str, what: str) -> str:
 def _gpu(device_id: int) -> Backend:
     from pycaffe_lite.backends.cuda import driver
 
-    if device_id and device_count() and solver_count() > 1:
-        with contextlib.suppress(ImportError, OSError, RuntimeError):  # opening it says why
-            from pycaffe_lite.backends.cuda import nccl
-
-            nccl.stay_on(device_id)
-    return driver.open_backend(device_id) if device_count() else _no_gpu()
+    return driver.open_backend(device_id, stay=solver_count() > 1) if device_count() else _no_gpu()
 
 
 @functools.cache

@@ -31,20 +31,21 @@ def nccl(monkeypatch):
         ("", "solver_mode: GPU device_id: 1", 3, 1),
     ],
 )
-def test_ranks_take_their_machines_cards_in_turn(monkeypatch, nccl, flag, solver, seat, card):
-    current, opened = [], []
-    nccl.stay_on = current.append
+def test_ranks_take_their_machines_cards_in_turn(monkeypatch, flag, solver, seat, card):
+    opened = set()
     monkeypatch.setattr(runtime, "device_count", lambda: 4)
     monkeypatch.setattr(runtime, "describe_device", lambda number: {"Name": "card"})
     monkeypatch.setattr(runtime, "_gpu", runtime._gpu.__wrapped__)
-    monkeypatch.setattr(driver, "open_backend", lambda n: opened.append(n) or MirrorBackend())
+    monkeypatch.setattr(
+        driver, "open_backend", lambda n, stay: opened.add((n, stay)) or MirrorBackend()
+    )
     ranks.set_solver_count(8)
     gpus = train._gpus(flag, read_solver(f"base_lr: 1 {solver}").message, several_ranks=True)
     try:
         options.select_device(gpus, None, training=True, seat=seat)
     finally:
         runtime.set_device(0)
-    assert set(opened) == set(current) == {card}
+    assert opened == {(card, True)}
 
 
 def route(rank, *answers):

@@ -71,7 +71,10 @@ class CudaBackend:
     xp: Any = cupy
     is_host = False
 
-    def __init__(self, device_id: int) -> None:
+    def __init__(self, device_id: int, stay: bool) -> None:
+        """Unless it is to `stay`, each call ends by returning to card 0, which takes memory."""
+        if stay:
+            cupy.cuda.Device(device_id).use()
         self.dlpack_id = (2, device_id)
         self._activation = _Activation(device_id)
         self._arithmetic = Arithmetic()

@@ -79,11 +79,11 @@ def describe(device_id: int) -> dict[str, str]:
     }
 
 
-def open_backend(device_id: int) -> Backend:
+def open_backend(device_id: int, stay: bool) -> Backend:
     try:
         from pycaffe_lite.backends.cuda.backend import CudaBackend
 
-        return CudaBackend(device_id)
+        return CudaBackend(device_id, stay)
     except (ImportError, OSError, RuntimeError) as error:
         capability = int(describe(device_id)["Major revision number"]) * 10 + int(
             describe(device_id)["Minor revision number"]

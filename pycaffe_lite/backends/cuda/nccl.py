@@ -36,11 +36,6 @@ def fault() -> str:
     return ""
 
 
-def stay_on(device_id: int) -> None:
-    """Otherwise each call on the card ends by returning to card 0, which takes memory there."""
-    cupy.cuda.Device(device_id).use()
-
-
 def card_address() -> str:
     """The same for two processes that share a card, however each numbers it."""
     return cupy.cuda.Device().pci_bus_id
