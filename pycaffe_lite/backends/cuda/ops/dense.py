@@ -16,14 +16,13 @@ from pycaffe_lite.plan.steps import PLAIN, Out
 def fits(node: Node, training: bool) -> bool:
     if type(node.layer) is not InnerProduct:
         return False
-    items, inputs, outputs = _sizes(node)
+    items, inputs, outputs = _sizes(node, node.layer)
     backward = is_small(items, inputs, outputs) and is_small(outputs, inputs, items)
     return is_small(items, outputs, inputs) and (backward or not training)
 
 
-def _sizes(node: Node) -> tuple[int, int, int]:
-    *items, outputs = node.top_shapes[0]
-    return math.prod(items), math.prod(node.bottom_shapes[0]) // math.prod(items), outputs
+def _sizes(node: Node, layer: InnerProduct) -> tuple[int, int, int]:
+    return math.prod(node.top_shapes[0][:-1]), layer.num_input, layer.num_output
 
 
 class Dense(NodeLowering):
@@ -31,14 +30,14 @@ class Dense(NodeLowering):
         super().__init__(builder, op)
         layer = self.node.layer
         assert isinstance(layer, InnerProduct)
-        self.transpose = layer.transpose
+        self.sizes, self.transpose = _sizes(self.node, layer), layer.transpose
         self.weights = ParamRef(self.node, 0)
         self.bias = ParamRef(self.node, 1) if layer.bias_term else None
         self.pitch = layer.num_output if layer.transpose else layer.num_input
 
     def forward(self) -> None:
         b, node = self.b, self.node
-        items, inputs, outputs = _sizes(node)
+        items, inputs, outputs = self.sizes
         self.x, y = b.value(node.inputs[0], PLAIN), b.output(node.outputs[0], PLAIN)
         b.emit(
             "multiply", small_matmul(items, outputs, False, self.transpose), self.x, inputs,
@@ -48,7 +47,7 @@ class Dense(NodeLowering):
 
     def backward(self) -> None:
         b, node = self.b, self.node
-        items, inputs, outputs = _sizes(node)
+        items, inputs, outputs = self.sizes
         dy = b.gradient(node.outputs[0], PLAIN)
         if node.inputs[0].has_gradient:
             b.emit(

@@ -88,7 +88,7 @@ class Products:
         tile, pixels = tiles.for_filter_gradient(gather, parts, b.processors)
         grid = tile.blocks(gather.outputs, gather.depth), -(-gather.pixels // pixels)
         dw = b.new((grid[1] * p.w[0], *p.w[1:]), Format(channels_last=True))
-        run = self._kernel("filter_gradient", gather, parts, **tile._asdict())
+        run = self._kernel("filter_gradient", gather, parts, x, **tile._asdict())
         b.emit(
             "filter gradient", run.on(grid, (tile.threads,)), x, dy, Out(dw), gather.outputs,
             pixels, gather.windows, gather.filters.struct,
@@ -111,11 +111,11 @@ class Products:
         count = gather.steps * pairs * 32
         packed = b.new((max(count, 1) * parts * 16,), Format("uint8"))
         b.emit(
-            "pack filters", self._kernel("pack_filters", gather, parts, MT=1).over(count), w,
+            "pack filters", self._kernel("pack_filters", gather, parts, w, MT=1).over(count), w,
             Out(packed), count, pairs, gather.outputs, gather.windows, gather.filters.struct,
             phase="prepare",
         )  # fmt: skip
-        run = self._kernel("convolve", gather, parts, **tile._asdict())
+        run = self._kernel("convolve", gather, parts, source, **tile._asdict())
         grid = (tile.blocks(gather.pixels, gather.outputs),)
         # It reads the filters at once, so it may start early only if they were prepared.
         b.emit(
@@ -123,9 +123,11 @@ class Products:
             Out(target), *ending, gather.outputs, gather.windows, gather.target.struct,
         )  # fmt: skip
 
-    def _kernel(self, name: str, gather: gathers.Gather, parts: int, **tile: int) -> launch.Kernel:
+    def _kernel(
+        self, name: str, gather: gathers.Gather, parts: int, like: Tensor, **tile: int
+    ) -> launch.Kernel:
         return launch.kernel(
-            "products", name, PARTS=parts, T=launch.C_TYPES[self.b.native.dtype], V=gather.width,
+            "products", name, PARTS=parts, **launch.storage(like, gather.width),
             X_UNIT=math.gcd(gather.source[1], gather.width), Y_UNIT=math.gcd(gather.outputs, 4),
             **tile,
         )  # fmt: skip
