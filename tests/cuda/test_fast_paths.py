@@ -71,11 +71,13 @@ def errors_against_cpu(text, **options):
     caffe.set_mode_cpu()
     _, expected = passes(text, **options)
     assert ours.keys() == expected.keys()
-    return net, {k: _length(ours[k] - v) / (_length(v) or 1) for k, v in expected.items()}
+    return net, {k: _l2_error(ours[k], v) for k, v in expected.items()}
 
 
-def _length(array):
-    return np.linalg.norm(array.ravel())
+def _l2_error(actual, expected):
+    """Relative, so where zeros are expected only zeros pass."""
+    difference = np.linalg.norm(actual - expected)
+    return difference and difference / np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize("seed", range(8))
