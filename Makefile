@@ -7,10 +7,11 @@ BIN := $(VENV)/bin
 # Flags for tools/train.py, as in: make train ARGS="--solver models/lstm/solver.prototxt"
 ARGS ?=
 
-# The extra that fits the NVIDIA driver: CUDA 13 needs version 580. `make train CUDA=` skips it.
-DRIVER := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null \
-	| sed -n '1s/^\([0-9][0-9]*\)\..*/\1/p')
-CUDA ?= $(if $(DRIVER),$(shell [ $(DRIVER) -ge 580 ] && echo cuda || echo cuda12))
+# The extra that fits the oldest card and the driver: CUDA 13 needs compute capability 7.5 and
+# driver 580. `make train CUDA=` skips it.
+CUDA ?= $(shell nvidia-smi --query-gpu=compute_cap,driver_version --format=csv,noheader 2>/dev/null \
+	| LC_ALL=C sort -n | LC_ALL=C awk -F, 'NR == 1 && $$1 + 0 >= 5 { \
+		print ($$1 + 0 < 7.5 ? "cuda-legacy" : $$2 + 0 >= 580 ? "cuda" : "cuda12") }')
 
 comma := ,
 RUNTIME := $(VENV)/.installed-$(or $(CUDA),cpu)

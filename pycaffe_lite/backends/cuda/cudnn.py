@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import importlib
 import math
 import os
-import sys
 from collections import OrderedDict
 from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import cupy
 import numpy as np
-from cuda.pathfinder import load_nvidia_dynamic_lib
 
 from pycaffe_lite.arrays import Array, Shape
-from pycaffe_lite.backends.cuda import replay
+from pycaffe_lite.backends.cuda import libraries, replay
 from pycaffe_lite.backends.cuda.convolutions import Problem
 from pycaffe_lite.formats.files import atomic_write
 
@@ -30,25 +26,9 @@ _MOST_ROUTINES = 4096
 _UIDS = {"x": 1, "w": 2, "y": 3, "bias": 4, "residual": 5}
 
 
-def _import_frontend() -> Any:
-    """The frontend's `wrapper` imports PyTorch if it is installed, which takes seconds. We do not
-    use it, so a stand-in puts that off until somebody else does."""
-    load_nvidia_dynamic_lib("cudnn")  # the frontend looks in one folder only
-    name = "cudnn.wrapper"
-    if name in sys.modules:
-        return importlib.import_module("cudnn")
-    stand_in: Any = ModuleType(name)
-    stand_in.Graph = lambda *args, **kwargs: importlib.import_module(name).Graph(*args, **kwargs)
-    sys.modules[name] = stand_in
-    try:
-        return importlib.import_module("cudnn")
-    finally:
-        del sys.modules[name]
-
-
 class Cudnn:
     def __init__(self, card: str, has_bf16: bool) -> None:
-        cudnn = _import_frontend()
+        cudnn = libraries.cudnn_frontend()
         self.api: Any = cudnn
         self.has_bf16 = has_bf16
         self.handle = cudnn.create_handle()

@@ -12,6 +12,8 @@ from pycaffe_lite.backends.base import Backend
 from pycaffe_lite.errors import DeviceError
 
 _NO_DEVICE, _STUB_LIBRARY = 100, 34  # CUresult values
+#: CUDA 13 needs a card of at least this compute capability, and CUDA 12 of the second.
+TURING, _MAXWELL = 75, 50
 
 
 @functools.cache
@@ -46,6 +48,12 @@ def _integer(function: str, *arguments: int) -> int:
 @functools.cache
 def device_count() -> int:
     return _integer("cuDeviceGetCount") if load() else 0
+
+
+def capability(device_id: int) -> int:
+    device = _integer("cuDeviceGet", device_id)
+    major, minor = (_integer("cuDeviceGetAttribute", number, device) for number in (75, 76))
+    return 10 * major + minor
 
 
 def describe(device_id: int) -> dict[str, str]:
@@ -84,20 +92,29 @@ def open_backend(device_id: int, stay: bool) -> Backend:
         from pycaffe_lite.backends.cuda.backend import CudaBackend
 
         return CudaBackend(device_id, stay)
+    except DeviceError:
+        raise
     except (ImportError, OSError, RuntimeError) as error:
-        capability = int(describe(device_id)["Major revision number"]) * 10 + int(
-            describe(device_id)["Minor revision number"]
-        )
-        advice = installation_advice(_integer("cuDriverGetVersion"), capability)
+        advice = installation_advice(_integer("cuDriverGetVersion"), capability(device_id))
         reason = str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
         raise DeviceError(
             None, f"GPU {device_id} is present but cannot be used ({reason}); {advice}"
         ) from error
 
 
-def installation_advice(driver_version: int, capability: int) -> str:
-    """`driver_version` is CUDA's, as in 12040; `capability` is the card's, as in 75."""
-    if driver_version < 12000:
-        return "install an NVIDIA driver for CUDA 12 or later, then pycaffe-lite's `cuda` extra"
-    extra = "cuda" if driver_version >= 13000 and capability >= 75 else "cuda12"
-    return f"install the `{extra}` extra: in pycaffe-lite's folder, run pip install '.[{extra}]'"
+def extra_for(driver_version: int, card: int) -> str:
+    """`driver_version` is CUDA's, as in 12040. The Makefile makes the same choice."""
+    if card < TURING:
+        return "cuda-legacy"
+    return "cuda" if driver_version >= 13000 else "cuda12"
+
+
+def installation_advice(driver_version: int, card: int) -> str:
+    if card < _MAXWELL:
+        return f"its compute capability is {card / 10}, and 5.0 is the least; use the CPU"
+    extra = extra_for(driver_version, card)
+    first = "install an NVIDIA driver for CUDA 12, then " if driver_version < 12000 else ""
+    return (
+        f"{first}install the `{extra}` extra, in an environment that has no other version of "
+        f"CUDA's wheels: in pycaffe-lite's folder, run pip install '.[{extra}]'"
+    )

@@ -14,6 +14,7 @@ import numpy as np
 
 from pycaffe_lite import debugging
 from pycaffe_lite.backends.cuda import driver
+from pycaffe_lite.backends.cuda.capability import HOPPER, capability
 
 _PROGRAMMATIC_STREAM_SERIALIZATION = 6
 
@@ -37,7 +38,7 @@ def is_possible() -> bool:
     """Only recordings leave the default stream. They need Hopper and the driver of CUDA 12.3."""
     return (
         cupy.cuda.get_current_stream().ptr != 0
-        and int(cupy.cuda.Device().compute_capability) >= 90
+        and capability(cupy.cuda.Device().id) >= HOPPER
         and cupy.cuda.runtime.driverGetVersion() >= 12030
         and not debugging.disabled("early")
     )
