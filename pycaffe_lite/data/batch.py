@@ -1,4 +1,4 @@
-"""What a data layer hands to the net."""
+"""What a data layer hands to the net: bytes, and the work on them that a device has yet to do."""
 
 from __future__ import annotations
 
@@ -10,15 +10,70 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pycaffe_lite.arrays import HostArray, Shape
+from pycaffe_lite.data.augmentation import Distortion, distort, rotate
+from pycaffe_lite.data.resize import Taps, resample
+
+
+@dataclass(frozen=True)
+class Resampling:
+    """Parts of decoded images, and how each becomes one image of a batch.
+
+    A part is resampled, its colours are distorted, its padding is filled, and it is rotated.
+    """
+
+    #: (H, W, C) each. Those of bytes are views of `packed`.
+    parts: Sequence[NDArray[Any]]
+    packed: NDArray[np.uint8]
+    #: (N, 7): a part's place in `packed`, its height, its width, its three strides, and its
+    #: interpolation's `early_shift`.
+    layouts: NDArray[np.int64]
+    interpolations: Sequence[int]
+    #: For each image. They give `size`, and around it the margin that rotation reads.
+    rows: Taps
+    columns: Taps
+    size: tuple[int, int]
+    #: What padding holds: (C, 1, 1) or (C, H, W). Pass the same array each time, as for a mean.
+    fill: HostArray
+    #: (N, 8), the numbers of a `Distortion`.
+    distortions: HostArray | None = None
+    #: (N, 2), a cosine and a sine.
+    turns: HostArray | None = None
+
+    @property
+    def shape(self) -> Shape:
+        return (len(self.parts), self.parts[0].shape[2], *self.size)
+
+    def __getitem__(self, item: int) -> NDArray[Any]:
+        """One (C, H, W) image."""
+        rows, columns = self.rows[item], self.columns[item]
+        pixels = resample(self.parts[item], rows, columns, self.interpolations[item])
+        image = pixels.transpose(2, 0, 1)
+        if self.distortions is not None:
+            planes = list(image.astype(np.float32, order="C"))
+            image = np.stack(distort(planes, Distortion(*self.distortions[item])))
+        inside = rows[:, 1:].any(axis=1), columns[:, 1:].any(axis=1)
+        if not (inside[0].all() and inside[1].all()):
+            image = np.where(np.outer(*inside), image, self.fill)
+        if self.turns is None:
+            return image
+        flat, width = image.astype(np.float32).reshape(len(image), -1), len(columns)
+        y, x = (np.arange(size, dtype=np.float32) - (size - 1) / 2 for size in self.size)
+        return rotate(
+            lambda row, column: flat.take(row.astype(int) * width + column.astype(int), axis=1),
+            ((len(rows) - 1) / 2, (width - 1) / 2),
+            y[:, None],
+            x,
+            list(self.turns[item]),
+        )
 
 
 @dataclass(frozen=True)
 class RawImages:
-    """Images as bytes, and the transformation still to be done, so that a GPU can do it."""
+    """top = (crop - mean) * scale. The mean is subtracted before mirroring."""
 
-    #: (N, C, H, W), C-contiguous.
-    pixels: NDArray[np.uint8]
-    #: (N, 3): the crop's first row, its first column, and 1 to mirror.
+    #: (N, C, H, W), C-contiguous, or the way to make that.
+    pixels: NDArray[np.uint8] | Resampling
+    #: (N, 5): the crop's first row and column, those of the mean's, and 1 to mirror.
     windows: NDArray[np.int32]
     #: The height and width after cropping.
     size: tuple[int, int]
@@ -30,16 +85,23 @@ class RawImages:
     def shape(self) -> Shape:
         return (*self.pixels.shape[:2], *self.size)
 
-    def transform(self, out: HostArray) -> None:
-        """out = (crop - mean) * scale. The mean is read at the source pixel, before mirroring."""
+    def transform(self, out: HostArray, items: slice = slice(None)) -> None:
+        """Fills these items of `out`."""
         height, width = self.size
-        mean = np.broadcast_to(np.float32(0) if self.mean is None else self.mean,
-                               self.pixels.shape[1:])  # fmt: skip
-        for image, (row, column, mirror), target in zip(self.pixels, self.windows.tolist(), out):
-            crop = np.s_[:, row : row + height, column : column + width]
-            np.subtract(image[crop], mean[crop], out=target[:, :, ::-1] if mirror else target)
+        mean: Any = np.float32(0) if self.mean is None else self.mean
+        for item in range(len(out))[items]:
+            row, column, top, left, mirror = self.windows[item].tolist()
+            np.subtract(
+                self.pixels[item][:, row : row + height, column : column + width],
+                mean[:, top : top + height, left : left + width] if self.has_mean_image else mean,
+                out=out[item, :, :, :: -1 if mirror else 1],
+            )
         if self.scale != 1:
-            out *= np.float32(self.scale)
+            out[items] *= np.float32(self.scale)
+
+    @property
+    def has_mean_image(self) -> bool:
+        return self.mean is not None and self.mean.shape[1:] != (1, 1)
 
 
 #: One entry for each top: its values, which also give its shape, or None to leave it as it is.

@@ -246,11 +246,12 @@ def compute_mean(db: Path, progress: Progress = _silent) -> tuple[HostArray, int
     with closing(open_database(db)) as database, closing(Workers()) as workers:
 
         def decode(record: Record) -> tuple[Record, NDArray[Any], bool]:
+            name = record_name(database, record)
             try:
                 datum = parse_datum(record.value())
-                return record, datum_pixels(datum), datum.encoded
+                return record, datum_pixels(datum, record=name), datum.encoded
             except CaffeError as error:
-                raise within(record_name(database, record), error) from error.__cause__
+                raise within(name, error) from error.__cause__
 
         records: Iterator[Record] = iter(database)
         if (first := next(records, None)) is None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from numpy.typing import NDArray
 
 from pycaffe_lite.arrays import Shape
 from pycaffe_lite.data.batch import Batch
+from pycaffe_lite.data.cache import ImageCache
 from pycaffe_lite.data.datums import datum_pixels, parse_datum
 from pycaffe_lite.data.images import Colors
 from pycaffe_lite.data.lmdb_file import LmdbFile
@@ -18,6 +21,7 @@ from pycaffe_lite.data.problems import within
 from pycaffe_lite.data.records import Cursor, Database, Extent, Record, empty_error, record_name
 from pycaffe_lite.data.sampling import Epochs
 from pycaffe_lite.data.transform import Transform
+from pycaffe_lite.data.workers import COPYING_THREADS
 from pycaffe_lite.errors import CaffeError, DataError
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.ranks import Shard
@@ -25,10 +29,8 @@ from pycaffe_lite.ranks import Shard
 #: What follows the pixels in a plain Datum: its label, and `encoded: false`. Both are optional.
 _TAIL = re.compile(rb"(\x28[\x80-\xff]{0,9}[\x00-\x7f])?(\x38\x00)?")
 _MAX_TAIL_BYTES = 13
-#: Copying is shared between threads in parts of about this size, and between a few only,
-#: since each needs the GIL between two records.
+#: Copying is shared between threads in parts of about this size.
 _PART_BYTES = 4 << 20
-_MAX_PARTS = 4
 
 
 class DatumReader:
@@ -42,6 +44,7 @@ class DatumReader:
         colors: Colors,
         shuffle: bool,
         shard: Shard,
+        cache: ImageCache | None,
     ) -> None:
         self._database = database
         self._batch_size = batch_size
@@ -50,6 +53,8 @@ class DatumReader:
         self._cursor = Cursor(database)
         self._shuffle = shuffle
         self._shard = shard
+        self._cache = cache
+        self._is_encoded = False
         self.reseed(transform.seed)
         #: The bytes before the pixels and the image's shape, if the first record is a plain one.
         self._layout: tuple[bytes, Shape] | None = None
@@ -66,21 +71,31 @@ class DatumReader:
         record = next(iter(self._database), None)
         if record is None:
             raise empty_error(self._database)
-        datum = self._parse(record)
+        name = record_name(self._database, record)
         try:
-            shape = datum_pixels(datum, self._colors).shape
-            output_shape = self._transform.output_shape(shape)
+            datum = parse_datum(record.value())
+            pixels = datum_pixels(datum, self._colors, name)
+            shape, output_shape = pixels.shape, self._transform.output_shape(pixels)
         except CaffeError as error:
-            raise within(record_name(self._database, record), error) from error.__cause__
+            raise within(name, error) from error.__cause__
+        self._is_encoded = datum.encoded
         if datum.data and not datum.encoded:
             plain = pb.Datum(channels=shape[0], height=shape[1], width=shape[2], data=datum.data)
             self._layout = plain.SerializeToString()[: -len(datum.data)], shape
         return [(self._batch_size, *output_shape), (self._batch_size,)]
 
-    def load(self, index: int, workspace: Workspace) -> Batch:
+    def load(self, index: int, workspace: Workspace) -> Batch | Callable[[], Batch]:
         positions = self._shard.positions(index, self._batch_size)
         try:
             records = self._records(positions)
+        except CaffeError:
+            self._database.check_unchanged()
+            raise
+        rest = functools.partial(self._read, records, positions, workspace)
+        return rest if self._is_encoded else rest()
+
+    def _read(self, records: list[Record], positions: range, workspace: Workspace) -> Batch:
+        try:
             return self._load_plain(records, positions, workspace) or self._load_any(
                 records, positions, workspace
             )
@@ -126,34 +141,37 @@ class DatumReader:
                 row[:] = memoryview(value)[len(head) : body_bytes]
                 heads[index], tails[index] = value[: len(head)], value[body_bytes:]
 
-        parts = min(_MAX_PARTS, pixels.nbytes // _PART_BYTES)
+        parts = min(COPYING_THREADS, pixels.nbytes // _PART_BYTES)
         workspace.workers.run(copy, range(len(records)), parts)
         labels = {tail: parse_datum(tail).label for tail in set(tails) if _TAIL.fullmatch(tail)}
         if set(heads) != {head} or len(labels) != len(set(tails)):
             return None
         return [
-            self._transform.whole(pixels, positions),
+            self._transform.whole(pixels, positions, workspace),
             np.array([labels[tail] for tail in tails], np.float32),
         ]
 
     def _load_any(self, records: list[Record], positions: range, workspace: Workspace) -> Batch:
-        datums = [self._parse(record) for record in records]
+        labels = np.empty(len(records), np.float32)
+        cached = self._cache.images if self._cache else {}
 
-        def image(index: int) -> NDArray[Any]:
-            return datum_pixels(datums[index], self._colors)
+        def name(item: int) -> str:
+            return record_name(self._database, records[item])
 
-        images = self._transform.gather(
-            image,
-            lambda index: record_name(self._database, records[index]),
-            positions,
-            workspace,
-            np.float32 if any(datum.float_data for datum in datums) else np.uint8,
-            parallel=any(datum.encoded for datum in datums),
-        )
-        return [images, np.array([datum.label for datum in datums], np.float32)]
+        def image(item: int) -> NDArray[Any]:
+            pixels, labels[item] = cached.get(records[item].key) or self._decode(records[item])
+            return pixels
 
-    def _parse(self, record: Record) -> pb.Datum:
-        try:
-            return parse_datum(record.value())
-        except CaffeError as error:
-            raise within(record_name(self._database, record), error) from None
+        threads = None if self._is_encoded else 1
+        if all(record.key in cached for record in records):
+            threads = COPYING_THREADS
+        return [self._transform.gather(image, name, positions, workspace, threads), labels]
+
+    def _decode(self, record: Record) -> tuple[NDArray[Any], float]:
+        datum = parse_datum(record.value())
+        if not datum.encoded:
+            return datum_pixels(datum), datum.label
+        pixels = datum_pixels(datum, self._colors, record_name(self._database, record))
+        if self._cache:
+            self._cache.offer(record.key, pixels, datum.label)
+        return pixels, datum.label

@@ -23,11 +23,14 @@ def parse_datum(value: bytes) -> pb.Datum:
         ) from None
 
 
-def datum_pixels(datum: pb.Datum, colors: Colors = "native") -> NDArray[Any]:
-    """The (C, H, W) image: bytes if it has any, else floats. `colors` is for encoded ones."""
+def datum_pixels(datum: pb.Datum, colors: Colors = "native", record: str = "") -> NDArray[Any]:
+    """The (C, H, W) image: bytes if it has any, else floats.
+
+    `colors` and `record`, which names it in a warning, are for encoded ones.
+    """
     data = datum.data
     if datum.encoded:
-        return decode_image(data, colors).transpose(2, 0, 1)
+        return decode_image(data, colors, record=record).transpose(2, 0, 1)
     values = np.frombuffer(data, np.uint8) if data else np.array(datum.float_data, np.float32)
     shape = (datum.channels, datum.height, datum.width)
     if min(shape) <= 0 or values.size != math.prod(shape):

@@ -1,4 +1,4 @@
-"""Decodes and encodes image files with Pillow, giving what Caffe's OpenCV gives.
+"""Decodes and encodes image files, giving what Caffe's OpenCV gives.
 
 An image here is a (height, width, channels) uint8 array, in the order blue, green, red.
 """
@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from pycaffe_lite.data import metadata
 from pycaffe_lite.data.problems import missing
-from pycaffe_lite.errors import DataError, printable
+from pycaffe_lite.errors import CaffeWarning, DataError, printable, warn
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -36,7 +37,7 @@ _ENCODERS: dict[str, tuple[str, dict[str, Any]]] = {
     **dict.fromkeys(("ppm", "pgm", "pnm"), ("PPM", {})),
     "webp": ("WEBP", {"lossless": True}),
 }
-_EXIF_ORIENTATION = 0x0112
+_END_OF_JPEG = b"\xff\xd9"
 _SRGB_GAMMA = 0.45455
 
 
@@ -57,37 +58,68 @@ def read_image(path: str, colors: Colors) -> Pixels:
     return decode_image(read_file(path), colors, f"the image {printable(path)}")
 
 
-def decode_image(data: bytes, colors: Colors, name: str = "the image") -> Pixels:
+def decode_image(data: bytes, colors: Colors, name: str = "the image", record: str = "") -> Pixels:
+    """Almost all of the work is done outside the GIL. A warning starts with `record`, if given."""
     from PIL import Image, UnidentifiedImageError
 
     try:
-        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            return _decode(image, colors)
+        if data.startswith(metadata.JPEG_START):
+            return _decode_jpeg(data, colors, f"{record}: {name}" if record else name)
+        is_png = data.startswith(metadata.PNG_START)
+        return _decode_any(metadata.bare_png(data) if is_png else data, colors)
     except Image.DecompressionBombError:
         problem = f"has more than {MAX_PIXELS:,} pixels; scale it down"
     except UnidentifiedImageError:
         problem = f"is in no known image format (it starts with {data[:8]!r}); replace or remove it"
-    except MemoryError:
+    except (MemoryError, CaffeWarning):
         raise
     except Exception as error:  # Pillow's decoders raise many kinds
         problem = f"cannot be decoded ({printable(str(error))}); replace or remove it"
     raise DataError(None, f"{name} {problem}")
 
 
-def _decode(image: Image, colors: Colors) -> Pixels:
-    jpeg = image.format in ("JPEG", "MPO")
-    if jpeg and colors == "gray":
-        image.draft("L", None)  # the luma as stored, not worked out again from the colours
-    pixels = _channels(image, keep_alpha=colors == "native")
-    if colors == "gray" and pixels.shape[2] > 1:
-        gamma = _SRGB_GAMMA if "srgb" in image.info else image.info.get("gamma", 1)
-        pixels = _png_gray(pixels, gamma) if image.format == "PNG" else _gray(pixels)
-    elif colors == "color" and pixels.shape[2] == 1:
-        pixels = np.broadcast_to(pixels, (*pixels.shape[:2], 3))
-    if jpeg and colors != "native":
-        pixels = _upright(pixels, image.getexif().get(_EXIF_ORIENTATION))
+def _check_size(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        from PIL import Image
+
+        raise Image.DecompressionBombError
+
+
+def _decode_jpeg(data: bytes, colors: Colors, name: str) -> Pixels:
+    """simplejpeg and Pillow both use libjpeg-turbo. The first is quick, the second forgiving."""
+    import simplejpeg
+
+    pixels, complaint = None, ""
+    try:
+        height, width, stored, _ = simplejpeg.decode_jpeg_header(data)
+        _check_size(height, width)
+        if stored not in ("CMYK", "YCCK"):
+            is_gray = colors == "gray" or (colors == "native" and stored == "Gray")
+            pixels = simplejpeg.decode_jpeg(data, "GRAY" if is_gray else "BGR")
+    except ValueError as error:
+        complaint = str(error)
+    if pixels is None:
+        # Given an end, libjpeg makes whatever is missing grey, as it does for OpenCV.
+        pixels = _decode_any(metadata.bare_jpeg(data) + _END_OF_JPEG, colors)
+        if complaint.startswith(("Premature", "Corrupt")):
+            warn(None, f"{name} is damaged ({printable(complaint)}); using what can be decoded")
+    return pixels if colors == "native" else _upright(pixels, metadata.jpeg_orientation(data))
+
+
+def _decode_any(data: bytes, colors: Colors) -> Pixels:
+    from PIL import Image
+
+    with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+        _check_size(image.height, image.width)
+        image.decodermaxblock = len(data)  # between two blocks, the decoder needs the GIL
+        if image.format == "JPEG" and colors == "gray":
+            image.draft("L", None)  # the luma as stored, not worked out again from the colours
+        pixels = _channels(image, keep_alpha=colors == "native")
+        if colors == "gray" and pixels.shape[2] > 1:
+            gamma = _SRGB_GAMMA if "srgb" in image.info else image.info.get("gamma", 1)
+            return _png_gray(pixels, gamma) if image.format == "PNG" else _gray(pixels)
+    if colors == "color" and pixels.shape[2] == 1:
+        return np.broadcast_to(pixels, (*pixels.shape[:2], 3))
     return pixels
 
 
@@ -105,10 +137,12 @@ def _channels(image: Image, keep_alpha: bool) -> Pixels:
         return (white - (inks[:, :, 2::-1] * white >> 8)).astype(np.uint8)
     if image.mode in ("1", "L") or (image.mode == "LA" and not keep_alpha):
         return np.asarray(image if image.mode == "L" else image.convert("L"))[:, :, None]
-    if image.has_transparency_data:
-        pixels = np.asarray(image.convert("RGBA"))
-        return pixels[:, :, [2, 1, 0, 3]] if keep_alpha else pixels[:, :, 2::-1]
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))[:, :, ::-1]
+    # Pillow stores four bytes a pixel. It would hold the GIL to drop one, and NumPy does not.
+    mode, stored = ("RGBA", "RGBA") if image.has_transparency_data else ("RGB", "RGBX")
+    values = (image if image.mode == mode else image.convert(mode)).tobytes("raw", stored)
+    pixels = np.frombuffer(values, np.uint8).reshape(image.height, image.width, 4)
+    order = [2, 1, 0, 3] if keep_alpha and mode == "RGBA" else [2, 1, 0]
+    return np.stack([pixels[:, :, channel] for channel in order], axis=2)
 
 
 def _tiff_channels(image: Image, keep_alpha: bool) -> Pixels:
@@ -150,7 +184,7 @@ def _png_gray(pixels: Pixels, gamma: float) -> Pixels:
     return np.where(colorless, pixels[:, :, 0], mixed)[:, :, None]
 
 
-def _upright(pixels: Pixels, orientation: object) -> Pixels:
+def _upright(pixels: Pixels, orientation: int) -> Pixels:
     if orientation in (5, 6, 7, 8):
         pixels = pixels.transpose(1, 0, 2)
     if orientation in (2, 3, 6, 7):

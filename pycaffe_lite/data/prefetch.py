@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-import os
+import itertools
 import threading
 import weakref
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from queue import SimpleQueue
 from typing import Any, Protocol
@@ -19,17 +21,23 @@ from pycaffe_lite.data.workers import THREAD_PREFIX, Workers
 #: Stopping waits no longer than this, because the garbage collector may ask for it on a thread
 #: that holds a lock which the prefetch thread needs. That thread then ends a little later.
 _PATIENCE_SECONDS = 5.0
+#: While one batch is being put together, the cores decode the next.
+_BATCHES_IN_PROGRESS = 2
 
 
 class Workspace:
-    """What a reader may use to make one batch: threads, and a buffer that later batches reuse."""
+    """What a reader may use to make one batch: threads, and buffers that later batches reuse.
+
+    They are reused because touching fresh memory costs more than copying images into it.
+    """
 
     def __init__(self, workers: Workers) -> None:
         self.workers = workers
         self._buffer: NDArray[Any] = np.empty(0)
+        #: For images of several sizes. Whoever fills it replaces it if it is too small.
+        self.packed: NDArray[np.uint8] = np.empty(0, np.uint8)
 
     def buffer(self, shape: Shape, dtype: DTypeLike) -> NDArray[Any]:
-        """Reused because touching fresh memory costs more than copying images into it."""
         if self._buffer.shape != shape or self._buffer.dtype != dtype:
             self._buffer = np.empty(shape, dtype)
         return self._buffer
@@ -41,8 +49,11 @@ class Reader(Protocol):
     def shapes(self) -> list[Shape]:
         """The shapes in the first batch."""
 
-    def load(self, index: int, workspace: Workspace) -> Batch:
-        """Batch number `index`, which depends on nothing that was loaded before."""
+    def load(self, index: int, workspace: Workspace) -> Batch | Callable[[], Batch]:
+        """Batch number `index`, which depends on nothing that was loaded before.
+
+        It may leave the rest of its work in a function, which runs beside the next `load`.
+        """
 
     def reseed(self, seed: int) -> None:
         """Makes every random choice follow from `seed`. Never called during a `load`."""
@@ -51,51 +62,85 @@ class Reader(Protocol):
 
 
 class _Producer(threading.Thread):
-    """Loads batches from `first` on, one for each ticket, until it fails or is stopped."""
+    """Loads batches from `first` on, up to `depth` past the one that the net has.
+
+    Ctrl-C may stop `wait_for` at any point, so that only sets and reads state, holds no lock, and
+    may be called again. The two queues carry nothing but a nudge to look at the state.
+    """
 
     def __init__(self, reader: Reader, first: int, depth: int) -> None:
         super().__init__(name=f"{THREAD_PREFIX}prefetch", daemon=True)
-        self.pid = os.getpid()
-        self.tickets: SimpleQueue[None] = SimpleQueue()
-        self.results: SimpleQueue[Batch | BaseException] = SimpleQueue()
         self._reader, self._first, self._depth = reader, first, depth
+        self._wanted = first
+        self._results: dict[int, Batch | BaseException] = {}
+        self._for_producer: SimpleQueue[None] = SimpleQueue()
+        self._for_net: SimpleQueue[None] = SimpleQueue()
         self._stopping = self._closing = False
         self._reader_owner = threading.Lock()
-        for _ in range(depth):
-            self.tickets.put(None)
+
+    def can_give(self, index: int) -> bool:
+        return not self._stopping and (self.is_alive() or index in self._results)
+
+    def wait_for(self, index: int) -> Batch | BaseException:
+        self._wanted = index
+        _nudge(self._for_producer)
+        while index not in self._results:
+            self._for_net.get()
+        return self._results[index]
 
     def run(self) -> None:
+        finishers = ThreadPoolExecutor(_BATCHES_IN_PROGRESS, f"{THREAD_PREFIX}finish")
         try:
             with closing(Workers()) as workers:
-                self._produce(workers)
-        except BaseException as error:
-            self.results.put(error)
+                try:
+                    self._produce(workers, finishers)
+                finally:
+                    finishers.shutdown(cancel_futures=self._stopping)
         finally:
             if self._closing:
                 self._close_reader()
 
-    def _produce(self, workers: Workers) -> None:
+    def _produce(self, workers: Workers, finishers: ThreadPoolExecutor) -> None:
         # The batches that wait, and the one that the net has.
         workspaces = [Workspace(workers) for _ in range(self._depth + 1)]
-        index = self._first
-        while True:
-            self.tickets.get()
+        for index in itertools.count(self._first):
+            while index > self._wanted + self._depth and not self._stopping:
+                self._for_producer.get()
             if self._stopping:
                 return
-            self.results.put(self._reader.load(index, workspaces[index % len(workspaces)]))
-            index += 1
+            self._results.pop(index - len(workspaces), None)
+            try:
+                batch = self._reader.load(index, workspaces[index % len(workspaces)])
+                if callable(batch):
+                    finishers.submit(self._finish, index, batch)
+                else:
+                    self._deliver(index, batch)
+            except BaseException as error:
+                return self._deliver(index, error)
+
+    def _finish(self, index: int, rest: Callable[[], Batch]) -> None:
+        try:
+            self._deliver(index, rest())
+        except BaseException as error:
+            self._deliver(index, error)
+
+    def _deliver(self, index: int, result: Batch | BaseException) -> None:
+        self._results[index] = result
+        _nudge(self._for_net)
 
     def stop(self) -> None:
         """Ends the thread, and leaves the reader open."""
         self._stopping = True
-        self.tickets.put(None)
-        self.join()
+        _nudge(self._for_producer)
+        if self.is_alive():
+            self.join()
 
     def close(self) -> None:
         """Ends the thread, and closes the reader once the thread has let go of it."""
         self._stopping = self._closing = True
-        self.tickets.put(None)
-        if not threading.current_thread().name.startswith(THREAD_PREFIX):  # it may wait for those
+        _nudge(self._for_producer)
+        is_ours = threading.current_thread().name.startswith(THREAD_PREFIX)  # it may wait for those
+        if self.is_alive() and not is_ours:
             self.join(_PATIENCE_SECONDS)
         if not self.is_alive():
             self._close_reader()
@@ -103,6 +148,11 @@ class _Producer(threading.Thread):
     def _close_reader(self) -> None:
         if self._reader_owner.acquire(blocking=False):
             self._reader.close()
+
+
+def _nudge(queue: SimpleQueue[None]) -> None:
+    if queue.empty():
+        queue.put(None)
 
 
 def _close(reader: Reader, producers: list[_Producer]) -> None:
@@ -124,26 +174,28 @@ class Prefetcher:
     def next(self) -> Batch:
         """The batch is valid until the next call. After an error, that call tries it again."""
         assert self._finalizer.alive
-        if not self._producers or self._producers[0].pid != os.getpid():  # a fork drops threads
-            producer = _Producer(self._reader, self.position, self._depth)
+        producer = self._producers[0] if self._producers else None
+        if not (producer and producer.can_give(self.position)):  # a fork drops threads, too
+            self._stop()
+            self._producers.append(producer := _Producer(self._reader, self.position, self._depth))
             producer.start()
-            self._producers[:] = [producer]
-        producer = self._producers[0]
-        result = producer.results.get()
+        result = producer.wait_for(self.position)
         if isinstance(result, BaseException):
-            self._producers.pop().join()
+            self._stop()
             raise result
         self.position += 1
-        producer.tickets.put(None)
         return result
 
     def seek(self, seed: int, position: int) -> None:
         """Drops the batches that were made ahead, and goes on from another place."""
-        if self._producers:
-            self._producers[0].stop()
-            self._producers.clear()
+        self._stop()
         self._reader.reseed(seed)
         self.position = position
+
+    def _stop(self) -> None:
+        for producer in self._producers:
+            producer.stop()
+        self._producers.clear()
 
     def close(self) -> None:
         self._finalizer()

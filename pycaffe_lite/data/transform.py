@@ -1,23 +1,31 @@
-"""Caffe's `transform_param`: crop, mirror, mean and scale."""
+"""`transform_param`: resizing, augmentation, crop, mirror, mean and scale."""
 
 from __future__ import annotations
 
+import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from random import Random
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pycaffe_lite.arrays import HostArray, Shape
-from pycaffe_lite.blob import check_shape
+from pycaffe_lite.blob import MAX_COUNT, check_shape
+from pycaffe_lite.data.augmentation import draw_distortion, draw_rotation, rotation_margins
 from pycaffe_lite.data.batch import RawImages
+from pycaffe_lite.data.framing import Frame, Framing
+from pycaffe_lite.data.packing import Packer
 from pycaffe_lite.data.prefetch import Workspace
 from pycaffe_lite.data.problems import missing, within
 from pycaffe_lite.data.sampling import draws
 from pycaffe_lite.errors import CaffeError, DataError, printable
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.blobs import read_blob
+
+#: Serves where nothing is drawn, because making a generator takes longer than framing an image.
+_UNUSED = Random()
 
 
 def read_mean(path: str) -> HostArray:
@@ -39,9 +47,9 @@ def size_text(shape: Shape) -> str:
 
 
 class Transform:
-    """top = (crop(image) - mean) * scale, mirrored for half of the images if asked.
+    """Checks the images and makes the random choices. `RawImages` does the arithmetic.
 
-    This class checks the images and draws the crops; `RawImages` does the arithmetic.
+    Of a position's four `draws`, two place the crop, one mirrors, and one seeds all else.
     """
 
     def __init__(
@@ -50,65 +58,53 @@ class Transform:
         mean_image: HostArray | None,
         training: bool,
         seed: int,
+        new_size: tuple[int, int] | None = None,
     ) -> None:
-        self.crop_size: int = param.crop_size
+        self._param = param
+        self.framing = framing = Framing(param, training, new_size)
         self.mirror: bool = param.mirror
         self.mean_image = mean_image
         self.mean_values = tuple(param.mean_value)
+        self._pad_values = tuple(param.resize_param.pad_value)
         self.seed = seed
-        self._scale = param.scale
-        self._random_crop = training and self.crop_size > 0
-        self._channel_means: dict[int, HostArray] = {}
+        self._distorts = param.HasField("distort_param")
+        self._max_degrees = param.max_rotation_angle if training else 0
+        self._draws_more = bool(framing.is_random or self._distorts or self._max_degrees)
+        self._only_crops = not (framing.reshapes or self._draws_more or new_size)
+        self._per_channel: dict[tuple[tuple[float, ...], int], HostArray] = {}
 
-    def output_shape(self, shape: Shape) -> Shape:
-        """What becomes of an image of `shape`. Raises if it does not suit the crop or the mean."""
-        channels, height, width = shape
-        if self.crop_size > min(height, width):
-            raise DataError(
-                None,
-                f"crop_size {self.crop_size} does not fit in this {height}x{width} image; "
-                "resize the images or crop less",
-            )
-        if self.mean_image is not None and self.mean_image.shape != shape:
-            raise DataError(
-                None,
-                f"the image is {size_text(shape)} but the mean file is "
-                f"{size_text(self.mean_image.shape)}; compute the mean from these images "
-                "(before cropping), or use mean_value",
-            )
-        if len(self.mean_values) not in (0, 1, channels):
-            raise DataError(
-                None,
-                f"the image has {channels} channel(s) but there are {len(self.mean_values)} "
-                "mean_value entries; give one, or one for each channel",
-            )
-        return (channels, self.crop_size or height, self.crop_size or width)
+    def output_shape(self, image: NDArray[Any]) -> Shape:
+        """What becomes of a (C, H, W) image. Raises if it does not suit the settings."""
+        return (len(image), *self._frame(image, [0, 0], Random(0)).size)
+
+    def check_channels(self, channels: int) -> None:
+        for name, values in (("mean_value", self.mean_values), ("pad_value", self._pad_values)):
+            if len(values) not in (0, 1, channels):
+                raise DataError(
+                    None,
+                    f"the image has {channels} channel(s) but there are {len(values)} "
+                    f"{name} entries; give one, or one for each channel",
+                )
 
     def mean(self, channels: int) -> HostArray | None:
         """(C, H, W) or (C, 1, 1), and the same array each time."""
-        if not self.mean_values:
-            return self.mean_image
-        if channels not in self._channel_means:
-            values = np.resize(np.array(self.mean_values, np.float32), (channels, 1, 1))
-            self._channel_means[channels] = values
-        return self._channel_means[channels]
-
-    def whole(self, pixels: NDArray[Any], positions: range) -> RawImages | HostArray:
-        """The batch for uncropped images of one size."""
-        _, height, width = self.output_shape(pixels.shape[1:])
-        chances = self._chances(positions)
-        windows = np.empty((len(pixels), 3), np.int32)
-        windows[:, 0] = self._offset(pixels.shape[2] - height, chances[:, 0])
-        windows[:, 1] = self._offset(pixels.shape[3] - width, chances[:, 1])
-        windows[:, 2] = chances[:, 2] & self.mirror
-        images = RawImages(
-            pixels, windows, (height, width), self.mean(pixels.shape[1]), self._scale
+        return (
+            self._for_channels(self.mean_values, channels) if self.mean_values else self.mean_image
         )
-        if pixels.dtype == np.uint8:
-            return images
-        out = np.empty(images.shape, np.float32)
-        images.transform(out)
-        return out
+
+    def whole(
+        self, pixels: NDArray[np.uint8], positions: range, workspace: Workspace
+    ) -> RawImages | HostArray:
+        """The batch for (N, C, H, W) images that are known to suit the settings."""
+        if not self._only_crops:
+            return self.gather(pixels.__getitem__, str, positions, workspace, threads=1)
+        size, chances = self.framing.crop or pixels.shape[2:], self._chances(positions)
+        windows = np.empty((len(pixels), 5), np.int32)
+        for axis in (0, 1):
+            slack, chance = pixels.shape[2 + axis] - size[axis], chances[:, axis]
+            windows[:, axis] = windows[:, 2 + axis] = self.framing.offset(slack, chance)
+        windows[:, 4] = chances[:, 2] & self.mirror
+        return RawImages(pixels, windows, size, self.mean(pixels.shape[1]), self._param.scale)
 
     def gather(
         self,
@@ -116,47 +112,96 @@ class Transform:
         name: Callable[[int], str],
         positions: range,
         workspace: Workspace,
-        dtype: type = np.uint8,
-        parallel: bool = True,
+        threads: int | None = None,
     ) -> RawImages | HostArray:
         """The batch of the (C, H, W) arrays `image(0)`, `image(1)` and so on, shaped by the first.
 
-        Their sizes may differ, so they are cropped here, unless a mean image rules that out.
+        `threads` limits how many call `image` at once.
         """
-        chances = self._chances(positions).tolist()
+        count, param, chances = len(positions), self._param, self._chances(positions).tolist()
+        packer = Packer(workspace, count, param.resize_param.pad_mode)
+        shapes: list[Any] = [None] * count
+        windows: list[Any] = [None] * count
+        distortions: list[Any] = [None] * count * self._distorts
+        turns: list[Any] = [None] * count * bool(self._max_degrees)
 
-        def prepare(index: int) -> NDArray[Any]:
+        def add(item: int) -> None:
+            rng = Random(chances[item][3]) if self._draws_more else _UNUSED
             try:
-                pixels = image(index)
-                _, height, width = self.output_shape(pixels.shape)
+                pixels = image(item)
+                frame = self._frame(pixels, chances[item], rng)
             except CaffeError as error:
-                raise within(name(index), error) from error.__cause__
-            if not self.crop_size or self.mean_image is not None:
-                return pixels
-            row = self._offset(pixels.shape[1] - height, chances[index][0])
-            column = self._offset(pixels.shape[2] - width, chances[index][1])
-            return pixels[:, row : row + height, column : column + width]
+                raise within(name(item), error) from error.__cause__
+            shapes[item] = shape = (len(pixels), *frame.size)
+            if count * math.prod(shape) > MAX_COUNT:  # refused before it is collected
+                check_shape((count, *shape), what="the batch")
+            windows[item] = (0, 0, *self._mean_corner(frame), chances[item][2] & self.mirror)
+            if distortions:
+                distortions[item] = draw_distortion(param.distort_param, rng)
+            if turns:
+                turns[item] = draw_rotation(self._max_degrees, rng)
+            margins = rotation_margins(frame.size, self._max_degrees) if turns else (0, 0)
+            packer.add(item, pixels.transpose(1, 2, 0), frame, margins)
 
-        def place(index: int) -> None:
-            pixels = prepare(index)
-            if pixels.shape != first.shape:
-                raise DataError(None, _misfit(name(index), pixels.shape, name(0), first.shape))
-            batch[index] = pixels
+        workspace.workers.run(add, range(count), threads)
+        for item, shape in enumerate(shapes):
+            if shape != shapes[0]:
+                raise DataError(None, _misfit(name(item), shape, name(0), shapes[0]))
+        channels, size = shapes[0][0], shapes[0][1:]
+        fill = self._for_channels(self._pad_values or (0,), channels)
+        resampling = packer.finish(size, fill, distortions, turns)
+        images = RawImages(
+            resampling, np.array(windows, np.int32), size, self.mean(channels), param.scale
+        )
+        if all(part.dtype == np.uint8 for part in resampling.parts):
+            return images
+        out = np.empty(images.shape, np.float32)
+        images.transform(out)
+        return out
 
-        first = prepare(0)
-        check_shape((len(positions), *first.shape), what="the batch")
-        batch = workspace.buffer((len(positions), *first.shape), dtype)
-        batch[0] = first
-        workspace.workers.run(place, range(1, len(positions)), None if parallel else 1)
-        return self.whole(batch, positions)
+    def _frame(self, image: NDArray[Any], chances: list[int], rng: Random) -> Frame:
+        if not self._only_crops and image.dtype != np.uint8:
+            raise DataError(
+                None,
+                "the Datum holds floats, and only bytes can be resized, padded or augmented; "
+                "store bytes, or leave those fields out of transform_param",
+            )
+        channels, height, width = image.shape
+        frame = self.framing.frame(height, width, chances, rng)
+        if self.mean_image is not None:
+            self._check_mean(self.mean_image.shape, channels, frame)
+        self.check_channels(channels)
+        return frame
+
+    def _check_mean(self, mean: Shape, channels: int, frame: Frame) -> None:
+        shape = (channels, frame.rows.resized, frame.columns.resized)
+        if self.framing.reshapes:
+            shape = (channels, *frame.size)
+            if mean[0] == channels and mean[1] >= shape[1] and mean[2] >= shape[2]:
+                return
+        if mean != shape:
+            raise DataError(
+                None,
+                f"the image is {size_text(shape)} but the mean file is {size_text(mean)}; "
+                "compute the mean from these images (before cropping), or use mean_value",
+            )
+
+    def _mean_corner(self, frame: Frame) -> tuple[int, int]:
+        """A mean image is read at the source pixel, or at its centre if images change shape."""
+        if self.mean_image is None or not self.framing.reshapes:
+            return frame.rows.first, frame.columns.first
+        _, height, width = self.mean_image.shape
+        return (height - frame.size[0]) // 2, (width - frame.size[1]) // 2
+
+    def _for_channels(self, values: Sequence[float], channels: int) -> HostArray:
+        key = tuple(values), channels
+        array = np.resize(np.array(values, np.float32), (channels, 1, 1))
+        return self._per_channel.setdefault(key, array)
 
     def _chances(self, positions: range) -> NDArray[np.int64]:
-        if self._random_crop or self.mirror:
+        if self.framing.crops_at_random or self.mirror or self._draws_more:
             return draws(self.seed, positions)
         return np.zeros((len(positions), 4), np.int64)
-
-    def _offset(self, slack: int, chance: Any) -> Any:
-        return chance % (slack + 1) if self._random_crop else slack // 2
 
 
 def _misfit(name: str, shape: Shape, first_name: str, first_shape: Shape) -> str:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pycaffe_lite.arrays import HostArray, Shape
-from pycaffe_lite.data.batch import Batch
+from pycaffe_lite.data.batch import Batch, RawImages
+from pycaffe_lite.data.framing import Axis, Frame
 from pycaffe_lite.data.images import Colors, Pixels, decode_image, read_file
 from pycaffe_lite.data.lists import find_file
+from pycaffe_lite.data.packing import Packer
 from pycaffe_lite.data.prefetch import Workspace
 from pycaffe_lite.data.problems import within
-from pycaffe_lite.data.resize import resize
 from pycaffe_lite.data.sampling import draws
 from pycaffe_lite.data.transform import Transform, size_text
 from pycaffe_lite.data.window_file import read_window_file
@@ -31,6 +33,8 @@ class WindowReader:
         self._shard = shard
         self._param = param
         self._transform = transform
+        assert transform.framing.crop
+        self._size = transform.framing.crop[0]
         file = read_window_file(param.source)
         self._images, self._channels = file.images, file.channels
         self._mean = self._central_mean()
@@ -58,26 +62,33 @@ class WindowReader:
         self._transform.seed = seed
 
     def shapes(self) -> list[Shape]:
-        count, size = self._param.batch_size, self._transform.crop_size
+        count, size = self._param.batch_size, self._size
         return [(count, self._channels, size, size), (count,)]
 
-    def load(self, index: int, workspace: Workspace) -> Batch:
+    def load(self, index: int, workspace: Workspace) -> Callable[[], Batch]:
         count, split = self._param.batch_size, self._background_count
         chances = draws(self._transform.seed, self._shard.positions(index, count))
         pools = [self._background] * split + [self._foreground] * (count - split)
         windows = np.array([pool[chance % len(pool)] for pool, chance in zip(pools, chances[:, 0])])
-        data = workspace.buffer(self.shapes()[0], np.float32)
+        packer, size = Packer(workspace, count), (self._size, self._size)
 
-        def fill(item: int) -> None:
+        def add(item: int) -> None:
             name, where = self._images[int(windows[item, _IMAGE])]
             mirror = self._transform.mirror and bool(chances[item, 1] & 1)
             try:
-                self._warp(self._image(name), windows[item], mirror, data[item])
+                image = self._image(name)
+                packer.add(item, image, self._frame(image, windows[item], mirror))
             except CaffeError as error:
                 raise within(str(where), error) from error.__cause__
 
-        workspace.workers.run(fill, range(count))
-        return [data, windows[:, _CLASS].copy()]
+        def rest() -> Batch:
+            workspace.workers.run(add, range(count))
+            # What the context takes from outside the image ends up 0, so it starts as the mean.
+            pixels, whole = packer.finish(size, self._mean), np.zeros((count, 5), np.int32)
+            images = RawImages(pixels, whole, size, self._mean, self._param.scale)
+            return [images, windows[:, _CLASS].copy()]
+
+        return rest
 
     def close(self) -> None:
         self._cache.clear()
@@ -92,11 +103,8 @@ class WindowReader:
         colors: Colors = "color" if self._channels == 3 else "gray"
         return decode_image(data, colors, f"the image {printable(name)}")
 
-    def _warp(
-        self, image: Pixels, window: NDArray[np.float32], mirror: bool, out: HostArray
-    ) -> None:
-        """Whatever the context takes from outside the image is 0, with no mean subtracted."""
-        size, pad = self._transform.crop_size, self._param.context_pad
+    def _frame(self, image: Pixels, window: NDArray[np.float32], mirror: bool) -> Frame:
+        size, pad = self._size, self._param.context_pad
         x1, y1, x2, y2 = box = [int(value) for value in window[-4:]]
         height, width = image.shape[:2]
         square = self._param.crop_mode == "square"
@@ -116,22 +124,16 @@ class WindowReader:
         down = _placed(rows.start - y1, len(rows), y2 - y1 + 1, size)
         outside = x2 + 1 - columns.stop if mirror else columns.start - x1
         across = _placed(outside, len(columns), x2 - x1 + 1, size)
-        out[...] = 0
-        if down and across:
-            part = image[rows.start : rows.stop, columns.start : columns.stop]
-            part = resize(part, len(down), len(across))[:, :: -1 if mirror else 1]
-            target = np.s_[:, down.start : down.stop, across.start : across.stop]
-            np.subtract(part.transpose(2, 0, 1), self._mean[target], out=out[target])
-            out[target] *= np.float32(self._param.scale)
+        return Frame(_axis(rows, down), _axis(columns, across), (size, size), flipped=mirror)
 
     def _central_mean(self) -> HostArray:
         """The mean for each pixel of a top. Unlike other layers', it is not mirrored."""
         transform, shape = self._transform, self.shapes()[0][1:]
-        mean, size = transform.mean_image, transform.crop_size
+        mean, size = transform.mean_image, self._size
         if mean is None:
-            transform.output_shape(shape)
+            transform.check_channels(self._channels)
             values = transform.mean(self._channels)
-            return np.broadcast_to(np.float32(0) if values is None else values, shape)
+            return np.zeros((self._channels, 1, 1), np.float32) if values is None else values
         offset = (mean.shape[2] - size) // 2  # Caffe uses the width for both axes
         central = mean[:, offset : offset + size, offset : offset + size]
         if offset < 0 or central.shape != shape:
@@ -147,6 +149,11 @@ class WindowReader:
             Where(self._param.source),
             f"no window has an overlap of {overlap}; change that threshold or fg_fraction",
         )
+
+
+def _axis(source: range, placed: range) -> Axis:
+    """If the image's pixels shrink to none, the crop starts past their end."""
+    return Axis(source.start, len(source), len(placed) or 1, -placed.start if placed else 1)
 
 
 def _round(value: np.floating) -> int:

@@ -9,6 +9,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 THREAD_PREFIX = "pycaffe-lite-"
+#: How many threads share work that only copies. More would mostly wait for the GIL.
+COPYING_THREADS = 4
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -19,7 +21,7 @@ def core_count() -> int:
 
 
 class Workers:
-    """A thread for each core, started on first need. Pillow and NumPy release the GIL."""
+    """A thread for each core, started on first need. Decoders and NumPy release the GIL."""
 
     def __init__(self) -> None:
         self.count = core_count()

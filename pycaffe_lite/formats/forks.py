@@ -14,15 +14,14 @@ _YJXIONG = "yjxiong/caffe"
 # Layer types and field names, by fork. Each changes the results, so a file that has one is refused.
 _ADDITIONS = {
     _SSD: """AnnotatedData DetectionEvaluate MultiBoxLoss annotated_data_param
-        detection_evaluate_param multibox_loss_param resize_param noise_param emit_constraint
-        distort_param expand_param plateau_winsize""",
+        detection_evaluate_param multibox_loss_param noise_param emit_constraint
+        expand_param plateau_winsize""",
     "SegNet (alexgkendall/caffe-segnet)": """DenseImageData dense_image_data_param
         weight_by_label_freqs class_weighting""",
     "MobileNet-YOLO (eric612/MobileNet-YOLO)": """GaussianYolov3 YoloDetectionOutput YoloSeg Yolov3
         Yolov3DetectionOutput""",
-    _NVCAFFE: """rampup_interval rampup_lr min_lr momentum_policy max_momentum momentum_power larc
-        larc_policy larc_eta larc_turbo weight_decay_policy weight_decay_power max_weight_decay
-        torch_pooling""",
+    _NVCAFFE: """momentum_policy max_momentum momentum_power larc larc_policy larc_eta larc_turbo
+        weight_decay_policy weight_decay_power max_weight_decay torch_pooling""",
 }
 
 #: The fork that a layer type or a field comes from.
@@ -45,7 +44,9 @@ _MACHINERY = {
         default_backward_math global_grad_scale global_grad_scale_adaptive reduce_buckets
         default_conv_algos_override default_cudnn_math_override eltwise_mem_sharing""",
     (_NVCAFFE, "LayerParameter"): "forward_type backward_type forward_math backward_math",
-    (_NVCAFFE, "DataParameter"): "threads parser_threads cache precache",
+    (_NVCAFFE, "DataParameter"): "threads parser_threads precache",
+    (_NVCAFFE, "ImageDataParameter"): "threads precache",
+    (_NVCAFFE, "TransformationParameter"): "use_gpu_transform forward_packing",
     (_NVCAFFE, "ConvolutionParameter"): "cudnn_convolution_algo_seeker conv_algos_override",
     (_NVCAFFE, "BatchNormParameter"): "engine",
     (_NVCAFFE, "DropoutParameter"): "engine",

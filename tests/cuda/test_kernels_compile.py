@@ -8,7 +8,7 @@ import pytest
 
 from pycaffe_lite import TRAIN, Net
 from pycaffe_lite.backends.base import Arithmetic
-from pycaffe_lite.backends.cuda import launch
+from pycaffe_lite.backends.cuda import feeding, launch
 from pycaffe_lite.backends.cuda.matmul import small_matmul
 from pycaffe_lite.backends.cuda.ops import lstm
 from pycaffe_lite.backends.cuda.ops.builder import CudaBuilder
@@ -18,7 +18,7 @@ from tests.support.random_nets import random_net
 
 KERNELS = resources.files("pycaffe_lite.backends.cuda") / "kernels"
 WITHOUT_VARIANTS = {
-    "feed": ["transform", "check_indices", "draw_uniform", "advance"],
+    "feed": ["check_indices", "draw_uniform", "advance"],
     "softmax": ["softmax_rows", "log_loss", "log_loss_backward"],
     "update": ["clear_diffs", "sum_squares", "clip_factor"],
 }
@@ -43,6 +43,9 @@ def kernels():
     chosen = [launch.kernel(f, name) for f, names in WITHOUT_VARIANTS.items() for name in names]
     chosen += [launch.kernel("update", "update", RULE=rule) for rule in RULES]
     chosen += [launch.kernel("layout", "narrow", V=4)]
+    chosen += [launch.kernel("images", "transform", T=name) for name in ("u8", "float")]
+    chosen += [feeding.resample_kernel(1, False), feeding.resample_kernel(3, True)]
+    chosen += [feeding.rotate_kernel()]
     chosen += [small_matmul(512, 512, flipped, flipped).kernel for flipped in (False, True)]
     for name in ("lstm_forward", "lstm_backward"):
         chosen += [launch.kernel("lstm", name, PRODUCT=value) for value in lstm.PRODUCTS.values()]
@@ -60,12 +63,13 @@ def test_no_kernel_is_left_out(kernels):
     assert {k.name for k in kernels} == set(re.findall(r"defined\(KERNEL_(\w+)\)", "".join(texts)))
 
 
-@pytest.mark.parametrize(("architecture", "every"), [("90", 1), ("75", 4)])
-def test_kernels_compile(kernels, architecture, every):
+@pytest.mark.parametrize("card", ["Hopper", "oldest"])
+def test_kernels_compile(kernels, card):
     nvrtc = pytest.importorskip("cupy_backends.cuda.libs.nvrtc", reason="CuPy is not installed")
-    for kernel in kernels[::every]:
+    architecture = 90 if card == "Hopper" else min(nvrtc.getSupportedArchs())
+    for kernel in kernels if card == "Hopper" else {k.name: k for k in kernels}.values():
         needs_ampere = kernel.file == "products" or dict(kernel.defines).get("PRODUCT")
-        if architecture < "80" and needs_ampere:
+        if architecture < 80 and needs_ampere:
             continue
         program = nvrtc.createProgram(kernel.source, kernel.name, [], [])
         try:

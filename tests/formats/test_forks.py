@@ -28,7 +28,7 @@ def test_one_error_lists_all_the_layers_that_we_lack():
             'layer { name: "b" type: "MultiBoxLoss" multibox_loss_param { } }\n'
             'layer { name: "c" type: "Yolov3" }\n'
             'layer { name: "d" type: "Permute" permute_param { order: 1 } }\n'
-            'layer { name: "e" type: "Data" transform_param { resize_param { } } }\n'
+            'layer { name: "e" type: "Data" transform_param { noise_param { } } }\n'
             'layer { name: "f" type: "Odd" odd_param { mode: FAST } }\n'
         )
     first, *listed, advice = str(caught.value).split("\n")
@@ -37,7 +37,7 @@ def test_one_error_lists_all_the_layers_that_we_lack():
         "  MultiBoxLoss with multibox_loss_param, from SSD (weiliu89/caffe): "
         '"a" (line 1), "b" (line 2)',
         '  Yolov3, from MobileNet-YOLO (eric612/MobileNet-YOLO): "c" (line 3)',
-        '  Data with resize_param, from SSD (weiliu89/caffe): "e" (line 5)',
+        '  Data with noise_param, from SSD (weiliu89/caffe): "e" (line 5)',
         '  Odd with odd_param: "f" (line 6)',
     ]
     assert "register_layer" in advice
@@ -75,8 +75,8 @@ def test_a_forks_machinery_gets_one_warning():
 
 
 def test_a_solver_field_that_would_change_the_training_is_refused():
-    with pytest.raises(FormatError, match=r':2: .* no field "rampup_lr"; it comes from NVCaffe'):
-        read_solver("base_lr: 1\nrampup_lr: 0.1")
+    with pytest.raises(FormatError, match=r':2: .* no field "larc_eta"; it comes from NVCaffe'):
+        read_solver("base_lr: 1\nlarc_eta: 0.1")
 
 
 def test_the_first_of_a_list_of_gpus_is_used():

@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 from pycaffe_lite import debugging
 from pycaffe_lite.arrays import Array, HostArray, Shape
 from pycaffe_lite.backends.base import Arithmetic, Program
+from pycaffe_lite.backends.cuda import feeding
+from pycaffe_lite.backends.cuda.capability import AMPERE, capability
 from pycaffe_lite.backends.cuda.cublas import Cublas
 from pycaffe_lite.backends.cuda.cudnn import Cudnn
 from pycaffe_lite.backends.cuda.faults import Faults
@@ -84,7 +86,7 @@ class CudaBackend:
         properties = cupy.cuda.runtime.getDeviceProperties(device_id)
         self.name: str = properties["name"].decode()
         self._processors: int = properties["multiProcessorCount"]
-        self._has_bf16: bool = properties["major"] >= 8
+        self._has_bf16: bool = capability(device_id) >= AMPERE
         with self.active():
             self._cublas = Cublas()
             self._cudnn = Cudnn(self.name, self._has_bf16)
@@ -98,6 +100,14 @@ class CudaBackend:
         with self.active():
             cupy.cuda.Stream.null.synchronize()
         self._raise_faults()
+
+    def mark(self) -> Any:
+        with self.active():
+            return cupy.cuda.Stream.null.record()
+
+    def seconds_between(self, first: Any, second: Any) -> float:
+        second.synchronize()
+        return cupy.cuda.get_elapsed_time(first, second) / 1000
 
     def _raise_faults(self) -> None:
         if self._faults.any:
@@ -129,6 +139,10 @@ class CudaBackend:
     def upload(self, source: HostArray, target: Array) -> None:
         with self.active():
             self._staging.upload(source, target)
+
+    def upload_soon(self, source: HostArray, target: Array) -> Callable[[], object] | None:
+        with self.active():
+            return self._staging.upload_soon(source, target)
 
     def download(self, source: Array, target: HostArray) -> None:
         with self.active():
@@ -164,20 +178,16 @@ class CudaBackend:
         return out
 
     def transform(self, images: RawImages, out: Array) -> None:
-        pixels, windows = self._staging.fetch(images.pixels), self._staging.fetch(images.windows)
-        mean = None if images.mean is None else self.constant(images.mean)
-        mean_is_image = mean is not None and mean.shape[1:] != (1, 1)
-        kernel("feed", "transform").over(out.size)(
-            pixels, windows, mean, mean_is_image, float(images.scale), out, out.size,
-            *pixels.shape[1:], *images.size,
-        )  # fmt: skip
-        self._staging.keep((pixels, windows))
+        with self._staging.fetching() as fetch:
+            feeding.transform(images, out, self, fetch)
 
     def compile(
         self, plan: Plan, arithmetic: Arithmetic, array_of: Callable[[Port], Array]
     ) -> Program:
         if arithmetic.precision == "bf16" and not self._has_bf16:
             raise DeviceError(None, f"the {self.name} has no bfloat16; use the precision fp32")
+        if not self._has_bf16:  # nor tf32, in whose place cuDNN might take float16
+            arithmetic = arithmetic._replace(precision="fp32")
         device = copy.copy(self)  # for plain layers: float32 arrays, but tensor cores if allowed
         device._arithmetic = arithmetic
         builder = CudaBuilder(plan, device, arithmetic, self._cudnn, self._processors)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import cupy
@@ -52,21 +52,48 @@ class Staging:
             copies.append(np.frombuffer(pinned, source.dtype, source.size).reshape(source.shape))
         return copies, self.keep(copies)
 
-    def fetch(self, source: NDArray[Any]) -> Array:
-        """A copy made on a second stream, beside the work in progress. `keep` it after its use."""
+    def upload_soon(self, source: NDArray[Any], target: Array) -> Callable[[], object] | None:
+        """The result, if there is one, waits until `source` is free to change."""
+        if not self._is_registered(source):
+            self.upload(source, target)
+            return None
+        # Work in progress may still read the target, and waiting for that would idle the link.
+        copy, arrived = self._fetch(source)
+        target[...] = copy
+        self.keep((source, copy))
+        return arrived.synchronize
+
+    @contextlib.contextmanager
+    def fetching(self) -> Iterator[Callable[[NDArray[Any]], Array]]:
+        """Gives a function that copies arrays for the work that the block queues."""
+        copies = []
+
+        def fetch(source: NDArray[Any]) -> Array:
+            copies.append(self._fetch(source)[0])
+            return copies[-1]
+
+        try:
+            yield fetch
+        finally:
+            self.keep(copies)
+            self._side.synchronize()  # the sources are free to change
+
+    def _fetch(self, source: NDArray[Any]) -> tuple[Array, Any]:
+        """A copy made on a second stream, beside the work in progress, and the event of its end."""
         with self._side:
             target = cupy.empty(source.shape, source.dtype)
             if self._is_registered(source):
                 target.data.copy_from_host_async(source.ctypes.data, source.nbytes, self._side)
-                self._side.synchronize()
             else:
                 self.upload(source, target)
-        cupy.cuda.get_current_stream().wait_event(self._side.record())
-        return target
+        arrived = self._side.record(cupy.cuda.Event(disable_timing=True))
+        cupy.cuda.get_current_stream().wait_event(arrived)
+        return target, arrived
 
-    def _is_registered(self, source: NDArray[Any]) -> bool:
+    def _is_registered(self, part: NDArray[Any]) -> bool:
         """Pins a large array where it lies, the second time that it comes, which saves a copy."""
-        if source.nbytes < _PIECE_BYTES or not (source.flags.owndata and source.flags.c_contiguous):
+        source = part.base if isinstance(part.base, np.ndarray) else part
+        if part.nbytes < _PIECE_BYTES or not (source.flags.owndata and part.flags.c_contiguous):
             return False
         key, address = id(source), source.ctypes.data
         if key not in self._registered:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.arrays import Shape
 from pycaffe_lite.data.databases import open_database
 from pycaffe_lite.data.datum_reader import DatumReader
 from pycaffe_lite.data.images import Colors
@@ -47,7 +46,8 @@ class Data(ImageSource):
             self.colors,
             param.shuffle,
             self.shard,
+            self.new_cache(),
         )
 
-    def declared_image(self) -> tuple[int | None, Shape | None]:
-        return {"color": 3, "gray": 1}.get(self.colors), None
+    def declared_channels(self) -> int | None:
+        return {"color": 3, "gray": 1}.get(self.colors)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.arrays import Shape
 from pycaffe_lite.blob import check_shape
 from pycaffe_lite.data.image_reader import ImageReader
 from pycaffe_lite.data.lists import ImageList
@@ -36,9 +35,11 @@ class ImageData(ImageSource):
                 f"{len(absent)} of the {len(images)} images are missing, and reading will stop at "
                 f"the first: {printable(images.names[absent[0]])} ({images.place(absent[0])})",
             )
-        return ImageReader(images, param, self.transform, self.shard)
+        return ImageReader(images, param, self.transform, self.shard, self.new_cache())
 
-    def declared_image(self) -> tuple[int | None, Shape | None]:
+    def new_size(self) -> tuple[int, int] | None:
         param = self.spec.image_data_param
-        size = (param.new_height, param.new_width) if param.new_height else None
-        return 3 if param.is_color else 1, size
+        return (param.new_height, param.new_width) if param.new_height else None
+
+    def declared_channels(self) -> int:
+        return 3 if self.spec.image_data_param.is_color else 1

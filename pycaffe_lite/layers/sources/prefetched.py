@@ -9,12 +9,14 @@ from typing import Any
 
 from pycaffe_lite.arrays import HostArray, Shape
 from pycaffe_lite.data.batch import Batch
+from pycaffe_lite.data.cache import ImageCache
 from pycaffe_lite.data.prefetch import Prefetcher, Reader
 from pycaffe_lite.data.problems import located
 from pycaffe_lite.data.sampling import Place, new_seed
 from pycaffe_lite.data.transform import Transform, read_mean
 from pycaffe_lite.errors import DataError, DefinitionError, printable, warn
 from pycaffe_lite.layers.base import SourceLayer
+from pycaffe_lite.layers.sources.transform_checks import check_transform
 
 
 class PrefetchedSource(SourceLayer):
@@ -106,10 +108,7 @@ class ImageSource(PrefetchedSource):
 
     def check_settings(self) -> None:
         param = self.spec.transform_param
-        if param.HasField("mean_file") and param.mean_value:
-            raise DefinitionError(
-                self.where.at("mean_value"), "give mean_file or mean_value, not both"
-            )
+        check_transform(param, self.where)
         for field in self.moved_fields:
             if self.settings.HasField(field):
                 warn(
@@ -117,7 +116,17 @@ class ImageSource(PrefetchedSource):
                     f"{field} in {self.block} has no effect, as in Caffe; "
                     "move it to transform_param",
                 )
-        self.transform = Transform(param, self._read_mean(), self.training, self.seed)
+        self.transform = Transform(
+            param, self._read_mean(), self.training, self.seed, self.new_size()
+        )
+
+    def new_size(self) -> tuple[int, int] | None:
+        """The size that the layer's own settings give each image."""
+        return None
+
+    def new_cache(self) -> ImageCache | None:
+        settings = self.settings
+        return ImageCache(settings.cache_mib, self.where.at("cache")) if settings.cache else None
 
     def _read_mean(self) -> HostArray | None:
         param = self.spec.transform_param
@@ -128,17 +137,15 @@ class ImageSource(PrefetchedSource):
         with located(self.where.at("mean_file")):
             return read_mean(param.mean_file)
 
-    def declared_image(self) -> tuple[int | None, Shape | None]:
-        """The channels and the uncropped size, where the layer's own settings fix them."""
-        return None, None
+    def declared_channels(self) -> int | None:
+        """The number of channels, where the layer's own settings fix it."""
+        return None
 
     def declared_shapes(self) -> list[Shape] | None:
-        channels, size = self.declared_image()
-        crop_size, mean = self.transform.crop_size, self.transform.mean_image
+        channels, mean = self.declared_channels(), self.transform.mean_image
+        size: Shape | None = self.transform.framing.fixed_size()
         if mean is not None:
             channels, size = channels or mean.shape[0], size or mean.shape[1:]
-        if crop_size:
-            size = (crop_size, crop_size)
         if size is None:
             return None
         if channels is None and len(self.transform.mean_values) > 1:

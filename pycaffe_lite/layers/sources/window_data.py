@@ -7,6 +7,9 @@ from pycaffe_lite.errors import DefinitionError, printable, warn
 from pycaffe_lite.layers.base import register
 from pycaffe_lite.layers.sources.prefetched import ImageSource
 
+#: The fields of TransformationParameter with higher numbers are from forks, or ours.
+_LAST_OF_BVLC = 7
+
 
 @register("WindowData")
 class WindowData(ImageSource):
@@ -21,7 +24,13 @@ class WindowData(ImageSource):
 
     def check_settings(self) -> None:
         super().check_settings()
-        param, crop_size = self.spec.window_data_param, self.transform.crop_size
+        param, crop_size = self.spec.window_data_param, self.spec.transform_param.crop_size
+        for field, _ in self.spec.transform_param.ListFields():
+            if field.number > _LAST_OF_BVLC:
+                raise DefinitionError(
+                    self.where.at(field.name),
+                    f"WindowData warps each window itself, and takes no {field.name}; remove it",
+                )
         if not crop_size:
             raise DefinitionError(self.where, "set crop_size in transform_param")
         if 2 * param.context_pad >= crop_size:

@@ -1,23 +1,5 @@
-// What enters a net: images, labels and random numbers.
+// Labels and random numbers.
 // Writes:   overwrites. Launch: one thread an element; backend.py.
-
-#if defined(KERNEL_transform)
-// Reference: RawImages.transform in data/batch.py. `mean` is null, one value a channel, or an image.
-KERNEL transform(const u8* __restrict__ pixels, const int* __restrict__ windows,
-                 const float* __restrict__ mean, int mean_is_image, float scale,
-                 float* __restrict__ out, int count, int channels, int height, int width,
-                 int out_height, int out_width) {
-  const u32 index = thread_index();
-  if (index >= count) return;
-  const u32 line = index / out_width, plane = line / out_height;
-  const int x = index % out_width, c = plane % channels, image = plane / channels;
-  const int* window = windows + 3 * image;
-  const int row = window[0] + line % out_height;
-  const int at = (c * height + row) * width + window[1] + (window[2] ? out_width - 1 - x : x);
-  const float value = pixels[(size_t)image * channels * height * width + at];
-  out[index] = (mean ? value - mean[mean_is_image ? at : c] : value) * scale;
-}
-#endif
 
 #if defined(KERNEL_check_indices)
 // Reference: CpuBackend.indices. A bad value raises `fault` on the card, and leaves itself and the
