@@ -1,4 +1,4 @@
-"""Caffe's six update rules. The reference for kernels/update.cu.
+"""Caffe's six update rules, and AdamW. The reference for kernels/update.cu.
 
 Each takes the gradient g (clipped, averaged and with decay added), its histories and the rate
 a = rate * lr_mult, and turns g in place into the step u that is subtracted from the weights.
@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -35,6 +35,11 @@ class Settings:
     def adam_correction(self) -> float:
         t = self.iteration + 1
         return math.sqrt(1 - self.momentum2**t) / (1 - self.momentum**t)
+
+    @property
+    def adamw_delta(self) -> float:
+        """Added to the uncorrected sqrt(v), it acts as `delta` does beside the corrected one."""
+        return self.delta * math.sqrt(1 - self.momentum2 ** (self.iteration + 1))
 
 
 def _blend(history: Array, keep: float, values: Array) -> None:
@@ -91,12 +96,19 @@ def _adam(g: Array, histories: Sequence[Array], rate: float, s: Settings) -> Non
     g *= rate * s.adam_correction
 
 
+def _adamw(g: Array, histories: Sequence[Array], rate: float, s: Settings) -> None:
+    """Adam with `delta` where PyTorch has its eps."""
+    _adam(g, histories, rate, replace(s, delta=s.adamw_delta))
+
+
 @dataclass(frozen=True)
 class Rule:
     name: str
     #: How many history arrays each param has.
     histories: int
     compute: Callable[[Array, Sequence[Array], float, Settings], None]
+    #: Whether the decay is added to the step, times the rate, and stays out of the gradient.
+    decouples_decay: bool = False
 
 
 RULES = {
@@ -108,6 +120,7 @@ RULES = {
         Rule("RMSProp", 1, _rmsprop),
         Rule("AdaDelta", 2, _adadelta),
         Rule("Adam", 2, _adam),
+        Rule("AdamW", 2, _adamw, decouples_decay=True),
     )
 }
 
@@ -130,8 +143,12 @@ def update_part(rule: Rule, p: Operands, part: slice, scale: float, s: Settings)
     w, g = p.weights[part], p.diff[part]
     if scale != 1:
         g *= scale
-    if decay := s.weight_decay * p.decay_mult:
-        g += decay * (np.sign(w) if s.l1 else w)
-    rule.compute(g, [h[part] for h in p.histories], s.rate * p.lr_mult, s)
+    decay, rate = s.weight_decay * p.decay_mult, s.rate * p.lr_mult
+    pull = np.sign(w) if decay and s.l1 else w
+    if decay and not rule.decouples_decay:
+        g += decay * pull
+    rule.compute(g, [h[part] for h in p.histories], rate, s)
+    if decay and rule.decouples_decay:
+        g += rate * decay * pull
     p.old_weights[part] = w
     w -= g

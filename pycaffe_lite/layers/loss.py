@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pycaffe_lite.arrays import Array, Shape
-from pycaffe_lite.errors import ShapeError
+from pycaffe_lite.errors import DefinitionError, ShapeError
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers.base import Layer
 from pycaffe_lite.layers.context import Context
@@ -36,6 +36,7 @@ class NormalizedLoss(Loss):
     """A loss that honours `loss_param`: `ignore_label`, and what the sum is divided by."""
 
     default_normalization = "VALID"
+    smooths_labels = False
 
     def setup(self, bottoms: Sequence[Shape]) -> None:
         param = self.spec.loss_param
@@ -45,6 +46,13 @@ class NormalizedLoss(Loss):
             self.normalization = pb.LossParameter.NormalizationMode.Name(param.normalization)
         elif param.HasField("normalize"):
             self.normalization = "VALID" if param.normalize else "BATCH_SIZE"
+        self.label_smoothing: float = param.label_smoothing
+        if self.label_smoothing and not (self.smooths_labels and 0 < self.label_smoothing <= 1):
+            advice = "use 0 to 1" if self.smooths_labels else "only SoftmaxWithLoss has it"
+            raise DefinitionError(
+                self.where.at("loss_param"),
+                f"label_smoothing is {self.label_smoothing:g}; {advice}",
+            )
 
     def divisor(self, valid: Array, batch_size: int, like: Array) -> Array:
         """At least 1: the true entries of `valid`, all of them (FULL), `batch_size`, or 1 (NONE).

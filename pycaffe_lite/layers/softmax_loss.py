@@ -21,10 +21,13 @@ class SoftmaxWithLoss(NormalizedLoss):
     """loss = -sum(log(p[label])) / divisor, with p = softmax(x). A second top receives p.
 
     As in Caffe, p is floored at FLT_MIN in the loss, but not in the gradient p - onehot(label).
+    With `label_smoothing` e, the target is (1 - e) onehot(label) + e / classes. As in PyTorch,
+    nothing is floored then.
     """
 
     top_count = (1, 2)
     backward_reads = ()
+    smooths_labels = True
 
     def setup(self, bottoms: Sequence[Shape]) -> None:
         super().setup(bottoms)
@@ -36,10 +39,16 @@ class SoftmaxWithLoss(NormalizedLoss):
         return [*loss, bottoms[0]] if len(self.spec.top) > 1 else loss
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
-        p = softmax(fold(bottoms[0], self.axis), axis=1)
+        x = fold(bottoms[0], self.axis)
+        p = softmax(x, axis=1)
         labels = read_labels(p, bottoms[1], self.ignore_label, ctx)
         valid = labels >= 0
-        terms = -np.log(np.maximum(pick(p, labels), _FLT_MIN))
+        if e := self.label_smoothing:  # log(p) = x - max(x) + log(max(p)), which cannot underflow
+            x = x - x.max(axis=1, keepdims=True)
+            expected = (1 - e) * pick(x, labels) + e * x.mean(axis=1, keepdims=True)
+            terms = -np.log(p.max(axis=1, keepdims=True)) - expected
+        else:
+            terms = -np.log(np.maximum(pick(p, labels), _FLT_MIN))
         tops[0][...] = np.where(valid, terms, 0).sum() / self.divisor(valid, len(p), p)
         if len(tops) > 1:
             tops[1][...] = p.reshape(tops[1].shape)
@@ -58,7 +67,10 @@ class SoftmaxWithLoss(NormalizedLoss):
             return
         p, labels = ctx.saved["p"], ctx.saved["labels"]
         dx, valid = bottom_diffs[0].reshape(p.shape), labels >= 0
-        np.subtract(p, one_hot(labels, p.shape[1], ctx), out=dx)
+        target = one_hot(labels, p.shape[1], ctx)
+        if e := self.label_smoothing:
+            target = (1 - e) * target.astype(p.dtype) + e / p.shape[1]
+        np.subtract(p, target, out=dx)
         dx *= valid * (top_diffs[0] / self.divisor(valid, len(p), p))
         if len(top_diffs) > 1:
             dx += softmax_gradient(p, top_diffs[1].reshape(p.shape), axis=1)

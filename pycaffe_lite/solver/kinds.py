@@ -42,6 +42,12 @@ class AdamSolver(SGDSolver):
     _class_rule = "Adam"
 
 
+class AdamWSolver(SGDSolver):
+    """PyTorch's AdamW: Adam on g without the decay, and w -= a * weight_decay * w beside it."""
+
+    _class_rule = "AdamW"
+
+
 _CLASSES: dict[str, type[Solver]] = {
     "SGD": SGDSolver,
     "Nesterov": NesterovSolver,
@@ -49,6 +55,7 @@ _CLASSES: dict[str, type[Solver]] = {
     "RMSProp": RMSPropSolver,
     "AdaDelta": AdaDeltaSolver,
     "Adam": AdamSolver,
+    "AdamW": AdamWSolver,
 }
 
 

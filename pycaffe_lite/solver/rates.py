@@ -1,4 +1,4 @@
-"""Learning rate policies."""
+"""Learning rate policies, and the warm-up before them."""
 
 from __future__ import annotations
 
@@ -28,6 +28,16 @@ def _sigmoid(p: pb.SolverParameter, t: int, k: int) -> float:
     return 1 / (1 + math.exp(min(-p.gamma * (t - p.stepsize), 700)))
 
 
+def _cosine(p: pb.SolverParameter, t: int, k: int) -> float:
+    """Half a wave, from the end of the warm-up to `max_iter`."""
+    start = _warm_up_length(p)
+    return (1 + math.cos(math.pi * min((t - start) / max(p.max_iter - start, 1), 1))) / 2
+
+
+def _warm_up_length(p: pb.SolverParameter) -> int:
+    return max(p.warmup_iter, p.rampup_interval)
+
+
 #: The factor on `base_lr` at iteration t, after k steps of the schedule.
 POLICIES: dict[str, Callable[[pb.SolverParameter, int, int], float]] = {
     "fixed": lambda p, t, k: 1.0,
@@ -37,7 +47,25 @@ POLICIES: dict[str, Callable[[pb.SolverParameter, int, int], float]] = {
     "inv": _inv,
     "poly": _poly,
     "sigmoid": _sigmoid,
+    "cosine": _cosine,
 }
+#: The policies that fall from `base_lr` to `min_lr`, which they reach at `max_iter`.
+ENDING_POLICIES = ("poly", "cosine")
+
+
+def schedule_fault(param: pb.SolverParameter) -> tuple[str, str] | None:
+    """The field of the warm-up or of the run's end that cannot be used, and why."""
+    for field in ("min_lr", "warmup_iter", "warmup_start_lr", "rampup_interval", "rampup_lr"):
+        if not 0 <= (value := getattr(param, field)) < math.inf:
+            return field, f"{field} is {value:g}; give a finite number, 0 or more"
+    if param.warmup_iter and param.rampup_interval:
+        return "rampup_interval", "warmup_iter and rampup_interval are two warm-ups; keep one"
+    if param.lr_policy in ENDING_POLICIES:
+        if param.max_iter <= 0:
+            return "lr_policy", f'lr_policy "{param.lr_policy}" needs a max_iter above 0'
+        if param.min_lr > max(param.base_lr, 0):
+            return "min_lr", f"min_lr is {param.min_lr:g}; it cannot be above base_lr"
+    return None
 
 
 def schedule_step(param: pb.SolverParameter, iteration: int, before: int) -> int:
@@ -46,6 +74,8 @@ def schedule_step(param: pb.SolverParameter, iteration: int, before: int) -> int
     `multistep` moves by at most one, so a repeated `stepvalue` acts an iteration late.
     """
     policy = param.lr_policy
+    if iteration < _warm_up_length(param):
+        return before
     if policy == "step":
         return iteration // param.stepsize
     if policy == "multistep" and before < len(param.stepvalue):
@@ -54,7 +84,17 @@ def schedule_step(param: pb.SolverParameter, iteration: int, before: int) -> int
 
 
 def learning_rate(param: pb.SolverParameter, iteration: int, step: int) -> float:
-    try:
-        return param.base_lr * POLICIES[param.lr_policy](param, iteration, step)
-    except (OverflowError, ZeroDivisionError):  # a gamma above 1, or a negative power
-        return math.inf
+    """`warmup_iter` is as in Intel's Caffe, and `rampup_interval` and `min_lr` as in NVCaffe."""
+    if iteration < param.warmup_iter:
+        start, share = param.warmup_start_lr, iteration / param.warmup_iter
+        return start + (param.base_lr - start) * share
+    if iteration < param.rampup_interval:
+        start, share = param.rampup_lr, (iteration / param.rampup_interval) ** 2
+    else:
+        start = param.min_lr if param.lr_policy in ENDING_POLICIES else 0
+        try:
+            share = POLICIES[param.lr_policy](param, iteration, step)
+        except (OverflowError, ZeroDivisionError):  # a gamma above 1, or a negative power
+            return math.inf
+    rate = start + (param.base_lr - start) * share
+    return max(rate, param.min_lr) if param.min_lr else rate

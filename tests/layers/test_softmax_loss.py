@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from pycaffe_lite.errors import DataError, ShapeError
+from pycaffe_lite.errors import DataError, DefinitionError, ShapeError
 from tests.support.layers import block, check_gradients, make_layer, normal, run_layer
 
 loss = block("SoftmaxWithLoss", "loss_param")
@@ -52,3 +52,17 @@ def test_labels_must_fit():
         make_layer(loss(), (2, 5), (2, 5))
     with pytest.raises(ShapeError, match="same number of items"):
         make_layer(loss(), (2, 5, 3), (3, 2))
+
+
+def test_label_smoothing():
+    run = run_layer(loss("label_smoothing: 0.5"), [[0, math.log(3)]], [1])
+    assert run.top == pytest.approx(-0.25 * math.log(0.25) - 0.75 * math.log(0.75))
+    check_gradients(loss("label_smoothing: 0.3 ignore_label: 1"), normal(2, 4, 3), LABELS)
+
+
+def test_label_smoothing_that_cannot_be_used():
+    with pytest.raises(DefinitionError, match="label_smoothing is 10; use 0 to 1"):
+        make_layer(loss("label_smoothing: 10"), (2, 5), (2,))
+    other = block("SigmoidCrossEntropyLoss", "loss_param")("label_smoothing: 0.1")
+    with pytest.raises(DefinitionError, match="only SoftmaxWithLoss has it"):
+        make_layer(other, (2, 5), (2, 5))

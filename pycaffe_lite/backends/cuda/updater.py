@@ -64,9 +64,11 @@ class Updater:
             kernel("update", "clip_factor").on((1,))(
                 self._partial, *self._grid, float(s.clip), clip
             )
-        is_adam = self._rule.name == "Adam"
+        is_adam, is_adamw = self._rule.name in ("Adam", "AdamW"), self._rule.name == "AdamW"
         self._update(
-            self._table, clip, 1 / s.iter_size, float(s.weight_decay), s.l1,
+            self._table, clip, 1 / s.iter_size,
+            float(s.weight_decay * (s.rate if is_adamw else 1)), s.l1,
             float(s.rate * (s.adam_correction if is_adam else 1)), float(s.momentum),
-            float(s.momentum2 if is_adam else s.rms_decay), float(s.delta),
+            float(s.momentum2 if is_adam else s.rms_decay),
+            float(s.adamw_delta if is_adamw else s.delta),
         )  # fmt: skip

@@ -3,8 +3,10 @@
 // Writes:   overwrites. Launch: ops/softmax.py.
 
 #if defined(KERNEL_softmax_rows)
-// One block a row.
-KERNEL softmax_rows(const float* __restrict__ x, float* __restrict__ p, int classes) {
+// One block a row. `smoothed` may be null. It gets log(sum(exp(x))) - smoothing * mean(x), which
+// is the part of the row's smoothed loss that does not depend on the label.
+KERNEL softmax_rows(const float* __restrict__ x, float* __restrict__ p, int classes,
+                    float smoothing, float* __restrict__ smoothed) {
   __shared__ float warps[THREADS / 32];
   x += (size_t)blockIdx.x * classes;
   p += (size_t)blockIdx.x * classes;
@@ -18,18 +20,26 @@ KERNEL softmax_rows(const float* __restrict__ x, float* __restrict__ p, int clas
   for (int c = threadIdx.x; c < classes; c += THREADS) sum += expf(x[c] - largest);
   sum = block_sum(sum);
   for (int c = threadIdx.x; c < classes; c += THREADS) p[c] = expf(x[c] - largest) / sum;
+  if (!smoothed) return;
+  float total = 0;
+  for (int c = threadIdx.x; c < classes; c += THREADS) total += x[c];
+  total = block_sum(total);
+  if (threadIdx.x == 0) smoothed[blockIdx.x] = largest + logf(sum) - smoothing * total / classes;
 }
 #endif
 
 #if defined(KERNEL_log_loss)
 // One block. A `fixed_divisor` of 0 means the number of labels that are not ignored.
 KERNEL log_loss(const float* __restrict__ p, const int* __restrict__ labels, int rows, int classes,
-                float fixed_divisor, float* loss, float* divisor) {
+                float fixed_divisor, float* loss, float* divisor,
+                const float* __restrict__ x, float smoothing, const float* __restrict__ smoothed) {
   float sum = 0, valid = 0;
   _Pragma("unroll 4") for (int row = threadIdx.x; row < rows; row += THREADS) {
     if (labels[row] < 0) continue;
-    const float chance = p[(size_t)row * classes + labels[row]], least = 1.17549435e-38f;
-    sum -= logf(chance < least ? least : chance);
+    const size_t at = (size_t)row * classes + labels[row];
+    const float chance = p[at], least = 1.17549435e-38f;
+    if (smoothed) sum += smoothed[row] - (1 - smoothing) * x[at];
+    else sum -= logf(chance < least ? least : chance);
     valid += 1;
   }
   sum = block_sum(sum);
@@ -43,10 +53,11 @@ KERNEL log_loss(const float* __restrict__ p, const int* __restrict__ labels, int
 #if defined(KERNEL_log_loss_backward)
 KERNEL log_loss_backward(const float* __restrict__ p, const int* __restrict__ labels,
                          const float* weight, const float* divisor, float* __restrict__ dx,
-                         int count, int classes) {
+                         int count, int classes, float smoothing) {
   const u32 index = thread_index();
   if (index >= count) return;
   const int label = labels[index / classes];
-  dx[index] = label < 0 ? 0.f : (p[index] - (index % classes == label)) * (*weight / *divisor);
+  const float target = (1 - smoothing) * (index % classes == label) + smoothing / classes;
+  dx[index] = label < 0 ? 0.f : (p[index] - target) * (*weight / *divisor);
 }
 #endif

@@ -42,7 +42,7 @@ KERNEL clip_factor(const float* partial, int parts, float limit, float* factor) 
 #endif
 
 #if defined(KERNEL_update)
-enum Rule { SGD, Nesterov, AdaGrad, RMSProp, AdaDelta, Adam };
+enum Rule { SGD, Nesterov, AdaGrad, RMSProp, AdaDelta, Adam, AdamW };
 
 struct Numbers {
   float scale, decay, rate, momentum, keep, delta;  // `keep` is rms_decay, or Adam's momentum2
@@ -51,7 +51,8 @@ struct Numbers {
 
 INLINE float step(float g, float w, float& h, float& v, const Numbers& n) {
   g *= n.scale;
-  if (n.decay != 0) g += n.decay * (n.l1 ? (w > 0) - (w < 0) : w);
+  const float pull = n.decay != 0 ? n.decay * (n.l1 ? (w > 0) - (w < 0) : w) : 0.f;
+  if (RULE != AdamW && n.decay != 0) g += pull;
   const float m = n.momentum, before = h;
   if (RULE == SGD || RULE == Nesterov) {
     h = m * h + n.rate * g;
@@ -69,12 +70,13 @@ INLINE float step(float g, float w, float& h, float& v, const Numbers& n) {
   }
   h = m * h + (1 - m) * g;
   v = n.keep * v + (1 - n.keep) * g * g;
-  return n.rate * h / (sqrtf(v) + n.delta);
+  const float u = n.rate * h / (sqrtf(v) + n.delta);
+  return RULE == AdamW ? u + pull : u;
 }
 
 template <int N>
 INLINE void update_at(const Piece& piece, int at, const Numbers& numbers) {
-  constexpr bool TWO = RULE == AdaDelta || RULE == Adam;
+  constexpr bool TWO = RULE == AdaDelta || RULE == Adam || RULE == AdamW;
   Pack<float, N> w = load<N>(piece.weights + at), g = load<N>(piece.diff + at);
   Pack<float, N> h = load<N>(piece.first + at), v = TWO ? load<N>(piece.second + at) : h;
   store<N>(piece.old + at, w.at);
@@ -88,9 +90,11 @@ INLINE void update_at(const Piece& piece, int at, const Numbers& numbers) {
   if (TWO) store<N>(piece.second + at, v.at);
 }
 
+// AdamW adds its decay to the step, so its `decay` has the rate in it, and takes `lr_mult` too.
 KERNEL update(const Piece* pieces, const float* clip, float scale, float decay,
               int l1, float rate, float momentum, float keep, float delta) {
   const Piece piece = pieces[blockIdx.x];
+  if (RULE == AdamW) decay *= piece.lr_mult;
   const Numbers numbers = {clip ? scale * *clip : scale, decay * piece.decay_mult,
                            rate * piece.lr_mult, momentum, keep, delta, l1};
   const int whole = piece.count / 4 * 4;

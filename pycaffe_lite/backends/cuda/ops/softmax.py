@@ -36,19 +36,24 @@ class _Softmax:
         self.backward = layer.backward
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
-        _SOFTMAX.on((self._rows,))(bottoms[0], tops[0], self._classes)
+        _SOFTMAX.on((self._rows,))(bottoms[0], tops[0], self._classes, 0.0, None)
 
 
 class _Loss:
     def __init__(self, layer: SoftmaxWithLoss, rows: int, classes: int) -> None:
         self._rows, self._classes, self._ignore = rows, classes, layer.ignore_label
         self._fixed_divisor = float({"VALID": 0, "NONE": 1}.get(layer.normalization, rows))
+        self._smoothing = float(layer.label_smoothing)
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         p, divisor = ctx.xp.empty_like(bottoms[0]), ctx.xp.empty(1, "float32")
         labels = ctx.indices(bottoms[1], self._classes, ignore=self._ignore)
-        _SOFTMAX.on((self._rows,))(bottoms[0], p, self._classes)
-        _LOSS.on((1,))(p, labels, self._rows, self._classes, self._fixed_divisor, tops[0], divisor)
+        smoothed = ctx.xp.empty(self._rows, "float32") if self._smoothing else None
+        _SOFTMAX.on((self._rows,))(bottoms[0], p, self._classes, self._smoothing, smoothed)
+        _LOSS.on((1,))(
+            p, labels, self._rows, self._classes, self._fixed_divisor, tops[0], divisor,
+            bottoms[0], self._smoothing, smoothed,
+        )  # fmt: skip
         ctx.saved.update(p=p, labels=labels, divisor=divisor)
 
     def backward(
@@ -60,5 +65,7 @@ class _Loss:
         ctx: Context,
     ) -> None:
         p, labels, divisor = (ctx.saved[name] for name in ("p", "labels", "divisor"))
-        run = _LOSS_BACKWARD.over(p.size)
-        run(p, labels, top_diffs[0], divisor, bottom_diffs[0], p.size, self._classes)
+        _LOSS_BACKWARD.over(p.size)(
+            p, labels, top_diffs[0], divisor, bottom_diffs[0], p.size, self._classes,
+            self._smoothing,
+        )  # fmt: skip
