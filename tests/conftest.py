@@ -12,11 +12,14 @@ _MIRROR = MirrorBackend()
 
 @pytest.fixture(autouse=True)
 def _default_runtime():
-    """No test inherits another's device, precision or rank."""
+    """No test inherits another's device, precision or rank.
+
+    The engine is NumPy, since the default would leave later passes to ONNX Runtime.
+    """
+    runtime.set_engine("numpy")
     yield
     runtime.set_mode_cpu()
     runtime.set_precision("fp32")
-    runtime.set_engine("numpy")
     runtime.set_deterministic(False)
     ranks.set_solver_rank(0)
     ranks.set_solver_count(1)

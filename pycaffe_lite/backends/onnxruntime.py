@@ -16,7 +16,7 @@ from pycaffe_lite.arrays import Array, Device
 from pycaffe_lite.backends.base import Arithmetic, Program
 from pycaffe_lite.backends.cpu import CpuBackend, threads
 from pycaffe_lite.blob import Blob
-from pycaffe_lite.errors import DefinitionError, printable, warn
+from pycaffe_lite.errors import DefinitionError, Where, printable, warn
 from pycaffe_lite.graph.dag import Graph, Node, Value
 from pycaffe_lite.layers.accuracy import Accuracy
 from pycaffe_lite.onnx_export.batch import Batch, shape_of
@@ -31,6 +31,8 @@ from pycaffe_lite.onnx_export.model import (
 from pycaffe_lite.plan.ir import Plan, Port
 
 _Arrays = dict[Value, Array]
+#: Is told why NumPy runs some layers, or all.
+_Report = Callable[[Where | None, str], None]
 
 
 class OnnxRuntimeBackend(CpuBackend):
@@ -39,27 +41,33 @@ class OnnxRuntimeBackend(CpuBackend):
     def compile(
         self, plan: Plan, arithmetic: Arithmetic, array_of: Callable[[Port], Array]
     ) -> Program:
-        nodes = sorted((node for op in plan.ops for node in op.nodes), key=lambda node: node.index)
-        if plan.training or any(node.layer.training for node in nodes):
-            return super().compile(plan, arithmetic, array_of)
-        exported = _exportable(plan.graph, nodes)
-        if all(node.layer.is_view for node in exported):
-            return super().compile(plan, arithmetic, array_of)
-        return OnnxRuntimeProgram(
-            plan, nodes, exported, self, lambda blob: blob._view(array_of(Port(blob)))
-        )
+        program = make_program(plan, self, lambda blob: blob._view(array_of(Port(blob))), warn)
+        return program or super().compile(plan, arithmetic, array_of)
 
 
-def _exportable(graph: Graph, nodes: list[Node]) -> set[Node]:
-    """Warns of the layers that stay on NumPy, unless they always do."""
+def make_program(
+    plan: Plan, device: Device, array_of: Callable[[Blob], Array], report: _Report
+) -> Program | None:
+    """None if the plan has no work for ONNX Runtime."""
+    nodes = sorted((node for op in plan.ops for node in op.nodes), key=lambda node: node.index)
+    if plan.training or any(node.layer.training for node in nodes):
+        return None
+    exported = _exportable(plan.graph, nodes, report)
+    if all(node.layer.is_view for node in exported):
+        return None
+    return OnnxRuntimeProgram(plan, nodes, exported, device, array_of, report)
+
+
+def _exportable(graph: Graph, nodes: list[Node], report: _Report) -> set[Node]:
+    """Reports the layers that stay on NumPy, unless they always do."""
     if weight_bytes(nodes) > MOST_WEIGHT_BYTES:
-        warn(graph.where, "the weights exceed the 2 GiB of an ONNX model, so the net runs on NumPy")
+        report(graph.where, "the weights exceed an ONNX model's 2 GiB, so the net runs on NumPy")
         return set()
     candidates = [node for node in nodes if not _belongs_to_numpy(node)]
     refused = [node for node in candidates if obstacle(graph, node)]
     if refused:
         names = ", ".join(printable(f'"{node.name}" ({node.layer.type})') for node in refused)
-        warn(graph.where, f"ONNX Runtime cannot run {names}, so NumPy does")
+        report(graph.where, f"ONNX Runtime cannot run {names}, so NumPy does")
     return set(candidates) - set(refused)
 
 
@@ -80,6 +88,7 @@ class OnnxRuntimeProgram:
         exported: Set[Node],
         device: Device,
         array_of: Callable[[Blob], Array],
+        report: _Report,
     ) -> None:
         graph = plan.graph
         self._inputs = {value: array_of(graph.blobs[value.blob]) for value in plan.inputs}
@@ -90,7 +99,9 @@ class OnnxRuntimeProgram:
             plain = [_Plain(graph, node, device, array_of) for node in members]
             if stage % 2:
                 self._steps += plain
-            elif (session := _Session(graph, members, plan.outputs, array_of, plain)).outputs:
+                continue
+            session = _Session(graph, members, plan.outputs, array_of, plain, report)
+            if session.outputs:
                 self._sessions.append(session)
                 self._steps.append(session)
         # The weights are there twice. ONNX Runtime does not say what its feature maps take.
@@ -131,8 +142,9 @@ class _Session:
         kept: Set[Value],
         array_of: Callable[[Blob], Array],
         plain: list[_Plain],
+        report: _Report,
     ) -> None:
-        self._graph, self._nodes, self._plain = graph, nodes, plain
+        self._graph, self._nodes, self._plain, self._report = graph, nodes, plain, report
         inside = {node.index for node in nodes}
         read = [v for node in nodes for v in node.inputs if v.producer not in inside]
         written = [v for node in nodes for v in node.outputs if v in kept or v.reader not in inside]
@@ -182,7 +194,7 @@ class _Session:
 
     def _give_up(self, error: DefinitionError) -> None:
         self._session, self._baked, self._has_failed = None, [], True
-        warn(error.where, f"NumPy takes over, since {error.problem}")
+        self._report(error.where, f"NumPy takes over, since {error.problem}")
 
 
 _ALL_SESSIONS: weakref.WeakSet[_Session] = weakref.WeakSet()

@@ -8,7 +8,10 @@ from pycaffe_lite.cli.flags import FlagParser, UsageError
 
 def add_engine(parser: FlagParser) -> None:
     parser.add_argument(
-        "--engine", choices=runtime.ENGINES, help="of TEST-phase passes on the CPU; default: numpy"
+        "--engine",
+        choices=runtime.ENGINES,
+        help="of TEST-phase passes on the CPU; default: auto, which takes onnxruntime if it is "
+        "installed and passes repeat",
     )
 
 
@@ -16,7 +19,7 @@ def select_engine(name: str | None) -> None:
     """Call it once the device is chosen."""
     if name is None:
         return
-    if name != "numpy" and not runtime.current_backend().is_host:
+    if name == "onnxruntime" and not runtime.current_backend().is_host:
         raise UsageError(f"-engine {name} runs on the CPU; give it or the GPU, not both")
     runtime.set_engine(name)
     log.info(f"Use the {name} engine for TEST-phase passes.")

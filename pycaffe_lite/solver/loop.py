@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from pycaffe_lite import log, memory
+from pycaffe_lite.backends.auto import only_numpy
 from pycaffe_lite.engine.updater import Updater
 from pycaffe_lite.errors import warn
 from pycaffe_lite.formats import caffe_pb2 as pb
@@ -86,7 +87,7 @@ class Loop:
         if self._due(param.display):
             self.net._forward_pass()
             self._remember(self._checked(self.net._loss()))
-            log.routine(f"Iteration {self.iteration}, loss = {self._mean_loss:g}")
+            log.routine(f"Iteration {self.iteration}, loss = {self.mean_loss:g}")
         if self._due(param.test_interval):
             self._test_all()
         log.routine("Optimization Done.")
@@ -149,8 +150,11 @@ class Loop:
         step = rates.schedule_step(param, iteration, self.schedule_step)
         if step != self.schedule_step and param.lr_policy == "multistep":
             log.info(f"MultiStep Status: Iteration {iteration}, step = {step}")
-        if iteration == param.max_iter + 1 and param.lr_policy == "poly":
-            warn(self._file.where.at("max_iter"), 'past max_iter, the rate of "poly" stays at 0')
+        if iteration == param.max_iter + 1 and param.lr_policy in rates.ENDING_POLICIES:
+            warn(
+                self._file.where.at("max_iter"),
+                f'past max_iter, the rate of "{param.lr_policy}" stays at {param.min_lr:g}',
+            )
         rate = rates.learning_rate(param, iteration, step)
         if self._due(param.display):
             log.routine(f"Iteration {iteration}, lr = {rate:g}")
@@ -241,11 +245,11 @@ class Loop:
             self._losses.popleft()
 
     @property
-    def _mean_loss(self) -> float:
+    def mean_loss(self) -> float:
         return sum(self._losses) / len(self._losses)
 
     def _display(self) -> None:
-        loss, now = self._mean_loss, time.perf_counter()
+        loss, now = self.mean_loss, time.perf_counter()
         iterations, seconds = self.iteration - self._mark[0], now - self._mark[1]
         self._mark = (self.iteration, now)
         speed = f"{iterations / (seconds or 1):g} iter/s, {seconds:g}s/{self.param.display} iters"
@@ -280,7 +284,8 @@ class Loop:
                 self._snapshot_if_finite()
             if self.monitor.stop_wanted:
                 return None
-            means.add_batch()
+            with only_numpy():  # so that a resumed run gives the same scores
+                means.add_batch()
         self.monitor.testing(batches, batches)
         if self.param.test_compute_loss:
             log.info(f"Test loss: {means.loss:g}")

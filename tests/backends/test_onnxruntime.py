@@ -1,7 +1,11 @@
 """The ONNX Runtime engine keeps the blob contract, and gives the NumPy engine's values."""
 
+import gc
 import multiprocessing
+import subprocess
+import sys
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -10,6 +14,7 @@ import caffe
 from tests.support import goldens
 from tests.support.onnx_models import onnxruntime
 from tests.support.random_nets import feed, random_net
+from tests.support.training import environment
 from tests.support.weights import fill_weights, generator
 
 # isort: split
@@ -52,10 +57,10 @@ def calls(monkeypatch):
     return counts
 
 
-def on_both_engines(script, definition=BODY):
+def on_both_engines(script, definition=BODY, other="onnxruntime"):
     """`script` yields arrays, which have to be the same on both."""
     results = []
-    for engine in ("numpy", "onnxruntime"):
+    for engine in ("numpy", other):
         caffe.set_engine(engine)
         net = caffe.Net(definition, caffe.TEST)
         fill_weights(net)
@@ -236,3 +241,66 @@ def test_a_gpu_goes_before_the_engine(device, calls):
 def test_an_unknown_engine():
     with pytest.raises(caffe.DefinitionError, match="use one of numpy, onnxruntime"):
         caffe.set_engine("onnx")
+
+
+def passes(count):
+    return lambda net: (net.forward()["loss"] for _ in range(count))
+
+
+def test_by_default_the_third_pass_is_the_first_to_import_onnx_runtime():
+    script = f"""import sys, caffe
+net = caffe.Net({BODY!r}, caffe.TEST)
+for _ in range(3):
+    net.forward()
+    print("onnxruntime" in sys.modules, end=" ")"""
+    command = [sys.executable, "-c", script]
+    done = subprocess.run(command, env=environment(), capture_output=True, text=True, check=True)
+    assert (done.stdout, done.stderr) == ("False False True ", "")
+
+
+def test_auto_follows_edited_weights_and_opens_ever_fewer_sessions(calls):
+    def script(net):
+        for step in range(60):
+            if step % 4 == 0:
+                net.params["fc"][1].data[0] += 0.1
+            yield net.forward()["loss"]
+        yield from passes(8)(net)
+        yield net.blobs["lrn"].data
+
+    on_both_engines(script, other="auto")
+    assert calls == {"opened": 2, "ran": 2 + 4}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("trouble", ["missing", "__init__", "run"])
+def test_auto_falls_back_in_silence(monkeypatch, trouble):
+    def fail(*arguments, **options):
+        raise RuntimeError("no such kernel")
+
+    if trouble == "missing":
+        monkeypatch.setitem(sys.modules, backend.__name__, None)
+    else:
+        monkeypatch.setattr(onnxruntime.InferenceSession, trouble, fail)
+    on_both_engines(passes(5), other="auto")
+
+
+def test_auto_leaves_a_solvers_tests_to_numpy(calls):
+    caffe.set_engine("auto")
+    solver = caffe.SGDSolver(f"""net_param {{ {BODY} }} base_lr: 0.1 lr_policy: "fixed"
+        test_iter: 5 test_interval: 1""")
+    solver.step(2)
+    assert solver.test_results
+    assert calls["opened"] == 0
+
+
+def test_auto_keeps_no_net_alive(calls):
+    caffe.set_engine("auto")
+    net = caffe.Net(BODY, caffe.TEST)
+    list(passes(3)(net))
+    program = weakref.ref(net._engine.stages[-1]._forward.runner._program)
+    gc.disable()
+    try:
+        del net
+        assert (program(), calls["ran"]) == (None, 1)
+    finally:
+        gc.enable()
