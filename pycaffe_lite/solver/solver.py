@@ -43,6 +43,14 @@ class Solver:
         self._loop = Loop(file, rule)
         self._is_training = False
 
+    def __repr__(self) -> str:
+        param = self.param
+        facts = [f"iteration {self.iter} of {param.max_iter}"]
+        facts.append(f"{param.lr_policy} rate from {param.base_lr:g}")
+        for scores in self.test_results:
+            facts += [f"test {name} {v:.4g}" for name, v in scores.items() if isinstance(v, float)]
+        return printable(f'<{type(self).__name__} of "{self.net._graph.name}": {", ".join(facts)}>')
+
     @property
     def net(self) -> Net:
         return self._loop.net

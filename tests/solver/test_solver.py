@@ -13,6 +13,7 @@ from pycaffe_lite.errors import CaffeWarning, DataError, DefinitionError
 from pycaffe_lite.formats.definitions import read_solver
 from pycaffe_lite.net import TEST, Net
 from pycaffe_lite.solver import SGDSolver, Solver, get_solver
+from pycaffe_lite.updates import RULES
 from tests.support.training import NET, environment, messages, snapshots, weight, write_solver
 
 TESTED = "test_iter: 1 test_interval: 1"
@@ -40,7 +41,7 @@ def test_a_solver_comes_from_a_path_text_or_a_message(device):
     assert message.base_lr == 0.5
 
 
-@pytest.mark.parametrize("rule", ["SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam"])
+@pytest.mark.parametrize("rule", RULES)
 def test_a_class_trains_as_its_type_does(rule):
     kind = getattr(solvers, f"{rule}Solver")
     momentum = "" if rule in ("AdaGrad", "RMSProp") else "momentum: 0.5"
@@ -292,3 +293,11 @@ def test_wrong_arguments_say_what_was_expected():
         solver.share_weights("net.prototxt")
     with pytest.raises(TypeError, match="a path"):
         get_solver(7)
+
+
+def test_a_solver_prints_where_it_stands():
+    solver = get_solver(write_solver(f"max_iter: 9 {TESTED}"))
+    solver.step(1)
+    assert repr(solver) == (
+        '<SGDSolver of "Line": iteration 1 of 9, fixed rate from 0.5, test loss 2>'
+    )
