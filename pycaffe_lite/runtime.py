@@ -10,6 +10,7 @@ import functools
 import operator
 import os
 
+from pycaffe_lite.backends.auto import AutoBackend
 from pycaffe_lite.backends.base import Arithmetic, Backend
 from pycaffe_lite.backends.cpu import CpuBackend
 from pycaffe_lite.blob import Blob
@@ -18,10 +19,10 @@ from pycaffe_lite.errors import DefinitionError, DeviceError, warn
 from pycaffe_lite.ranks import solver_count
 
 PRECISIONS = ("fp32", "tf32", "bf16")
-ENGINES = ("numpy", "onnxruntime")
+ENGINES = ("numpy", "onnxruntime", "auto")
 
-_CPU = CpuBackend()
-_choices = Choices(gpu=False, device=0, precision=None, deterministic=False, engine=_CPU)
+_CPU, _AUTO = CpuBackend(), AutoBackend()
+_choices = Choices(gpu=False, device=0, precision=None, deterministic=False, engine=_AUTO)
 _choose, _chosen = _choices.choose, _choices.chosen
 
 
@@ -48,10 +49,13 @@ def set_precision(name: str) -> None:
 
 
 def set_engine(name: str) -> None:
-    """Chooses what runs TEST-phase forward passes on the CPU: `numpy`, or `onnxruntime`."""
+    """Chooses what runs TEST-phase forward passes on the CPU: `numpy`, `onnxruntime` or `auto`.
+
+    `auto`, the default, moves a pass that repeats to ONNX Runtime, if that is installed.
+    """
     if name not in ENGINES:
         raise DefinitionError(None, f"the engine is {name!r}; use one of {', '.join(ENGINES)}")
-    _choose("engine", _CPU if name == "numpy" else _onnxruntime())
+    _choose("engine", {"numpy": _CPU, "auto": _AUTO}.get(name) or _onnxruntime())
 
 
 def set_deterministic(deterministic: bool = True) -> None:

@@ -18,6 +18,7 @@ import argparse
 import functools
 import signal
 from collections.abc import Callable
+from contextlib import nullcontext
 
 from pycaffe_lite import log, runtime
 from pycaffe_lite.cli import job, options
@@ -31,7 +32,7 @@ from pycaffe_lite.formats.definitions import SolverFile, read_solver
 from pycaffe_lite.parallel import mpi
 from pycaffe_lite.parallel.group import Group
 from pycaffe_lite.parallel.launcher import Launcher, release_signals
-from pycaffe_lite.solver import get_solver, snapshots
+from pycaffe_lite.solver import get_solver, snapshots, tensorboard
 from pycaffe_lite.solver.interrupts import handling
 from pycaffe_lite.solver.monitor import DivergenceError, Monitor
 
@@ -59,6 +60,9 @@ def make_parser() -> FlagParser:
         "--keep_best",
         metavar="OUTPUT",
         help="keep a snapshot of the test with the lowest such loss, or highest other output",
+    )
+    parser.add_argument(
+        "--tensorboard", metavar="DIR", help="write losses, tests, the rate and the speed there"
     )
     options.add_device(parser, several=True)
     add_engine(parser)
@@ -157,7 +161,11 @@ def _train(args: argparse.Namespace, group: Group | None = None, seat: int = 0) 
         if group:
             solver._loop.join(group)
         log.detail("Starting Optimization")
-        with progress("Training", max(param.max_iter, solver.iter), solver.iter) as monitor.bar:
+        records = args.tensorboard and not (group and group.rank)
+        with (
+            tensorboard.recording(solver, args.tensorboard) if records else nullcontext(),
+            progress("Training", max(param.max_iter, solver.iter), solver.iter) as monitor.bar,
+        ):
             solver.solve()
         if best := solver.best:
             log.info(printable(f"The best {args.keep_best}, {best.score:g}, is in {best.weights}"))

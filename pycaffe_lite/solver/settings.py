@@ -7,7 +7,7 @@ import math
 from pycaffe_lite.errors import DefinitionError, suggestion
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import SolverFile
-from pycaffe_lite.solver.rates import POLICIES
+from pycaffe_lite.solver.rates import POLICIES, schedule_fault
 from pycaffe_lite.updates import RULES, Settings
 
 _NUMBERS = ("base_lr", "gamma", "power", "momentum", "momentum2", "weight_decay", "delta")
@@ -87,12 +87,10 @@ def _policy_fault(param: pb.SolverParameter) -> tuple[str, str] | None:
         return "lr_policy", f"{found}; the policies are {choices}{suggestion(policy, POLICIES)}"
     if policy == "step" and param.stepsize <= 0:
         return "lr_policy", 'lr_policy "step" needs a stepsize above 0'
-    if policy == "poly" and param.max_iter <= 0:
-        return "lr_policy", 'lr_policy "poly" needs a max_iter above 0'
     # A negative gamma is how Caffe 1.0 makes "sigmoid" fall.
     if param.gamma < 0 and policy in ("step", "multistep", "exp", "inv"):
         return "gamma", f'gamma is {param.gamma:g}; lr_policy "{policy}" needs 0 or more'
-    return None
+    return schedule_fault(param)
 
 
 def _rule_fault(param: pb.SolverParameter, rule: str) -> tuple[str, str] | None:
@@ -101,7 +99,8 @@ def _rule_fault(param: pb.SolverParameter, rule: str) -> tuple[str, str] | None:
         return "type", f"unknown type {rule!r}; the solvers are {choices}{suggestion(rule, RULES)}"
     if rule in ("AdaGrad", "RMSProp") and param.momentum:
         return "momentum", f"momentum is {param.momentum:g}, but {rule} has none; remove it"
-    for field in {"RMSProp": ("rms_decay",), "Adam": ("momentum", "momentum2")}.get(rule, ()):
+    momenta = ("momentum", "momentum2")
+    for field in {"RMSProp": ("rms_decay",), "Adam": momenta, "AdamW": momenta}.get(rule, ()):
         if not 0 <= getattr(param, field) < 1:
             return field, f"{field} is {getattr(param, field):g}; {rule} needs 0 <= {field} < 1"
     return None
