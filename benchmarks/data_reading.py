@@ -1,16 +1,22 @@
 """How fast the data layers make batches, and how their memory depends on the data's size.
 
-    python benchmarks/data_reading.py
+    python -m benchmarks.data_reading
 
 Each source is written to a temporary folder, at two sizes, and read from the page cache by a
 process of its own. Only the layer runs: no net waits for the batches, and bytes are left for the
 device to transform. Linux only, for the memory figure.
+
+If real Caffe is installed, a second table has ImageData and convert_imageset beside it.
 """
 
 import importlib.util
 import io
 import multiprocessing
+import os
 import re
+import shutil
+import subprocess
+import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -20,8 +26,11 @@ import h5py
 import numpy as np
 from PIL import Image
 
-from pycaffe_lite.data.databases import write_database
-from pycaffe_lite.data.datums import raw_datum
+from benchmarks.cpu import real_caffe
+from benchmarks.photos import write_photos
+from benchmarks.timing import table, time_in_turn
+from pycaffe_lite.data.databases import open_database, write_database
+from pycaffe_lite.data.datums import datum_pixels, parse_datum, raw_datum
 from pycaffe_lite.data.workers import core_count
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.net import Net
@@ -89,6 +98,45 @@ def measure(write, count):
             return process.submit(read_epoch, text, count).result()
 
 
+def beside_caffe(prefix, folder):
+    """Whole jobs on 500x375 JPEGs that are resized to 256x256."""
+    listing = write_photos(folder, 4 * BATCH)
+    text = f"""layer {{ type: "ImageData" top: "data" top: "label"
+        transform_param {{ crop_size: 224 mean_value: 117 }}
+        image_data_param {{ source: "{listing}" batch_size: {BATCH}
+                           new_height: 256 new_width: 256 }}
+    }}"""
+    (folder / "net.prototxt").write_text(text)
+    net = Net(text, pb.TEST)
+    net.save(folder / "net.caffemodel")
+    np.savez(folder / "inputs.npz")
+
+    def row(name, sides, ours, theirs, steps):
+        # The two sides' libjpegs enlarge the colour planes in different ways.
+        if (levels := np.abs(ours.astype(float) - theirs).mean()) > 1:
+            raise SystemExit(f"{name} differs from real Caffe by {levels:.2f} levels on average")
+        own, peer = time_in_turn(sides, 3, steps)
+        return [name, own, peer, f"{peer.ms / own.ms:.2f}x", f"{levels:.2f}"]
+
+    def converter(database, *program):
+        def convert(steps):
+            shutil.rmtree(database, ignore_errors=True)
+            flags = ["-resize_height", "256", "-resize_width", "256", "", listing, database]
+            subprocess.run([*program, *flags], check=True, capture_output=True)
+
+        convert(1)
+        return convert, datum_pixels(parse_datum(next(iter(open_database(database))).value()))
+
+    with real_caffe(prefix, folder) as caffe:
+        sides = [lambda steps: [net.forward() for _ in range(steps)], caffe.run]
+        rows = [row("ImageData, a batch", sides, net.forward()["data"], caffe.results[0], 30)]
+    ours = converter(folder / "ours", sys.executable, "-m", "pycaffe_lite.cli.convert_imageset")
+    theirs = converter(folder / "theirs", prefix / "bin" / "convert_imageset")
+    name = f"convert_imageset, {4 * BATCH} images"
+    rows.append(row(name, [ours[0], theirs[0]], ours[1], theirs[1], 1))
+    return table(["Job", "Ours, ms", "Caffe, ms", "Ratio", "Mean difference, levels"], rows)
+
+
 def main():
     large = raw_datum(picture(256, 256).transpose(2, 0, 1), 1)
     small = raw_datum(np.zeros((1, 28, 28), np.uint8), 1)
@@ -111,6 +159,10 @@ def main():
         sizes = f"{count:,} / {5 * count:,}"
         times = " | ".join(f"{value:.1f}" for value in milliseconds)
         print(f"| {name} | {sizes} | {times} | {before:.0f} / {after:.0f} |", flush=True)
+    prefix = Path(os.environ.get("REFERENCE_CAFFE", "~/.cache/reference-caffe")).expanduser()
+    if (prefix / "bin" / "convert_imageset").exists():
+        with tempfile.TemporaryDirectory() as folder:
+            print("", beside_caffe(prefix, Path(folder)), sep="\n")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from benchmarks import gpu_long_run, gpu_pipeline
+from benchmarks import gpu_feeding, gpu_long_run, gpu_pipeline
 from benchmarks.gpu_duel import MEETINGS, TOLERANCE, Duel, Outcome, fight
 from benchmarks.timing import Timing, table
 from benchmarks.workloads import Workload
@@ -146,9 +146,10 @@ def main(argv: list[str] | None = None) -> None:
     ]
     outcomes = [outcome for group in groups if group for outcome in run_duels(group)]
     print(machine(), tables(outcomes), sep="\n\n", flush=True)
-    for name, report in (("pipeline", gpu_pipeline.report), ("long run", gpu_long_run.report)):
+    reports = {"feeding": gpu_feeding, "pipeline": gpu_pipeline, "long run": gpu_long_run}
+    for name, module in reports.items():
         if wanted(name):
-            print("", report(), sep="\n", flush=True)
+            print("", module.report(), sep="\n", flush=True)
     agreed = {o.duel for o in outcomes if o.difference <= TOLERANCE[o.duel.precision]}
     if wrong := [duel for group in groups for duel in group if duel not in agreed]:
         sys.exit(f"these failed, or the two sides' results differ: {wrong}")

@@ -40,6 +40,9 @@ class Device(Protocol):
 
     def upload(self, source: HostArray, target: Array) -> None: ...
 
+    def upload_soon(self, source: HostArray, target: Array) -> Callable[[], object] | None:
+        """`source` must not change until the result, if there is one, has been called."""
+
     def download(self, source: Array, target: HostArray) -> None: ...
 
     def matmul(self, a: Array, b: Array, out: Array | None = None, add: bool = False) -> Array: ...

@@ -68,8 +68,8 @@ class Memory:
 
     __slots__ = (
         "__weakref__", "_array", "_arrays", "_device", "_device_stale", "_host", "_host_stale",
-        "_incoming", "_owner", "_snapshot", "capacity", "exposed", "promise", "slot", "version",
-        "watched",
+        "_incoming", "_outgoing", "_owner", "_snapshot", "capacity", "exposed", "promise", "slot",
+        "version", "watched",
     )  # fmt: skip
 
     def __init__(self, capacity: int, slot: int = -1) -> None:
@@ -88,6 +88,8 @@ class Memory:
         self._array: Array | None = None
         self._device: Device | None = None
         self._incoming: Callable[[], list[HostArray]] | None = None
+        #: Waits for an upload that is still reading the host's array.
+        self._outgoing: Callable[[], object] | None = None
         self._host_stale = False
         self._device_stale = True
         self._snapshot: weakref.ref[Snapshot] | None = None
@@ -128,6 +130,9 @@ class Memory:
             self._fulfil()
         if self._host is None:
             self._host = np.zeros(self.capacity, np.float32)
+        if self._outgoing:
+            self._outgoing()
+            self._outgoing = None
         if self._host_stale:
             assert self._device is not None
             if self._incoming:
@@ -279,7 +284,7 @@ class Memory:
         if self._host is None:
             device.zero(self._array)
         else:
-            device.upload(self._host, self._array)
+            self._outgoing = device.upload_soon(self._host, self._array)
         self._device_stale = False
 
     def _fulfil(self) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from pycaffe_lite.arrays import Array, Device
 from pycaffe_lite.data.batch import RawImages
@@ -39,6 +39,11 @@ class Backend(Device, Protocol):
     def synchronize(self) -> None:
         """Waits for the device, and raises any error that it has met."""
 
+    def mark(self) -> Any:
+        """The moment at which the device will have done the work that is queued so far."""
+
+    def seconds_between(self, first: Any, second: Any) -> float: ...
+
     def transform(self, images: RawImages, out: Array) -> None: ...
 
     def compile(
@@ -49,7 +54,10 @@ class Backend(Device, Protocol):
         """A function that zeroes these arrays."""
 
     def updater(self, rule: Rule, params: Sequence[Operands]) -> Callable[[Settings], None]:
-        """A function that takes one solver step on these arrays."""
+        """A function that takes one solver step on these arrays.
+
+        The step changes nothing if the device has met an error that is yet to be raised.
+        """
 
 
 def index_error(where: Where, what: str, value: float, size: int) -> DataError:

@@ -22,6 +22,7 @@ from contextlib import nullcontext
 
 from pycaffe_lite import log, runtime
 from pycaffe_lite.cli import job, options
+from pycaffe_lite.cli.data_watch import DataWatch
 from pycaffe_lite.cli.engine import add_engine, select_engine
 from pycaffe_lite.cli.flags import FlagParser, UsageError, text_list
 from pycaffe_lite.cli.progress import Progress, progress
@@ -152,7 +153,7 @@ def _train(args: argparse.Namespace, group: Group | None = None, seat: int = 0) 
         _apply_flags(file, args)
         log.detail(f"Initializing solver from parameters: \n{str(param).rstrip()}")
         solver = get_solver(file)
-        solver._loop.monitor = monitor
+        solver._loop.monitor, monitor.data_watch = monitor, DataWatch(solver.net._engine)
         if args.keep_best:
             solver.keep_best(args.keep_best)
         if args.snapshot:
@@ -206,6 +207,7 @@ class _CommandMonitor(Monitor):
     def __init__(self, args: argparse.Namespace) -> None:
         super().__init__()
         self.bar = Progress()
+        self.data_watch: DataWatch | None = None
         self.effects: dict[int, str] = {signal.SIGINT: args.sigint_effect, signal.SIGTERM: "stop"}
         if hasattr(signal, "SIGHUP"):  # Windows lacks it
             self.effects[signal.SIGHUP] = args.sighup_effect
@@ -218,6 +220,8 @@ class _CommandMonitor(Monitor):
         self.stop_wanted |= self.effects[number] == "stop"
 
     def trained(self, iteration: int, loss: float) -> None:
+        if self.data_watch:
+            self.data_watch.trained()
         if self.bar.shown:
             # One batch's loss jumps about too much to be read.
             self._loss = loss if self._loss is None else 0.9 * self._loss + 0.1 * loss

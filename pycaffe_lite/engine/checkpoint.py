@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pycaffe_lite.arrays import Shape
 from pycaffe_lite.backends.base import Backend
 from pycaffe_lite.blob import Blob
-from pycaffe_lite.engine.interpreter import Interpreter, copy_of
+from pycaffe_lite.engine.interpreter import Interpreter, blob_on, copy_of
 from pycaffe_lite.graph.dag import Node
 from pycaffe_lite.memory import Memory, Snapshot
 
@@ -64,9 +64,7 @@ class Record:
         return Interpreter(blobs, own.__getitem__)
 
     def _copy(self, shape: Shape, at: int) -> Blob:
-        blob = Blob(shape)
-        blob._data = self.snapshots[at].frozen()
-        return copy_of(blob, self.sources.backend)
+        return copy_of(blob_on(self.snapshots[at].frozen(), shape), self.sources.backend)
 
 
 class DataPromise:

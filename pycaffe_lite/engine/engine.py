@@ -16,11 +16,13 @@ from pycaffe_lite.engine.segment import Segment
 from pycaffe_lite.engine.stages import HostStage, SourceStage, Stage
 from pycaffe_lite.graph import shapes
 from pycaffe_lite.graph.dag import Graph, Node
-from pycaffe_lite.layers.base import HostLayer, SourceLayer
+from pycaffe_lite.layers.base import HostLayer, Layer, SourceLayer
 from pycaffe_lite.layers.input import Input
 
 #: A weighted top, and its weights.
 _Term = tuple[HostArray, HostArray | float]
+#: A data layer, and the device's marks before and after it made a batch.
+Wait = tuple[Layer, object, object]
 
 
 class Engine:
@@ -39,6 +41,12 @@ class Engine:
         self._segments = [stage for stage in self.stages if isinstance(stage, Segment)]
         self._has_host_layers = any(isinstance(stage, HostStage) for stage in self.stages)
         self.everything = range(len(graph.nodes))
+        leading = itertools.takewhile(_is_source, graph.nodes)
+        ends = [node.index + 1 for node in leading if isinstance(node.layer, HostLayer)]
+        #: The first layers, up to the last Python layer among those that only make data.
+        self.python_sources = range(max(ends, default=0))
+        #: Set it to a list to have the data layers timed.
+        self.waits: list[Wait] | None = None
         self._losses = [
             _Loss(node.index, graph.blobs[value.blob], weight, node.is_in_place(position))
             for node in graph.nodes
@@ -71,7 +79,11 @@ class Engine:
         self.make_way(span, for_solver)
         for stage in self.stages:
             if part := _overlap(stage.span, span):
+                node = self._graph.nodes[part.start]
+                before = backend.mark() if self.waits is not None and _is_source(node) else None
                 stage.forward(backend, part, for_solver)
+                if before is not None and self.waits is not None:
+                    self.waits.append((node.layer, before, backend.mark()))
         for loss in self._losses:
             if loss.node in span:
                 loss.seed()
@@ -142,6 +154,10 @@ def _weighted(top: HostArray, weights: HostArray | float) -> float:
 
 def _runs_alone(node: Node) -> bool:
     return isinstance(node.layer, SourceLayer | HostLayer)
+
+
+def _is_source(node: Node) -> bool:
+    return _runs_alone(node) and not node.inputs
 
 
 def _stage_of(graph: Graph, node: Node, interpreter: Interpreter) -> Stage:

@@ -9,6 +9,7 @@ from pycaffe_lite.arrays import Array, Device, Shape
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.graph.dag import Node, Value
 from pycaffe_lite.layers.context import Context
+from pycaffe_lite.memory import Memory
 
 
 @dataclass
@@ -128,6 +129,12 @@ class Interpreter:
             else:
                 arrays.append(blob._view(device.clone(blob._data.read(device))))
         return node.context(device, arrays)
+
+
+def blob_on(memory: Memory, shape: Shape) -> Blob:
+    blob = Blob(shape)
+    blob._data = memory
+    return blob
 
 
 def copy_of(blob: Blob, device: Device) -> Blob:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from pycaffe_lite import runtime
 from pycaffe_lite.blob import Blob
+from pycaffe_lite.engine.interpreter import blob_on
 from pycaffe_lite.graph.dag import Learnable
 from pycaffe_lite.memory import Memory
 from pycaffe_lite.updates import RULES, Operands, Settings
@@ -25,6 +26,11 @@ class Updater:
         self._spares = [Memory(learnable.blob._data.capacity) for learnable in learnables]
         self._key: list[object] = []
         self._update: Callable[[Settings], None] = lambda settings: None
+
+    def old_weights(self) -> dict[Blob, Blob]:
+        """What each learnable blob held before the latest step."""
+        pairs = zip(self._learnables, self._spares)
+        return {entry.blob: blob_on(spare, entry.blob._shape) for entry, spare in pairs}
 
     def apply(self, settings: Settings) -> None:
         """Clips, averages, decays and steps. Each diff is left holding the step taken."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from pycaffe_lite import log
@@ -28,15 +30,24 @@ def bad_weights(net: Net, iteration: int) -> DivergenceError | None:
     return None
 
 
-def bad_loss(net: Net, loss: float, iteration: int) -> DivergenceError:
-    """Names the first layer whose weights or tops, in the last pass, were not finite."""
+def bad_loss(
+    net: Net, loss: float, iteration: int, earlier: Mapping[Blob, Blob]
+) -> DivergenceError:
+    """Names the first layer whose weights or tops, in the last pass, were not finite.
+
+    `earlier` has what the pass saw in the blobs that have changed since.
+    """
     graph, problem = net._graph, f"the loss is {loss} at iteration {iteration}"
+
+    def were_finite(*blobs: Blob) -> bool:
+        return all(_finite(earlier.get(blob, blob)) for blob in blobs)
+
     for node in graph.nodes:
-        bad = [value for value in node.outputs if not _finite(graph.blobs[value.blob])]
-        if not all(map(_finite, node.layer.blobs)):
+        bad = [value for value in node.outputs if not were_finite(graph.blobs[value.blob])]
+        if not were_finite(*node.layer.blobs):
             first, others = node, []
         elif bad:
-            first, *others = _suspects(graph, bad[0])
+            first, *others = _suspects(graph, bad[0], earlier)
         else:
             continue
         problem += ", and this is the first layer with values that are not finite"
@@ -47,7 +58,7 @@ def bad_loss(net: Net, loss: float, iteration: int) -> DivergenceError:
     return DivergenceError(graph.where, f"{problem}; {_ADVICE}")
 
 
-def _suspects(graph: Graph, value: Value) -> list[Node]:
+def _suspects(graph: Graph, value: Value, earlier: Mapping[Blob, Blob]) -> list[Node]:
     """The layers that may have been the first to write a bad number to the blob of `value`.
 
     A blob shows only what its last in-place layer left, so its writers run again, on copies, until
@@ -60,10 +71,14 @@ def _suspects(graph: Graph, value: Value) -> list[Node]:
     if len(writers) == 1 or any(isinstance(n.layer, SourceLayer | HostLayer) for n in writers):
         return writers
     backend = current_backend()
+
+    def copy(blob: Blob) -> Blob:
+        return copy_of(earlier.get(blob, blob), backend)
+
     with backend.active():
         used = {value.blob for node in writers for value in node.inputs + node.outputs}
-        scratch = {index: copy_of(graph.blobs[index], backend) for index in used}
-        again = Interpreter(scratch, lambda node: [copy_of(b, backend) for b in node.own_blobs])
+        scratch = {index: copy(graph.blobs[index]) for index in used}
+        again = Interpreter(scratch, lambda node: list(map(copy, node.own_blobs)))
         for node in writers:
             again.forward(node, backend)
             if not _finite(scratch[blob]):

@@ -1,4 +1,4 @@
-"""The training loop. It checks each loss while a GPU is still busy with the gradients."""
+"""The training loop. It reads each loss only when it has nothing else to do; see passes.py."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import TypeAlias
 from pycaffe_lite import log, memory
 from pycaffe_lite.backends.auto import only_numpy
 from pycaffe_lite.engine.updater import Updater
-from pycaffe_lite.errors import warn
+from pycaffe_lite.errors import DataError, warn
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import SolverFile
 from pycaffe_lite.parallel.group import Group
@@ -23,6 +23,7 @@ from pycaffe_lite.solver import diagnosis, rates, snapshots
 from pycaffe_lite.solver.best import BestKeeper, BestSnapshot
 from pycaffe_lite.solver.monitor import Monitor
 from pycaffe_lite.solver.nets import build_nets, warn_if_it_cannot_learn
+from pycaffe_lite.solver.passes import TrainingPass, start_pass
 from pycaffe_lite.solver.progress import read_progress
 from pycaffe_lite.solver.scores import MeanScores, Scores, read_scores, score_lines
 from pycaffe_lite.solver.settings import SettingsCheck, update_settings
@@ -61,6 +62,9 @@ class Loop:
         self.monitor = Monitor()
         #: The losses of the last `average_loss` iterations.
         self._losses: deque[float] = deque()
+        #: The latest pass, until its loss is read, and the losses before it in its iteration.
+        self._unsettled: TrainingPass | None = None
+        self._loss_sum = 0.0
         self._started = False
         #: The iteration of the latest snapshot in this call, so that none is written twice.
         self._saved_at: int | None = None
@@ -86,7 +90,7 @@ class Loop:
             return
         if self._due(param.display):
             self.net._forward_pass()
-            self._remember(self._checked(self.net._loss()))
+            self._remember(self._checked(TrainingPass(self.net._loss, {}, self.iteration)))
             log.routine(f"Iteration {self.iteration}, loss = {self.mean_loss:g}")
         if self._due(param.test_interval):
             self._test_all()
@@ -95,8 +99,9 @@ class Loop:
     def train_until(self, end: Callable[[], int]) -> None:
         """`end` is asked before each iteration, because a callback may change `max_iter`."""
         self._losses.clear()
-        self._saved_at = None
-        with self._with_team():
+        self._saved_at, self._loss_sum = None, 0.0
+        with self._with_team(), contextlib.ExitStack() as at_the_end:
+            at_the_end.callback(self._settle)
             wishes = self._confer(end)
             while not (wishes.stop or wishes.done):
                 if not self._started:
@@ -120,10 +125,9 @@ class Loop:
 
     def _iterate(self) -> None:
         self._call(self.on_start)
-        loss = self._compute_gradients()
+        self._compute_gradients()
         self._call(self.on_gradients_ready)
         self._update()
-        self.monitor.trained(self.iteration, loss)
         if self._due(self.param.snapshot):
             self.monitor.snapshot_wanted = True
 
@@ -210,33 +214,55 @@ class Loop:
 
     def _call(self, callbacks: list[Callback]) -> None:
         for callback in callbacks:
+            self._settle()
             memory.hand_back()
             callback()
             self.check_settings()
 
-    def _compute_gradients(self) -> float:
-        """Runs `iter_size` passes. Returns their mean loss."""
-        param, net = self.param, self.net
-        display, loss = self._due(param.display), 0.0
+    def _compute_gradients(self) -> None:
+        """Starts `iter_size` passes."""
+        param, net, display = self.param, self.net, self._due(self.param.display)
         if reducer := self.team.reducer if self.team else None:
             reducer.check()
         for passes_left in reversed(range(param.iter_size)):
             if reducer:
                 reducer.sends_early = param.layer_wise_reduce and not passes_left
-            traced = display and param.debug_info
-            loss += self._checked(diagnosis.traced_pass(net) if traced else net._train_pass())
+            if display and param.debug_info:
+                self._settle()
+                latest = TrainingPass(diagnosis.traced_pass(net).__float__, {})
+            else:
+                latest = start_pass(net, self._settle)
+            latest.iteration, latest.schedule_step = self.iteration, self.schedule_step
+            latest.is_last, self._unsettled = not passes_left, latest
         if reducer:
             reducer.finish()
-        self._remember(loss / param.iter_size)
         if display:
+            self._settle()
             self._display()
-        return self._losses[-1]
 
-    def _checked(self, loss: float) -> float:
-        """Called after each pass, while the net's blobs can still tell what went wrong."""
+    def _settle(self) -> None:
+        """Reads the latest pass's loss. Call it before the net's blobs are used or changed."""
+        latest, self._unsettled = self._unsettled, None
+        if latest is None:
+            return
+        try:
+            self._loss_sum += self._checked(latest)
+        except DataError:  # the card has skipped the update
+            self.iteration, self.schedule_step = latest.iteration, latest.schedule_step
+            raise
+        if latest.is_last:
+            loss, self._loss_sum = self._loss_sum / self.param.iter_size, 0.0
+            self._remember(loss)
+            self.monitor.trained(latest.iteration + 1, loss)
+
+    def _checked(self, latest: TrainingPass) -> float:
+        loss = latest.loss()
         if not math.isfinite(loss) and not self.monitor.divergence_reported:
             current_backend().synchronize()  # a bad label explains a bad loss, so it comes first
-            self.monitor.diverged(diagnosis.bad_loss(self.net, loss, self.iteration))
+            earlier = latest.inputs_as_they_were()
+            if self.iteration > latest.iteration:
+                earlier |= self._updater.old_weights()
+            self.monitor.diverged(diagnosis.bad_loss(self.net, loss, latest.iteration, earlier))
         return loss
 
     def _remember(self, loss: float) -> None:
@@ -258,6 +284,7 @@ class Loop:
             log.routine(f"    Train net output #{number}: {line}")
 
     def _test_all(self) -> None:
+        self._settle()
         if not self._is_root:
             return
         results = []
@@ -301,6 +328,7 @@ class Loop:
             keeper.replace(BestSnapshot(self.iteration, score, *paths))
 
     def _snapshot_if_finite(self, tag: str = "") -> tuple[str, str] | None:
+        self._settle()
         if not tag:
             self.monitor.snapshot_wanted = False
             if self._saved_at == self.iteration:

@@ -19,7 +19,7 @@ class Monitor:
         self.divergence_reported = False
 
     def trained(self, iteration: int, loss: float) -> None:
-        """Called after each update, with the iteration's loss."""
+        """Called with the number of each iteration, from 1, once its loss is known."""
 
     def testing(self, batch: int, batches: int) -> None:
         """Called with the number of batches done, before each batch of a test and at its end."""

@@ -19,6 +19,15 @@ class MirrorBackend(CpuBackend):
         self.transfers += 1
         target[...] = source
 
+    def upload_soon(self, source, target):
+        self.upload(source, target)
+        sent = source.copy()
+
+        def wait():
+            assert np.array_equal(source, sent, equal_nan=True), "changed while on its way"
+
+        return wait
+
     def download(self, source, target):
         self.transfers += 1
         target[...] = source

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -38,6 +39,12 @@ class CpuBackend:
     def synchronize(self) -> None:
         pass
 
+    def mark(self) -> float:
+        return time.perf_counter()
+
+    def seconds_between(self, first: float, second: float) -> float:
+        return second - first
+
     def empty(self, count: int) -> Array:
         return np.empty(count, np.float32)
 
@@ -55,6 +62,10 @@ class CpuBackend:
 
     def upload(self, source: HostArray, target: Array) -> None:
         target[...] = source
+
+    def upload_soon(self, source: HostArray, target: Array) -> Callable[[], object] | None:
+        self.upload(source, target)
+        return None
 
     def download(self, source: Array, target: HostArray) -> None:
         target[...] = source
@@ -90,7 +101,8 @@ class CpuBackend:
         return [array.copy() for array in arrays].copy
 
     def transform(self, images: RawImages, out: Array) -> None:
-        images.transform(out)
+        pieces = threads.batches(out) if out.size else []
+        threads.each(lambda items: images.transform(out, items), pieces)
 
     def compile(
         self, plan: Plan, arithmetic: Arithmetic, array_of: Callable[[Port], Array]

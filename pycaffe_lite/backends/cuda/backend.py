@@ -197,4 +197,4 @@ class CudaBackend:
         return Clearer(arrays)
 
     def updater(self, rule: Rule, params: Sequence[Operands]) -> Callable[[Settings], None]:
-        return Updater(rule, params)
+        return Updater(rule, params, self._faults.flag)

@@ -13,7 +13,8 @@ from pycaffe_lite.errors import DataError, Where
 
 class Faults:
     def __init__(self) -> None:
-        self._flag = cupy.zeros(1, np.int32)
+        #: Set on the card from a fault until it is raised.
+        self.flag = cupy.zeros(1, np.int32)
         self._pinned = cupy.cuda.alloc_pinned_memory(8)
         #: The bad value's bits, and the number of its place (0 for none).
         self._report = np.frombuffer(self._pinned, np.uint32, 2)
@@ -27,7 +28,7 @@ class Faults:
         out = cupy.empty(values.shape, np.int32)
         kernel("feed", "check_indices").over(out.size)(
             cupy.ascontiguousarray(values, np.float32), out, out.size, size,
-            ignore is not None, ignore or 0, place, self._flag, np.uint64(self._pinned.ptr),
+            ignore is not None, ignore or 0, place, self.flag, np.uint64(self._pinned.ptr),
         )  # fmt: skip
         return out
 
@@ -39,6 +40,6 @@ class Faults:
         cupy.cuda.Stream.null.synchronize()
         value, place = float(self._report.view(np.float32)[0]), int(self._report[1])
         self._report.fill(0)
-        self._flag.fill(0)
+        self.flag.fill(0)
         where, what, size = list(self._places)[place - 1]
         return index_error(where, what, value, size)

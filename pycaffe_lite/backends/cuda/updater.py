@@ -50,8 +50,8 @@ class Clearer:
 
 
 class Updater:
-    def __init__(self, rule: Rule, params: Sequence[Operands]) -> None:
-        self._rule, self._params = rule, params
+    def __init__(self, rule: Rule, params: Sequence[Operands], fault: Array) -> None:
+        self._rule, self._params, self._fault = rule, params, fault
         self._table, self._grid = _pieces(params)
         self._update = kernel("update", "update", RULE=rule.name).on(self._grid)
         self._partial, self._clip = cupy.empty(self._grid, np.float32), cupy.empty(1, np.float32)
@@ -66,7 +66,7 @@ class Updater:
             )
         is_adam, is_adamw = self._rule.name in ("Adam", "AdamW"), self._rule.name == "AdamW"
         self._update(
-            self._table, clip, 1 / s.iter_size,
+            self._table, self._fault, clip, 1 / s.iter_size,
             float(s.weight_decay * (s.rate if is_adamw else 1)), s.l1,
             float(s.rate * (s.adam_correction if is_adam else 1)), float(s.momentum),
             float(s.momentum2 if is_adam else s.rms_decay),

@@ -91,9 +91,14 @@ INLINE void update_at(const Piece& piece, int at, const Numbers& numbers) {
 }
 
 // AdamW adds its decay to the step, so its `decay` has the rate in it, and takes `lr_mult` too.
-KERNEL update(const Piece* pieces, const float* clip, float scale, float decay,
+// After a `fault`, such as a bad label, it only fills `old`.
+KERNEL update(const Piece* pieces, const int* fault, const float* clip, float scale, float decay,
               int l1, float rate, float momentum, float keep, float delta) {
   const Piece piece = pieces[blockIdx.x];
+  if (*fault) {
+    for (int i = threadIdx.x; i < piece.count; i += THREADS) piece.old[i] = piece.weights[i];
+    return;
+  }
   if (RULE == AdamW) decay *= piece.lr_mult;
   const Numbers numbers = {clip ? scale * *clip : scale, decay * piece.decay_mult,
                            rate * piece.lr_mult, momentum, keep, delta, l1};
