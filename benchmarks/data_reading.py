@@ -100,7 +100,7 @@ def measure(write, count):
 
 def beside_caffe(prefix, folder):
     """Whole jobs on 500x375 JPEGs that are resized to 256x256."""
-    listing = write_photos(folder, 4 * BATCH)
+    listing = write_photos(folder, 16 * BATCH)
     text = f"""layer {{ type: "ImageData" top: "data" top: "label"
         transform_param {{ crop_size: 224 mean_value: 117 }}
         image_data_param {{ source: "{listing}" batch_size: {BATCH}
@@ -132,7 +132,7 @@ def beside_caffe(prefix, folder):
         rows = [row("ImageData, a batch", sides, net.forward()["data"], caffe.results[0], 30)]
     ours = converter(folder / "ours", sys.executable, "-m", "pycaffe_lite.cli.convert_imageset")
     theirs = converter(folder / "theirs", prefix / "bin" / "convert_imageset")
-    name = f"convert_imageset, {4 * BATCH} images"
+    name = f"convert_imageset, {16 * BATCH} images"
     rows.append(row(name, [ours[0], theirs[0]], ours[1], theirs[1], 1))
     return table(["Job", "Ours, ms", "Caffe, ms", "Ratio", "Mean difference, levels"], rows)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ from benchmarks.timing import table, time_in_turn
 from benchmarks.workloads import Ours, Workload
 from caffe.proto import caffe_pb2
 from pycaffe_lite.data.converters import ImageOptions, convert_imageset
+from pycaffe_lite.data.images import decode_image
 from pycaffe_lite.data.workers import core_count
 from tests.support.weights import fill_weights
 
@@ -83,6 +85,21 @@ def _loader_rate(listing: Path, augmented: bool) -> float:
     return 4 * workers * BATCH / (times[-1] - times[workers - 1])
 
 
+def _decode_for_a_second(files: list[bytes]) -> float:
+    start, count = time.perf_counter(), 0
+    while (seconds := time.perf_counter() - start) < 1:
+        decode_image(files[count % len(files)], "color")
+        count += 1
+    return count / seconds
+
+
+def _decoding_rate(files: list[bytes]) -> float:
+    """The most images a second that the cores can give."""
+    cores = core_count()
+    with multiprocessing.get_context("fork").Pool(cores) as pool:
+        return sum(pool.map(_decode_for_a_second, [files[at::cores] for at in range(cores)], 1))
+
+
 def _layer(settings: str) -> caffe_pb2.LayerParameter:
     return text_format.Parse(f'top: "data" top: "label" {settings}', caffe_pb2.LayerParameter())
 
@@ -140,6 +157,12 @@ def _from_files(resident: Ours) -> str:
             rate, peer = 1000 * BATCH / fed.ms, augmented if augments else plain
             beside = ["", ""] if is_png else [f"{peer:,.0f}", f"**{rate / peer:.1f}x**"]
             rows.append([source, fed, f"{rate:,.0f}", *beside, f"{alone.ms / fed.ms:.0%}"])
+        for extension in ("jpg", "png"):
+            files = [path.read_bytes() for path in Path(name).glob(f"*.{extension}")]
+            rate = _decoding_rate(files)
+            rows.append(
+                [f"Only decoding, {extension}, a process for each core", "", f"{rate:,.0f}"]
+            )
     header = ["Source", "Step, ms", "Images/s", "DataLoader's", "Ratio", "Of the resident speed"]
     return table(header, rows)
 

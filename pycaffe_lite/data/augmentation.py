@@ -9,11 +9,12 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from random import Random
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from pycaffe_lite.arrays import HostArray
+from pycaffe_lite.data.sampling import Dice
 from pycaffe_lite.formats import caffe_pb2 as pb
 
 #: A float32 number, an array of them, or a symbol.
@@ -21,7 +22,7 @@ Value: TypeAlias = Any
 #: One value for each channel, from 0 to 255. Three are blue, green and red.
 Channels: TypeAlias = Sequence[Value]
 
-_ORDERS = list(itertools.permutations(range(3)))
+_ORDERS = np.array(list(itertools.permutations(range(3))))
 
 
 class Distortion(NamedTuple):
@@ -38,19 +39,22 @@ class Distortion(NamedTuple):
     third: Value = 2
 
 
-def draw_distortion(param: pb.DistortionParameter, rng: Random) -> Distortion:
-    """As SSD's `distort_param` does it."""
+def draw_distortions(param: pb.DistortionParameter, dice: Dice) -> HostArray:
+    """The numbers of a `Distortion` for each image, as SSD's `distort_param` draws them."""
+    columns = iter(dice.table(11).T)
 
-    def amount(probability: float, low: float, high: float, neutral: float) -> float:
-        return rng.uniform(low, high) if rng.random() < probability else neutral
+    def amount(probability: float, low: float, high: float, neutral: float) -> Value:
+        return np.where(next(columns) < probability, low + (high - low) * next(columns), neutral)
 
     brightness = amount(param.brightness_prob, -param.brightness_delta, param.brightness_delta, 0)
     contrast = amount(param.contrast_prob, param.contrast_lower, param.contrast_upper, 1)
-    early, late = (contrast, 1.0) if rng.random() < 0.5 else (1.0, contrast)
+    is_early = next(columns) < 0.5
+    early, late = np.where(is_early, contrast, 1), np.where(is_early, 1, contrast)
     saturation = amount(param.saturation_prob, param.saturation_lower, param.saturation_upper, 1)
     hue = amount(param.hue_prob, -param.hue_delta, param.hue_delta, 0)
-    order = _ORDERS[int(amount(param.random_order_prob, 0, len(_ORDERS), 0))]
-    return Distortion(brightness, early, saturation, hue, late, *order)
+    order = _ORDERS[amount(param.random_order_prob, 0, len(_ORDERS), 0).astype(int)]
+    amounts = Distortion(brightness, early, saturation, hue, late, *order.T)
+    return np.stack(amounts, axis=1).astype(np.float32)
 
 
 def distort(channels: Channels, by: Distortion) -> Channels:
@@ -117,10 +121,10 @@ def _from_hsv(hue: Value, saturation: Value, top: Value) -> Channels:
     return [channel(1), channel(3), channel(5)]
 
 
-def draw_rotation(max_degrees: float, rng: Random) -> tuple[float, float]:
-    """The cosine and sine of an angle."""
-    angle = math.radians(rng.uniform(-max_degrees, max_degrees))
-    return math.cos(angle), math.sin(angle)
+def draw_turns(max_degrees: float, dice: Dice) -> HostArray:
+    """The cosine and sine of an angle for each image."""
+    angles = np.radians(dice.uniform(-max_degrees, max_degrees))
+    return np.stack([np.cos(angles), np.sin(angles)], axis=1).astype(np.float32)
 
 
 def rotation_margins(size: tuple[int, int], max_degrees: float) -> tuple[int, int]:

@@ -208,7 +208,7 @@ def convert_imageset(
 def _image_datum(path: str, options: ImageOptions) -> tuple[pb.Datum, Shape]:
     colors: Colors = "gray" if options.gray else "color"
     data = read_file(path)
-    pixels = decode_image(data, colors, f"the image {printable(path)}")
+    pixels = decode_image(data, colors, f"the image {path}")
     if options.size:
         pixels = resize(pixels, *options.size)
     planes = pixels.transpose(2, 0, 1)
@@ -246,12 +246,11 @@ def compute_mean(db: Path, progress: Progress = _silent) -> tuple[HostArray, int
     with closing(open_database(db)) as database, closing(Workers()) as workers:
 
         def decode(record: Record) -> tuple[Record, NDArray[Any], bool]:
-            name = record_name(database, record)
             try:
                 datum = parse_datum(record.value())
-                return record, datum_pixels(datum, record=name), datum.encoded
+                return record, datum_pixels(datum, key=record.key), datum.encoded
             except CaffeError as error:
-                raise within(name, error) from error.__cause__
+                raise within(record_name(database, record), error) from error.__cause__
 
         records: Iterator[Record] = iter(database)
         if (first := next(records, None)) is None:

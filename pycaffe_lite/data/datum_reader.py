@@ -14,7 +14,7 @@ from pycaffe_lite.arrays import Shape
 from pycaffe_lite.data.batch import Batch
 from pycaffe_lite.data.cache import ImageCache
 from pycaffe_lite.data.datums import datum_pixels, parse_datum
-from pycaffe_lite.data.images import Colors
+from pycaffe_lite.data.images import Colors, Room
 from pycaffe_lite.data.lmdb_file import LmdbFile
 from pycaffe_lite.data.prefetch import Workspace
 from pycaffe_lite.data.problems import within
@@ -71,13 +71,12 @@ class DatumReader:
         record = next(iter(self._database), None)
         if record is None:
             raise empty_error(self._database)
-        name = record_name(self._database, record)
         try:
             datum = parse_datum(record.value())
-            pixels = datum_pixels(datum, self._colors, name)
+            pixels = datum_pixels(datum, self._colors, record.key)
             shape, output_shape = pixels.shape, self._transform.output_shape(pixels)
         except CaffeError as error:
-            raise within(name, error) from error.__cause__
+            raise within(record_name(self._database, record), error) from error.__cause__
         self._is_encoded = datum.encoded
         if datum.data and not datum.encoded:
             plain = pb.Datum(channels=shape[0], height=shape[1], width=shape[2], data=datum.data)
@@ -158,20 +157,18 @@ class DatumReader:
         def name(item: int) -> str:
             return record_name(self._database, records[item])
 
-        def image(item: int) -> NDArray[Any]:
-            pixels, labels[item] = cached.get(records[item].key) or self._decode(records[item])
+        def image(item: int, room: Room) -> NDArray[Any]:
+            record = records[item]
+            pixels, labels[item] = cached.get(record.key) or self._decode(record, room)
             return pixels
 
-        threads = None if self._is_encoded else 1
-        if all(record.key in cached for record in records):
-            threads = COPYING_THREADS
+        decodes = self._is_encoded and not all(record.key in cached for record in records)
+        threads = None if decodes else 1
         return [self._transform.gather(image, name, positions, workspace, threads), labels]
 
-    def _decode(self, record: Record) -> tuple[NDArray[Any], float]:
+    def _decode(self, record: Record, room: Room) -> tuple[NDArray[Any], float]:
         datum = parse_datum(record.value())
-        if not datum.encoded:
-            return datum_pixels(datum), datum.label
-        pixels = datum_pixels(datum, self._colors, record_name(self._database, record))
-        if self._cache:
+        pixels = datum_pixels(datum, self._colors, record.key, None if self._cache else room)
+        if self._cache and datum.encoded:
             self._cache.offer(record.key, pixels, datum.label)
         return pixels, datum.label

@@ -9,7 +9,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from pycaffe_lite.data.images import Colors, decode_image
+from pycaffe_lite.data.images import Colors, Room, decode_image
 from pycaffe_lite.errors import DataError
 from pycaffe_lite.formats import caffe_pb2 as pb
 
@@ -23,14 +23,14 @@ def parse_datum(value: bytes) -> pb.Datum:
         ) from None
 
 
-def datum_pixels(datum: pb.Datum, colors: Colors = "native", record: str = "") -> NDArray[Any]:
-    """The (C, H, W) image: bytes if it has any, else floats.
-
-    `colors` and `record`, which names it in a warning, are for encoded ones.
-    """
+def datum_pixels(
+    datum: pb.Datum, colors: Colors = "native", key: bytes = b"", room: Room | None = None
+) -> NDArray[Any]:
+    """The (C, H, W) image: bytes if it has any, else floats. The rest is for encoded ones."""
     data = datum.data
     if datum.encoded:
-        return decode_image(data, colors, record=record).transpose(2, 0, 1)
+        name = f'the image "{key.decode(errors="backslashreplace")}"' if key else "the image"
+        return decode_image(data, colors, name, room).transpose(2, 0, 1)
     values = np.frombuffer(data, np.uint8) if data else np.array(datum.float_data, np.float32)
     shape = (datum.channels, datum.height, datum.width)
     if min(shape) <= 0 or values.size != math.prod(shape):

@@ -1,19 +1,18 @@
 """Decides which part of each image is used, and at what size: `transform_param`'s geometry.
 
+It works on a whole batch at once, since Python's time for each image is what limits the decoders.
 Several resizings in a row become one, straight from the decoded pixels.
 """
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
-from random import Random
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from pycaffe_lite.data.resize import AREA, CUBIC, LINEAR, NEAREST
-from pycaffe_lite.errors import DataError
+from pycaffe_lite.data.resize import AREA, CUBIC, LINEAR, NEAREST, Numbers
+from pycaffe_lite.data.sampling import Dice
 from pycaffe_lite.formats import caffe_pb2 as pb
 
 _NVCAFFE_FIELDS = tuple(
@@ -25,54 +24,27 @@ _NVCAFFE_FIELDS = tuple(
 _NVCAFFE_INTERPOLATIONS = (NEAREST, LINEAR, CUBIC, AREA)
 
 
-class Axis(NamedTuple):
-    """The `length` pixels from `start` on are resized to `resized`, and cropped from `first` on.
+@dataclass
+class Frames:
+    """How each image becomes an item of a batch. The first five are (N, 2): rows, then columns.
 
-    The crop may reach outside the resized pixels, into padding.
+    The `length` pixels from `start` on are resized to `resized`, and `size` of these are cropped
+    from `first` on. The crop may reach outside the resized pixels, into padding.
     """
 
-    start: int
-    length: int
-    resized: int
-    first: int
-
-
-class Frame(NamedTuple):
-    """How one image becomes one item of a batch."""
-
-    rows: Axis
-    columns: Axis
-    #: The height and width that come out.
-    size: tuple[int, int]
-    interpolation: int = LINEAR
+    start: Numbers
+    length: Numbers
+    resized: Numbers
+    first: Numbers
+    size: Numbers
+    interpolation: Numbers
     #: Whether the resized columns are read from right to left. Only for a crop of them all.
-    flipped: bool = False
+    flipped: Numbers | None = None
+    #: The size that the crop is taken from, with the padding of `resize_param`.
+    canvas: Any = None
 
-
-@dataclass(slots=True)
-class _Picture:
-    """A window of the image, as (top, left, height, width), and the size that it has by now."""
-
-    window: tuple[int, int, int, int]
-    height: int
-    width: int
-    interpolation: int = LINEAR
-
-    def resize(self, height: float, width: float, interpolation: int) -> None:
-        self.height, self.width = max(int(height), 1), max(int(width), 1)
-        self.interpolation = interpolation
-
-    def resize_shorter_side(self, size: int, interpolation: int) -> None:
-        ratio = np.float32(max(self.height, self.width)) / np.float32(min(self.height, self.width))
-        longer = float(ratio * size)
-        height, width = (size, longer) if self.height < self.width else (longer, size)
-        self.resize(height, width, interpolation)
-
-    def narrow(self, top: int, left: int, height: int, width: int) -> None:
-        """Keeps this part of the whole picture, to the nearest pixels of the image."""
-        down, across = self.window[2] / self.height, self.window[3] / self.width
-        height, width = max(int(height * down), 1), max(int(width * across), 1)
-        self.window = int(top * down), int(left * across), height, width
+    def resize(self, size: Any, interpolation: Any) -> None:
+        self.resized[...], self.interpolation[...] = np.maximum(size, 1), interpolation
 
 
 class Framing:
@@ -84,8 +56,8 @@ class Framing:
         self._param, self.new_size = param, new_size
         size = (param.crop_h or param.crop_size, param.crop_w or param.crop_size)
         self.crop: tuple[int, int] | None = size if all(size) else None
-        self._padding: int = param.crop_padding
-        self.crops_at_random = training and bool(self.crop or self._padding)
+        self.padding: int = param.crop_padding
+        self.crops_at_random = training and bool(self.crop or self.padding)
         steps = {
             _draw_shorter_side: param.HasField("random_resize_param"),
             _draw_part: param.HasField("random_aspect_ratio_param"),
@@ -93,9 +65,8 @@ class Framing:
         }
         self._random_steps = [step for step, wanted in steps.items() if wanted]
         self._fit = param.resize_param if param.HasField("resize_param") else None
-        self.is_random = bool(self._random_steps or len(param.resize_param.interp_mode) > 1)
         #: Whether `transform_param` does more to an image's shape than crop it.
-        self.reshapes = bool(self._random_steps or self._fit is not None or self._padding)
+        self.reshapes = bool(self._random_steps or self._fit is not None or self.padding)
 
     def fixed_size(self) -> tuple[int, int] | None:
         """The size that comes out, if that does not depend on the image."""
@@ -105,119 +76,102 @@ class Framing:
             return self._fit.height, self._fit.width
         return None if self._random_steps or self._fit is not None else self.new_size
 
-    def frame(self, height: int, width: int, chances: list[int], rng: Random) -> Frame:
-        """The first two `chances` place the crop, and `rng` serves for all else."""
-        picture = _Picture((0, 0, height, width), *self.new_size or (height, width))
+    def frames(self, sizes: Numbers, chances: Numbers, dice: Dice) -> Frames:
+        """For images of these (N, 2) sizes. The (N, 2) `chances` place the crops."""
+        start, first, size = np.zeros((3, *sizes.shape), np.int64)
+        frames = Frames(start, sizes.copy(), sizes.copy(), first, size, np.full(len(sizes), LINEAR))
+        if self.new_size:
+            frames.resize(self.new_size, LINEAR)
         for step in self._random_steps:
-            step(picture, self._param, self.crop or (0, 0), rng)
-        canvas = picture.height, picture.width
-        if self._fit is not None:
-            canvas = _fit(picture, self._fit, rng)
-        size, padding = self.crop or canvas, self._padding
-        if size[0] > canvas[0] + 2 * padding or size[1] > canvas[1] + 2 * padding:
-            crop = f"crop_size {size[0]}" if size[0] == size[1] else "a crop of {}x{}".format(*size)
-            raise DataError(
-                None,
-                f"{crop} does not fit in this {canvas[0]}x{canvas[1]} image; "
-                "resize the images or crop less",
-            )
-        row = self.offset(canvas[0] + 2 * padding - size[0], chances[0]) - padding
-        column = self.offset(canvas[1] + 2 * padding - size[1], chances[1]) - padding
-        top, left, height, width = picture.window
-        return Frame(
-            Axis(top, height, picture.height, row - (canvas[0] - picture.height) // 2),
-            Axis(left, width, picture.width, column - (canvas[1] - picture.width) // 2),
-            size,
-            picture.interpolation,
-        )
+            step(frames, self._param, self.crop or (0, 0), dice)
+        canvas = frames.resized if self._fit is None else _fit(frames, self._fit, dice)
+        frames.canvas, size[...] = canvas, self.crop or canvas
+        corner = self.offset(np.maximum(canvas + 2 * self.padding - size, 0), chances)
+        first[...] = corner - self.padding - (canvas - frames.resized) // 2
+        return frames
 
-    def offset(self, slack: int, chance: Any) -> Any:
-        """Where a crop starts, for one of the `draws` or for an array of them."""
-        return chance % (slack + 1) if self.crops_at_random else slack // 2
+    def offset(self, slack: Numbers, chances: Numbers) -> Numbers:
+        """Where crops start."""
+        return chances % (slack + 1) if self.crops_at_random else slack // 2
 
 
-def _below(limit: int, rng: Random) -> int:
-    """Python promises the same numbers in every version for `random` alone."""
-    return int(rng.random() * limit)
+def _interpolation(param: pb.ResizeParameter, dice: Dice) -> Any:
+    modes: list[int] = list(param.interp_mode) or [LINEAR]
+    return np.take(modes, dice.below(len(modes))) if len(modes) > 1 else modes[0]
 
 
-def _interpolation(param: pb.ResizeParameter, rng: Random) -> int:
-    modes = param.interp_mode or [LINEAR]
-    return modes[_below(len(modes), rng) if len(modes) > 1 else 0]
+def _with_shorter_side(sizes: Numbers, shorter: Any) -> Numbers:
+    ratios = sizes.astype(np.float32) / sizes.min(axis=1, keepdims=True).astype(np.float32)
+    return ratios * np.reshape(shorter, (-1, 1)).astype(np.float32)
 
 
 def _draw_shorter_side(
-    picture: _Picture, param: pb.TransformationParameter, crop: tuple[int, int], rng: Random
+    frames: Frames, param: pb.TransformationParameter, crop: tuple[int, int], dice: Dice
 ) -> None:
     """Intel's `random_resize_param`."""
-    settings, sides = param.random_resize_param, (picture.height, picture.width)
-    least = settings.min_size or min(sides)
-    size = least + _below(max((settings.max_size or max(sides)) - least, 0) + 1, rng)
-    picture.resize_shorter_side(size, _interpolation(settings.resize_param, rng))
+    settings, sizes = param.random_resize_param, frames.resized
+    least, most = settings.min_size or sizes.min(axis=1), settings.max_size or sizes.max(axis=1)
+    shorter = least + dice.below(np.maximum(most - least, 0) + 1)
+    frames.resize(_with_shorter_side(sizes, shorter), _interpolation(settings.resize_param, dice))
 
 
 def _draw_part(
-    picture: _Picture, param: pb.TransformationParameter, crop: tuple[int, int], rng: Random
+    frames: Frames, param: pb.TransformationParameter, crop: tuple[int, int], dice: Dice
 ) -> None:
     """Intel's `random_aspect_ratio_param`, which others call a random resized crop."""
-    settings, area = param.random_aspect_ratio_param, picture.height * picture.width
-    interpolation, change = _interpolation(settings.resize_param, rng), settings.aspect_ratio_change
-    for _ in range(settings.max_attempt):
-        side = math.sqrt(area * rng.uniform(settings.min_area_ratio, settings.max_area_ratio))
-        factor = rng.uniform(change, 1 / change)
-        height, width = max(int(side * factor), 1), max(int(side / factor), 1)
-        if rng.random() < 0.5:
-            height, width = width, height
-        if height <= picture.height and width <= picture.width:
-            top, left = (
-                _below(picture.height - height + 1, rng),
-                _below(picture.width - width + 1, rng),
-            )
-            picture.narrow(top, left, height, width)
-            picture.resize(*crop, interpolation)
-            return
-    picture.resize_shorter_side(max(crop), interpolation)
+    settings, sizes = param.random_aspect_ratio_param, frames.resized
+    attempts, change = settings.max_attempt, settings.aspect_ratio_change
+    shares = dice.table(attempts, settings.min_area_ratio, settings.max_area_ratio)
+    side = np.sqrt(sizes.prod(axis=1, keepdims=True) * shares)
+    factor = dice.table(attempts, change, 1 / change)
+    factor = np.where(dice.table(attempts) < 0.5, factor, 1 / factor)
+    parts = np.stack([side * factor, side / factor], axis=2).astype(np.int64).clip(1)
+    # If no attempt fits, the whole image does, and is cropped after it is resized.
+    parts = np.concatenate([parts, sizes[:, None]], axis=1)
+    chosen = (parts <= sizes[:, None]).all(axis=2).argmax(axis=1)
+    part = parts[np.arange(len(sizes)), chosen]
+    corner = np.floor(dice.table(2) * (sizes - part + 1))
+    scale = frames.length / sizes  # from here back to the image's own pixels
+    frames.start[...], frames.length[...] = corner * scale, np.maximum(part * scale, 1)
+    size = np.where(chosen[:, None] < attempts, crop, _with_shorter_side(sizes, max(crop)))
+    frames.resize(size, _interpolation(settings.resize_param, dice))
 
 
 def _draw_stretch(
-    picture: _Picture, param: pb.TransformationParameter, crop: tuple[int, int], rng: Random
+    frames: Frames, param: pb.TransformationParameter, crop: tuple[int, int], dice: Dice
 ) -> None:
     """NVCaffe's `img_rand_resize_lower` and the fields that go with it."""
-    height: float = picture.height
-    width: float = picture.width
+    old, new = frames.resized, frames.resized.astype(float)
     lower, upper = param.img_rand_resize_lower, param.img_rand_resize_upper
     if lower:
-        scale = (lower + _below(upper - lower + 1, rng)) / min(height, width)
-        height, width = height * scale, width * scale
+        new = _with_shorter_side(old, lower + dice.below(upper - lower + 1))
     if param.rand_resize_ratio_lower >= 1 and param.rand_resize_ratio_upper > 1:
-        ratio = rng.uniform(param.rand_resize_ratio_lower, param.rand_resize_ratio_upper)
-        is_wide = rng.random() < 0.5 if width == height else width > height
-        height, width = (height, height * ratio) if is_wide else (width * ratio, width)
+        ratio = dice.uniform(param.rand_resize_ratio_lower, param.rand_resize_ratio_upper)
+        longer_axis = np.where(old[:, 0] == old[:, 1], dice.below(2), old.argmax(axis=1))
+        new[np.arange(len(new)), longer_axis] = new.min(axis=1) * ratio
     if param.vertical_stretch_lower > 0:
-        height *= rng.uniform(param.vertical_stretch_lower, param.vertical_stretch_upper)
+        new[:, 0] *= dice.uniform(param.vertical_stretch_lower, param.vertical_stretch_upper)
     if param.horizontal_stretch_lower > 0:
-        width *= rng.uniform(param.horizontal_stretch_lower, param.horizontal_stretch_upper)
-    height, width = max(int(height + 0.5), crop[0]), max(int(width + 0.5), crop[1])
+        new[:, 1] *= dice.uniform(param.horizontal_stretch_lower, param.horizontal_stretch_upper)
+    new = np.maximum(np.floor(new + 0.5), crop)
     if not param.allow_upscale:
-        height, width = min(height, picture.height), min(width, picture.width)
-    if (height, width) != (picture.height, picture.width):
-        shrinks = height <= picture.height and width <= picture.width
-        algorithm = param.interpolation_algo_down if shrinks else param.interpolation_algo_up
-        picture.resize(height, width, _NVCAFFE_INTERPOLATIONS[algorithm])
+        new = np.minimum(new, old)
+    shrinks = (new <= old).all(axis=1)
+    algorithm = np.where(shrinks, param.interpolation_algo_down, param.interpolation_algo_up)
+    modes = np.take(_NVCAFFE_INTERPOLATIONS, algorithm)
+    frames.resize(new, np.where((new == old).all(axis=1), frames.interpolation, modes))
 
 
-def _fit(picture: _Picture, param: pb.ResizeParameter, rng: Random) -> tuple[int, int]:
-    """SSD's `resize_param`. Returns the size with its padding. The fork rounds as float32 does."""
-    height, width = param.height, param.width
+def _fit(frames: Frames, param: pb.ResizeParameter, dice: Dice) -> Numbers:
+    """SSD's `resize_param`. Returns the sizes with their padding. It rounds as the fork does."""
+    wanted = np.broadcast_to([param.height, param.width], frames.resized.shape)
+    size = wanted
     if param.resize_mode != pb.ResizeParameter.WARP:
-        aspect = np.float32(picture.width) / np.float32(picture.height)
-        wanted = np.float32(width) / np.float32(height)
+        height, width = wanted.T.astype(np.float32)
+        aspect = np.divide(*frames.resized.T[::-1].astype(np.float32))
         covers = param.resize_mode == pb.ResizeParameter.FIT_SMALL_SIZE
-        if aspect < wanted if covers else aspect > wanted:
-            height = int(np.float32(width) / aspect)
-        else:
-            width = int(aspect * np.float32(height))
-    picture.resize(height, width, _interpolation(param, rng))
-    if param.resize_mode == pb.ResizeParameter.FIT_LARGE_SIZE_AND_PAD:
-        return param.height, param.width
-    return picture.height, picture.width
+        keeps_width = aspect < width / height if covers else aspect > width / height
+        size = np.where(keeps_width, [width / aspect, width], [height, aspect * height]).T
+    frames.resize(size, _interpolation(param, dice))
+    is_padded = param.resize_mode == pb.ResizeParameter.FIT_LARGE_SIZE_AND_PAD
+    return wanted if is_padded else frames.resized

@@ -9,14 +9,13 @@ import numpy as np
 from pycaffe_lite.arrays import Shape
 from pycaffe_lite.data.batch import Batch
 from pycaffe_lite.data.cache import ImageCache
-from pycaffe_lite.data.images import Pixels, read_image
+from pycaffe_lite.data.images import Colors, Pixels, Room, read_image
 from pycaffe_lite.data.lists import ImageList
 from pycaffe_lite.data.prefetch import Workspace
 from pycaffe_lite.data.problems import within
 from pycaffe_lite.data.resize import resize
 from pycaffe_lite.data.sampling import Epochs
 from pycaffe_lite.data.transform import Transform
-from pycaffe_lite.data.workers import COPYING_THREADS
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.ranks import Shard
@@ -60,11 +59,11 @@ class ImageReader:
 
         def rest() -> Batch:
             images = self._transform.gather(
-                lambda item: self._image(entries[item]),
+                lambda item, room: self._image(entries[item], room),
                 lambda item: self._images.place(entries[item]),
                 positions,
                 workspace,
-                COPYING_THREADS if all(entry in self._cached for entry in entries) else None,
+                1 if all(entry in self._cached for entry in entries) else None,
             )
             return [images, labels]
 
@@ -73,10 +72,11 @@ class ImageReader:
     def close(self) -> None:
         """No file stays open between batches."""
 
-    def _image(self, entry: int) -> Pixels:
+    def _image(self, entry: int, room: Room | None = None) -> Pixels:
         if entry in self._cached:
             return self._cached[entry][0]
-        pixels = read_image(self._images.path(entry), "color" if self._param.is_color else "gray")
+        colors: Colors = "color" if self._param.is_color else "gray"
+        pixels = read_image(self._images.path(entry), colors, None if self._cache else room)
         if self._cache:
             framing = self._transform.framing
             if framing.new_size and not framing.reshapes:  # all later epochs need only this size

@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import io
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
+import simplejpeg
 from numpy.typing import NDArray
 
 from pycaffe_lite.data import metadata
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
 Pixels: TypeAlias = NDArray[np.uint8]
 #: Three channels, one, or as many as the file has (1, 3 or 4).
 Colors: TypeAlias = Literal["color", "gray", "native"]
+#: Offers that many bytes to decode an image into, or None.
+Room: TypeAlias = Callable[[int], NDArray[np.uint8] | None]
 
 #: A file that declares more pixels is refused before any memory is taken for them.
 MAX_PIXELS = 2**26
@@ -43,7 +47,7 @@ _SRGB_GAMMA = 0.45455
 
 def read_file(path: str) -> bytes:
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=0) as file:
             if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
                 problem = f"the image {path} has more than {MAX_FILE_BYTES:,} bytes; scale it down"
                 raise DataError(None, printable(problem))
@@ -54,28 +58,33 @@ def read_file(path: str) -> bytes:
         raise DataError(None, printable(f"cannot read the image: {error}")) from error
 
 
-def read_image(path: str, colors: Colors) -> Pixels:
-    return decode_image(read_file(path), colors, f"the image {printable(path)}")
+def read_image(path: str, colors: Colors, room: Room | None = None) -> Pixels:
+    return decode_image(read_file(path), colors, f"the image {path}", room)
 
 
-def decode_image(data: bytes, colors: Colors, name: str = "the image", record: str = "") -> Pixels:
-    """Almost all of the work is done outside the GIL. A warning starts with `record`, if given."""
-    from PIL import Image, UnidentifiedImageError
-
+def decode_image(
+    data: bytes, colors: Colors, name: str = "the image", room: Room | None = None
+) -> Pixels:
+    """Almost all of the work is done outside the GIL."""
     try:
         if data.startswith(metadata.JPEG_START):
-            return _decode_jpeg(data, colors, f"{record}: {name}" if record else name)
+            return _decode_jpeg(data, colors, name, room)
         is_png = data.startswith(metadata.PNG_START)
         return _decode_any(metadata.bare_png(data) if is_png else data, colors)
-    except Image.DecompressionBombError:
-        problem = f"has more than {MAX_PIXELS:,} pixels; scale it down"
-    except UnidentifiedImageError:
-        problem = f"is in no known image format (it starts with {data[:8]!r}); replace or remove it"
     except (MemoryError, CaffeWarning):
         raise
     except Exception as error:  # Pillow's decoders raise many kinds
-        problem = f"cannot be decoded ({printable(str(error))}); replace or remove it"
-    raise DataError(None, f"{name} {problem}")
+        raise DataError(None, printable(f"{name} {_problem(error, data)}")) from None
+
+
+def _problem(error: Exception, data: bytes) -> str:
+    from PIL import Image, UnidentifiedImageError
+
+    if isinstance(error, Image.DecompressionBombError):
+        return f"has more than {MAX_PIXELS:,} pixels; scale it down"
+    if isinstance(error, UnidentifiedImageError):
+        return f"is in no known image format (it starts with {data[:8]!r}); replace or remove it"
+    return f"cannot be decoded ({error}); replace or remove it"
 
 
 def _check_size(height: int, width: int) -> None:
@@ -85,24 +94,23 @@ def _check_size(height: int, width: int) -> None:
         raise Image.DecompressionBombError
 
 
-def _decode_jpeg(data: bytes, colors: Colors, name: str) -> Pixels:
+def _decode_jpeg(data: bytes, colors: Colors, name: str, room: Room | None) -> Pixels:
     """simplejpeg and Pillow both use libjpeg-turbo. The first is quick, the second forgiving."""
-    import simplejpeg
-
     pixels, complaint = None, ""
     try:
         height, width, stored, _ = simplejpeg.decode_jpeg_header(data)
         _check_size(height, width)
         if stored not in ("CMYK", "YCCK"):
             is_gray = colors == "gray" or (colors == "native" and stored == "Gray")
-            pixels = simplejpeg.decode_jpeg(data, "GRAY" if is_gray else "BGR")
+            buffer = room(height * width * (1 if is_gray else 3)) if room else None
+            pixels = simplejpeg.decode_jpeg(data, "GRAY" if is_gray else "BGR", buffer=buffer)
     except ValueError as error:
         complaint = str(error)
     if pixels is None:
         # Given an end, libjpeg makes whatever is missing grey, as it does for OpenCV.
         pixels = _decode_any(metadata.bare_jpeg(data) + _END_OF_JPEG, colors)
         if complaint.startswith(("Premature", "Corrupt")):
-            warn(None, f"{name} is damaged ({printable(complaint)}); using what can be decoded")
+            warn(None, printable(f"{name} is damaged ({complaint}); using what can be decoded"))
     return pixels if colors == "native" else _upright(pixels, metadata.jpeg_orientation(data))
 
 

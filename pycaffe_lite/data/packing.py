@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,133 +11,165 @@ from numpy.typing import NDArray
 
 from pycaffe_lite.arrays import HostArray
 from pycaffe_lite.data.batch import Resampling
-from pycaffe_lite.data.framing import Axis, Frame
+from pycaffe_lite.data.framing import Frames
 from pycaffe_lite.data.prefetch import Workspace
-from pycaffe_lite.data.resize import REACH, Taps, early_shift, resample, taps
+from pycaffe_lite.data.resize import REACH, Numbers, Taps, early_shift, resample, taps
+from pycaffe_lite.data.workers import COPYING_THREADS
 from pycaffe_lite.formats import caffe_pb2 as pb
 
-#: A part is resized as soon as it is decoded if it has more pixels than both of these allow. A
-#: batch of large photographs then takes no more memory than one of small ones.
-_MOST_PIXELS = 1 << 18
+#: A larger image is cut down, and shrunk, as soon as it is decoded. A batch of large photographs
+#: then takes no more memory than one of small ones.
+_MOST_BYTES = 3 << 19
 _MOST_SHRINKING = 8
+
+#: The rows and the columns by which crops of a size are widened on both sides.
+Margins = Callable[[tuple[int, int]], tuple[int, int]]
 
 
 class Packer:
-    """Several threads may `add` at once."""
+    """Several threads may call `room` and `add` at once."""
 
     def __init__(
-        self, workspace: Workspace, count: int, pad_mode: int = pb.ResizeParameter.CONSTANT
+        self,
+        workspace: Workspace,
+        count: int,
+        pad_mode: int = pb.ResizeParameter.CONSTANT,
+        margins: Margins = lambda size: (0, 0),
     ) -> None:
-        self._workspace, self._pad_mode = workspace, pad_mode
-        self._margins = 0, 0
+        self._workspace, self._pad_mode, self._margins = workspace, pad_mode, margins
         self._lock = threading.Lock()
-        self._used = 0
-        self._parts: list[Any] = [None] * count
-        self._offsets = [0] * count
-        #: The numbers of each image's frame, with `start` being where its part starts within it.
-        self._frames: list[Any] = [None] * count
+        #: The bytes that have been given out, and those that have been asked for.
+        self._used = self._wanted = 0
+        self._images: list[Any] = [None] * count
+        #: Of the images that were cut down: where the rest starts, and whether it is resized.
+        self._cut: dict[int, tuple[Numbers, bool]] = {}
 
-    def add(
-        self, item: int, pixels: NDArray[Any], frame: Frame, margins: tuple[int, int] = (0, 0)
-    ) -> None:
-        """Keeps what `frame` needs of an (H, W, C) image. `margins` widen it on both sides."""
-        self._margins = margins
-        rows, down, visible_rows = _needed(frame.rows, frame.size[0], margins[0])
-        columns, across, visible_columns = _needed(frame.columns, frame.size[1], margins[1])
-        part, shown = pixels[down, across], len(visible_rows) * len(visible_columns)
-        if part.shape[0] * part.shape[1] > max(_MOST_PIXELS, _MOST_SHRINKING * shown):
-            axes = (rows, visible_rows), (columns, visible_columns)
-            tables = [_taps(np.array(a), np.array(at), frame.interpolation) for a, at in axes]
-            part = resample(part, tables[0], tables[1], frame.interpolation)
-            rows, columns = (Axis(at.start, a.resized, a.resized, a.first) for a, at in axes)
-        self._frames[item] = (*rows, *columns, frame.interpolation, frame.flipped)
-        self._parts[item] = part
-        if part.dtype == np.uint8:
-            with self._lock:
-                self._offsets[item], self._used = self._used, self._used + part.size
-            self._pack(item)
+    def room(self, nbytes: int) -> NDArray[np.uint8] | None:
+        """A place in the buffer to decode an image into, which spares a copy."""
+        if nbytes > _MOST_BYTES:
+            return None
+        with self._lock:
+            self._wanted += nbytes
+            if self._used + nbytes > self._workspace.packed.size:
+                return None
+            self._used += nbytes
+            return self._workspace.packed[self._used - nbytes : self._used]
 
-    def _pack(self, item: int) -> None:
-        """Moves a part into the buffer, if there is room, in the order in which it lies."""
-        part, offset = self._parts[item], self._offsets[item]
-        room = self._workspace.packed[offset : offset + part.size]
-        if room.size == part.size:
-            height, width, channels = part.shape
-            if part.strides[2] > 1:
-                room = room.reshape(channels, height, width).transpose(1, 2, 0)
-            self._parts[item] = room = room.reshape(part.shape)
-            room[...] = part
-        else:  # a view would keep the whole image
-            self._parts[item] = part.copy(order="K")
+    def add(self, item: int, image: NDArray[Any], frame: Callable[[], Frames]) -> None:
+        """Takes an (H, W, C) image. `frame` gives its frame alone, should that be needed early."""
+        if image.nbytes > _MOST_BYTES:
+            alone = frame()
+            visible, needed = self._extents(alone)
+            image, origin = _cut(image, *(needed + alone.start)[:, 0].tolist()), needed[0, 0]
+            shrinks = np.prod(image.shape[:2]) > _MOST_SHRINKING * np.prod(visible[1] - visible[0])
+            if shrinks:
+                mode, (low, high) = int(alone.interpolation[0]), visible[:, 0]
+                rows, columns = (
+                    _taps(alone, 0, axis, origin[axis], np.arange(low[axis], high[axis]), mode)
+                    for axis in (0, 1)
+                )
+                image, origin = resample(image, rows, columns, mode), low
+            image, self._cut[item] = image.copy(order="K"), (origin, bool(shrinks))
+        self._images[item] = image
 
     def finish(
         self,
-        size: tuple[int, int],
+        frames: Frames,
         fill: HostArray,
-        distortions: Sequence[Sequence[float]] = (),
-        turns: Sequence[Sequence[float]] = (),
+        distortions: HostArray | None = None,
+        turns: HostArray | None = None,
     ) -> Resampling:
-        if self._used > self._workspace.packed.size:
-            self._workspace.packed = np.empty(self._used * 9 // 8, np.uint8)
-            for item, part in enumerate(self._parts):
-                if part.dtype == np.uint8:
-                    self._pack(item)
-        frames = np.array(self._frames)
-        modes = frames[:, 8].tolist()
-        layouts = [
-            (offset, *part.shape[:2], *part.strides, early_shift(mode))
-            for offset, part, mode in zip(self._offsets, self._parts, modes)
-        ]
+        """The frames must all have one size."""
+        for item, (origin, is_resized) in self._cut.items():
+            frames.start[item] = -origin
+            if is_resized:
+                frames.length[item] = frames.resized[item]
+        needed = self._extents(frames)[1]
+        parts = list(map(_cut, self._images, *(needed + frames.start).tolist()))
+        layouts = np.empty((len(parts), 7), np.int64)
+        layouts[:, 0] = self._pack(parts)
+        layouts[:, 1:6] = [part.shape[:2] + part.strides for part in parts]
+        layouts[:, 6] = early_shift(frames.interpolation)
+        rows, columns = (self._table(frames, axis, needed[0, :, axis]) for axis in (0, 1))
+        height, width = frames.size[0].tolist()
         return Resampling(
-            self._parts,
-            self._workspace.packed[: self._used],
-            np.array(layouts, np.int64),
-            modes,
-            self._table(frames[:, :4], size[0] + 2 * self._margins[0], frames[:, 8]),
-            self._table(frames[:, 4:8], size[1] + 2 * self._margins[1], frames[:, 8], frames[:, 9]),
-            size,
-            fill,
-            np.array(distortions, np.float32) if distortions else None,
-            np.array(turns, np.float32) if turns else None,
-        )
+            parts, self._workspace.packed[: self._used], layouts, frames.interpolation.tolist(),
+            rows, columns, (height, width), fill, distortions, turns,
+        )  # fmt: skip
 
-    def _table(self, axes: NDArray[Any], size: int, modes: NDArray[Any], flipped: Any = 0) -> Taps:
+    def _extents(self, frames: Frames) -> tuple[Numbers, Numbers]:
+        """The resized pixels that crops show, and the pixels that these are mixed from.
+
+        Each is (2, N, 2): the first row and column, then those past the last.
+        """
+        margins, resized, length = self._margin(frames), frames.resized, frames.length
+        first, last = frames.first - margins, frames.first + frames.size + margins
+        # Padding may mirror the pixels next to the edge.
+        low, high = np.minimum(first, 2 * resized - 1 - last), np.maximum(last, 1 - first)
+        visible = np.clip([low, high], 0, resized)
+        reach = np.multiply.outer([-REACH, REACH + 1], length != resized)
+        return visible, np.clip(visible * length // resized + reach, 0, length)
+
+    def _margin(self, frames: Frames) -> Numbers:
+        return np.array(self._margins(tuple(frames.size[0].tolist())))
+
+    def _pack(self, parts: list[NDArray[Any]]) -> Numbers:
+        """Moves into the buffer the parts that are not there yet. Returns where each starts."""
+        if any(part.dtype != np.uint8 for part in parts):  # floats never go to a device
+            return np.zeros(len(parts))
+        buffer = self._workspace.packed
+        offsets = np.array([part.ctypes.data for part in parts]) - buffer.ctypes.data
+        sizes = np.array([part.size for part in parts])
+        moved = np.flatnonzero((offsets < 0) | (offsets >= self._used))
+        wanted = max(self._used + sizes[moved].sum(), self._wanted)
+        if wanted > buffer.size:
+            buffer = self._workspace.packed = np.empty(max(wanted, sizes.sum()) * 9 // 8, np.uint8)
+            moved, self._used = np.arange(len(parts)), 0
+        offsets[moved] = self._used + np.cumsum(sizes[moved]) - sizes[moved]
+        self._used += int(sizes[moved].sum())
+        copies = []
+        for item, offset in zip(moved.tolist(), offsets[moved].tolist()):
+            part = parts[item]
+            height, width, channels = part.shape
+            # Planes stay planes, which copy several times faster than they interleave.
+            strides = (width, 1, height * width) if part.strides[2] > 1 else None
+            parts[item] = np.ndarray((height, width, channels), np.uint8, buffer, offset, strides)
+            copies.append((parts[item], part))
+        self._workspace.workers.run(
+            lambda at: np.copyto(*copies[at]), range(len(copies)), COPYING_THREADS
+        )
+        return offsets
+
+    def _table(self, frames: Frames, axis: int, origins: Numbers) -> Taps:
         """The taps of one axis, for all images."""
-        axis = axes.T[:, :, None]
-        last, wanted = axis[2] - 1, axis[3] + np.arange(size)
-        if np.any(flipped):
-            wanted = np.where(flipped[:, None], last - wanted, wanted)
+        margin, last = self._margin(frames)[axis], frames.resized[:, axis, None] - 1
+        wanted = frames.first[:, axis, None] + np.arange(-margin, frames.size[0, axis] + margin)
+        if axis and frames.flipped is not None:
+            wanted = np.where(frames.flipped[:, None], last - wanted, wanted)
         if self._pad_mode == pb.ResizeParameter.MIRRORED:
             wanted = abs((wanted + last) % np.maximum(2 * last, 1) - last)
-        positions = wanted.clip(0, last)
-        groups = [(modes == mode, mode) for mode in set(modes.tolist())]
-        tables = [_taps(axis[:, among], positions[among], mode) for among, mode in groups]
+        positions, modes = wanted.clip(0, last), frames.interpolation
+        groups = {mode: modes == mode for mode in set(modes.tolist())}
+        tables = [
+            _taps(frames, among, axis, origins[among, None], positions[among], mode)
+            for mode, among in groups.items()
+        ]
         table = tables[0]
         if len(tables) > 1:
             table = np.zeros((*positions.shape, max(t.shape[2] for t in tables)), np.int32)
-            for (among, _), some in zip(groups, tables):
+            for among, some in zip(groups.values(), tables):
                 table[among, :, : some.shape[2]] = some
         if self._pad_mode == pb.ResizeParameter.CONSTANT:
             table[positions != wanted, 1:] = 0
         return table
 
 
-def _needed(axis: Axis, size: int, margin: int) -> tuple[Axis, slice, range]:
-    """The axis as a Packer keeps it, the image's pixels to keep, and the resized ones in use."""
-    start, length, resized, first = axis
-    first, last = first - margin, first + size + margin
-    # Padding may mirror the pixels next to the edge.
-    low, high = max(min(first, 2 * resized - 1 - last), 0), min(max(last, 1 - first), resized)
-    visible = range(low, high)
-    if length != resized:
-        low = max(low * length // resized - REACH, 0)
-        high = min(math.ceil(high * length / resized) + REACH, length)
-    return Axis(low, length, resized, first), slice(start + low, start + high), visible
+def _cut(image: NDArray[Any], low: list[int], high: list[int]) -> NDArray[Any]:
+    return image[low[0] : high[0], low[1] : high[1]]
 
 
-def _taps(axis: NDArray[Any], positions: NDArray[Any], interpolation: int) -> Taps:
-    """Taps that count from the start of the part."""
-    start, length, resized, _ = axis
-    table = taps(length, resized, positions, interpolation)
-    table[..., 0] -= start
+def _taps(frames: Frames, among: Any, axis: int, origin: Any, at: Numbers, mode: int) -> Taps:
+    """For the frames `among`, counted from the `origin` of their parts."""
+    table = taps(frames.length[among, axis, None], frames.resized[among, axis, None], at, mode)
+    table[..., 0] -= origin
     return table

@@ -90,9 +90,9 @@ def _area(positions: Numbers, scale: Numbers) -> tuple[Numbers, list[Numbers]]:
     return first, [after - before for before, after in zip(covered, covered[1:])]  # noqa: RUF007
 
 
-def early_shift(interpolation: int) -> int:
+def early_shift(interpolation: Any) -> Any:
     """The low bits that OpenCV drops from each row's share. Doing the same gives its very bytes."""
-    return 16 if interpolation == LINEAR else 0
+    return 16 * (interpolation == LINEAR)
 
 
 def resample(pixels: Pixels, rows: Taps, columns: Taps, interpolation: int) -> Pixels:

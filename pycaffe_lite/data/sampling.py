@@ -5,6 +5,7 @@ Nothing is carried from one batch to the next, so any batch can be made again, o
 
 from __future__ import annotations
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,31 @@ def draws(seed: int, positions: range) -> NDArray[np.int64]:
     start, stop, step = positions.start, positions.stop, positions.step
     raw = np.random.Philox(key=seed, counter=start).random_raw((stop - start, 4))
     return (raw[::step] >> np.uint64(1)).astype(np.int64)
+
+
+class Dice:
+    """As many more random numbers as are asked for, a row for each position.
+
+    Each call takes the next of the seed's streams, so ask in an order that no image can change.
+    """
+
+    def __init__(self, seed: int, positions: range) -> None:
+        self._seed, self._positions = seed, positions
+        self._streams = itertools.count(1)
+
+    def table(self, columns: int, low: float = 0, high: float = 1) -> NDArray[np.float64]:
+        positions, blocks = self._positions, -(-columns // 4)  # Philox makes four at a time
+        key = self._seed + (next(self._streams) << 64)
+        raw = np.random.Philox(key=key, counter=positions.start * blocks).random_raw(
+            (positions.stop - positions.start, 4 * blocks)
+        )
+        return low + (high - low) * 2.0**-53 * (raw[:: positions.step, :columns] >> np.uint64(11))
+
+    def uniform(self, low: float = 0, high: float = 1) -> NDArray[np.float64]:
+        return self.table(1, low, high)[:, 0]
+
+    def below(self, limit: int | NDArray[np.int64]) -> NDArray[np.int64]:
+        return (self.uniform() * limit).astype(np.int64)
 
 
 def permutation(size: int, *key: int) -> NDArray[np.int64]:

@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
-import math
+import functools
 import os
 from collections.abc import Callable, Sequence
-from random import Random
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pycaffe_lite.arrays import HostArray, Shape
-from pycaffe_lite.blob import MAX_COUNT, check_shape
-from pycaffe_lite.data.augmentation import draw_distortion, draw_rotation, rotation_margins
+from pycaffe_lite.blob import check_shape
+from pycaffe_lite.data.augmentation import draw_distortions, draw_turns, rotation_margins
 from pycaffe_lite.data.batch import RawImages
-from pycaffe_lite.data.framing import Frame, Framing
+from pycaffe_lite.data.framing import Frames, Framing
+from pycaffe_lite.data.images import Room
 from pycaffe_lite.data.packing import Packer
 from pycaffe_lite.data.prefetch import Workspace
 from pycaffe_lite.data.problems import missing, within
-from pycaffe_lite.data.sampling import draws
+from pycaffe_lite.data.sampling import Dice, draws
 from pycaffe_lite.errors import CaffeError, DataError, printable
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.blobs import read_blob
 
-#: Serves where nothing is drawn, because making a generator takes longer than framing an image.
-_UNUSED = Random()
+#: Gives the (C, H, W) image of an item, and may decode it into the room that it is offered.
+ImageOf = Callable[[int, Room], NDArray[Any]]
+#: The shape and the number type of an image.
+_Kind = tuple[Shape, Any]
 
 
 def read_mean(path: str) -> HostArray:
@@ -49,7 +51,7 @@ def size_text(shape: Shape) -> str:
 class Transform:
     """Checks the images and makes the random choices. `RawImages` does the arithmetic.
 
-    Of a position's four `draws`, two place the crop, one mirrors, and one seeds all else.
+    Of a position's `draws`, two place the crop and one mirrors. All else takes `Dice`.
     """
 
     def __init__(
@@ -69,13 +71,14 @@ class Transform:
         self.seed = seed
         self._distorts = param.HasField("distort_param")
         self._max_degrees = param.max_rotation_angle if training else 0
-        self._draws_more = bool(framing.is_random or self._distorts or self._max_degrees)
-        self._only_crops = not (framing.reshapes or self._draws_more or new_size)
+        self._only_crops = not (framing.reshapes or self._distorts or self._max_degrees or new_size)
         self._per_channel: dict[tuple[tuple[float, ...], int], HostArray] = {}
 
     def output_shape(self, image: NDArray[Any]) -> Shape:
         """What becomes of a (C, H, W) image. Raises if it does not suit the settings."""
-        return (len(image), *self._frame(image, [0, 0], Random(0)).size)
+        frames = self._frames([image.shape], range(1), Dice(self.seed, range(1)))
+        self._check((image.shape, image.dtype), frames, 0)
+        return (len(image), *frames.size[0].tolist())
 
     def check_channels(self, channels: int) -> None:
         for name, values in (("mean_value", self.mean_values), ("pad_value", self._pad_values)):
@@ -97,101 +100,123 @@ class Transform:
     ) -> RawImages | HostArray:
         """The batch for (N, C, H, W) images that are known to suit the settings."""
         if not self._only_crops:
-            return self.gather(pixels.__getitem__, str, positions, workspace, threads=1)
+            return self.gather(
+                lambda item, room: pixels[item], str, positions, workspace, threads=1
+            )
         size, chances = self.framing.crop or pixels.shape[2:], self._chances(positions)
-        windows = np.empty((len(pixels), 5), np.int32)
-        for axis in (0, 1):
-            slack, chance = pixels.shape[2 + axis] - size[axis], chances[:, axis]
-            windows[:, axis] = windows[:, 2 + axis] = self.framing.offset(slack, chance)
-        windows[:, 4] = chances[:, 2] & self.mirror
+        corners = self.framing.offset(np.subtract(pixels.shape[2:], size), chances[:, :2])
+        windows = self._windows(corners, corners, chances)
         return RawImages(pixels, windows, size, self.mean(pixels.shape[1]), self._param.scale)
 
     def gather(
         self,
-        image: Callable[[int], NDArray[Any]],
+        image: ImageOf,
         name: Callable[[int], str],
         positions: range,
         workspace: Workspace,
         threads: int | None = None,
     ) -> RawImages | HostArray:
-        """The batch of the (C, H, W) arrays `image(0)`, `image(1)` and so on, shaped by the first.
+        """The batch is shaped by its first image. `threads` limits how many are made at once."""
+        count, param = len(positions), self._param
+        margins = functools.partial(rotation_margins, max_degrees=self._max_degrees)
+        packer = Packer(workspace, count, param.resize_param.pad_mode, margins)
+        kinds: list[Any] = [None] * count
 
-        `threads` limits how many call `image` at once.
-        """
-        count, param, chances = len(positions), self._param, self._chances(positions).tolist()
-        packer = Packer(workspace, count, param.resize_param.pad_mode)
-        shapes: list[Any] = [None] * count
-        windows: list[Any] = [None] * count
-        distortions: list[Any] = [None] * count * self._distorts
-        turns: list[Any] = [None] * count * bool(self._max_degrees)
+        def frame_alone(item: int) -> Frames:
+            position = positions[item : item + 1]
+            frames = self._frames([kinds[item][0]], position, Dice(self.seed, position))
+            self._check(kinds[item], frames, 0)
+            check_shape((count, kinds[item][0][0], *frames.size[0].tolist()), what="the batch")
+            return frames
 
         def add(item: int) -> None:
-            rng = Random(chances[item][3]) if self._draws_more else _UNUSED
             try:
-                pixels = image(item)
-                frame = self._frame(pixels, chances[item], rng)
+                pixels = image(item, packer.room)
+                kinds[item] = pixels.shape, pixels.dtype
+                packer.add(item, pixels.transpose(1, 2, 0), lambda: frame_alone(item))
             except CaffeError as error:
                 raise within(name(item), error) from error.__cause__
-            shapes[item] = shape = (len(pixels), *frame.size)
-            if count * math.prod(shape) > MAX_COUNT:  # refused before it is collected
-                check_shape((count, *shape), what="the batch")
-            windows[item] = (0, 0, *self._mean_corner(frame), chances[item][2] & self.mirror)
-            if distortions:
-                distortions[item] = draw_distortion(param.distort_param, rng)
-            if turns:
-                turns[item] = draw_rotation(self._max_degrees, rng)
-            margins = rotation_margins(frame.size, self._max_degrees) if turns else (0, 0)
-            packer.add(item, pixels.transpose(1, 2, 0), frame, margins)
 
         workspace.workers.run(add, range(count), threads)
-        for item, shape in enumerate(shapes):
-            if shape != shapes[0]:
-                raise DataError(None, _misfit(name(item), shape, name(0), shapes[0]))
-        channels, size = shapes[0][0], shapes[0][1:]
-        fill = self._for_channels(self._pad_values or (0,), channels)
-        resampling = packer.finish(size, fill, distortions, turns)
-        images = RawImages(
-            resampling, np.array(windows, np.int32), size, self.mean(channels), param.scale
+        dice = Dice(self.seed, positions)
+        frames = self._frames([shape for shape, _ in kinds], positions, dice)
+        channels, height, width = self._common_shape(kinds, frames, name)
+        windows = self._windows(0, self._mean_corners(frames), self._chances(positions))
+        resampling = packer.finish(
+            frames,
+            self._for_channels(self._pad_values or (0,), channels),
+            draw_distortions(param.distort_param, dice) if self._distorts else None,
+            draw_turns(self._max_degrees, dice) if self._max_degrees else None,
         )
-        if all(part.dtype == np.uint8 for part in resampling.parts):
+        images = RawImages(resampling, windows, (height, width), self.mean(channels), param.scale)
+        if all(dtype == np.uint8 for _, dtype in kinds):
             return images
         out = np.empty(images.shape, np.float32)
         images.transform(out)
         return out
 
-    def _frame(self, image: NDArray[Any], chances: list[int], rng: Random) -> Frame:
-        if not self._only_crops and image.dtype != np.uint8:
+    def _frames(self, shapes: list[Shape], positions: range, dice: Dice) -> Frames:
+        return self.framing.frames(np.array(shapes)[:, 1:], self._chances(positions)[:, :2], dice)
+
+    def _common_shape(
+        self, kinds: list[_Kind], frames: Frames, name: Callable[[int], str]
+    ) -> Shape:
+        """The shape of every item. Raises for the first image that cannot be given it."""
+        checked, shapes = set(), []
+        for item, (kind, canvas) in enumerate(zip(kinds, frames.canvas.tolist())):
+            if (key := (kind[0][0], kind[1], *canvas)) in checked:
+                continue
+            checked.add(key)
+            try:
+                self._check(kind, frames, item)
+            except CaffeError as error:
+                raise within(name(item), error) from None
+            shapes.append((kind[0][0], *(self.framing.crop or canvas)))
+            if shapes[-1] != shapes[0]:
+                raise DataError(None, _misfit(name(item), shapes[-1], name(0), shapes[0]))
+        check_shape((len(kinds), *shapes[0]), what="the batch")
+        return shapes[0]
+
+    def _check(self, kind: _Kind, frames: Frames, item: int) -> None:
+        (channels, _, _), dtype = kind
+        height, width = frames.canvas[item].tolist()
+        size = self.framing.crop or (height, width)
+        if not self._only_crops and dtype != np.uint8:
             raise DataError(
                 None,
                 "the Datum holds floats, and only bytes can be resized, padded or augmented; "
                 "store bytes, or leave those fields out of transform_param",
             )
-        channels, height, width = image.shape
-        frame = self.framing.frame(height, width, chances, rng)
-        if self.mean_image is not None:
-            self._check_mean(self.mean_image.shape, channels, frame)
-        self.check_channels(channels)
-        return frame
-
-    def _check_mean(self, mean: Shape, channels: int, frame: Frame) -> None:
-        shape = (channels, frame.rows.resized, frame.columns.resized)
-        if self.framing.reshapes:
-            shape = (channels, *frame.size)
-            if mean[0] == channels and mean[1] >= shape[1] and mean[2] >= shape[2]:
-                return
-        if mean != shape:
+        if max(size[0] - height, size[1] - width) > 2 * self.framing.padding:
+            crop = f"crop_size {size[0]}" if size[0] == size[1] else f"a crop of {size_text(size)}"
             raise DataError(
                 None,
-                f"the image is {size_text(shape)} but the mean file is {size_text(mean)}; "
-                "compute the mean from these images (before cropping), or use mean_value",
+                f"{crop} does not fit in this {height}x{width} image; "
+                "resize the images or crop less",
             )
+        if self.mean_image is not None:
+            mean, shape = self.mean_image.shape, (channels, height, width)
+            if self.framing.reshapes:  # any mean that covers the crop will do
+                shape = (channels, max(mean[1], size[0]), max(mean[2], size[1]))
+            if mean != shape:
+                raise DataError(
+                    None,
+                    f"the image is {size_text(shape)} but the mean file is {size_text(mean)}; "
+                    "compute the mean from these images (before cropping), or use mean_value",
+                )
+        self.check_channels(channels)
 
-    def _mean_corner(self, frame: Frame) -> tuple[int, int]:
+    def _mean_corners(self, frames: Frames) -> NDArray[Any]:
         """A mean image is read at the source pixel, or at its centre if images change shape."""
         if self.mean_image is None or not self.framing.reshapes:
-            return frame.rows.first, frame.columns.first
-        _, height, width = self.mean_image.shape
-        return (height - frame.size[0]) // 2, (width - frame.size[1]) // 2
+            return frames.first
+        return (self.mean_image.shape[1:] - frames.size) // 2
+
+    def _windows(self, corners: Any, mean_corners: Any, chances: NDArray[Any]) -> NDArray[np.int32]:
+        windows = np.empty((len(chances), 5), np.int32)
+        windows[:, :2], windows[:, 2:4] = corners, mean_corners
+        windows[:, 4] = chances[:, 2] & self.mirror
+        return windows
 
     def _for_channels(self, values: Sequence[float], channels: int) -> HostArray:
         key = tuple(values), channels
@@ -199,7 +224,7 @@ class Transform:
         return self._per_channel.setdefault(key, array)
 
     def _chances(self, positions: range) -> NDArray[np.int64]:
-        if self.framing.crops_at_random or self.mirror or self._draws_more:
+        if self.framing.crops_at_random or self.mirror:
             return draws(self.seed, positions)
         return np.zeros((len(positions), 4), np.int64)
 

@@ -10,16 +10,17 @@ from numpy.typing import NDArray
 
 from pycaffe_lite.arrays import HostArray, Shape
 from pycaffe_lite.data.batch import Batch, RawImages
-from pycaffe_lite.data.framing import Axis, Frame
-from pycaffe_lite.data.images import Colors, Pixels, decode_image, read_file
+from pycaffe_lite.data.framing import Frames
+from pycaffe_lite.data.images import Colors, Pixels, Room, decode_image, read_file
 from pycaffe_lite.data.lists import find_file
 from pycaffe_lite.data.packing import Packer
 from pycaffe_lite.data.prefetch import Workspace
 from pycaffe_lite.data.problems import within
+from pycaffe_lite.data.resize import LINEAR
 from pycaffe_lite.data.sampling import draws
 from pycaffe_lite.data.transform import Transform, size_text
 from pycaffe_lite.data.window_file import read_window_file
-from pycaffe_lite.errors import CaffeError, DataError, Where, printable
+from pycaffe_lite.errors import CaffeError, DataError, Where
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.ranks import Shard
 
@@ -71,20 +72,28 @@ class WindowReader:
         pools = [self._background] * split + [self._foreground] * (count - split)
         windows = np.array([pool[chance % len(pool)] for pool, chance in zip(pools, chances[:, 0])])
         packer, size = Packer(workspace, count), (self._size, self._size)
+        mirrors = (chances[:, 1] & self._transform.mirror).astype(bool)
+        axes = np.empty((count, 2, 4), np.int64)
+
+        def frames(items: slice) -> Frames:
+            start, length, resized, first = axes[items].transpose(2, 0, 1).copy()
+            sizes, modes = np.full_like(start, self._size), np.full(len(start), LINEAR)
+            return Frames(start, length, resized, first, sizes, modes, mirrors[items])
 
         def add(item: int) -> None:
             name, where = self._images[int(windows[item, _IMAGE])]
-            mirror = self._transform.mirror and bool(chances[item, 1] & 1)
             try:
-                image = self._image(name)
-                packer.add(item, image, self._frame(image, windows[item], mirror))
+                image = self._image(name, packer.room)
+                axes[item] = self._axes(image, windows[item], mirrors[item])
+                packer.add(item, image, lambda: frames(slice(item, item + 1)))
             except CaffeError as error:
                 raise within(str(where), error) from error.__cause__
 
         def rest() -> Batch:
             workspace.workers.run(add, range(count))
             # What the context takes from outside the image ends up 0, so it starts as the mean.
-            pixels, whole = packer.finish(size, self._mean), np.zeros((count, 5), np.int32)
+            pixels = packer.finish(frames(slice(None)), self._mean)
+            whole = np.zeros((count, 5), np.int32)
             images = RawImages(pixels, whole, size, self._mean, self._param.scale)
             return [images, windows[:, _CLASS].copy()]
 
@@ -93,7 +102,7 @@ class WindowReader:
     def close(self) -> None:
         self._cache.clear()
 
-    def _image(self, name: str) -> Pixels:
+    def _image(self, name: str, room: Room) -> Pixels:
         data = self._cache.get(name)
         if data is None:
             root = self._param.root_folder
@@ -101,9 +110,9 @@ class WindowReader:
             if self._param.cache_images:
                 self._cache[name] = data
         colors: Colors = "color" if self._channels == 3 else "gray"
-        return decode_image(data, colors, f"the image {printable(name)}")
+        return decode_image(data, colors, f"the image {name}", room)
 
-    def _frame(self, image: Pixels, window: NDArray[np.float32], mirror: bool) -> Frame:
+    def _axes(self, image: Pixels, window: NDArray[np.float32], mirror: bool) -> list[Shape]:
         size, pad = self._size, self._param.context_pad
         x1, y1, x2, y2 = box = [int(value) for value in window[-4:]]
         height, width = image.shape[:2]
@@ -124,7 +133,7 @@ class WindowReader:
         down = _placed(rows.start - y1, len(rows), y2 - y1 + 1, size)
         outside = x2 + 1 - columns.stop if mirror else columns.start - x1
         across = _placed(outside, len(columns), x2 - x1 + 1, size)
-        return Frame(_axis(rows, down), _axis(columns, across), (size, size), flipped=mirror)
+        return [_axis(rows, down), _axis(columns, across)]
 
     def _central_mean(self) -> HostArray:
         """The mean for each pixel of a top. Unlike other layers', it is not mirrored."""
@@ -151,9 +160,9 @@ class WindowReader:
         )
 
 
-def _axis(source: range, placed: range) -> Axis:
-    """If the image's pixels shrink to none, the crop starts past their end."""
-    return Axis(source.start, len(source), len(placed) or 1, -placed.start if placed else 1)
+def _axis(source: range, placed: range) -> Shape:
+    """The first four numbers of `Frames`. If the pixels shrink to none, the crop misses them."""
+    return source.start, len(source), len(placed) or 1, -placed.start if placed else 1
 
 
 def _round(value: np.floating) -> int:

@@ -14,6 +14,7 @@ from pycaffe_lite.blob import Blob
 from pycaffe_lite.engine.interpreter import blob_on
 from pycaffe_lite.memory import Snapshot
 from pycaffe_lite.net import Net
+from pycaffe_lite.runtime import current_backend
 
 
 @dataclass
@@ -37,11 +38,13 @@ def start_pass(net: Net, settle_previous: Callable[[], None]) -> TrainingPass:
     engine = net._engine
     sources, rest = engine.python_sources, engine.everything[len(engine.python_sources) :]
     net._zero_diffs.rest()
+    tops = [net._graph.blobs[top.blob] for at in sources for top in net._graph.nodes[at].outputs]
     if sources:
         net._run_forward(sources)
+        for top in tops:  # the layer's next turn waits for these uploads, so they start first
+            top._data.read(current_backend())
     settle_previous()
     net._run_forward(rest, for_solver=True)
     loss = engine.loss_soon()
     net._run_backward(engine.everything)
-    tops = (net._graph.blobs[top.blob] for at in sources for top in net._graph.nodes[at].outputs)
     return TrainingPass(loss, {top: (top._shape, top._data.snapshot()) for top in tops})

@@ -15,7 +15,7 @@ from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.blobs import write_blob
 from pycaffe_lite.randomness import set_random_seed
 from tests.support.data_cases import TEST, TRAIN, data, image_data
-from tests.support.data_inputs import datum, noise, saved, write_lmdb
+from tests.support.data_inputs import datum, noise, oriented, saved, write_lmdb
 from tests.support.data_nets import load
 
 cv2 = pytest.importorskip("cv2")
@@ -200,12 +200,13 @@ def test_padded_crops_take_every_shift_and_the_mean_stays_put(device):
     assert (batches(text, phase=TEST).transpose(0, 3, 1, 2) == image - mean).all()
 
 
+@pytest.mark.parametrize("shrinking", [0, 1000])
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_large_photographs_shrink_at_once_to_the_same_pixels(recipe, monkeypatch):
+def test_large_photographs_are_cut_down_at_once_to_the_same_pixels(recipe, shrinking, monkeypatch):
     text = image_data("list.txt", 24, recipe)
     expected = batches(text)
-    monkeypatch.setattr(packing, "_MOST_PIXELS", 0)
-    monkeypatch.setattr(packing, "_MOST_SHRINKING", 0)
+    monkeypatch.setattr(packing, "_MOST_BYTES", 0)
+    monkeypatch.setattr(packing, "_MOST_SHRINKING", shrinking)
     np.testing.assert_array_equal(batches(text), expected)
 
 
@@ -218,10 +219,10 @@ def test_a_gpu_gives_the_cpus_very_pixels(gpu, recipe, kind):
             "list.txt", 24, recipe.replace("104, 117, ", ""), f"{ROOT} is_color: false"
         )
     elif kind != "files":
-        files = [saved(Image.fromarray(image), "JPEG") for image in IMAGES]
+        files = [saved(Image.fromarray(i), "JPEG", exif=oriented(7)) for i in IMAGES]
         encoded = [pb.Datum(data=file, encoded=True) for file in files]
         write_lmdb("db", encoded if kind == "encoded" else [datum(noise(3, 40, 30))])
-        text = data("db", 24, recipe)
+        text = data("db", 24, f"{recipe} force_color: true")
     found = batches(text, 12)
     runtime.set_mode_cpu()
     np.testing.assert_array_equal(found, batches(text, 12))

@@ -12,7 +12,7 @@ from pycaffe_lite.formats import caffe_pb2 as pb
 #: No side of an image is resized or padded to more than this.
 _LONGEST_SIDE = 1 << 16
 _MOST_STRETCH = 100
-_MOST_ATTEMPTS = 10_000
+_MOST_ATTEMPTS = 1000
 
 
 def check_transform(param: pb.TransformationParameter, where: Where) -> None:

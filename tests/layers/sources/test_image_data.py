@@ -51,11 +51,11 @@ def test_a_batch_is_decoded_on_every_core_at_once(monkeypatch):
     monkeypatch.setattr(workers, "core_count", lambda: 3)
     together, read_image = threading.Barrier(3, timeout=60), image_reader.read_image
 
-    def read_in_company(path, colors):
+    def read_in_company(path, *rest):
         if "decode" in threading.current_thread().name:
             together.wait()
             met.append(path)
-        return read_image(path, colors)
+        return read_image(path, *rest)
 
     met = []
     monkeypatch.setattr(image_reader, "read_image", read_in_company)

@@ -15,7 +15,7 @@ KERNEL resample(const u8* __restrict__ packed, const long long* __restrict__ lay
   const int x = index % width, y = line % height, first_channel = plane % groups * TOGETHER;
   const long long* layout = layouts + 7 * image;
   const int last_row = layout[1] - 1, last_column = layout[2] - 1, shift = layout[6];
-  const u32 row_stride = layout[3], column_stride = layout[4], channel_stride = layout[5];
+  const int row_stride = layout[3], column_stride = layout[4], channel_stride = layout[5];
   const u8* part = packed + layout[0] + first_channel * channel_stride;
   const int* down = rows + (size_t)(image * height + y) * (1 + row_taps);
   const int* across = columns + (size_t)(image * width + x) * (1 + column_taps);
