@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Hashable
 
-from pycaffe_lite.data.images import Pixels
+from pycaffe_lite.data.decoders import Decoded
 from pycaffe_lite.errors import Where, warn
 
 #: What Python needs besides the pixels to keep an image, rounded up.
@@ -16,18 +16,26 @@ class ImageCache:
     """Takes images until it is full. Evicting would not help, since each comes once in an epoch."""
 
     def __init__(self, mebibytes: int, where: Where) -> None:
-        self.images: dict[Hashable, tuple[Pixels, float]] = {}
+        self.images: dict[Hashable, Decoded] = {}
         self._mebibytes, self._where = mebibytes, where
         self._room = mebibytes << 20
         self._lock = threading.Lock()
 
-    def offer(self, key: Hashable, pixels: Pixels, label: float) -> None:
+    @property
+    def has_room(self) -> bool:
+        return self._room >= 0
+
+    def offer(self, key: Hashable, decoded: Decoded) -> None:
+        """It keeps a copy."""
+        if not self.has_room or key in self.images:
+            return
+        pixels = decoded[0].copy()
         with self._lock:
-            if self._room < 0 or key in self.images:
+            if not self.has_room or key in self.images:
                 return
             self._room -= pixels.nbytes + _ENTRY_BYTES
             if self._room >= 0:
-                self.images[key] = pixels, label
+                self.images[key] = pixels, decoded[1]
                 return
         warn(
             self._where,

@@ -5,15 +5,14 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pycaffe_lite.arrays import Shape
 from pycaffe_lite.data.batch import Batch
 from pycaffe_lite.data.cache import ImageCache
 from pycaffe_lite.data.datums import datum_pixels, parse_datum
+from pycaffe_lite.data.decoders import Decoded, Job
 from pycaffe_lite.data.images import Colors, Room
 from pycaffe_lite.data.lmdb_file import LmdbFile
 from pycaffe_lite.data.prefetch import Workspace
@@ -74,7 +73,10 @@ class DatumReader:
         try:
             datum = parse_datum(record.value())
             pixels = datum_pixels(datum, self._colors, record.key)
-            shape, output_shape = pixels.shape, self._transform.output_shape(pixels)
+            shape, output_shape = (
+                pixels.shape,
+                self._transform.output_shape(pixels.transpose(1, 2, 0)),
+            )
         except CaffeError as error:
             raise within(record_name(self._database, record), error) from error.__cause__
         self._is_encoded = datum.encoded
@@ -152,23 +154,28 @@ class DatumReader:
 
     def _load_any(self, records: list[Record], positions: range, workspace: Workspace) -> Batch:
         labels = np.empty(len(records), np.float32)
-        cached = self._cache.images if self._cache else {}
+        cache = self._cache if self._is_encoded else None
+        cached = cache.images if cache else {}
 
         def name(item: int) -> str:
             return record_name(self._database, records[item])
 
-        def image(item: int, room: Room) -> NDArray[Any]:
-            record = records[item]
-            pixels, labels[item] = cached.get(record.key) or self._decode(record, room)
-            return pixels
+        def source(item: int) -> Job | Decoded:
+            job = functools.partial(_decode, records[item], self._colors)
+            try:
+                return job if self._is_encoded else job(None)
+            except CaffeError as error:
+                raise within(name(item), error) from error.__cause__
 
-        decodes = self._is_encoded and not all(record.key in cached for record in records)
-        threads = None if decodes else 1
-        return [self._transform.gather(image, name, positions, workspace, threads), labels]
+        def keep(item: int, decoded: Decoded) -> None:
+            labels[item] = decoded[1]
+            if cache:
+                cache.offer(records[item].key, decoded)
 
-    def _decode(self, record: Record, room: Room) -> tuple[NDArray[Any], float]:
-        datum = parse_datum(record.value())
-        pixels = datum_pixels(datum, self._colors, record.key, None if self._cache else room)
-        if self._cache and datum.encoded:
-            self._cache.offer(record.key, pixels, datum.label)
-        return pixels, datum.label
+        sources = [cached.get(record.key) or source(item) for item, record in enumerate(records)]
+        return [self._transform.gather(sources, name, positions, workspace, keep), labels]
+
+
+def _decode(record: Record, colors: Colors, room: Room | None) -> Decoded:
+    datum = parse_datum(record.value())
+    return datum_pixels(datum, colors, record.key, room).transpose(1, 2, 0), datum.label

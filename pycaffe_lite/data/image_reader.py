@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from pycaffe_lite.arrays import Shape
 from pycaffe_lite.data.batch import Batch
 from pycaffe_lite.data.cache import ImageCache
-from pycaffe_lite.data.images import Colors, Pixels, Room, read_image
+from pycaffe_lite.data.decoders import Decoded
+from pycaffe_lite.data.images import Colors, Room, read_image
 from pycaffe_lite.data.lists import ImageList
 from pycaffe_lite.data.prefetch import Workspace
 from pycaffe_lite.data.problems import within
@@ -46,7 +50,7 @@ class ImageReader:
     def shapes(self) -> list[Shape]:
         (entry,) = self._epochs.indices(range(self._skip, self._skip + 1))
         try:
-            shape = self._transform.output_shape(self._image(entry))
+            shape = self._transform.output_shape(self._job(entry)(None)[0])
         except CaffeError as error:
             raise within(self._images.place(entry), error) from error.__cause__
         return [(self._param.batch_size, *shape), (self._param.batch_size,)]
@@ -57,29 +61,45 @@ class ImageReader:
         entries = self._epochs.indices(positions)
         labels = np.array([self._images.labels[entry] for entry in entries], np.float32)
 
+        def name(item: int) -> str:
+            return self._images.place(entries[item])
+
+        def keep(item: int, decoded: Decoded) -> None:
+            if self._cache:
+                self._cache.offer(entries[item], decoded)
+
         def rest() -> Batch:
-            images = self._transform.gather(
-                lambda item, room: self._image(entries[item], room),
-                lambda item: self._images.place(entries[item]),
-                positions,
-                workspace,
-                1 if all(entry in self._cached for entry in entries) else None,
-            )
-            return [images, labels]
+            sources = [self._cached.get(entry) or self._job(entry) for entry in entries]
+            return [self._transform.gather(sources, name, positions, workspace, keep), labels]
 
         return rest
 
     def close(self) -> None:
         """No file stays open between batches."""
 
-    def _image(self, entry: int, room: Room | None = None) -> Pixels:
-        if entry in self._cached:
-            return self._cached[entry][0]
+    def _job(self, entry: int) -> Callable[[Room | None], Decoded]:
+        framing = self._transform.framing
+        # The cache keeps resized images, unless a later resizing needs the whole ones.
+        is_kept_small = self._cache and self._cache.has_room and not framing.reshapes
         colors: Colors = "color" if self._param.is_color else "gray"
-        pixels = read_image(self._images.path(entry), colors, None if self._cache else room)
-        if self._cache:
-            framing = self._transform.framing
-            if framing.new_size and not framing.reshapes:  # all later epochs need only this size
-                pixels = resize(pixels, *framing.new_size)
-            self._cache.offer(entry, pixels.transpose(2, 0, 1), self._images.labels[entry])
-        return pixels.transpose(2, 0, 1)
+        return _Reading(self._images, entry, colors, framing.new_size if is_kept_small else None)
+
+
+@dataclass(slots=True)
+class _Reading:
+    images: ImageList
+    entry: int
+    colors: Colors
+    size: tuple[int, int] | None
+
+    def __call__(self, room: Room | None) -> Decoded:
+        return _read(self.images.path(self.entry), self.colors, self.size, room)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A decoding process is given the path alone, and leaves its other spellings to us."""
+        path = self.images.root + self.images.names[self.entry]
+        return functools.partial, (_read, path, self.colors, self.size)
+
+
+def _read(path: str, colors: Colors, size: tuple[int, int] | None, room: Room | None) -> Decoded:
+    return resize(read_image(path, colors), *size) if size else read_image(path, colors, room), 0

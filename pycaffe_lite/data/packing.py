@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from pycaffe_lite.arrays import HostArray
 from pycaffe_lite.data.batch import Resampling
+from pycaffe_lite.data.decoders import Decoded, Job
 from pycaffe_lite.data.framing import Frames
 from pycaffe_lite.data.prefetch import Workspace
 from pycaffe_lite.data.resize import REACH, Numbers, Taps, early_shift, resample, taps
@@ -21,13 +22,15 @@ from pycaffe_lite.formats import caffe_pb2 as pb
 #: then takes no more memory than one of small ones.
 _MOST_BYTES = 3 << 19
 _MOST_SHRINKING = 8
+#: The room for a run of images, over what as many of the usual size take.
+_SLACK = 1.2
 
 #: The rows and the columns by which crops of a size are widened on both sides.
 Margins = Callable[[tuple[int, int]], tuple[int, int]]
 
 
 class Packer:
-    """Several threads may call `room` and `add` at once."""
+    """Several threads may call `add` at once."""
 
     def __init__(
         self,
@@ -38,22 +41,47 @@ class Packer:
     ) -> None:
         self._workspace, self._pad_mode, self._margins = workspace, pad_mode, margins
         self._lock = threading.Lock()
-        #: The bytes that have been given out, and those that have been asked for.
-        self._used = self._wanted = 0
+        self._used, self._decodes = 0, False
         self._images: list[Any] = [None] * count
         #: Of the images that were cut down: where the rest starts, and whether it is resized.
         self._cut: dict[int, tuple[Numbers, bool]] = {}
 
+    def collect(self, sources: Sequence[Job | Decoded], take: Callable[[int, Any], object]) -> None:
+        """Calls `take(item, source)` for each. It is given a job only if no process has done it."""
+        workspace, workers, sources = self._workspace, self._workspace.workers, list(sources)
+        jobs = [item for item, source in enumerate(sources) if callable(source)]
+        self._decodes, length = bool(jobs), -(-len(jobs) // workers.count)
+
+        def delegate(number: int) -> None:
+            run: Any = jobs[number * length : (number + 1) * length]
+            nbytes = int(_SLACK * workspace.image_bytes * len(run))
+            if run and (start := self._reserve(nbytes)) is not None:
+                asked: Any = [sources[item] for item in run]
+                done = workers.decoders.decode(asked, workspace.packed, start, start + nbytes)
+                for item, result in zip(run, done):
+                    sources[item] = result or sources[item]
+
+        if jobs and workers.decoders.are_ready_for(len(jobs)) and workspace.image_bytes:
+            workers.run(delegate, range(workers.count))
+        slow = []
+        for item, source in enumerate(sources):
+            if callable(source) or source[0].nbytes > _MOST_BYTES:
+                slow.append(item)
+            else:
+                take(item, source)
+        workers.run(lambda at: take(slow[at], sources[slow[at]]), range(len(slow)))
+
     def room(self, nbytes: int) -> NDArray[np.uint8] | None:
         """A place in the buffer to decode an image into, which spares a copy."""
-        if nbytes > _MOST_BYTES:
-            return None
+        start = self._reserve(nbytes) if nbytes <= _MOST_BYTES else None
+        return None if start is None else self._workspace.packed[start : start + nbytes]
+
+    def _reserve(self, nbytes: int) -> int | None:
         with self._lock:
-            self._wanted += nbytes
             if self._used + nbytes > self._workspace.packed.size:
                 return None
             self._used += nbytes
-            return self._workspace.packed[self._used - nbytes : self._used]
+            return self._used - nbytes
 
     def add(self, item: int, image: NDArray[Any], frame: Callable[[], Frames]) -> None:
         """Takes an (H, W, C) image. `frame` gives its frame alone, should that be needed early."""
@@ -117,13 +145,18 @@ class Packer:
         """Moves into the buffer the parts that are not there yet. Returns where each starts."""
         if any(part.dtype != np.uint8 for part in parts):  # floats never go to a device
             return np.zeros(len(parts))
-        buffer = self._workspace.packed
+        workspace, buffer = self._workspace, self._workspace.packed
         offsets = np.array([part.ctypes.data for part in parts]) - buffer.ctypes.data
         sizes = np.array([part.size for part in parts])
         moved = np.flatnonzero((offsets < 0) | (offsets >= self._used))
-        wanted = max(self._used + sizes[moved].sum(), self._wanted)
+        wanted = self._used + sizes[moved].sum()
+        if self._decodes:  # next time, there is to be room for the whole images
+            whole = sum(image.size for at, image in enumerate(self._images) if at not in self._cut)
+            workspace.image_bytes = max(workspace.image_bytes, whole // len(parts))
+            wanted = max(wanted, _SLACK * workspace.image_bytes * len(parts))
         if wanted > buffer.size:
-            buffer = self._workspace.packed = np.empty(max(wanted, sizes.sum()) * 9 // 8, np.uint8)
+            nbytes = int(max(wanted, sizes.sum()) * 9 // 8)
+            buffer = workspace.packed = workspace.workers.decoders.new_buffer(nbytes)
             moved, self._used = np.arange(len(parts)), 0
         offsets[moved] = self._used + np.cumsum(sizes[moved]) - sizes[moved]
         self._used += int(sizes[moved].sum())
@@ -135,7 +168,7 @@ class Packer:
             strides = (width, 1, height * width) if part.strides[2] > 1 else None
             parts[item] = np.ndarray((height, width, channels), np.uint8, buffer, offset, strides)
             copies.append((parts[item], part))
-        self._workspace.workers.run(
+        workspace.workers.run(
             lambda at: np.copyto(*copies[at]), range(len(copies)), COPYING_THREADS
         )
         return offsets

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -22,7 +23,7 @@ from pycaffe_lite.data.workers import THREAD_PREFIX, Workers
 #: that holds a lock which the prefetch thread needs. That thread then ends a little later.
 _PATIENCE_SECONDS = 5.0
 #: While one batch is being put together, the cores decode the next.
-_BATCHES_IN_PROGRESS = 2
+_BATCHES_IN_PROGRESS = 3
 
 
 class Workspace:
@@ -36,6 +37,8 @@ class Workspace:
         self._buffer: NDArray[Any] = np.empty(0)
         #: For images of several sizes. Whoever fills it replaces it if it is too small.
         self.packed: NDArray[np.uint8] = np.empty(0, np.uint8)
+        #: What a decoded image took of it, on average, in the batch where that was most.
+        self.image_bytes = 0
 
     def buffer(self, shape: Shape, dtype: DTypeLike) -> NDArray[Any]:
         if self._buffer.shape != shape or self._buffer.dtype != dtype:
@@ -71,7 +74,7 @@ class _Producer(threading.Thread):
     def __init__(self, reader: Reader, first: int, depth: int) -> None:
         super().__init__(name=f"{THREAD_PREFIX}prefetch", daemon=True)
         self._reader, self._first, self._depth = reader, first, depth
-        self._wanted = first
+        self._pid, self._wanted = os.getpid(), first
         self._results: dict[int, Batch | BaseException] = {}
         self._for_producer: SimpleQueue[None] = SimpleQueue()
         self._for_net: SimpleQueue[None] = SimpleQueue()
@@ -79,7 +82,8 @@ class _Producer(threading.Thread):
         self._reader_owner = threading.Lock()
 
     def can_give(self, index: int) -> bool:
-        return not self._stopping and (self.is_alive() or index in self._results)
+        is_ours = self._pid == os.getpid()  # a fork drops threads, and shares the buffers
+        return is_ours and not self._stopping and (self.is_alive() or index in self._results)
 
     def wait_for(self, index: int) -> Batch | BaseException:
         self._wanted = index
@@ -175,7 +179,7 @@ class Prefetcher:
         """The batch is valid until the next call. After an error, that call tries it again."""
         assert self._finalizer.alive
         producer = self._producers[0] if self._producers else None
-        if not (producer and producer.can_give(self.position)):  # a fork drops threads, too
+        if not (producer and producer.can_give(self.position)):
             self._stop()
             self._producers.append(producer := _Producer(self._reader, self.position, self._depth))
             producer.start()

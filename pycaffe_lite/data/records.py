@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
+from pycaffe_lite.data.decoders import path_of
 from pycaffe_lite.errors import DataError, printable
 
 
@@ -44,11 +46,20 @@ class SharedFile:
     def close(self) -> None:
         self._file.close()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For a decoding process, which opens this very file, whatever is at its path by now."""
+        return _opened, (path_of(self._file.fileno()),)
+
     def _check(self, whole: bool) -> None:
         if not whole:
             raise DataError(
                 None, f"{printable(self.path)} is cut short or damaged; copy or convert it again"
             )
+
+
+@functools.cache
+def _opened(path: str) -> SharedFile:
+    return SharedFile(path)
 
 
 class Extent(NamedTuple):

@@ -14,8 +14,8 @@ from pycaffe_lite.arrays import HostArray, Shape
 from pycaffe_lite.blob import check_shape
 from pycaffe_lite.data.augmentation import draw_distortions, draw_turns, rotation_margins
 from pycaffe_lite.data.batch import RawImages
+from pycaffe_lite.data.decoders import Decoded, Job
 from pycaffe_lite.data.framing import Frames, Framing
-from pycaffe_lite.data.images import Room
 from pycaffe_lite.data.packing import Packer
 from pycaffe_lite.data.prefetch import Workspace
 from pycaffe_lite.data.problems import missing, within
@@ -24,9 +24,7 @@ from pycaffe_lite.errors import CaffeError, DataError, printable
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.blobs import read_blob
 
-#: Gives the (C, H, W) image of an item, and may decode it into the room that it is offered.
-ImageOf = Callable[[int, Room], NDArray[Any]]
-#: The shape and the number type of an image.
+#: The (H, W, C) shape and the number type of an image.
 _Kind = tuple[Shape, Any]
 
 
@@ -75,10 +73,10 @@ class Transform:
         self._per_channel: dict[tuple[tuple[float, ...], int], HostArray] = {}
 
     def output_shape(self, image: NDArray[Any]) -> Shape:
-        """What becomes of a (C, H, W) image. Raises if it does not suit the settings."""
+        """What becomes of an (H, W, C) image. Raises if it does not suit the settings."""
         frames = self._frames([image.shape], range(1), Dice(self.seed, range(1)))
         self._check((image.shape, image.dtype), frames, 0)
-        return (len(image), *frames.size[0].tolist())
+        return (image.shape[2], *frames.size[0].tolist())
 
     def check_channels(self, channels: int) -> None:
         for name, values in (("mean_value", self.mean_values), ("pad_value", self._pad_values)):
@@ -100,9 +98,8 @@ class Transform:
     ) -> RawImages | HostArray:
         """The batch for (N, C, H, W) images that are known to suit the settings."""
         if not self._only_crops:
-            return self.gather(
-                lambda item, room: pixels[item], str, positions, workspace, threads=1
-            )
+            images = [(image, 0) for image in pixels.transpose(0, 2, 3, 1)]
+            return self.gather(images, str, positions, workspace)
         size, chances = self.framing.crop or pixels.shape[2:], self._chances(positions)
         corners = self.framing.offset(np.subtract(pixels.shape[2:], size), chances[:, :2])
         windows = self._windows(corners, corners, chances)
@@ -110,13 +107,13 @@ class Transform:
 
     def gather(
         self,
-        image: ImageOf,
+        sources: Sequence[Job | Decoded],
         name: Callable[[int], str],
         positions: range,
         workspace: Workspace,
-        threads: int | None = None,
+        keep: Callable[[int, Decoded], object] = lambda item, decoded: None,
     ) -> RawImages | HostArray:
-        """The batch is shaped by its first image. `threads` limits how many are made at once."""
+        """The batch, shaped by its first image. `keep` is shown each, but only for a moment."""
         count, param = len(positions), self._param
         margins = functools.partial(rotation_margins, max_degrees=self._max_degrees)
         packer = Packer(workspace, count, param.resize_param.pad_mode, margins)
@@ -126,18 +123,19 @@ class Transform:
             position = positions[item : item + 1]
             frames = self._frames([kinds[item][0]], position, Dice(self.seed, position))
             self._check(kinds[item], frames, 0)
-            check_shape((count, kinds[item][0][0], *frames.size[0].tolist()), what="the batch")
+            check_shape((count, kinds[item][0][2], *frames.size[0].tolist()), what="the batch")
             return frames
 
-        def add(item: int) -> None:
+        def take(item: int, source: Job | Decoded) -> None:
             try:
-                pixels = image(item, packer.room)
+                pixels, _ = decoded = source(packer.room) if callable(source) else source
+                keep(item, decoded)
                 kinds[item] = pixels.shape, pixels.dtype
-                packer.add(item, pixels.transpose(1, 2, 0), lambda: frame_alone(item))
+                packer.add(item, pixels, lambda: frame_alone(item))
             except CaffeError as error:
                 raise within(name(item), error) from error.__cause__
 
-        workspace.workers.run(add, range(count), threads)
+        packer.collect(sources, take)
         dice = Dice(self.seed, positions)
         frames = self._frames([shape for shape, _ in kinds], positions, dice)
         channels, height, width = self._common_shape(kinds, frames, name)
@@ -156,7 +154,7 @@ class Transform:
         return out
 
     def _frames(self, shapes: list[Shape], positions: range, dice: Dice) -> Frames:
-        return self.framing.frames(np.array(shapes)[:, 1:], self._chances(positions)[:, :2], dice)
+        return self.framing.frames(np.array(shapes)[:, :2], self._chances(positions)[:, :2], dice)
 
     def _common_shape(
         self, kinds: list[_Kind], frames: Frames, name: Callable[[int], str]
@@ -164,21 +162,21 @@ class Transform:
         """The shape of every item. Raises for the first image that cannot be given it."""
         checked, shapes = set(), []
         for item, (kind, canvas) in enumerate(zip(kinds, frames.canvas.tolist())):
-            if (key := (kind[0][0], kind[1], *canvas)) in checked:
+            if (key := (kind[0][2], kind[1], *canvas)) in checked:
                 continue
             checked.add(key)
             try:
                 self._check(kind, frames, item)
             except CaffeError as error:
                 raise within(name(item), error) from None
-            shapes.append((kind[0][0], *(self.framing.crop or canvas)))
+            shapes.append((kind[0][2], *(self.framing.crop or canvas)))
             if shapes[-1] != shapes[0]:
                 raise DataError(None, _misfit(name(item), shapes[-1], name(0), shapes[0]))
         check_shape((len(kinds), *shapes[0]), what="the batch")
         return shapes[0]
 
     def _check(self, kind: _Kind, frames: Frames, item: int) -> None:
-        (channels, _, _), dtype = kind
+        (_, _, channels), dtype = kind
         height, width = frames.canvas[item].tolist()
         size = self.framing.crop or (height, width)
         if not self._only_crops and dtype != np.uint8:

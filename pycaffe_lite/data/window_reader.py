@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import math
 from collections.abc import Callable
 
@@ -10,6 +12,7 @@ from numpy.typing import NDArray
 
 from pycaffe_lite.arrays import HostArray, Shape
 from pycaffe_lite.data.batch import Batch, RawImages
+from pycaffe_lite.data.decoders import Decoded, Job
 from pycaffe_lite.data.framing import Frames
 from pycaffe_lite.data.images import Colors, Pixels, Room, decode_image, read_file
 from pycaffe_lite.data.lists import find_file
@@ -25,6 +28,7 @@ from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.ranks import Shard
 
 _IMAGE, _CLASS, _OVERLAP = range(3)
+_COLORS: tuple[Colors, Colors] = ("gray", "color")
 
 
 class WindowReader:
@@ -71,6 +75,7 @@ class WindowReader:
         chances = draws(self._transform.seed, self._shard.positions(index, count))
         pools = [self._background] * split + [self._foreground] * (count - split)
         windows = np.array([pool[chance % len(pool)] for pool, chance in zip(pools, chances[:, 0])])
+        files = [self._images[int(image)] for image in windows[:, _IMAGE]]
         packer, size = Packer(workspace, count), (self._size, self._size)
         mirrors = (chances[:, 1] & self._transform.mirror).astype(bool)
         axes = np.empty((count, 2, 4), np.int64)
@@ -80,17 +85,16 @@ class WindowReader:
             sizes, modes = np.full_like(start, self._size), np.full(len(start), LINEAR)
             return Frames(start, length, resized, first, sizes, modes, mirrors[items])
 
-        def add(item: int) -> None:
-            name, where = self._images[int(windows[item, _IMAGE])]
+        def take(item: int, source: Job | Decoded) -> None:
             try:
-                image = self._image(name, packer.room)
+                image, _ = source(packer.room) if callable(source) else source
                 axes[item] = self._axes(image, windows[item], mirrors[item])
                 packer.add(item, image, lambda: frames(slice(item, item + 1)))
             except CaffeError as error:
-                raise within(str(where), error) from error.__cause__
+                raise within(str(files[item][1]), error) from error.__cause__
 
         def rest() -> Batch:
-            workspace.workers.run(add, range(count))
+            packer.collect([self._job(name) for name, _ in files], take)
             # What the context takes from outside the image ends up 0, so it starts as the mean.
             pixels = packer.finish(frames(slice(None)), self._mean)
             whole = np.zeros((count, 5), np.int32)
@@ -102,15 +106,12 @@ class WindowReader:
     def close(self) -> None:
         self._cache.clear()
 
-    def _image(self, name: str, room: Room) -> Pixels:
-        data = self._cache.get(name)
-        if data is None:
-            root = self._param.root_folder
-            data = read_file(find_file(root, name) or root + name)
-            if self._param.cache_images:
-                self._cache[name] = data
-        colors: Colors = "color" if self._channels == 3 else "gray"
-        return decode_image(data, colors, f"the image {name}", room)
+    def _job(self, name: str) -> Job:
+        root, colors = self._param.root_folder, _COLORS[self._channels == 3]
+        if self._param.cache_images and name not in self._cache:
+            with contextlib.suppress(CaffeError):  # the job meets it again, and is told where
+                self._cache[name] = _read(root, name)
+        return functools.partial(_decode, root, name, self._cache.get(name), colors)
 
     def _axes(self, image: Pixels, window: NDArray[np.float32], mirror: bool) -> list[Shape]:
         size, pad = self._size, self._param.context_pad
@@ -158,6 +159,14 @@ class WindowReader:
             Where(self._param.source),
             f"no window has an overlap of {overlap}; change that threshold or fg_fraction",
         )
+
+
+def _read(root: str, name: str) -> bytes:
+    return read_file(find_file(root, name) or root + name)
+
+
+def _decode(root: str, name: str, data: bytes | None, colors: Colors, room: Room) -> Decoded:
+    return decode_image(data or _read(root, name), colors, f"the image {name}", room), 0
 
 
 def _axis(source: range, placed: range) -> Shape:

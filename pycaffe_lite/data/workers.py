@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+from pycaffe_lite.data.decoders import Decoders
+
 THREAD_PREFIX = "pycaffe-lite-"
 #: How many threads share work that only copies. More would mostly wait for the GIL.
 COPYING_THREADS = 4
@@ -26,6 +28,7 @@ class Workers:
     def __init__(self) -> None:
         self.count = core_count()
         self._pool = ThreadPoolExecutor(self.count, f"{THREAD_PREFIX}decode")
+        self.decoders = Decoders(self.count)
 
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """The results in the order of `items`, of which only a few are in progress at a time."""
@@ -52,3 +55,4 @@ class Workers:
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
+        self.decoders.close()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import mmap
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -93,7 +94,8 @@ class Staging:
     def _is_registered(self, part: NDArray[Any]) -> bool:
         """Pins a large array where it lies, the second time that it comes, which saves a copy."""
         source = part.base if isinstance(part.base, np.ndarray) else part
-        if part.nbytes < _PIECE_BYTES or not (source.flags.owndata and part.flags.c_contiguous):
+        is_owner = source.flags.owndata or isinstance(source.base, mmap.mmap)
+        if part.nbytes < _PIECE_BYTES or not (is_owner and part.flags.c_contiguous):
             return False
         key, address = id(source), source.ctypes.data
         if key not in self._registered:
