@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import sys
 import warnings
 from collections.abc import Iterable, Mapping
@@ -18,10 +17,39 @@ def printable(text: str) -> str:
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    """`; did you mean "X"?` for the choice nearest to `word`, or nothing if none is near."""
-    by_lower = {choice.lower(): choice for choice in choices}
-    near = difflib.get_close_matches(word.lower(), by_lower, n=1)
-    return f'; did you mean "{printable(by_lower[near[0]])}"?' if near else ""
+    """`; did you mean "X"?` if `word` is a slip of the finger for one of the choices."""
+    meant = intended(word, choices)
+    return "" if meant is None else f'; did you mean "{printable(meant)}"?'
+
+
+def intended(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that `word` is, but for capitals, underscores and a slip, or two if it is long.
+
+    A short word must start right: GELU is another function, and not a slip for ReLU.
+    """
+    typed = _letters(word)
+    near = {_letters(choice): choice for choice in choices}
+    if len(typed) < 8:
+        near = {key: choice for key, choice in near.items() if key[:1] == typed[:1]}
+    for slips in range(3 if len(typed) >= 12 else 2):
+        for key, choice in near.items():
+            if _within(typed, key, slips):
+                return choice
+    return None
+
+
+def _letters(word: str) -> str:
+    return word.lower().replace("_", "").replace("-", "")
+
+
+def _within(a: str, b: str, slips: int) -> bool:
+    """Whether adding, dropping, changing or swapping letters so many times turns `a` into `b`."""
+    if not slips or a == b:
+        return a == b
+    same = next((i for i, (x, y) in enumerate(zip(a, b)) if x != y), min(len(a), len(b)))
+    a, b = a[same:], b[same:]
+    mended = (a[1:], b), (a, b[1:]), (a[1:], b[1:]), (a[1:2] + a[:1] + a[2:], b)
+    return any(_within(*pair, slips - 1) for pair in mended)
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import difflib
 import functools
 import json
 from dataclasses import replace
 from typing import Any
 
-from pycaffe_lite.errors import FormatError, Where, printable, suggestion
+from pycaffe_lite.errors import FormatError, Where, intended, printable, suggestion
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.forks import FORK_OF, HOW_TO_SUPPLY
 from pycaffe_lite.formats.prototxt import Block, Unknown, quote_line
@@ -95,8 +94,8 @@ def _is_addition(odd: Unknown, layer_type: str) -> bool:
 def _near_block(name: str) -> str | None:
     """Compares stems, since the ending that all blocks share would make any two look alike."""
     stems = [block.removesuffix("_param") for block in settings_blocks().values()]
-    near = difflib.get_close_matches(name[:100].removesuffix("_param"), stems, 1, 0.75)
-    return f"{near[0]}_param" if near else None
+    near = intended(name[:100].removesuffix("_param"), stems)
+    return near and f"{near}_param"
 
 
 def _explain(odd: Unknown, block: Block) -> str:
