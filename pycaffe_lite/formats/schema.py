@@ -37,11 +37,16 @@ def settings_blocks() -> Mapping[str, str]:
 
 
 @functools.cache
+def _schema() -> descriptor_pb2.FileDescriptorProto:
+    """Pure-Python protobuf can give back the whole file's description, but not one message's."""
+    return descriptor_pb2.FileDescriptorProto.FromString(pb.DESCRIPTOR.serialized_pb)
+
+
+@functools.cache
 def fields_of(message: str) -> Mapping[str, Field]:
     """The fields of the message type of this name."""
     descriptor = pb.DESCRIPTOR.message_types_by_name[message]
-    proto = descriptor_pb2.DescriptorProto()
-    descriptor.CopyToProto(proto)
+    (proto,) = (entry for entry in _schema().message_type if entry.name == message)
     fields = {}
     for field in proto.field:
         enum = descriptor.fields_by_name[field.name].enum_type
