@@ -7,12 +7,15 @@ A flag takes one dash or two, and its value after `=` or a space. A switch is `-
 from __future__ import annotations
 
 import argparse
+import os
 import re
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
 from pycaffe_lite.errors import suggestion
+from pycaffe_lite.formats.strings import decode_path
+from pycaffe_lite.formats.text import decode_text
 
 CAFFE_VERSION = "1.0.0"
 #: glog's flags that change what we do, and those that only need to be accepted.
@@ -145,6 +148,11 @@ def text_list(text: str) -> list[str]:
     return comma_list(text)
 
 
+def path_list(text: str) -> list[str]:
+    """`comma_list` for the paths that go into a message."""
+    return comma_list(decode_path(os.fsencode(text)))
+
+
 def comma_list(text: str) -> list[str]:
     """An argparse `type` for `a,b,c`."""
     return [item.strip() for item in text.split(",") if item.strip()]
@@ -164,7 +172,7 @@ def _read_flagfile(
     if path.resolve() in open_files:
         raise UsageError(f"the flag file {path} includes itself")
     try:
-        text = path.read_text("utf-8-sig", errors="surrogateescape")
+        text = decode_text(path.read_bytes())
     except OSError as problem:
         raise UsageError(f"cannot read the flag file {path}: {problem.strerror}") from None
     lines = [line for line in map(str.strip, text.splitlines()) if line and line[0] != "#"]

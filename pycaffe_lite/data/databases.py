@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -13,7 +11,9 @@ from pycaffe_lite.data.leveldb_folder import LevelDbFolder, import_plyvel
 from pycaffe_lite.data.lmdb_file import LmdbFile
 from pycaffe_lite.data.problems import missing
 from pycaffe_lite.data.records import Database
+from pycaffe_lite.data.staging import staged
 from pycaffe_lite.errors import DataError, printable, suggestion
+from pycaffe_lite.formats.strings import local_path
 
 BACKENDS = ("lmdb", "leveldb")
 _COMMIT_BYTES = 32 << 20
@@ -22,7 +22,7 @@ _FIRST_MAP_BYTES = 1 << 20
 
 def open_database(source: str | os.PathLike[str]) -> Database:
     """Opens an LMDB or a LevelDB, whichever is there. Nothing is written to it."""
-    path = os.fspath(source)
+    path = local_path(os.fspath(source))
     if not os.path.exists(path):
         raise missing("database", path)
     if os.path.isfile(path):
@@ -81,7 +81,7 @@ class _LmdbWriter(Writer):
         self._name = name
         self._map_bytes = _FIRST_MAP_BYTES
         try:
-            self._env = lmdb.open(folder, map_size=self._map_bytes)
+            self._env = lmdb.open(os.fsencode(folder), map_size=self._map_bytes)
         except lmdb.Error as error:
             raise _cannot_write(name, error) from error
 
@@ -112,7 +112,9 @@ class _LevelDbWriter(Writer):
         self._name = name
         self._plyvel = import_plyvel(name)
         try:
-            self._db = self._plyvel.DB(folder, create_if_missing=True, block_size=1 << 16)
+            self._db = self._plyvel.DB(
+                os.fsencode(folder), create_if_missing=True, block_size=1 << 16
+            )
         except self._plyvel.Error as error:
             raise _cannot_write(name, error) from error
 
@@ -154,17 +156,10 @@ def create_database(path: str | os.PathLike[str], backend: str = "lmdb") -> Iter
         )
     target = target.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
-    staging = tempfile.mkdtemp(prefix=f".{target.name[:64]}.", suffix=".partial", dir=target.parent)
-    try:
-        # One level down, because mkdtemp's own folder is closed to other users.
-        folder = os.path.join(staging, "database")
-        writer_class = _LmdbWriter if backend == "lmdb" else _LevelDbWriter
-        with closing(writer_class(folder, os.fspath(path))) as writer:
-            yield writer
-            writer.flush()
-        os.replace(folder, target)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
+    writer_class = _LmdbWriter if backend == "lmdb" else _LevelDbWriter
+    with staged(target) as folder, closing(writer_class(folder, os.fspath(path))) as writer:
+        yield writer
+        writer.flush()
 
 
 def write_database(

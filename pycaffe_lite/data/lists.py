@@ -12,9 +12,12 @@ from collections.abc import Callable, Iterator
 
 from pycaffe_lite.data.problems import missing
 from pycaffe_lite.errors import DataError, Where, printable, warn
-from pycaffe_lite.formats.text import read_text
+from pycaffe_lite.formats.files import MAX_LIST_BYTES, read_bytes
+from pycaffe_lite.formats.strings import legible, local_path, own_bytes
+from pycaffe_lite.formats.text import decode_text
 
-_SEPARATORS = " \t\u00a0,;"
+#: With the no-break space, in UTF-8 and in Windows-1252.
+_SEPARATORS = " \t\u00a0\udca0,;"
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 #: Room for a title and a header row.
 _MAX_HEADER_LINES = 5
@@ -24,18 +27,23 @@ _LABEL_COLUMN = re.compile(r"(label|class|target)([ _]?(id|index))?", re.I)
 
 
 def read_list(path: str, what: str) -> str:
-    """The text of the list file at `path`, in any encoding that `read_text` knows."""
+    """The text of the list file that the field `path` names; see `decode_text`."""
+    path = local_path(path)
     if not os.path.exists(path):
         raise missing(what, path)
     if os.path.isdir(path):
         raise DataError(None, f"the {what} {printable(path)} is a folder; it must be a text file")
-    return read_text(path)
+    text = decode_text(read_bytes(path, MAX_LIST_BYTES))
+    if "\n\0" in text[:4096]:
+        problem = f"the {what} is not text, or is UTF-16 without its mark; save it as UTF-8"
+        raise DataError(Where(path), problem)
+    return text
 
 
 def _lines(path: str, what: str) -> Iterator[tuple[int, str]]:
     """The numbered lines that hold more than separators."""
     for number, line in enumerate(read_list(path, what).split("\n"), 1):
-        if line := line.strip().rstrip(_SEPARATORS):
+        if line := line.lstrip("\ufeff").strip().rstrip(_SEPARATORS):  # lists get joined
             yield number, line
 
 
@@ -48,13 +56,16 @@ def _unquote(field: str) -> str:
 def find_file(root: str, name: str) -> str | None:
     """The file that `root + name` means, or None.
 
-    Failing that very path, it tries a slash between the two, Windows' backslashes, and the other
-    ways to spell accents, which differ between systems and look the same.
+    Failing the name's own bytes, it tries a slash between the two, Windows' backslashes, and the
+    other ways to spell accents, which differ between systems and look the same.
     """
-    if os.path.isfile(root + name):
-        return root + name
-    names = [name, name.replace("\\", "/")]
+    own = own_bytes(name)
+    if os.path.isfile(root + own):
+        return root + own
+    names = [own, own.replace("\\", "/")]
     if not name.isascii():
+        name = legible(name).strip()
+        names += [name, name.replace("\\", "/")]
         names += [unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)]
         names += [os.fsdecode(name.encode(code, "replace")) for code in ("utf-8", "cp1252")]
     paths = (path for each in names for path in (root + each, os.path.join(root, each)))
@@ -100,7 +111,7 @@ class ImageList:
 
     def __init__(self, source: str, root: str = "") -> None:
         self.source = source
-        self.root = root
+        self.root = local_path(root)
         self.names: list[str] = []
         self.labels = array("i")
         self._lines = array("i")
@@ -182,6 +193,10 @@ class ImageList:
             )
 
     def _add(self, name: str, label: int, line: int) -> None:
+        if not name.isascii() and (shown := legible(name)) != name:
+            # A name, and so a record's key, keeps stray bytes only if its file has them too.
+            found = find_file(self.root, name) or ""
+            name = name if legible(found) != found else shown.strip()
         self.names.append(name)
         self.labels.append(label)
         self._lines.append(line)
@@ -213,7 +228,7 @@ class ImageList:
     def _no_label(self, number: int, line: str) -> DataError:
         return DataError(
             Where(self.source, number),
-            f'"{printable(line[:200])}" is not a path and a label; '
+            f'"{printable(legible(line[:200]))}" is not a path and a label; '
             "give each line a path and a whole number, as the other lines do",
         )
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from pycaffe_lite.data.lists import read_list
 from pycaffe_lite.errors import DataError, Where
+from pycaffe_lite.formats.strings import legible
 
 #: `# index`, the path, then channels, height, width and the number of windows.
 _HEADER = re.compile(
@@ -28,7 +29,8 @@ class WindowFile:
 
 
 def read_window_file(source: str) -> WindowFile:
-    text = read_list(source, "window file")
+    written = read_list(source, "window file")
+    text = legible(written)
     images: list[tuple[str, Where]] = []
     tables = []
     channels = 3
@@ -48,7 +50,7 @@ def read_window_file(source: str) -> WindowFile:
             raise DataError(where, f"an image has 1 or 3 channels, not {channels}")
         table = _windows(entry["windows"], int(entry["count"]), where)
         tables.append(np.insert(table, 0, len(images), axis=1))
-        images.append((entry["path"], where))
+        images.append((written[slice(*entry.span("path"))], where))
         line += entry[0].count("\n")
         position = entry.end()
     if not images:

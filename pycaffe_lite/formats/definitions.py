@@ -24,7 +24,8 @@ from pycaffe_lite.formats.forks import drop_machinery, keep_first_device
 from pycaffe_lite.formats.kinds import Kind, explaining_damage, kind_of, wrong_kind
 from pycaffe_lite.formats.prototxt import Block, parse
 from pycaffe_lite.formats.schema import fields_of
-from pycaffe_lite.formats.text import decode_strings, decode_text
+from pycaffe_lite.formats.strings import decode_strings, escape_paths
+from pycaffe_lite.formats.text import decode_text
 from pycaffe_lite.formats.unknown_fields import settle_unknown_fields
 from pycaffe_lite.formats.upgrade import upgrade_net, upgrade_solver
 from pycaffe_lite.formats.weights import refuse_other_kinds
@@ -107,7 +108,7 @@ def read_binary_net(path: PathLike) -> NetFile:
 
 def write_text(path: PathLike, message: Message) -> None:
     """Writes a prototxt."""
-    write_bytes(path, [text_format.MessageToString(message, as_utf8=True).encode()])
+    write_bytes(path, [escape_paths(text_format.MessageToString(message, as_utf8=True)).encode()])
 
 
 def write_binary(path: PathLike, message: Message) -> None:

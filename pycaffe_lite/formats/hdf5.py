@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,6 +19,8 @@ from pycaffe_lite.formats.files import PathLike, path_name, write_bytes
 # file must not make us allocate it.
 _MAX_COMPRESSION = 1100
 _ALWAYS_ALLOWED_BYTES = 2**20
+#: Room for the index of a dataset's chunks to grow a level.
+_INDEX_BYTES = 2**16
 
 
 @contextlib.contextmanager
@@ -51,6 +54,28 @@ def writing(path: PathLike) -> Iterator[Any]:
     with h5py.File(image, "w", libver=("earliest", "v108")) as file:  # for Caffe's old HDF5
         yield file
     write_bytes(path, [image.getvalue()])
+
+
+@contextlib.contextmanager
+def appending(path: str, nbytes: int) -> Iterator[Any]:
+    """Gives the open file, with room for `nbytes` more of data.
+
+    The room is taken first, by plain writing, so that a full disk leaves the file as it was. The
+    HDF5 library gives back what it has not used.
+    """
+    import h5py
+
+    size = os.path.getsize(path)
+    try:
+        with open(path, "ab") as stream:
+            stream.write(bytes(nbytes + nbytes // 100 + _INDEX_BYTES))
+        # Closing a dataset crashes if it cannot write out its cache, so it gets none.
+        file = h5py.File(path, "r+", rdcc_nbytes=0)
+    except BaseException:
+        os.truncate(path, size)
+        raise
+    with file:
+        yield file
 
 
 def member(group: Any, name: str | bytes, where: Where) -> Any:

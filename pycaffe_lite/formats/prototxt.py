@@ -17,6 +17,7 @@ from google.protobuf.message import Message
 from pycaffe_lite.errors import FormatError, Where, printable
 from pycaffe_lite.formats.scalars import ScalarError, read_scalar, read_untyped
 from pycaffe_lite.formats.schema import Field, fields_of
+from pycaffe_lite.formats.strings import legible
 from pycaffe_lite.formats.tokens import END, NAME, STRING, Tokens
 
 #: The schema nests six deep at most, so this only bounds the blocks that it does not know.
@@ -110,7 +111,7 @@ def quote_line(text: str, offset: int) -> str:
     """The line around `offset`, as the end of an error message."""
     start = max(text.rfind("\n", 0, offset) + 1, offset - _SHOWN_CHARACTERS // 2)
     line = " ".join(text[start : start + _SHOWN_CHARACTERS].partition("\n")[0].split())
-    return f"\n    {printable(line)}" if line else ""
+    return f"\n    {printable(legible(line))}" if line else ""
 
 
 class _Parser:

@@ -7,8 +7,8 @@ from typing import Any
 
 from pycaffe_lite.errors import suggestion
 from pycaffe_lite.formats.schema import Field
-from pycaffe_lite.formats.text import decode_name
-from pycaffe_lite.formats.tokens import DECIMAL, INTEGER, NAME, STRING, Tokens, unescape
+from pycaffe_lite.formats.strings import PATH_FIELDS, decode_name, decode_path
+from pycaffe_lite.formats.tokens import DECIMAL, INTEGER, NAME, STRING, Tokens
 
 _RANGES = {
     "int32": (-(2**31), 2**31 - 1),
@@ -25,7 +25,8 @@ class ScalarError(ValueError):
 
 def read_scalar(tokens: Tokens, field: Field) -> Any:
     if field.type == "string":
-        return decode_name(_read_bytes(tokens, field.name))
+        decode = decode_path if field.name in PATH_FIELDS else decode_name
+        return decode(_read_bytes(tokens, field.name))
     if field.type == "bytes":
         return _read_bytes(tokens, field.name)
     if field.type in ("float", "double"):
@@ -62,7 +63,7 @@ def _read_bytes(tokens: Tokens, name: str) -> bytes:
     parts = []
     while tokens.kind == STRING:  # adjacent strings are joined
         try:
-            parts.append(unescape(tokens.text))
+            parts.append(tokens.string_bytes())
         except ValueError as error:
             raise ScalarError(f"in {name}, {error}") from None
         tokens.advance()

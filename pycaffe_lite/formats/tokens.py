@@ -6,6 +6,7 @@ import re
 import unicodedata
 
 from pycaffe_lite.errors import printable
+from pycaffe_lite.formats.strings import legible
 
 NAME, INTEGER, DECIMAL, STRING, SYMBOL, END = (
     "name",
@@ -44,7 +45,7 @@ class Tokens:
 
     def __init__(self, source: str) -> None:
         self.source = source
-        self._matches = _TOKEN.finditer(source)
+        self._matches = _TOKEN.finditer(legible(source))
         self.kind, self.text, self.line, self.offset = SYMBOL, "", 1, 0
         self.advance()
 
@@ -66,6 +67,11 @@ class Tokens:
         self.advance()
         return True
 
+    def string_bytes(self) -> bytes:
+        """What the current token, a quoted string, stands for. A bad escape is a ValueError."""
+        inside = self.source[self.offset + 1 : self.offset + len(self.text) - 1]
+        return _ESCAPE.sub(_escaped_bytes, inside.encode(errors="surrogateescape"))
+
     def describe(self) -> str:
         """The current token, for "found ...", with advice if it is a known slip."""
         text = self.text
@@ -81,11 +87,6 @@ class Tokens:
             return f"the character U+{ord(text):04X} ({unicodedata.name(text, 'a control code')})"
         shown = printable(text if len(text) <= 40 else f"{text[:40]}...")
         return shown if self.kind == STRING else f'"{shown}"'
-
-
-def unescape(literal: str) -> bytes:
-    """The bytes that a quoted string stands for. A bad escape is a ValueError."""
-    return _ESCAPE.sub(_escaped_bytes, literal[1:-1].encode(errors="replace"))
 
 
 def _escaped_bytes(match: re.Match[bytes]) -> bytes:

@@ -27,6 +27,7 @@ from pycaffe_lite.formats.solver_state import (
     resume_state,
     write_state,
 )
+from pycaffe_lite.formats.strings import local_path
 from pycaffe_lite.formats.weights import read_weights
 from pycaffe_lite.net import Net
 from pycaffe_lite.ranks import Shard
@@ -42,7 +43,7 @@ def snapshot_prefix(solver: SolverFile) -> str:
     param, default = solver.message, os.path.splitext(solver.path or "solver")[0]
     if not param.HasField("snapshot_prefix"):
         return default
-    prefix = param.snapshot_prefix
+    prefix = local_path(param.snapshot_prefix)
     if os.path.isdir(prefix) or prefix.endswith(("/", os.sep)):
         return os.path.join(prefix, os.path.basename(default))
     return prefix

@@ -86,3 +86,9 @@ def test_help(caffe, command):
 def test_version_and_no_command(caffe):
     assert caffe("-version").out == caffe("train", "--version").out == "caffe version 1.0.0\n"
     assert "usage: caffe COMMAND" in caffe(status=1).err
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_flag_file_as_windows_saves_it(encoding, tmp_path):
+    (tmp_path / "flags").write_bytes("-log_dir=caf\u00e9\r\n".encode(encoding))
+    assert FlagParser("x", "").parse([f"-flagfile={tmp_path / 'flags'}"]).log_dir == "caf\u00e9"

@@ -37,6 +37,8 @@ def image_list(content):
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         CLEAN.encode("cp1252"),
+        rows("{}\u00a0{}\n").encode("cp1252"),
+        rows("\ufeff{} {}\n"),
         unicodedata.normalize("NFD", CLEAN),
         "# größe 2\n".encode("latin-1") + CLEAN.encode(),
         rows("{} {}\r\n"),
@@ -94,7 +96,8 @@ def test_a_list_without_labels_gives_zeros_with_a_warning():
         ("label,path\n1,b,c;d.jpg", r"list\.txt:2: .* is not a path and a label"),
         ("a.jpg 1 0 1", r'"1 0" follows the image a\.jpg; .* one label'),
         ("a.jpg;2,5", r'"2" follows the image a\.jpg'),
-        ("a\0\x1b.jpg 1", r"a\\x00\\x1b\.jpg does not exist"),
+        ("ab\0\x1b.jpg 1", r"b\\x00\\x1b\.jpg does not exist"),
+        ("\u56fe.jpg 1\n".encode("utf-16-le"), "UTF-16 without its mark"),
     ],
 )
 def test_an_unclear_image_list_names_the_cause(content, problem):

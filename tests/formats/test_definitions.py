@@ -8,7 +8,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, te
 from pycaffe_lite.errors import FormatError
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import read_net, read_solver, write_text
-from pycaffe_lite.formats.text import decode_text
+from pycaffe_lite.formats.text import decode_text, read_text
 from tests.support.format_cases import GOLDEN
 
 TEXT = '# caf\u00e9\nname: "r\u00e9seau"\nlayer {\n  name: "a"\n}\n'
@@ -21,6 +21,9 @@ SAVED_AS = {
     "utf-16 without a mark": TEXT.encode("utf-16-le"),
     "utf-32": TEXT.encode("utf-32"),
     "windows-1252": TEXT.encode("cp1252"),
+    "utf-32 without a mark": TEXT.encode("utf-32-be"),
+    "windows-1252, no-break spaces": TEXT.replace(" ", "\u00a0").encode("cp1252"),
+    "utf-16, cut in a comment": (TEXT + "#").encode("utf-16") + b"\n",
     "crlf": TEXT.replace("\n", "\r\n").encode(),
     "cr": TEXT.replace("\n", "\r").encode(),
     "a comment in gbk": TEXT.encode().replace(b"caf", "\u5377\u79ef\u5c42".encode("gbk")),
@@ -36,8 +39,9 @@ def test_a_file_reads_the_same_however_it_was_saved(form, tmp_path):
     assert file.layers[0].line == 3
 
 
-def test_stray_bytes_do_not_spoil_the_rest_of_a_line():
-    assert decode_text(b"\xc3\xa9 \xe9 \x80 \x81") == "\u00e9 \u00e9 \u20ac \x81"
+def test_stray_bytes_do_not_spoil_the_rest_of_a_line(tmp_path):
+    (tmp_path / "labels").write_bytes(b"\xc3\xa9 \xe9 \x80 \x81")
+    assert read_text(tmp_path / "labels") == "\u00e9 \u00e9 \u20ac \x81"
 
 
 def test_every_kind_of_source(tmp_path):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pycaffe_lite.data.hdf5_reader import Hdf5Reader
 from pycaffe_lite.errors import DefinitionError
+from pycaffe_lite.formats.strings import local_path
 from pycaffe_lite.layers.base import register
 from pycaffe_lite.layers.sources.prefetched import PrefetchedSource
 
@@ -26,7 +27,8 @@ class HDF5Data(PrefetchedSource):
     def open_reader(self) -> Hdf5Reader:
         param = self.spec.hdf5_data_param
         seed = self.seed if param.shuffle else None
-        reader = Hdf5Reader(param.source, self.spec.top, param.batch_size, seed, self.shard)
+        source = local_path(param.source)
+        reader = Hdf5Reader(source, self.spec.top, param.batch_size, seed, self.shard)
         if not self.inspect_only:
             reader.preload()
         return reader

@@ -6,10 +6,12 @@ import math
 import os
 from typing import Any
 
-from pycaffe_lite.arrays import HostArray
+from pycaffe_lite.arrays import HostArray, Shape
 from pycaffe_lite.blob import BlobVec
 from pycaffe_lite.data.problems import missing
 from pycaffe_lite.errors import DataError, DefinitionError, ShapeError, printable
+from pycaffe_lite.formats import hdf5
+from pycaffe_lite.formats.strings import local_path
 from pycaffe_lite.layers.base import HostLayer, register
 from pycaffe_lite.ranks import solver_rank
 
@@ -30,7 +32,7 @@ class HDF5Output(HostLayer):
     differentiable = False
 
     def setup_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
-        name = self.spec.hdf5_output_param.file_name
+        name = local_path(self.spec.hdf5_output_param.file_name)
         if not name:
             raise DefinitionError(self.where, "set file_name in hdf5_output_param")
         folder = os.path.dirname(name)
@@ -48,15 +50,18 @@ class HDF5Output(HostLayer):
             )
 
     def forward_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
-        import h5py
-
         if not self.writes:
             return
         arrays = [
             blob._peek().reshape(*blob.shape, *[1] * (4 - len(blob.shape))) for blob in bottom
         ]
+        if self.started and os.path.exists(self.path):
+            chunks = sum(4 * math.prod(_chunk_shape(array)) for array in arrays)
+            opened = hdf5.appending(self.path, sum(array.nbytes for array in arrays) + chunks)
+        else:
+            opened = hdf5.writing(self.path)
         try:
-            with h5py.File(self.path, "a" if self.started else "w") as file:
+            with opened as file:
                 datasets = [self._dataset(file, *pair) for pair in zip(_NAMES, arrays)]
                 for dataset, array in zip(datasets, arrays):
                     rows = len(dataset)
@@ -70,9 +75,8 @@ class HDF5Output(HostLayer):
     def _dataset(self, file: Any, name: str, array: HostArray) -> Any:
         row = array.shape[1:]
         if name not in file:
-            chunk = [max(1, size) for size in row]
-            chunks = (max(1, _CHUNK_BYTES // (4 * math.prod(chunk))), *chunk)
-            file.create_dataset(name, (0, *row), "f4", maxshape=(None, *chunk), chunks=chunks)
+            chunks = _chunk_shape(array)
+            file.create_dataset(name, (0, *row), "f4", maxshape=(None, *chunks[1:]), chunks=chunks)
         if file[name].shape[1:] != row:
             raise ShapeError(
                 self.where,
@@ -80,3 +84,8 @@ class HDF5Output(HostLayer):
                 "keep the shape, or write to another file",
             )
         return file[name]
+
+
+def _chunk_shape(array: HostArray) -> Shape:
+    row = [max(1, size) for size in array.shape[1:]]
+    return (max(1, _CHUNK_BYTES // (4 * math.prod(row))), *row)

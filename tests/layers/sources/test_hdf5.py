@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from pycaffe_lite.errors import DataError, DefinitionError, ShapeError
 from tests.support.data_cases import HDF5_OUTPUT, hdf5_data, layer
 from tests.support.data_inputs import write_hdf5
 from tests.support.data_nets import load, take
+from tests.support.training import environment
 
 
 def write_counting(path, rows, width=3, **options):
@@ -130,3 +133,26 @@ def test_output_refuses_rows_that_do_not_fit_and_keeps_the_file_whole():
             net.forward()
     with h5py.File("output.h5") as file:
         assert len(file["data"]) == len(file["label"]) == 2
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
+@pytest.mark.parametrize(("width", "limit"), [(5000, 1000), (5000, 7 << 20), (3, 400_000)])
+def test_a_full_disk_keeps_the_rows_of_the_earlier_passes(width, limit):
+    script = f"""if True:
+        import resource, caffe
+        net = caffe.Net('''input: ["x", "y"] input_dim: [99, {width}, 1, 1, 99, 1, 1, 1]
+            layer {{ name: "out" type: "HDF5Output" bottom: "x" bottom: "y"
+                     hdf5_output_param {{ file_name: "out.h5" }} }}''', caffe.TEST)
+        net.forward()
+        resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit}))
+        try:
+            for passes in range(1, 9999):
+                net.forward(x=[[[[passes]]]] * 99, y=[[[[passes]]]] * 99)
+        except caffe.DataError:
+            print(passes)"""
+    passes = int(subprocess.check_output([sys.executable, "-Bc", script], env=environment()))
+    with h5py.File("out.h5") as file:
+        for name in "data", "label":
+            assert file[name][:, -1, 0, 0].tolist() == np.repeat(range(passes), 99).tolist()
+        needed = file["data"].nbytes + file["label"].nbytes
+    assert Path("out.h5").stat().st_size < needed + 150_000
