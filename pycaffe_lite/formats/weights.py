@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,7 +24,7 @@ from pycaffe_lite.formats.kinds import (
     wrong_kind,
 )
 from pycaffe_lite.formats.solver_state import read_state
-from pycaffe_lite.formats.text import decode_name
+from pycaffe_lite.formats.strings import decode_name
 
 _WANTED = "weights (.caffemodel)"
 _PROTOBUF_LIMIT_BYTES = 2**31 - 1
@@ -35,6 +36,10 @@ class StoredLayer:
     blobs: list[StoredBlob]
     #: Each blob's position in the layer, if there are gaps: HDF5 leaves out borrowed blobs.
     positions: Sequence[int] | None = None
+    #: Known only in today's .caffemodel, as is whether it is a Scale layer over axis 1.
+    bottoms: tuple[bytes, ...] = ()
+    tops: tuple[bytes, ...] = ()
+    scales_channels: bool = False
 
     def by_position(self) -> dict[int, StoredBlob]:
         return dict(zip(self.positions or range(len(self.blobs)), self.blobs))
@@ -57,12 +62,14 @@ class _Generation:
 
 _V0, _V1, _V2 = _Generation(1, 50), _Generation(4, 6), _Generation(1, 7)
 _V0_LAYER_FIELD = 1  # inside a V1 layer
+_TYPE, _BOTTOM, _TOP, _SCALE_PARAM = 2, 3, 4, 142  # in today's layer
+_SCALE_AXIS = 1
 
 
 def read_weights(path: PathLike) -> StoredWeights:
     """The names and blobs in a weights file, whose format is told from its content.
 
-    Nothing else in the file is interpreted, since forks gave other meanings to the same numbers.
+    The layers' settings are not needed, since forks gave other meanings to the same numbers.
     """
     content, where = read_bytes(path), Where(path_name(path))
     kind = kind_of(content)
@@ -135,6 +142,7 @@ def _hdf5_key(name: str, group: Any) -> str:
 
 def _decode_layer(message: memoryview, generation: _Generation, where: Where) -> StoredLayer:
     name, blobs = "", []
+    others: dict[int, list[memoryview]] = defaultdict(list)
     for field in wire.fields(message):
         if field.kind != wire.BYTES:
             continue
@@ -144,7 +152,23 @@ def _decode_layer(message: memoryview, generation: _Generation, where: Where) ->
             name = decode_name(bytes(field.content))
         elif field.number == generation.blobs:
             blobs.append(field.content)
-    return StoredLayer(name, [decode_blob(blob, replace(where, layer=name)) for blob in blobs])
+        elif generation is _V2:
+            others[field.number].append(field.content)
+    is_scale = bool(blobs) and list(map(bytes, others[_TYPE])) == [b"Scale"]
+    return StoredLayer(
+        name,
+        [decode_blob(blob, replace(where, layer=name)) for blob in blobs],
+        bottoms=tuple(map(bytes, others[_BOTTOM])),
+        tops=tuple(map(bytes, others[_TOP])),
+        scales_channels=is_scale and all(map(_is_over_channels, others[_SCALE_PARAM])),
+    )
+
+
+def _is_over_channels(scale_param: memoryview) -> bool:
+    try:
+        return all(f.integer == 1 for f in wire.fields(scale_param) if f.number == _SCALE_AXIS)
+    except wire.WireError:  # a fork has something else under that number
+        return False
 
 
 def _read_hdf5(where: Where) -> list[StoredLayer]:

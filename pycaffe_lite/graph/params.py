@@ -13,6 +13,7 @@ from pycaffe_lite.blob import Blob, check_shape
 from pycaffe_lite.errors import DefinitionError, ShapeError, printable
 from pycaffe_lite.formats import blobs as stored_blobs
 from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.formats.batch_norm_blobs import in_todays_order
 from pycaffe_lite.graph.dag import Graph, Learnable, Node
 from pycaffe_lite.layers.base import Param
 from pycaffe_lite.memory import Memory
@@ -35,7 +36,9 @@ class _Fill:
 def create_params(node: Node, params: Sequence[Param]) -> None:
     """Adds the blobs that `setup` asked for. Blobs written in the prototxt replace the fillers."""
     layer = node.layer
-    written = layer.spec.blobs
+    written = [stored_blobs.from_proto(b, layer.where.at("blobs")) for b in layer.spec.blobs]
+    if layer.type == "BatchNorm":
+        written = in_todays_order(written)
     if written and len(written) != len(params):
         raise DefinitionError(
             layer.where.at("blobs"), f"{len(written)} blobs are given, but it has {len(params)}"
@@ -44,7 +47,7 @@ def create_params(node: Node, params: Sequence[Param]) -> None:
         check_shape(param.shape, layer.where, f"param {position}")
         blob = Blob(param.shape)
         if written:
-            stored = stored_blobs.from_proto(written[position], layer.where.at("blobs"))
+            stored = written[position]
             if not stored.fits(blob._shape):
                 raise ShapeError(
                     layer.where.at("blobs"),

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pycaffe_lite.arrays import Array, Shape
-from pycaffe_lite.errors import ShapeError
+from pycaffe_lite.errors import ShapeError, warn
 from pycaffe_lite.layers.base import Layer, Param, register
 from pycaffe_lite.layers.context import Context
 from pycaffe_lite.layers.shapes import describe_bottom, fold
@@ -52,7 +52,20 @@ class BatchNorm(Layer):
         if self.scale_bias:
             params.append(Param(shape, param.scale_filler if has_scale_filler else 1.0))
             params.append(Param(shape, param.bias_filler))
+            self._free_scale_and_bias()
         return params
+
+    def _free_scale_and_bias(self) -> None:
+        """NVCaffe 0.17 ignores their multipliers, because older files list the blobs otherwise."""
+        entries = self.spec.param
+        if self.training and len(entries) > 3 and not any(entry.lr_mult for entry in entries):
+            warn(
+                self.where.at("param"),
+                "as in NVCaffe, the scale and the bias learn whatever the param entries say; to "
+                "freeze them, use a plain BatchNorm and a Scale layer, which take the same weights",
+            )
+        for entry in entries[3:]:
+            entry.lr_mult = entry.decay_mult = 1
 
     @staticmethod
     def _channels(shape: Shape) -> int:

@@ -12,6 +12,7 @@ from pycaffe_lite.formats.files import PathLike, path_name
 from pycaffe_lite.formats.weights import read_weights, write_weights, write_weights_hdf5
 from pycaffe_lite.graph.dag import Graph, Node
 from pycaffe_lite.memory import Memory
+from pycaffe_lite.net.batch_norms import ADVICE, fit_batch_norms
 
 
 def _first_by_name(graph: Graph) -> dict[str, Node]:
@@ -33,8 +34,8 @@ def load_weights(graph: Graph, paths: Sequence[PathLike], partial: bool = False)
 def _match(graph: Graph, path: PathLike) -> list[tuple[Blob, StoredBlob]]:
     stored = read_weights(path)
     targets, owners = _first_by_name(graph), {learnable.blob for learnable in graph.learnables}
-    copies, misfits = [], []
-    for source in stored.layers:
+    copies, misfits, advice = [], [], []
+    for source in fit_batch_norms(stored.layers, graph, targets):
         node = targets.get(source.name)
         if node is None:
             log.detail(f"Ignoring source layer {printable(source.name)}")
@@ -49,7 +50,9 @@ def _match(graph: Graph, path: PathLike) -> list[tuple[Blob, StoredBlob]]:
             copies += [(ours[position], theirs[position]) for position in ours]
         else:
             misfits.append(_misfit(node, [blob.shape for blob in source.blobs]))
-    _refuse(Where(path_name(path)), misfits)
+            if node.layer.type == "BatchNorm" and {len(ours), len(theirs)} == {3, 5}:
+                advice = [ADVICE]
+    _refuse(Where(path_name(path)), misfits + advice)
     return copies
 
 

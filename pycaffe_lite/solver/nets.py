@@ -10,6 +10,8 @@ from pycaffe_lite import log
 from pycaffe_lite.errors import DefinitionError, FormatError, printable, warn
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import NetFile, SolverFile, read_net
+from pycaffe_lite.formats.strings import local_path
+from pycaffe_lite.graph import advice
 from pycaffe_lite.net import Net
 
 _TRAIN_FIELDS = ("net", "net_param", "train_net", "train_net_param")
@@ -24,7 +26,8 @@ def build_nets(solver: SolverFile) -> tuple[Net, list[Net]]:
     param = solver.message
     train_field = _train_field(solver)
     test_fields = _test_fields(solver, train_field)
-    weights = [path.strip() for paths in param.weights for path in paths.split(",") if path.strip()]
+    listed = (path.strip() for paths in param.weights for path in paths.split(","))
+    weights = [local_path(path) for path in listed if path]
 
     log.detail(f"Creating training net from {_describe(param, train_field, None)}")
     train_file = _read(solver, train_field, None)
@@ -69,6 +72,8 @@ def log_setup(net: Net) -> None:
 def warn_if_it_cannot_learn(net: Net) -> None:
     """Called at the first iteration, because a script may set the weights until then."""
     nodes = net._graph.nodes
+    if empty := advice.without_statistics(net._graph):
+        warn(empty.layer.where, advice.EMPTY_STATISTICS)
     if not any(weight for node in nodes for weight in node.loss_weights):
         warn(
             nodes[-1].layer.where,
@@ -130,7 +135,7 @@ def _test_fields(solver: SolverFile, train_field: str) -> list[tuple[str, int | 
 
 
 def _path(param: pb.SolverParameter, field: str, index: int | None) -> str:
-    return getattr(param, field) if index is None else getattr(param, field)[index]
+    return local_path(getattr(param, field) if index is None else getattr(param, field)[index])
 
 
 def _describe(param: pb.SolverParameter, field: str, index: int | None) -> str:
