@@ -176,6 +176,29 @@ class BlobVec(list[Blob]):
     def add_blob(self, *shape: SupportsIndex | Iterable[SupportsIndex]) -> None:
         self.append(Blob(*shape))
 
+    def __setitem__(self, index: Any, value: Any) -> None:
+        super().__setitem__(
+            index, list(map(_checked, value)) if isinstance(index, slice) else _checked(value)
+        )
+
+    def append(self, blob: Blob) -> None:
+        super().append(_checked(blob))
+
+    def extend(self, blobs: Iterable[Blob]) -> None:
+        super().extend(list(map(_checked, blobs)))
+
+    def insert(self, index: SupportsIndex, blob: Blob) -> None:
+        super().insert(index, _checked(blob))
+
+
+def _checked(blob: object) -> Blob:
+    if not isinstance(blob, Blob):
+        raise TypeError(
+            f"only a Blob can go here, not {type(blob).__name__}; to set a blob's values, "
+            "write blob.data[...] = values"
+        )
+    return blob
+
 
 def _rebuild(data: HostArray, diff: HostArray) -> Blob:
     blob = Blob(data.shape)

@@ -9,7 +9,7 @@ from typing import Any
 from pycaffe_lite.errors import printable
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import Source, read_net
-from pycaffe_lite.formats.files import write_bytes
+from pycaffe_lite.formats.files import PathLike, path_name, write_bytes
 
 LAYER_STYLE_DEFAULT = {"shape": "box", "fillcolor": "#6495ED", "style": "filled"}
 #: For layers that work in place.
@@ -87,13 +87,13 @@ def draw_net(
 
 def draw_net_to_file(
     caffe_net: Source,
-    filename: str | os.PathLike[str],
+    filename: PathLike,
     rankdir: str = "LR",
     phase: int | None = None,
     display_lrm: bool = False,
 ) -> None:
     """Writes a picture in the format that the file's extension names."""
-    ext = os.path.splitext(filename)[1][1:].lower()
+    ext = os.path.splitext(path_name(filename))[1][1:].lower()
     write_bytes(filename, [draw_net(caffe_net, rankdir, ext, phase, display_lrm)])
 
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Sequence
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,9 +12,8 @@ from pycaffe_lite.compat import images
 from pycaffe_lite.compat.transformer import Transformer
 from pycaffe_lite.errors import DefinitionError
 from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.formats.files import PathLike
 from pycaffe_lite.net import Net
-
-Path: TypeAlias = str | os.PathLike[str]
 
 
 class _ImageNet(Net):
@@ -23,8 +21,8 @@ class _ImageNet(Net):
 
     def __init__(
         self,
-        model_file: Path | pb.NetParameter,
-        pretrained_file: Path | None,
+        model_file: PathLike | pb.NetParameter,
+        pretrained_file: PathLike | None,
         mean: ArrayLike | None,
         input_scale: float | None,
         raw_scale: float | None,
@@ -65,8 +63,8 @@ class Classifier(_ImageNet):
 
     def __init__(
         self,
-        model_file: Path | pb.NetParameter,
-        pretrained_file: Path | None,
+        model_file: PathLike | pb.NetParameter,
+        pretrained_file: PathLike | None,
         image_dims: Sequence[int] | None = None,
         mean: ArrayLike | None = None,
         input_scale: float | None = None,
@@ -99,8 +97,8 @@ class Detector(_ImageNet):
 
     def __init__(
         self,
-        model_file: Path | pb.NetParameter,
-        pretrained_file: Path | None,
+        model_file: PathLike | pb.NetParameter,
+        pretrained_file: PathLike | None,
         mean: ArrayLike | None = None,
         input_scale: float | None = None,
         raw_scale: float | None = None,
@@ -111,7 +109,7 @@ class Detector(_ImageNet):
         self.configure_crop(context_pad)
 
     def detect_windows(
-        self, images_windows: Iterable[tuple[Path, Iterable[ArrayLike]]]
+        self, images_windows: Iterable[tuple[PathLike, Iterable[ArrayLike]]]
     ) -> list[dict[str, Any]]:
         """A dict of `filename`, `window` and `prediction` for each (ymin, xmin, ymax, xmax)."""
         detections = []
@@ -126,7 +124,7 @@ class Detector(_ImageNet):
             ]
         return detections
 
-    def detect_selective_search(self, image_fnames: Iterable[Path]) -> NoReturn:
+    def detect_selective_search(self, image_fnames: Iterable[PathLike]) -> NoReturn:
         raise NotImplementedError(
             "detect_selective_search needs MATLAB; propose windows some other way, such as "
             "OpenCV's ximgproc.segmentation, and pass them to detect_windows"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import os
 from collections.abc import Iterable, Sequence
 from typing import IO, TYPE_CHECKING, Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pycaffe_lite.arrays import HostArray
+from pycaffe_lite.formats.files import PathLike
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -20,7 +20,7 @@ _LUMINANCE = (0.2125, 0.7154, 0.0721)
 _DOWNLOAD_TIMEOUT_SECONDS = 60
 
 
-def load_image(filename: str | os.PathLike[str] | IO[bytes], color: bool = True) -> HostArray:
+def load_image(filename: PathLike | IO[bytes], color: bool = True) -> HostArray:
     """(H, W, 3) in RGB order, or without `color` (H, W, 1). Takes a path, a URL or an open file."""
     from PIL import Image
 

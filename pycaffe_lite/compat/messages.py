@@ -70,9 +70,13 @@ def datum_to_array(datum: pb.Datum) -> NDArray[Any]:
 
 
 def _whole_number(label: Any) -> int:
-    if isinstance(label, float | np.floating) and float(label).is_integer():
-        return int(label)
+    """Scripts also pass floats, and the rows of an (N, 1) array."""
+    value = (
+        label.item() if isinstance(label, np.ndarray | np.generic) and label.size == 1 else label
+    )
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
     try:
-        return operator.index(label)
+        return operator.index(value)
     except TypeError:
         raise TypeError(f"a Datum's label is one whole number, not {label!r}") from None

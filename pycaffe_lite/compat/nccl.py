@@ -40,9 +40,9 @@ class NCCL(Link):
         self._team = loop.join(_group(uid.encode() if isinstance(uid, str) else uid, loop.shard))
 
     @staticmethod
-    def new_uid() -> str:
+    def new_uid() -> bytes:
         """A name for one job, to give to all of its ranks. A process may fork after it."""
-        return local.new_key()
+        return local.new_key().encode()
 
     def bcast(self) -> None:
         """Gives every rank the weights of rank 0. If it is left out, the first step does it."""

@@ -15,7 +15,7 @@ from typing import BinaryIO, TypeAlias
 
 from pycaffe_lite.errors import FormatError, Where, printable
 
-PathLike: TypeAlias = str | bytes | os.PathLike[str]
+PathLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 #: Weights, solver states and means: eight times what Caffe can read.
 MAX_BINARY_BYTES = 2**34
@@ -70,13 +70,18 @@ def _read_stream(file: BinaryIO, limit: int) -> bytes | None:
 def atomic_write(path: PathLike) -> Iterator[Path]:
     """Gives a temporary path to write to, which replaces `path` if the block succeeds.
 
-    Whatever happens, `path` holds either what it held before or all of the new content. A failure
-    to write is an OSError that names `path`.
+    Whatever happens, a file with content holds either that or all of the new content. An empty
+    file has nothing to lose, and a script may hold it open, so it is written to where it is. A
+    failure to write is an OSError that names `path`.
     """
     name = path_name(path)
     try:
         if os.path.exists(name) and not os.path.isfile(name):
             yield Path(name)  # a pipe or a device has to be written to, not replaced
+            return
+        if os.path.exists(name) and not os.path.getsize(name):
+            with _empty_on_failure(name):
+                yield Path(name)
             return
         target = Path(os.path.realpath(name))  # a symbolic link stays one
         # Hidden, and with another ending, so that nothing takes a leftover for a snapshot.
@@ -94,6 +99,17 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
         _sync_folder(target.parent)
     except OSError as error:
         raise _write_error(error, name) from error
+
+
+@contextlib.contextmanager
+def _empty_on_failure(name: str) -> Iterator[None]:
+    with open(name, "ab") as file:
+        try:
+            yield
+            os.fsync(file.fileno())
+        except BaseException:
+            file.truncate(0)
+            raise
 
 
 def write_bytes(path: PathLike, pieces: Iterable[bytes | memoryview]) -> None:

@@ -50,7 +50,8 @@ class Net:
         *args: Any,
         **kwargs: Any,
     ) -> None:
-        if args and isinstance(args[0], str | os.PathLike) and (args[1:] or "phase" in kwargs):
+        is_path = args and isinstance(args[0], str | bytes | os.PathLike)
+        if is_path and (args[1:] or "phase" in kwargs):
             kwargs, args = {"weights": args[0], **kwargs}, args[1:]
         state, weights = read_arguments(*args, **kwargs)
         file = read_net(network_file)
@@ -145,6 +146,9 @@ class Net:
     @property
     def _outputs(self) -> list[int]:
         return list(self._graph.outputs)
+
+    def _batch(self, arrays: Mapping[str, ArrayLike]) -> Iterable[Mapping[str, ArrayLike]]:
+        return batches.in_batches(arrays, self._batch_size(arrays))
 
     def _top_ids(self, layer: int) -> list[int]:
         return [value.blob for value in self._graph.nodes[layer].outputs]
@@ -255,6 +259,8 @@ class Net:
                 node.layer.set_arrays(data, labels)  # type: ignore[attr-defined]
                 return
         raise DefinitionError(self._graph.where, "set_input_arrays needs a MemoryData layer")
+
+    _set_input_arrays = set_input_arrays
 
     def before_forward(self, callback: LayerCallback) -> None:
         """Calls `callback(layer_index)` before each layer. The net then runs layer by layer."""

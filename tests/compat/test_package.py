@@ -2,6 +2,9 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import numpy as np
+import pytest
+
 import caffe
 from pycaffe_lite.compat import process
 from tests.support.format_cases import quiet_environment
@@ -52,3 +55,48 @@ def test_timer(device, monkeypatch):
     assert timer.ms == timer.ms == 250
     timer.start()
     assert timer.ms == 2000
+
+
+def test_a_uid_is_bytes():
+    assert isinstance(caffe.NCCL.new_uid(), bytes)
+
+
+def test_protocs_descriptors():
+    pb = caffe.proto.caffe_pb2
+    assert pb._V1LAYERPARAMETER_LAYERTYPE.values_by_name["RELU"].number == 18
+    assert (pb._PHASE, pb._DATUM) == (pb.Phase.DESCRIPTOR, pb.Datum.DESCRIPTOR)
+
+
+def test_private_methods_that_scripts_call():
+    net = caffe.Net(
+        """layer { name: "d" type: "MemoryData" top: "x" top: "y"
+                   memory_data_param { batch_size: 2 channels: 1 height: 1 width: 1 } }""",
+        caffe.TEST,
+    )
+    net._set_input_arrays(np.ones((2, 1, 1, 1)), np.reshape([4, 5], (2, 1, 1, 1)))
+    assert net.forward()["y"].ravel().tolist() == [4, 5]
+    assert [batch["y"].tolist() for batch in net._batch({"y": [1, 2, 3]})] == [[1, 2], [3, 0]]
+
+
+@pytest.mark.parametrize("label", [np.array([3]), np.float32([[3]]), np.array(3), np.uint8(3)])
+def test_a_label_may_be_an_array_of_one_number(label):
+    assert caffe.io.array_to_datum(np.zeros((1, 1, 1)), label).label == 3
+
+
+@pytest.mark.parametrize(
+    "put",
+    [
+        lambda blobs, x: blobs.__setitem__(0, x),
+        lambda blobs, x: blobs.__setitem__(slice(None), [x]),
+        lambda blobs, x: blobs.append(x),
+        lambda blobs, x: blobs.extend([x]),
+        lambda blobs, x: blobs.insert(0, x),
+    ],
+)
+def test_an_array_is_refused_where_a_blob_belongs(put):
+    blobs = caffe._caffe.BlobVec([first := caffe.Blob(1)])
+    with pytest.raises(TypeError, match=r"blob\.data\[\.\.\.\] = values"):
+        put(blobs, np.ones(1))
+    assert blobs == [first]
+    put(blobs, second := caffe.Blob(1))
+    assert second in blobs

@@ -78,3 +78,19 @@ def test_reading_what_is_no_file(tmp_path):
         read_bytes(tmp_path)
     with pytest.raises(TypeError, match="path of a file, not int"):
         read_bytes(0)
+
+
+def test_an_empty_file_that_is_held_open_gets_the_content_or_stays_empty(tmp_path):
+    def interrupted():
+        yield b"half"
+        raise KeyboardInterrupt
+
+    with open(tmp_path / "held", "w+b") as held:
+        with pytest.raises(KeyboardInterrupt):
+            write_bytes(held.name, interrupted())
+        assert held.read() == b""
+        write_bytes(held.name, [b"whole"])
+        assert held.read() == b"whole"
+        with pytest.raises(KeyboardInterrupt):
+            write_bytes(held.name, interrupted())
+    assert (tmp_path / "held").read_bytes() == b"whole"
