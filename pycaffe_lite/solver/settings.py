@@ -10,20 +10,32 @@ from pycaffe_lite.formats.definitions import SolverFile
 from pycaffe_lite.solver.rates import POLICIES, schedule_fault
 from pycaffe_lite.updates import RULES, Settings
 
-_NUMBERS = ("base_lr", "gamma", "power", "momentum", "momentum2", "weight_decay", "delta")
+#: The numbers that only some rate policies and rules read, and which those are.
+_READ_BY = {
+    "gamma": ("step", "multistep", "exp", "inv", "sigmoid"),
+    "power": ("inv", "poly"),
+    "momentum2": ("Adam", "AdamW"),
+    "delta": ("AdaGrad", "RMSProp", "AdaDelta", "Adam", "AdamW"),
+}
 
 
 class SettingsCheck:
-    """Checks when it is made, and at each call. A solver's class may choose `rule` over `type`."""
+    """Checks when it is made, and at each call. A solver's class may choose `rule` over `type`.
+
+    A solver without a `max_iter` may only score, so its update's settings wait for the first call.
+    """
 
     def __init__(self, file: SolverFile, rule: str) -> None:
         self._file, self._rule = file, rule
         self._fixed = _fixed_settings(file.message)
-        self()
+        self(for_update=file.message.max_iter > 0)
 
-    def __call__(self) -> None:
+    def __call__(self, for_update: bool = True) -> None:
         param = self._file.message
-        if fault := _general_fault(param) or _policy_fault(param) or _rule_fault(param, self._rule):
+        fault = _general_fault(param) or _rule_fault(param, self._rule)
+        if for_update:
+            fault = fault or _update_fault(param, self._rule) or _policy_fault(param)
+        if fault:
             field, problem = fault
             raise DefinitionError(self._file.where.at(field), problem)
         if (fixed := _fixed_settings(param)) != self._fixed:
@@ -62,16 +74,26 @@ def update_settings(param: pb.SolverParameter, rate: float, iteration: int) -> S
 
 
 def _general_fault(param: pb.SolverParameter) -> tuple[str, str] | None:
-    for field in _NUMBERS:
-        if not math.isfinite(getattr(param, field)):
-            return field, f"{field} is {getattr(param, field)}; give a finite number"
-    for field in ("iter_size", "average_loss"):
-        if getattr(param, field) < 1:
-            return field, f"{field} is {getattr(param, field)}; it must be at least 1"
+    if param.average_loss < 1:
+        return "average_loss", f"average_loss is {param.average_loss}; it must be at least 1"
     if param.test_iter and param.test_interval <= 0:
         return "test_iter", (
             "test_iter needs a test_interval above 0, the number of iterations between tests"
         )
+    return None
+
+
+def _update_fault(param: pb.SolverParameter, rule: str) -> tuple[str, str] | None:
+    read = [name for name, by in _READ_BY.items() if param.lr_policy in by or rule in by]
+    for field in ("base_lr", "momentum", "weight_decay", *read):
+        if not math.isfinite(getattr(param, field)):
+            return field, f"{field} is {getattr(param, field)}; give a finite number"
+    if param.iter_size < 1:
+        return "iter_size", f"iter_size is {param.iter_size}; it must be at least 1"
+    momenta = ("momentum", "momentum2")
+    for field in {"RMSProp": ("rms_decay",), "Adam": momenta, "AdamW": momenta}.get(rule, ()):
+        if not 0 <= getattr(param, field) < 1:
+            return field, f"{field} is {getattr(param, field):g}; {rule} needs 0 <= {field} < 1"
     if param.weight_decay and param.regularization_type not in ("L1", "L2"):
         return "regularization_type", (
             f'regularization_type is {param.regularization_type!r}; use "L1" or "L2"'
@@ -99,8 +121,4 @@ def _rule_fault(param: pb.SolverParameter, rule: str) -> tuple[str, str] | None:
         return "type", f"unknown type {rule!r}; the solvers are {choices}{suggestion(rule, RULES)}"
     if rule in ("AdaGrad", "RMSProp") and param.momentum:
         return "momentum", f"momentum is {param.momentum:g}, but {rule} has none; remove it"
-    momenta = ("momentum", "momentum2")
-    for field in {"RMSProp": ("rms_decay",), "Adam": momenta, "AdamW": momenta}.get(rule, ()):
-        if not 0 <= getattr(param, field) < 1:
-            return field, f"{field} is {getattr(param, field):g}; {rule} needs 0 <= {field} < 1"
     return None

@@ -4,7 +4,7 @@ import pytest
 
 from pycaffe_lite.errors import DefinitionError
 from pycaffe_lite.solver import get_solver
-from tests.support.training import write_solver
+from tests.support.training import weight, write_solver
 
 
 @pytest.mark.parametrize(
@@ -13,9 +13,7 @@ from tests.support.training import write_solver
         ("", "", ":3: lr_policy is missing; the policies are fixed, step, multistep"),
         ("multi_step", "", 'did you mean "multistep"?'),
         ("step", "gamma: 0.1", ':3: lr_policy "step" needs a stepsize'),
-        ("poly", "", "needs a max_iter"),
-        ("cosine", "", "needs a max_iter"),
-        ("cosine", "max_iter: 9 min_lr: 1", ":4: min_lr is 1; it cannot be above base_lr"),
+        ("cosine", "min_lr: 1", ":4: min_lr is 1; it cannot be above base_lr"),
         ("fixed", "warmup_iter: -1", ":4: warmup_iter is -1"),
         ("fixed", "warmup_start_lr: nan", ":4: warmup_start_lr is nan"),
         ("fixed", "warmup_iter: 1 rampup_interval: 1", "two warm-ups"),
@@ -37,5 +35,30 @@ from tests.support.training import write_solver
 )
 def test_a_bad_setting_is_refused_on_loading(policy, settings, problem):
     with pytest.raises(DefinitionError, match=re.escape(problem)) as caught:
-        get_solver(write_solver(settings, policy=policy))
+        get_solver(write_solver(f"max_iter: 1 {settings}", policy=policy))
     assert str(caught.value).startswith("solver.prototxt:")
+
+
+@pytest.mark.parametrize(
+    ("policy", "settings", "problem"),
+    [
+        ("", "", "lr_policy is missing"),
+        ("poly", "max_iter: 0", "needs a max_iter"),
+        ("cosine", "", "needs a max_iter"),
+        ("step", "", "needs a stepsize"),
+        ("fixed", "iter_size: 0", "iter_size is 0"),
+    ],
+)
+def test_without_iterations_the_updates_settings_wait_for_an_update(policy, settings, problem):
+    solver = get_solver(write_solver(settings, policy=policy))
+    assert solver.net.forward()["loss"] == 2
+    for update in (lambda: solver.step(1), solver.apply_update):
+        with pytest.raises(DefinitionError, match=problem):
+            update()
+    assert weight(solver.net) == 3
+
+
+def test_numbers_that_the_policy_and_the_rule_do_not_read_may_be_anything():
+    solver = get_solver(write_solver("max_iter: 1 gamma: nan power: inf momentum2: nan delta: nan"))
+    solver.step(1)
+    assert weight(solver.net) == 2
