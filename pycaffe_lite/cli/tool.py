@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import sys
 import warnings
@@ -11,6 +12,7 @@ from collections.abc import Callable, Sequence
 from pycaffe_lite import log
 from pycaffe_lite.cli.flags import LOG_OPTIONS, FlagParser, UsageError
 from pycaffe_lite.errors import CaffeError, printable
+from pycaffe_lite.solver.interrupts import unwinding
 
 Work = Callable[[argparse.Namespace], None]
 
@@ -20,13 +22,16 @@ FAILED, INTERRUPTED = 1, 130
 def run_tool(parser: FlagParser, work: Work, argv: Sequence[str] | None = None) -> int:
     """Calls `work` with the parsed command line, and returns the exit status."""
     words = sys.argv[1:] if argv is None else argv
-    return run_parsed(parser.prog, lambda: parser.parse(words), work)
+    with unwinding():
+        return run_parsed(parser.prog, lambda: parser.parse(words), work)
 
 
 def run_parsed(
     prog: str, parse: Callable[[], argparse.Namespace], work: Work, log_file: bool = False
 ) -> int:
     """`log_file` writes one even if no folder was named for it."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may have letters that the output lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         args = parse()
         options = {name: vars(args)[name] for name in LOG_OPTIONS}

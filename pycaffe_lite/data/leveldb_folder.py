@@ -11,11 +11,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from pycaffe_lite.data.lmdb_file import overwritten
 from pycaffe_lite.data.records import Record
 from pycaffe_lite.errors import DataError, printable
 
 #: LevelDB keeps every table that it has read mapped into memory, until it is closed.
 _REOPEN_BYTES = 64 << 20
+_TABLES = (".ldb", ".sst")
+#: The starts of so many tables tell one database from another that is copied over it.
+_WATCHED_TABLES, _WATCHED_BYTES = 4, 1 << 17
 
 
 def import_plyvel(path: str) -> Any:
@@ -26,7 +30,8 @@ def import_plyvel(path: str) -> Any:
     raise DataError(
         None,
         f"the LevelDB {printable(path)} needs the package plyvel; "
-        'install it with: pip install "pycaffe-lite[leveldb]"',
+        'install it with: pip install "pycaffe-lite[leveldb]", which on Windows, Apple silicon '
+        "and Arm Linux needs Python 3.13 or later",
     )
 
 
@@ -44,6 +49,9 @@ class LevelDbFolder:
         self._folder = tempfile.mkdtemp(prefix="pycaffe-lite-")
         try:
             _shadow(Path(path).absolute(), Path(self._folder))
+            tables = sorted(file for file in Path(self._folder).iterdir() if file.suffix in _TABLES)
+            watched = tables[:: len(tables) // _WATCHED_TABLES + 1]
+            self._starts = {file: _start_of(file) for file in map(Path.resolve, watched)}
             self._reopen()
         except BaseException:
             self.close()
@@ -70,7 +78,11 @@ class LevelDbFolder:
             raise self._damaged(error) from error
 
     def check_unchanged(self) -> None:
-        """A writer never changes a table; it only adds and removes them."""
+        """A writer never changes a table; it only adds and removes them. A copy does."""
+        for table, start in self._starts.items():
+            with contextlib.suppress(FileNotFoundError):
+                if _start_of(table) != start:
+                    raise overwritten(self.path)
 
     def close(self) -> None:
         if self._pid == os.getpid():  # a forked child leaves the folder to its parent
@@ -82,7 +94,7 @@ class LevelDbFolder:
         if self._db is not None:
             self._db.close()
         try:
-            self._db = self._plyvel.DB(self._folder, paranoid_checks=True)
+            self._db = self._plyvel.DB(os.fsencode(self._folder), paranoid_checks=True)
         except self._plyvel.Error as error:
             raise self._damaged(error) from error
         self._read_bytes = 0
@@ -90,6 +102,12 @@ class LevelDbFolder:
     def _damaged(self, error: Exception) -> DataError:
         problem = f"the database {self.path} is damaged ({error}); copy or convert it again"
         return DataError(None, printable(problem))
+
+
+def _start_of(table: Path) -> bytes:
+    """With its first block of records, which ends in a checksum."""
+    with table.open("rb") as file:
+        return file.read(_WATCHED_BYTES)
 
 
 def _shadow(folder: Path, shadow: Path) -> None:
@@ -101,7 +119,7 @@ def _shadow(folder: Path, shadow: Path) -> None:
     logs = [int(file.stem) for file in files if file.suffix == ".log" and file.stem.isdecimal()]
     oldest_log = min(logs, default=float("inf"))
     for file in files:
-        if file.stem.isdecimal() and file.suffix in (".log", ".ldb", ".sst"):
+        if file.stem.isdecimal() and file.suffix in (".log", *_TABLES):
             if file.suffix == ".log" or int(file.stem) < oldest_log:
                 _link(file, shadow / file.name)
             else:

@@ -8,7 +8,10 @@ round. It also cannot go to the n-th record, and dies of SIGBUS on a file that w
 from __future__ import annotations
 
 import bisect
+import contextlib
+import os
 import struct
+import zlib
 from array import array
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -29,6 +32,10 @@ _PAGE_NUMBER = struct.Struct("<Q")
 _BRANCH, _LEAF = 1, 2  # page flags
 _OVERFLOW = 1  # node flag: the value has pages of its own
 _MAX_DEPTH = 32
+#: So many places, spread over the records, tell one database from another that is copied over it.
+_SAMPLES = 128
+#: Of a value with pages of its own, its end is sampled, where a Datum has its label.
+_SAMPLE_BYTES = 1024
 
 
 class _Meta(NamedTuple):
@@ -41,15 +48,23 @@ class _Meta(NamedTuple):
     commit: int
 
 
+class _WatchedFile(SharedFile):
+    def stamp(self) -> tuple[int, int, int]:
+        """It changes with every write, but also with `touch` and `chmod`."""
+        status = os.fstat(self._file.fileno())
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 class LmdbFile:
     """The records as they were when the file was opened. Takes no lock and writes nothing."""
 
     def __init__(self, path: str, data_file: str) -> None:
         self.path = path
-        self._file = SharedFile(data_file)
+        self._file = _WatchedFile(data_file)
         try:
             self._header_bytes, self._page_bytes = self._read_format()
-            self._meta = self._latest_meta()
+            self._meta = max(self._metas(), key=lambda meta: meta.commit)
+            self._stamp, self._sample = self._file.stamp(), self._read_sample()
         except BaseException:
             self._file.close()
             raise
@@ -80,13 +95,14 @@ class LmdbFile:
         return self._record(page, nodes[index - starts[leaf]])
 
     def check_unchanged(self) -> None:
-        # A writer spares the pages of the last two commits, and may reuse any older ones.
-        if not 0 <= self._latest_meta().commit - self._meta.commit <= 1:
-            raise DataError(
-                None,
-                f"the database {printable(self.path)} was written to while it was being read; "
-                "finish writing it, then load the net again",
-            )
+        # A writer spares the pages of the last two commits, and may reuse any older ones. A copy
+        # spares none, whatever its commits.
+        stamp = self._file.stamp()
+        if self._meta not in self._metas() or (
+            stamp != self._stamp and self._read_sample() != self._sample
+        ):
+            raise overwritten(self.path)
+        self._stamp = stamp
 
     def close(self) -> None:
         self._file.close()
@@ -105,10 +121,28 @@ class LmdbFile:
     def _read_meta(self, offset: int) -> _Meta:
         return _Meta(*_META.unpack(self._file.read(offset, _META.size)))
 
-    def _latest_meta(self) -> _Meta:
+    def _metas(self) -> list[_Meta]:
         """Commits take turns to write pages 0 and 1."""
-        metas = (self._read_meta(page * self._page_bytes + self._header_bytes) for page in (0, 1))
-        return max(metas, key=lambda meta: meta.commit)
+        return [self._read_meta(page * self._page_bytes + self._header_bytes) for page in (0, 1)]
+
+    def _read_sample(self) -> list[int]:
+        """Checksums of some leaves and values. Damage ends it, and is reported when it is read."""
+        sums = []
+        pending = [(self._meta.root, min(self._meta.depth, _MAX_DEPTH), _SAMPLES)]
+        with contextlib.suppress(DataError):
+            while pending and self._meta.records:
+                number, height, samples = pending.pop()
+                page, nodes = self._page(number, _BRANCH if height > 1 else _LEAF)
+                sums.append(zlib.crc32(page))
+                chosen = nodes[:: -(-len(nodes) // samples)]
+                for node in chosen:
+                    if height > 1:
+                        pending.append((_child(page, node), height - 1, samples // len(chosen)))
+                    elif isinstance(value := self._record(page, node).stored, Extent):
+                        size = min(value.size, _SAMPLE_BYTES)
+                        end = self._file.read(value.offset + value.size - size, size)
+                        sums.append(zlib.crc32(end))
+        return sums
 
     def _leaves(self) -> Iterator[tuple[int, bytes, list[int]]]:
         """Each leaf's page number, bytes and node offsets, from left to right."""
@@ -120,8 +154,7 @@ class LmdbFile:
             number, height = pending.pop()
             page, nodes = self._page(number, _BRANCH if height > 1 else _LEAF)
             if height > 1:
-                children = (int.from_bytes(page[node : node + 6], "little") for node in nodes[::-1])
-                pending += [(child, height - 1) for child in children]
+                pending += [(_child(page, node), height - 1) for node in nodes[::-1]]
             else:
                 seen += len(nodes)
                 yield number, page, nodes
@@ -165,7 +198,20 @@ class LmdbFile:
         return Record(key, Extent(self._file, offset, size))
 
     def _damaged(self) -> DataError:
-        self.check_unchanged()
+        if self._meta not in self._metas():
+            return overwritten(self.path)
         return DataError(
             None, f"the database {printable(self.path)} is damaged; copy or convert it again"
         )
+
+
+def _child(branch: bytes, node: int) -> int:
+    return int.from_bytes(branch[node : node + 6], "little")
+
+
+def overwritten(path: str) -> DataError:
+    return DataError(
+        None,
+        f"the database {printable(path)} was written to while it was being read; "
+        "finish writing it, then load the net again",
+    )

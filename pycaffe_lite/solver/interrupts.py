@@ -39,6 +39,25 @@ def handling(numbers: Iterable[int], handle: Callable[[int], None]) -> Iterator[
 
 
 @contextlib.contextmanager
+def unwinding() -> Iterator[None]:
+    """SIGTERM and SIGHUP still end the process, but only once the block has cleared up."""
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    received: list[int] = []
+
+    def handle(number: int) -> None:
+        received.append(number)
+        if len(received) == 1:
+            raise SystemExit(128 + number)
+
+    try:
+        with handling([n for n in numbers if signal.getsignal(n) is signal.SIG_DFL], handle):
+            yield
+    finally:
+        if received:
+            signal.raise_signal(received[0])
+
+
+@contextlib.contextmanager
 def deferred_signals(monitor: Monitor) -> Iterator[None]:
     """For a call from Python: Ctrl-C and SIGTERM act as usual, but once the block has ended.
 

@@ -1,10 +1,11 @@
 import json
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from tests.support.training import NET, ROOT
+from tests.support.training import NET, ROOT, start_command
 
 
 def summary(caffe, path, *flags):
@@ -107,3 +108,11 @@ def test_a_python_layer_is_never_imported(caffe, monkeypatch, tmp_path):
     assert ["after", "InnerProduct", "?"] in [line.split() for line in table.splitlines()]
     assert "totals leave out" in table
     assert "summarised_layer" not in sys.modules
+
+
+def test_a_name_that_the_output_cannot_encode_is_escaped():
+    Path("net").write_text('name: "\u7f51" input: "" input_dim: [1, 1, 1, 1]', "utf-8")
+    env = {"PYTHONIOENCODING": "ascii"}
+    with start_command("summary", "net", env=env, stdout=subprocess.PIPE) as process:
+        out, err = process.communicate()
+    assert (process.returncode, out.splitlines()[0], err) == (0, "\\u7f51", "")

@@ -1,4 +1,7 @@
 import os
+import shutil
+import signal
+import subprocess
 import sys
 import tempfile
 from contextlib import closing
@@ -14,6 +17,7 @@ from pycaffe_lite.data.records import Cursor
 from pycaffe_lite.errors import DataError
 from tests.support.data_cases import lmdb_records
 from tests.support.data_nets import BACKENDS, needs_leveldb
+from tests.support.training import environment
 
 
 def random_records(count, seed=0):
@@ -162,3 +166,60 @@ def test_a_leveldb_without_plyvel_says_what_to_install(monkeypatch):
     Path("db/CURRENT").touch()
     with pytest.raises(DataError, match=r"pycaffe-lite\[leveldb\]"):
         open_database("db")
+
+
+def write_labelled(name, first, size, backend):
+    rows = [(b"%03d" % i, bytes(size) + (first + i).to_bytes(2, "big")) for i in range(300)]
+    write_database(name, rows, backend)
+    if backend == "leveldb":  # opening it moves the records from the log to a table
+        leveldb_folder.import_plyvel(name).DB(name).close()
+
+
+@pytest.mark.parametrize("size", [10, 800, 9000])
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_copy_over_an_open_database_is_noticed_but_a_touch_is_no_harm(backend, size):
+    write_labelled("db", 0, size, backend)
+    write_labelled("new", 1000, size, backend)
+    with closing(open_database("db")) as database:
+        for file in Path("db").iterdir():
+            os.utime(file, (1, 1))
+        database.check_unchanged()
+        shutil.copytree("new", "db", dirs_exist_ok=True)
+        with pytest.raises(DataError, match="written to while it was being read"):
+            database.check_unchanged()
+
+
+def test_an_lmdb_that_is_replaced_by_name_is_still_read_whole():
+    write_database("db", records := random_records(40))
+    with closing(open_database("db")) as database:
+        shutil.rmtree("db")
+        write_database("db", random_records(7))
+        database.check_unchanged()
+        assert [(record.key, record.value()) for record in database] == records
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP", "SIGKILL"])
+def test_a_stopped_writer_leaves_nothing_for_good_and_a_live_one_is_spared(name):
+    script = """if True:
+        import signal
+        from pycaffe_lite.cli.flags import FlagParser
+        from pycaffe_lite.cli.tool import run_tool
+        from pycaffe_lite.data.databases import create_database
+        def work(args):
+            with create_database("db"):
+                input("started\\n")
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)  # even under nohup
+        run_tool(FlagParser("tool", ""), work)"""
+    pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", script], env=environment(), **pipes) as process:
+        process.stdout.readline()
+        (hidden,) = os.listdir()
+        with pytest.raises(ZeroDivisionError):
+            write_database("db", (1 / 0 for _ in "x"))
+        assert os.listdir() == [hidden]
+        process.send_signal(signal.Signals[name])
+        assert process.wait() == -signal.Signals[name]
+    assert os.listdir() == [hidden] * (name == "SIGKILL")
+    write_database("db", random_records(1))
+    assert os.listdir() == ["db"]
