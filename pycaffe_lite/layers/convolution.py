@@ -16,7 +16,7 @@ from pycaffe_lite.errors import DefinitionError, ShapeError
 from pycaffe_lite.layers.base import Layer, Param, register
 from pycaffe_lite.layers.context import Context
 from pycaffe_lite.layers.shapes import describe_bottom, fold, require_equal_shapes
-from pycaffe_lite.layers.windows import Window, chunks, format_size
+from pycaffe_lite.layers.windows import Block, Window, blocks, chunks, format_size
 
 #: On the CPU, an image with this many output pixels has a matrix product of its own, as in Caffe,
 #: so its results do not depend on the batch. Smaller ones share a product, or BLAS would crawl.
@@ -165,35 +165,39 @@ class _Filtering(_Windowed):
 
     def image_to_features(self, image: Array, features: Array, ctx: Context) -> None:
         weights = self._grouped(ctx.params[0])
-        for images, maps in self._chunks(image, features, ctx):
+        for patches, maps in self._pieces(image, features, ctx):
             pixels = math.prod(maps.shape[2:])
             if ctx.device.is_host and pixels >= LEAST_OWN_PIXELS:
-                patches = np.ascontiguousarray(self.window.patches(images, maps.shape[2:], ctx))
                 stack = len(maps), self.group, -1, pixels
-                ctx.matmul(weights, patches.reshape(stack), out=maps.reshape(stack))
-                continue
-            columns = self._columns(images, maps.shape[2:], ctx)
-            if len(maps) == 1:  # one image's rows are already laid out as the product's
-                ctx.matmul(weights, columns, out=self._grouped(maps[0]))
+                columns = np.ascontiguousarray(patches).reshape(stack)
+                ctx.matmul(weights, columns, out=maps.reshape(stack))
+            elif len(maps) == 1:  # one image's rows are already laid out as the product's
+                ctx.matmul(weights, self._columns(patches, ctx), out=self._grouped(maps[0]))
             else:
                 by_channel = maps.swapaxes(0, 1)
-                by_channel[...] = ctx.matmul(weights, columns).reshape(by_channel.shape)
+                sums = ctx.matmul(weights, self._columns(patches, ctx))
+                by_channel[...] = sums.reshape(by_channel.shape)
 
     def features_to_image(self, features: Array, image: Array, ctx: Context) -> None:
         weights = self._grouped(ctx.params[0]).swapaxes(1, 2)
-        for images, maps in self._chunks(image, features, ctx):
+
+        def spread(maps: Array) -> Array:
             rows = self._rows(maps, ctx)
             # Depthwise filters make outer products, at which BLAS is slow.
             columns = weights * rows if rows.shape[1] == 1 else ctx.matmul(weights, rows)
-            patches = columns.reshape(images.shape[1], *self.kernel, len(maps), *maps.shape[2:])
-            self.window.scatter(np.moveaxis(patches, 1 + self.window.rank, 0), images, ctx)
+            shape = image.shape[self.axis], *self.kernel, len(maps), *maps.shape[2:]
+            return np.moveaxis(columns.reshape(shape), 1 + self.window.rank, 0)
+
+        for images, maps, cuts in self._chunks(image, features, ctx):
+            parts = ((block, spread(maps[(..., *block)])) for block in cuts)
+            self.window.scatter_blocks(parts, maps.shape[2:], images, ctx)
 
     def add_weight_gradient(self, image: Array, features: Array, ctx: Context) -> None:
         if ctx.param_diffs[0] is None:
             return
         dw = self._grouped(ctx.param_diffs[0])
-        for images, maps in self._chunks(image, features, ctx):
-            columns = self._columns(images, maps.shape[2:], ctx)
+        for patches, maps in self._pieces(image, features, ctx):
+            columns = self._columns(patches, ctx)
             ctx.matmul(self._rows(maps, ctx), columns.swapaxes(1, 2), out=dw, add=True)
 
     def add_bias(self, y: Array, ctx: Context) -> None:
@@ -205,11 +209,21 @@ class _Filtering(_Windowed):
         if self.bias_term and (db := ctx.param_diffs[1]) is not None:
             db += fold(dy, self.axis).sum(axis=(0, 2))
 
-    def _chunks(self, image: Array, features: Array, ctx: Context) -> Iterator[tuple[Array, Array]]:
+    def _chunks(
+        self, image: Array, features: Array, ctx: Context
+    ) -> Iterator[tuple[Array, Array, Iterator[Block]]]:
+        """Some images and their features, and the blocks to take those in if one is too large."""
         image, features = self.batched(image), self.batched(features)
-        height = max(image.shape[1] * self.window.taps, features.shape[1])
-        for items in chunks(len(image), height * math.prod(features.shape[2:]), ctx):
-            yield image[items], features[items]
+        height, out = max(image.shape[1] * self.window.taps, features.shape[1]), features.shape[2:]
+        for items in chunks(len(image), height * math.prod(out), ctx):
+            yield image[items], features[items], blocks(out, height, ctx)
+
+    def _pieces(self, image: Array, features: Array, ctx: Context) -> Iterator[tuple[Array, Array]]:
+        """Views of some patches, and of the features that they give."""
+        for images, maps, cuts in self._chunks(image, features, ctx):
+            patches = self.window.patches(images, maps.shape[2:], ctx)
+            for block in cuts:
+                yield patches[(..., *block)], maps[(..., *block)]
 
     def _grouped(self, array: Array) -> Array:
         """(channels, ...) as one matrix a group: (group, channels / group, the rest)."""
@@ -219,12 +233,12 @@ class _Filtering(_Windowed):
         """(group, feature channels / group, images * positions)."""
         return self._grouped(ctx.xp.ascontiguousarray(maps.swapaxes(0, 1)))
 
-    def _columns(self, images: Array, out: Shape, ctx: Context) -> Array:
+    def _columns(self, patches: Array, ctx: Context) -> Array:
         """(group, image channels / group * taps, images * positions)."""
-        patches = np.moveaxis(self.window.patches(images, out, ctx), 0, 1 + self.window.rank)
-        depth = images.shape[1] // self.group * self.window.taps
-        width = len(images) * math.prod(out)
-        return ctx.xp.ascontiguousarray(patches).reshape(self.group, depth, width)
+        depth = patches.shape[1] // self.group * self.window.taps
+        width = len(patches) * math.prod(patches.shape[2 + self.window.rank :])
+        columns = ctx.xp.ascontiguousarray(np.moveaxis(patches, 0, 1 + self.window.rank))
+        return columns.reshape(self.group, depth, width)
 
 
 @register("Convolution", "ConvolutionDepthwise", "DepthwiseConvolution", "NdConvolution")

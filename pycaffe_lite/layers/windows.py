@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,8 +16,13 @@ from pycaffe_lite.layers.context import Context
 # Elements in one chunk's largest temporary: near the cache on a CPU, few launches on a GPU.
 HOST_CHUNK = 1 << 21
 DEVICE_CHUNK = 1 << 26
+# On the CPU, one image is cut only beyond this, since a narrow product is slow.
+HOST_BLOCK = 1 << 24
 # NumPy reduces a short axis slowly, so up to this many taps are combined one by one instead.
 _FEW_TAPS = 8
+
+#: Cells of a map that follow each other in memory, as a slice for each axis.
+Block: TypeAlias = tuple[slice, ...]
 
 
 def chunks(count: int, item_size: int, ctx: Context) -> Iterator[slice]:
@@ -25,6 +31,17 @@ def chunks(count: int, item_size: int, ctx: Context) -> Iterator[slice]:
     step = max(1, budget // max(1, item_size))
     for start in range(0, count, step):
         yield slice(start, min(start + step, count))
+
+
+def blocks(size: Shape, cell_size: int, ctx: Context) -> Iterator[Block]:
+    """Cuts the cells of one map, each needing `cell_size` temporary elements, into bounded runs."""
+    room = max((HOST_BLOCK if ctx.device.is_host else DEVICE_CHUNK) // max(cell_size, 1), 1)
+    cuts = []
+    for extent in reversed(size):
+        step = max(min(room, extent), 1)
+        cuts.append([slice(start, start + step) for start in range(0, extent, step)])
+        room //= max(extent, 1)
+    return itertools.product(*reversed(cuts))
 
 
 def format_size(size: Shape) -> str:
@@ -63,17 +80,25 @@ class Window:
     def scatter(self, patches: Array, target: Array, ctx: Context) -> None:
         """The transpose of `patches`: each cell of `target` becomes the sum of its taps."""
         out = patches.shape[patches.ndim - self.rank :]
+        self.scatter_blocks([((slice(None),) * self.rank, patches)], out, target, ctx)
+
+    def scatter_blocks(
+        self, parts: Iterable[tuple[Block, Array]], out: Shape, target: Array, ctx: Context
+    ) -> None:
+        """`scatter`, given the patches of one block of windows at a time."""
         if self.taps == 1 and not any(self.pad) and all(step == 1 for step in self.stride):
-            target[...] = patches.reshape(target.shape)
+            for block, patches in parts:
+                cells = target[(..., *block)]
+                cells[...] = patches.reshape(cells.shape)
             return
         shape, inside = self._frame(target.shape, out)
         padded = target if shape == target.shape else ctx.xp.empty(shape, target.dtype)
         padded.fill(0)
         view = self._view(padded, out, ctx)
-        for block in itertools.product(*self._disjoint_taps(out)):
-            index = (..., *block, *[slice(None)] * self.rank)
-            cells = view[index]
-            cells += patches[index]
+        for block, patches in parts:
+            for taps in itertools.product(*self._disjoint_taps(out)):
+                cells = view[(..., *taps, *block)]
+                cells += patches[(..., *taps, *[slice(None)] * self.rank)]
         if padded is not target:
             target[...] = padded[inside]
 

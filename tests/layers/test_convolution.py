@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from pycaffe_lite.errors import DefinitionError, ShapeError
 from pycaffe_lite.layers import windows
+from tests.support import cpu_plans
 from tests.support.layers import block, check_gradients, make_layer, normal, run_layer
 
 conv = block("Convolution", "convolution_param")
@@ -134,3 +135,25 @@ def test_bad_bottoms():
         make_layer(text, (1, 3, 5, 5), (1, 3, 5, 6), tops=2)
     with pytest.raises(ShapeError, match="leaves no output"):
         make_layer(deconv("num_output: 2 kernel_size: 2 pad: 2"), (1, 3, 3, 3))
+
+
+@pytest.mark.parametrize("limit", [1, 500, 3000])
+@pytest.mark.parametrize("kind", ["Convolution", "Deconvolution"])
+@pytest.mark.parametrize(
+    ("shape", "settings"),
+    [
+        ((2, 4, 300), "kernel_size: 9 pad: 2 group: 2"),
+        ((2, 2, 9, 40), "kernel_size: 3 stride: 2 dilation: 2 pad: 1"),
+        ((1, 2, 5, 6, 7), "kernel_size: 2"),
+        ((2, 3, 20, 11), "kernel_size: 1"),
+    ],
+)
+def test_an_image_that_is_taken_in_blocks(shape, settings, kind, limit, device, monkeypatch):
+    layers = cpu_plans.layer(kind, f"convolution_param {{ num_output: 4 {settings} }}")
+    net, x = cpu_plans.make_net(layers, shape, planned=False), cpu_plans.noise(shape)
+    whole = cpu_plans.run(net, x)
+    for name in "HOST_CHUNK", "HOST_BLOCK", "DEVICE_CHUNK":
+        monkeypatch.setattr(windows, name, limit)
+    fresh = cpu_plans.make_net(layers, shape, planned=False)
+    for name, values in cpu_plans.run(fresh, x).items():
+        np.testing.assert_allclose(values, whole[name], atol=2e-5 * np.abs(whole[name]).max())

@@ -61,7 +61,7 @@ class Conv:
         b.emit(name, self.code.backward, self.x, self.filters, g, dx, *diffs)
 
     def _zeros_matter(self) -> bool:
-        """Whether gradients may depend on y being exactly 0 where the input is blank.
+        """Whether gradients may depend on y being exactly 0, as where its terms cancel.
 
         Winograd leaves rounding noise there, which would open a ReLU that Caffe keeps shut.
         Subtracting the batch's mean moves those cells away from 0.
@@ -125,8 +125,9 @@ class _Code:
     ) -> None:
         finish = Finish(bias, residual, relu)
         winograd = None if transformed is None else self.winograd
-        if not (winograd and winograd.forward(x, transformed, finish, y)):
-            self.direct.forward(x, self._filters(stored), finish, y)
+        filters = self._filters(stored)
+        if not (winograd and winograd.forward(x, filters, transformed, finish, y)):
+            self.direct.forward(x, filters, finish, y)
 
     def backward(
         self,

@@ -27,6 +27,8 @@ from pycaffe_lite.layers.convolution import LEAST_OWN_PIXELS
 #: filters, which it does for each product.
 _PATCH_ELEMENTS = 1 << 17
 _LEAST_ROWS = 384
+#: Whatever that costs, they take no more than this, unless one window does.
+_MOST_ELEMENTS = 1 << 23
 #: BLAS is slow at products with fewer columns.
 _NARROW = 64
 
@@ -41,7 +43,7 @@ class Finish(NamedTuple):
     def apply(self, sums: Array, y: Array, index: tuple[slice, ...]) -> None:
         """`sums` may be `y[index]` itself."""
         if self.bias is not None:
-            sums += self.bias[:, index[3]]
+            sums += self.bias[index[2:]]
         if self.residual is not None:
             sums += self.residual[index]
         if self.relu:
@@ -91,8 +93,11 @@ class Direct:
     def _cut(self, by_image: bool, maps_unit: int | None) -> list[Piece]:
         g = self.geometry
         width = max(math.prod(g.kernel) * g.x_shape[3], g.y_shape[3])
-        pixels = max(_PATCH_ELEMENTS // width, _LEAST_ROWS)
-        return g.pieces(pixels, math.prod(g.filter_shape), by_image, maps_unit)
+        # Under a long stride, the padded input is larger than the patches.
+        steps = math.prod(step for step, size in zip(g.stride, g.y_shape[1:]) if size > 1)
+        longest = max(_MOST_ELEMENTS // max(width, steps * g.x_shape[3]), 1)
+        pixels = min(max(_PATCH_ELEMENTS // width, _LEAST_ROWS), longest)
+        return g.pieces(pixels, math.prod(g.filter_shape), by_image, maps_unit, longest)
 
     @cached_property
     def _forward_pieces(self) -> list[Piece]:
@@ -126,8 +131,7 @@ class Direct:
                 self._backward_pieces,
             )
             return
-        narrow = dx.shape[3] < _NARROW and g.groups == g.stride[1] == 1
-        add = (self._line_adder if narrow else self._tap_adder)(filters, dy, dx)
+        add = (self._line_adder if self._adds_by_line else self._tap_adder)(filters, dy, dx)
 
         def run(pieces: list[Piece]) -> None:
             dx[pieces[0].images] = 0
@@ -137,6 +141,19 @@ class Direct:
         # The pieces of one image overlap in dx, so one thread takes them all.
         by_image = itertools.groupby(self._backward_pieces, lambda piece: piece.images)
         threads.each(run, [list(pieces) for _, pieces in by_image])
+
+    @cached_property
+    def _adds_by_line(self) -> bool:
+        """If x has few channels, and whole lines of dy make patches that are small enough."""
+        g, pieces = self.geometry, self._backward_pieces
+        (height, taps, channels, maps), width = g.filter_shape, g.x_shape[2]
+        lines = max(math.prod(g.window_layout(piece)[0][:2]) for piece in pieces)
+        return (
+            channels < _NARROW
+            and g.groups == g.stride[1] == 1
+            and pieces[0].columns.stop == g.y_shape[2]
+            and lines * width * max(taps * maps, height * channels) <= _MOST_ELEMENTS
+        )
 
     def _tap_adder(self, filters: Array, dy: Array, dx: Array) -> Callable[[Piece], None]:
         """Adds a piece's terms to dx, with a product for each tap."""
@@ -172,7 +189,7 @@ class Direct:
         flipped = filters[:, ::-1].transpose(1, 3, 0, 2).copy().reshape(across.filter_shape)
 
         def add(piece: Piece) -> None:
-            part = across.piece(piece.images, piece.lines, slice(None))
+            part = across.piece(piece.images, piece.lines, slice(0, dx.shape[2]), slice(None))
             images, lines = part.frame_shape[:2]
             terms = scratch("sums", (images, lines, *across.y_shape[2:]))
             method._convolve(part.frame(dy), flipped, part, terms)

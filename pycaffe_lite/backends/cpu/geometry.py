@@ -15,10 +15,11 @@ _LEAST_MAPS = 48
 
 
 class Piece(NamedTuple):
-    """Some lines of y in one image, or all the lines in several, and the input under them."""
+    """Part of a line of y, some lines of one image or several images, and the input under it."""
 
     images: slice
     lines: slice
+    columns: slice
     maps: slice
     #: The shape of the padded input, its part that is x, and x's part that this is.
     frame_shape: Shape
@@ -27,7 +28,7 @@ class Piece(NamedTuple):
 
     @property
     def of_y(self) -> tuple[slice, ...]:
-        return self.images, self.lines, slice(None), self.maps
+        return self.images, self.lines, self.columns, self.maps
 
     def frame(self, x: Array) -> Array:
         """The padded input, contiguous."""
@@ -77,28 +78,33 @@ class Geometry:
         return (*self.kernel, self.x_shape[3] // self.groups, self.y_shape[3])
 
     def window_layout(self, piece: Piece) -> tuple[Shape, Shape]:
-        """The shape (images, lines, Q, R, S, C) of a frame's windows, and their strides."""
+        """The shape (images, lines, columns, R, S, C) of a frame's windows, and their strides."""
         images, height, width, channels = piece.frame_shape
         pixel = 4 * channels
         line = width * pixel
         (sh, sw), (dh, dw) = self.stride, self.dilation
-        lines = piece.lines.stop - piece.lines.start
+        lines, columns = (span.stop - span.start for span in (piece.lines, piece.columns))
         return (
-            (images, lines, self.y_shape[2], *self.kernel, channels),
+            (images, lines, columns, *self.kernel, channels),
             (height * line, sh * line, sw * pixel, dh * line, dw * pixel, 4),
         )
 
-    def pieces(self, pixels: int, cost: int, by_image: bool, maps_unit: int | None) -> list[Piece]:
+    def pieces(
+        self, pixels: int, cost: int, by_image: bool, maps_unit: int | None, longest: int = 0
+    ) -> list[Piece]:
         """Pieces of about `pixels` pixels of y, each of which costs `cost` multiplications.
 
         With `by_image`, an image is cut the same way whatever the batch. If the filters outweigh
         the patches, cores share the output channels out instead, in multiples of `maps_unit`.
+        A line is cut only if it has more pixels than `longest`, where that is given.
         """
         n, p, q, k = self.y_shape
         together = p * q * (1 if by_image else n)
         cores = threads.worth(together * cost)
-        lines, maps = [slice(0, p)], [slice(0, k)]
-        if maps_unit and 2 * together <= k:
+        lines, columns, maps = [slice(0, p)], [slice(0, q)], [slice(0, k)]
+        if 0 < longest < q:
+            lines, columns = threads.split(p, p), threads.pieces(q, pixels)
+        elif maps_unit and 2 * together <= k and not 0 < longest < together:
             maps = threads.split(k, min(cores, max(k // _LEAST_MAPS, 1)), maps_unit)
             pixels = max(pixels, together)
         elif p * q > (most := min(pixels, -(-together // cores))):
@@ -107,15 +113,16 @@ class Geometry:
         if len(maps) == 1:
             count = min(count, -(-n // threads.worth(n * p * q * cost)))
         return [
-            self.piece(images, span, part)
+            self.piece(images, down, across, part)
             for images in threads.pieces(n, count)
-            for span in lines
+            for down in lines
+            for across in columns
             for part in maps
         ]
 
-    def piece(self, images: slice, lines: slice, maps: slice) -> Piece:
+    def piece(self, images: slice, lines: slice, columns: slice, maps: slice) -> Piece:
         shape, inner, outer = [images.stop - images.start], [slice(None)], [images]
-        for axis, span in enumerate((lines, slice(0, self.y_shape[2]))):
+        for axis, span in enumerate((lines, columns)):
             start = span.start * self.stride[axis] - self.pad[axis]
             size = (span.stop - span.start - 1) * self.stride[axis]
             size += (self.kernel[axis] - 1) * self.dilation[axis] + 1
@@ -124,4 +131,5 @@ class Geometry:
             shape.append(size)
             inner.append(slice(low - start, high - start))
             outer.append(slice(low, high))
-        return Piece(images, lines, maps, (*shape, self.x_shape[3]), tuple(inner), tuple(outer))
+        frame_shape = (*shape, self.x_shape[3])
+        return Piece(images, lines, columns, maps, frame_shape, tuple(inner), tuple(outer))

@@ -25,6 +25,7 @@ Result = TypeVar("Result")
 
 #: More threads than this mostly wait for the GIL.
 _MOST_THREADS = 16
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 #: A few arrays of this size fit a core's cache together.
 CACHED_ELEMENTS = 1 << 16
 #: A share of a product needs this many multiplications to pay for waking a thread.
@@ -42,6 +43,9 @@ def _blas() -> Any:
 def count() -> int:
     """As many as BLAS would use, so OMP_NUM_THREADS and OPENBLAS_NUM_THREADS are obeyed."""
     counts = [library["num_threads"] for library in _blas().info()]
+    if not counts:  # Apple's Accelerate cannot be asked
+        given = (os.environ.get(name, "").partition(",")[0] for name in _THREAD_VARIABLES)
+        counts = [int(text) for text in given if text.isdecimal() and int(text)]
     return min(min(counts, default=os.cpu_count() or 1), _MOST_THREADS)
 
 

@@ -4,23 +4,26 @@ A 6x6 tile d of x gives the 4x4 tile A [(G f G') * (B d B')] A' of y. Summed ove
 elementwise product becomes 36 matrix products. The transforms are matrix products too, on strided
 views, because NumPy would need a pass over memory for each of their additions.
 
-An infinity or a NaN would spread over its whole tile, so each method reports whether its result is
-finite, and the caller then falls back on the direct one.
+A cell gets rounding errors from its whole tile. So where a tile has much larger values than a
+cell's own window, which may be blank, that cell is computed again by the definition. An infinity
+or a NaN would spread likewise, so each method reports whether its result is finite, and the caller
+then falls back on the direct one.
 """
 
 from __future__ import annotations
 
 import math
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
+from pycaffe_lite import debugging
 from pycaffe_lite.arrays import Array
 from pycaffe_lite.backends.cpu import threads
 from pycaffe_lite.backends.cpu.direct import Finish, sum_over
 from pycaffe_lite.backends.cpu.geometry import Geometry, Piece
-from pycaffe_lite.backends.cpu.primitives import product_by_bands, scratch
+from pycaffe_lite.backends.cpu.primitives import lines, product_by_bands, scratch
 
 _TAPS, _TILE, _SPAN = 3, 4, 6
 #: With infinity, where the polynomials are evaluated. The usual 0, ±1, ±2 err 5 times as much.
@@ -35,6 +38,8 @@ _LEAST_TILES, _LEAST_TRAINING_TILES = 9, 128
 _BLOCKS = (64, 32)
 _PIECE_ELEMENTS = 1 << 17
 _LEAST_PIECE_TILES = 48
+#: A window may be this many times as large as another in its tile, by their norms.
+_MOST_CONTRAST = 64
 
 
 def _powers(count: int) -> Array:
@@ -67,6 +72,8 @@ class Winograd:
         """None unless it applies and pays. Without training, the batch has no say in that."""
         g = geometry
         if (g.kernel, g.stride, g.dilation, g.groups) != ((_TAPS, _TAPS), (1, 1), (1, 1), 1):
+            return None
+        if debugging.disabled("winograd"):
             return None
         method = cls(g, training)
         n, tiles = g.y_shape[0], math.prod(method._tiles.y_shape[1:3])
@@ -108,16 +115,18 @@ class Winograd:
             threads.batches(target.T),
         )
 
-    def forward(self, x: Array, transformed: Array, finish: Finish, y: Array) -> bool:
+    def forward(
+        self, x: Array, filters: Array, transformed: Array, finish: Finish, y: Array
+    ) -> bool:
         def run(piece: Piece) -> bool:
             tiles, maps, block = self._transform_input(x, piece), piece.maps, self._block
-            filters = transformed[:, :, None, maps.start // block : maps.stop // block]
+            part = transformed[:, :, None, maps.start // block : maps.stop // block]
             sums = scratch("sums", (*tiles.shape[:5], maps.stop - maps.start))
             stack = (_SPAN, _SPAN, 1 if self._training else tiles.shape[2])
             product_by_bands(
                 tiles.reshape(*stack, 1, -1, tiles.shape[5]),
-                filters,
-                sums.reshape(*stack, -1, filters.shape[3], block).swapaxes(3, 4),
+                part,
+                sums.reshape(*stack, -1, part.shape[3], block).swapaxes(3, 4),
             )
             index = _cells_of(piece)
             _, height, width, _ = y[index].shape
@@ -127,12 +136,57 @@ class Winograd:
             finish.apply(cells, y, index)
             return True
 
-        return all(threads.each(run, self._forward_pieces))
+        if not all(threads.each(run, self._forward_pieces)):
+            return False
+        threads.each(
+            lambda cells: self._convolve_cells(x, filters, finish, y, cells), self._faint_cells(x)
+        )
+        return True
+
+    def _faint_cells(self, x: Array) -> list[tuple[Array, ...]]:
+        """The indices in y of the cells to compute again, in runs that stay within one image."""
+        g, (n, down, across, _) = self._geometry, self._tiles.y_shape
+        parts = [lines(x)[part] for part in threads.batches(lines(x))]
+        squares = np.concatenate(threads.each(lambda part: np.vecdot(part, part), parts))
+        one_channel = replace(self._tiles, x_shape=(*x.shape[:3], 1))
+        whole = one_channel.piece(slice(0, n), slice(0, down), slice(0, across), slice(None))
+        sums = whole.frame(squares.reshape(one_channel.x_shape))[..., 0]
+        sums = sums[:, :-2] + sums[:, 1:-1] + sums[:, 2:]
+        windows = (sums[..., :-2] + sums[..., 1:-1] + sums[..., 2:]).reshape(n, down, _TILE, -1)
+        tallest = windows.max(axis=2)
+        largest = reduce(np.maximum, (tallest[..., i::_TILE] for i in range(_TILE)))
+        faint = windows < (largest / _MOST_CONTRAST**2).repeat(_TILE, axis=2)[:, :, None]
+        faint = faint.reshape(n, down * _TILE, -1)[:, : g.y_shape[1], : g.y_shape[2]]
+        most = max(_PIECE_ELEMENTS // (_TAPS**2 * x.shape[3]), _LEAST_PIECE_TILES)
+        runs = []
+        for image in np.flatnonzero(faint.any(axis=(1, 2))):
+            rows, columns = np.nonzero(faint[image])
+            runs += [(image, rows[run], columns[run]) for run in threads.pieces(len(rows), most)]
+        return runs
+
+    def _convolve_cells(
+        self, x: Array, filters: Array, finish: Finish, y: Array, cells: tuple[Array, ...]
+    ) -> None:
+        image, *places = cells
+        rows, columns = (
+            place[:, None] + np.arange(_TAPS) - pad
+            for place, pad in zip(places, self._geometry.pad)
+        )
+        inner_rows, inner_columns = rows.clip(0, x.shape[1] - 1), columns.clip(0, x.shape[2] - 1)
+        patches = x[image, inner_rows[:, :, None], inner_columns[:, None]]
+        patches[(rows != inner_rows)[:, :, None] | (columns != inner_columns)[:, None]] = 0
+        sums = np.zeros((len(rows), y.shape[3]), np.float32)
+        if patches.any():
+            np.matmul(patches.reshape(len(rows), -1), filters.reshape(-1, y.shape[3]), out=sums)
+        finish._replace(relu=False).apply(sums, y, (*cells, slice(None)))
+        if finish.relu:
+            y[cells] = np.maximum(sums, 0)
 
     def input_gradient(self, filters: Array, dy: Array, dx: Array) -> bool:
         transformed = scratch("filters", self._transposed.filter_shape)
-        self._transposed.transform_filters(filters[::-1, ::-1].swapaxes(2, 3), transformed)
-        return self._transposed.forward(dy, transformed, Finish(), dx)
+        flipped = np.ascontiguousarray(filters[::-1, ::-1].swapaxes(2, 3))
+        self._transposed.transform_filters(flipped, transformed)
+        return self._transposed.forward(dy, flipped, transformed, Finish(), dx)
 
     def filter_gradient(self, x: Array, dy: Array) -> Array | None:
         """G' [sum over tiles of (B d B') * (A' dy A)] G, or None if that is not finite."""
@@ -164,8 +218,8 @@ class Winograd:
 
 
 def _cells_of(piece: Piece) -> tuple[slice, ...]:
-    lines = slice(piece.lines.start * _TILE, piece.lines.stop * _TILE)
-    return piece.images, lines, slice(None), piece.maps
+    rows = slice(piece.lines.start * _TILE, piece.lines.stop * _TILE)
+    return piece.images, rows, slice(None), piece.maps
 
 
 def _transform_output(sums: Array) -> Array:

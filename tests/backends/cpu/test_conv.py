@@ -1,6 +1,9 @@
+import math
+
 import numpy as np
 import pytest
 
+from pycaffe_lite.backends.cpu import direct, geometry, primitives
 from tests.support.cpu_plans import (
     check_against_plain,
     convolution,
@@ -8,6 +11,7 @@ from tests.support.cpu_plans import (
     make_net,
     noise,
     run,
+    step_names,
 )
 
 pytestmark = pytest.mark.usefixtures("thread_count")
@@ -106,3 +110,58 @@ def test_an_image_has_the_same_bits_in_any_batch(case, planned):
         for part in (x, x[4:5])
     )
     np.testing.assert_array_equal(whole[4:5], alone)
+
+
+@pytest.mark.parametrize("outlier", [1e3, 1e9, 1e25])
+@pytest.mark.parametrize(("shape", "settings"), WINOGRAD)
+def test_winograd_keeps_a_large_value_and_a_blank_to_their_own_windows(shape, settings, outlier):
+    def spoilt(shape):
+        values = noise(shape, 2)
+        values[:, :, :, :6] = 0
+        values[1, 0, 2, 11] = outlier
+        return values
+
+    def both_ways(layers, x, training):
+        nets = [make_net(layers, shape, planned, training) for planned in (True, False)]
+        return [run(net, x, training, spoilt)["dx" if training else "out"] for net in nets]
+
+    forward = both_ways(convolution(settings, top="conv") + RELU, spoilt(shape), False)
+    for tuned, plain in forward, both_ways(convolution(settings), noise(shape), True):
+        # Each cell is held to the size of its own values, which for a blank one is 0.
+        bound = 2e-4 * np.abs(plain).max(axis=1, keepdims=True)
+        assert (np.abs(tuned - plain) <= bound).all()
+
+
+def test_winograd_can_be_switched_off(monkeypatch):
+    shape, settings = WINOGRAD[0]
+    net = make_net(convolution(settings), shape)
+    monkeypatch.setenv("PYCAFFE_LITE_DISABLE", "winograd")
+    run(net, noise(shape))
+    assert {name for name in step_names(net) if "convolve" in name} == {
+        "convolve",
+        "convolve backward",
+    }
+
+
+@pytest.mark.parametrize(
+    ("shape", "settings"),
+    [
+        ((1, 1, 1, 4000), "num_output: 64 kernel_h: 1 kernel_w: 51"),
+        ((1, 64, 1, 4000), "num_output: 4 kernel_h: 1 kernel_w: 51"),
+        ((1, 64, 4000, 1), "num_output: 4 kernel_h: 51 kernel_w: 1"),
+        ((1, 8, 60, 60), "num_output: 4 kernel_size: 31"),
+        ((1, 2, 5, 5), "num_output: 4 kernel_size: 1 stride: 1000 pad: 2000"),
+    ],
+)
+def test_scratch_arrays_are_bounded_for_every_shape(shape, settings, monkeypatch):
+    sizes = []
+
+    def watched(name, shape):
+        sizes.append(math.prod(shape))
+        return primitives.scratch(name, shape)
+
+    monkeypatch.setattr(direct, "_MOST_ELEMENTS", 50_000)
+    for module in direct, geometry:
+        monkeypatch.setattr(module, "scratch", watched)
+    check_against_plain(convolution(settings), noise(shape))
+    assert max(sizes) <= 50_000
