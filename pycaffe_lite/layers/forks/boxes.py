@@ -27,21 +27,32 @@ def best_first(scores: HostArray, limit: int | None = None) -> NDArray[np.intp]:
     return np.argsort(-scores, kind="stable")[:limit]
 
 
-def overlaps(a: HostArray, b: HostArray, border: int = 0) -> HostArray:
-    """Intersection over union, for each box of `a` (rows) with each of `b` (columns)."""
+def overlaps(a: HostArray, b: HostArray, border: int = 0, must_meet: bool = False) -> HostArray:
+    """Intersection over union, for each box of `a` (rows) with each of `b` (columns).
+
+    With `must_meet`, the border does not bridge a gap between two boxes.
+    """
     a, b = a.T[:, :, None], b.T[:, None, :]
 
     def area(low: HostArray, high: HostArray) -> HostArray:
         width, height = np.maximum(high - low + border, 0)
         return width * height
 
-    shared = area(np.maximum(a[:2], b[:2], order="C"), np.minimum(a[2:], b[2:], order="C"))
+    low, high = np.maximum(a[:2], b[:2], order="C"), np.minimum(a[2:], b[2:], order="C")
+    shared = area(low, high)
+    if must_meet:
+        shared *= (low <= high).all(axis=0)
     union = area(a[:2], a[2:]) + area(b[:2], b[2:]) - shared
     return np.divide(shared, union, out=np.zeros_like(shared), where=shared > 0)
 
 
 def suppress(
-    boxes: HostArray, threshold: float, limit: int | None = None, eta: float = 1, border: int = 0
+    boxes: HostArray,
+    threshold: float,
+    limit: int | None = None,
+    eta: float = 1,
+    border: int = 0,
+    must_meet: bool = False,
 ) -> list[int]:
     """The first `limit` boxes that overlap no earlier kept box by more than `threshold`.
 
@@ -50,8 +61,8 @@ def suppress(
     kept: list[int] = []
     for start in range(0, len(boxes), _BLOCK):
         block = boxes[start : start + _BLOCK]
-        worst = overlaps(boxes[kept], block, border).max(axis=0, initial=0)
-        within = overlaps(block, block, border)
+        worst = overlaps(boxes[kept], block, border, must_meet).max(axis=0, initial=0)
+        within = overlaps(block, block, border, must_meet)
         for index in range(len(block)):
             if len(kept) == limit:
                 return kept

@@ -31,19 +31,22 @@ class Proposer:
 
     where: Where
     settings: pb.ProposalParameter
-    #: PVANet's version rounds halves up, reads a scale for the width after that for the height,
-    #: and gives boxes that are too small a score of 0 instead of dropping them.
+    #: PVANet's version makes its anchors in float32 and rounds halves up, reads a scale for the
+    #: width after that for the height, gives boxes that are too small a score of 0 instead of
+    #: dropping them, and sees no overlap between boxes that are less than a pixel apart.
     pvanet: bool
 
     def __post_init__(self) -> None:
-        for field in "feat_stride", "base_size", "pre_nms_topn", "post_nms_topn", "nms_thresh":
+        for field in "feat_stride", "base_size", "pre_nms_topn", "post_nms_topn":
             require_positive(self.where, field, getattr(self.settings, field))
         require_positive(self.where, "ratio", *self.settings.ratio)
         require_positive(self.where, "scale", *self.settings.scale)
 
     def anchors(self) -> HostArray:
         """The boxes of the first cell, by ratio and then by scale."""
-        base, ratios = self.settings.base_size, np.array(self.settings.ratio)
+        base, ratios = self.settings.base_size, np.array(self.settings.ratio, np.float32)
+        if not self.pvanet:  # the numbers as they were typed, which the settings hold in float32
+            ratios = ratios.astype(str).astype(np.float64)
 
         def whole(sizes: Array) -> Array:
             return np.floor(sizes + 0.5) if self.pvanet else np.round(sizes)
@@ -79,7 +82,8 @@ class Proposer:
             else:
                 boxes, scores = boxes[large], scores[large]
             order = best_first(scores, settings.pre_nms_topn)
-            kept = suppress(boxes[order], settings.nms_thresh, settings.post_nms_topn, border=1)
+            limits = settings.nms_thresh, settings.post_nms_topn
+            kept = suppress(boxes[order], *limits, border=1, must_meet=self.pvanet)
         self.reshape_tops(top, len(kept))
         top[0]._store(np.insert(boxes[order[kept]], 0, 0, axis=1))
         if len(top) > 1:
@@ -138,7 +142,8 @@ class ProposalLayer(python.Layer):
         if self.phase == pb.TRAIN:
             settings.pre_nms_topn, settings.post_nms_topn = 12000, 2000
         self.proposer = Proposer(self.where, settings, pvanet=False)
-        self.proposer.reshape_tops(top, 1)
+        for blob, shape in zip(top, [(1, COLUMNS), (1, 1, 1, 1)]):
+            blob.reshape(shape)
 
     def reshape(self, bottom: BlobVec, top: BlobVec) -> None:
         self.proposer.check_shapes(bottom)
@@ -160,7 +165,7 @@ def _read_param_str(text: str, where: Where) -> dict[str, list[float]]:
     """The numbers after each key. The text is YAML, often with tags that safe loaders refuse."""
     _, *parts = re.split(r"""['"]?\b(\w+)['"]?\s*:""", text)
     given = {
-        key: [float(number) for number in re.findall(r"-?\d*\.?\d+", value)]
+        key: [float(number) for number in re.findall(r"-?\d*\.?\d+(?:[eE][-+]?\d+)?", value)]
         for key, value in zip(parts[::2], parts[1::2])
     }
     stride = given.get("feat_stride", [])

@@ -103,3 +103,22 @@ def test_no_proposals_leave_later_layers_an_empty_batch(device):
 def test_impossible_settings(kind, options, message):
     with pytest.raises(DefinitionError, match=message):
         net_of(kind, options, *random_bottoms())
+
+
+def test_anchors_round_in_the_precision_of_each_source():
+    """10 * 2.55 is 25.5 in float32, and 15 * 1.1 is 16.5 in float64, where halves go to even."""
+    bottoms = random_bottoms(1)
+    pvanet = net_of("Proposal", "proposal_param { ratio: 2.55 scale: 1 }", *bottoms)
+    python = net_of("Python", PYTHON % f"{STRIDE} ratios: [1.1] scales: [1e0]", *bottoms)
+    anchors = [net.layers[-1].proposer.anchors()[0] for net in (pvanet, python)]
+    assert [(box[2:] - box[:2] + 1).tolist() for box in anchors] == [[10, 26], [15, 16]]
+
+
+def test_pvanet_sees_no_overlap_across_half_a_pixel():
+    """The boxes run from 0 to 16 and from 16.5 to 32.5, and any overlap would drop the second."""
+    scores, deltas = np.reshape([0, 0, 2, 1], (1, 2, 1, 2)), np.zeros((1, 4, 1, 2))
+    options = "proposal_param { ratio: 1 scale: 1 nms_thresh: 0 }"
+    for shift, kept in (0.5, [2, 1]), (0, [2]):
+        deltas[0, 0, 0, 1] = shift / 16
+        net = net_of("Proposal", options, scores, deltas, [99, 99, 1, 1])
+        assert net.forward()["best"].tolist() == kept
