@@ -80,5 +80,7 @@ def read_log(path: PathLike) -> TrainingLog:
 
 
 def _forget_from(log: TrainingLog, first: int) -> None:
-    for curve, points in log.curves.items():
-        log.curves[curve] = {at: value for at, value in points.items() if at < first}
+    """A curve's points are in order of iteration, so only those that go are looked at."""
+    for points in log.curves.values():
+        while points and next(reversed(points)) >= first:
+            points.popitem()

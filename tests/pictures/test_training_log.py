@@ -83,3 +83,12 @@ def test_resumed_runs_several_test_nets_vectors_and_noise(curves_of):
 def test_a_file_that_is_no_log(curves_of):
     with pytest.raises(FormatError, match=r"train\.log: it has no line like"):
         curves_of(SOLVER)
+
+
+def test_each_restart_forgets_only_what_follows_it(tmp_path):
+    iterations = [at for start in range(0, 60_000, 2) for at in range(start, start + 4)]
+    lines = [f"Iteration {at}, loss = {line}\n" for line, at in enumerate([*iterations, 59_999])]
+    (tmp_path / "log").write_text("".join(lines))
+    (points,) = read_log(tmp_path / "log").curves.values()
+    assert list(points) == list(range(60_000))
+    assert (points[2], points[59_999]) == (4, len(iterations))
