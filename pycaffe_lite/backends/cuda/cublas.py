@@ -65,12 +65,14 @@ class Cublas:
         self._follow_stream()
         if precision == "bf16" and min(*a.shape[-2:], *b.shape[-2:]) >= _LEAST_TO_NARROW:
             a, b = to_bfloat16(a), to_bfloat16(b)
+        # TF32 is a way to round float32 operands, and cuBLAS lists it for no others.
+        compute = _TF32 if precision != "fp32" and a.dtype == np.float32 else _STRICT
         # cuBLAS is column-major, so it is asked for the transpose, b^T a^T.
         self._call(
             "cublasGemmStridedBatchedEx", self._handle, b_flipped, a_flipped, columns, rows, depth,
             ctypes.byref(_ONE), *_describe(b), *_describe(a),
             ctypes.byref(_ONE if add else _ZERO), *_describe(out), len(out) if out.ndim == 3 else 1,
-            _STRICT if precision == "fp32" else _TF32, _DEFAULT_ALGORITHM,
+            compute, _DEFAULT_ALGORITHM,
         )  # fmt: skip
 
     def _follow_stream(self) -> None:
