@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import multiprocessing
 import os
@@ -10,12 +11,16 @@ import threading
 from collections.abc import Callable, Collection, Iterator
 from multiprocessing import connection, resource_tracker
 from multiprocessing.process import BaseProcess
+from typing import Any
 
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.parallel.local import LocalGroup, new_key
 
 #: The status of a rank that ends only because another has. That one's status is the job's.
 FOLLOWED = 75
+
+#: Set in a rank once it has its handlers.
+_ready = threading.Event()
 
 
 class Launcher:
@@ -24,8 +29,12 @@ class Launcher:
     def __init__(self, work: Callable[[Callable[[], LocalGroup]], None], size: int) -> None:
         # A forked process could not use the card.
         context, key = multiprocessing.get_context("spawn"), new_key().encode()
+        # On Windows `os.kill` ends a process whatever the signal, so signals go through a pipe.
+        self._inbox, self._outbox = context.Pipe(duplex=False)
         self._ranks: list[BaseProcess] = [
-            context.Process(target=_run_rank, args=(work, key, rank, size), name=f"rank {rank}")
+            context.Process(
+                target=_run_rank, args=(work, key, rank, size, self._inbox), name=f"rank {rank}"
+            )
             for rank in range(size)
         ]
         self._signals: list[int] = []
@@ -63,14 +72,14 @@ class Launcher:
                 if any(statuses):
                     raise _died(statuses.index(0) if 0 in statuses else 0, 0)
                 return 0
-            root = self._ranks[0].pid
-            while self._signals and root and statuses[0] is None:
-                os.kill(root, self._signals.pop(0))
+            while self._signals:
+                self._outbox.send(self._signals.pop(0))
             running = [p.sentinel for p, status in zip(self._ranks, statuses) if status is None]
             connection.wait(running, timeout=0.05)
 
 
 def release_signals(numbers: Collection[int]) -> None:
+    _ready.set()
     if hasattr(signal, "pthread_sigmask"):
         signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
 
@@ -100,10 +109,19 @@ def _died(rank: int, status: int) -> CaffeError:
 
 
 def _run_rank(
-    work: Callable[[Callable[[], LocalGroup]], None], key: bytes, rank: int, size: int
+    work: Callable[[Callable[[], LocalGroup]], None], key: bytes, rank: int, size: int, inbox: Any
 ) -> None:
     threading.Thread(target=_end_with_launcher, daemon=True).start()
+    if not rank:
+        threading.Thread(target=_receive_signals, args=(inbox,), daemon=True).start()
     work(lambda: LocalGroup(key, rank, size))
+
+
+def _receive_signals(inbox: Any) -> None:
+    _ready.wait()
+    with contextlib.suppress(EOFError, OSError):  # the launcher has gone
+        while True:
+            _thread.interrupt_main(inbox.recv())
 
 
 def _end_with_launcher() -> None:

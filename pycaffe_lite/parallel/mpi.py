@@ -17,8 +17,6 @@ from pycaffe_lite.arrays import HostArray
 from pycaffe_lite.errors import DefinitionError
 from pycaffe_lite.parallel.group import Item
 
-#: Where MPICH and its kin, Open MPI and srun put the number of processes.
-_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 #: Waking takes long enough to slow a short step, so a rank that waits spins at first.
 _SPIN_SECONDS = 0.1
 _NAP_SECONDS = 0.002
@@ -27,8 +25,14 @@ _ALONE = "To train them apart, set PYCAFFE_LITE_DISABLE=mpi"
 
 def launched_size() -> int:
     """How many processes a launcher has started, this one among them. 1 without a launcher."""
-    sizes = (os.environ.get(name, "") for name in _SIZE_VARIABLES)
-    return 1 if debugging.disabled("mpi") else int(next(filter(str.isdecimal, sizes), 1))
+    env = os.environ
+    # A shell that srun has started hands its sizes down, so those of an mpiexec count first:
+    # Open MPI's, and PMI_SIZE if the Hydra launcher of MPICH and its kin has set it.
+    sizes = [env.get("OMPI_COMM_WORLD_SIZE"), env.get("MPI_LOCALNRANKS") and env.get("PMI_SIZE")]
+    if not any(sizes):
+        sizes = [env.get("PMI_SIZE"), env.get("SLURM_STEP_NUM_TASKS")]
+    several = (int(size) for size in sizes if size and size.isdecimal() and int(size) > 1)
+    return 1 if debugging.disabled("mpi") else next(several, 1)
 
 
 @functools.cache

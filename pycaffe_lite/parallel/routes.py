@@ -21,7 +21,7 @@ _CUDA = 2  # in DLPack's list of devices
 
 class Route(Protocol):
     name: str
-    #: Whether `send` only queues work on the card's current stream.
+    #: Whether `send` may be recorded in a CUDA graph.
     capturable: bool
 
     def send(self, bucket: Bucket) -> None:

@@ -1,6 +1,7 @@
 """Several ranks, as far as one card can show them."""
 
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -29,7 +30,7 @@ def programs(net):
     [(ranks.SCALE, ""), (ranks.SCALE, "iter_size: 3"), (ranks.python_layer("Gain"), "")],
     ids=["plain", "iter_size", "python"],
 )
-def test_nccl_is_recorded_in_the_graph_after_each_buckets_last_writer(monkeypatch, middle, more):
+def test_nccl_runs_between_the_graphs_after_each_buckets_last_writer(monkeypatch, middle, more):
     """One rank's average changes nothing, so each is doubled, which must equal twice the rate."""
     import cupy
 
@@ -41,7 +42,8 @@ def test_nccl_is_recorded_in_the_graph_after_each_buckets_last_writer(monkeypatc
     def send_and_double(route, bucket):
         send(route, bucket)
         part = route._flat[bucket.span]
-        part *= 2
+        with route._stream:
+            part *= 2
         recorded.append(cupy.cuda.get_current_stream().ptr != 0)
 
     monkeypatch.setattr(NcclRoute, "send", send_and_double)
@@ -52,9 +54,8 @@ def test_nccl_is_recorded_in_the_graph_after_each_buckets_last_writer(monkeypatc
     solver.step(8)
     print("buckets:", len(reducer.buckets), recorded)
     assert len(reducer.buckets) > 3
-    graphs = [len(program.recorded[SENDING]) for program in programs(solver.net)]
-    assert set(graphs) == {1}
-    assert recorded == [False] * len(reducer.buckets) + [True] * len(reducer.buckets)
+    assert all(SENDING in program.recorded for program in programs(solver.net))
+    assert recorded == [False] * 8 * len(reducer.buckets)
     expected = ranks.alone(ranks.solver_text("alone", 4, more=more, middle=middle), 8)
     ranks.assert_same_steps(ranks.weights(solver.net), *expected)
 
@@ -71,8 +72,19 @@ def test_nccl_leaves_resnet18s_steps_in_bf16_as_they_are():
     solver = caffe.get_solver(text)
     caffe.NCCL(solver, caffe.NCCL.new_uid())
     solver.step(5)
-    assert [len(program.recorded[SENDING]) for program in programs(solver.net)] == [1]
+    assert [SENDING in program.recorded for program in programs(solver.net)] == [True]
     np.testing.assert_array_equal(ranks.weights(solver.net), ranks.alone(text, 5)[1])
+
+
+def test_an_error_that_nccl_meets_by_itself_ends_the_rank(monkeypatch, capfd):
+    from pycaffe_lite.backends.cuda import nccl
+
+    statuses = []
+    monkeypatch.setattr(nccl.os, "_exit", statuses.append)
+    nccl.NcclRoute(nccl.new_key(), 0, 1, None)._ranks.check_async_error()
+    nccl._watch(mock.Mock(**{"check_async_error.side_effect": RuntimeError("lost")}))
+    assert statuses == [1]
+    assert "NCCL failed (lost)" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize(("cards", "route"), [([0], "NCCL"), ([0, 0], "the host")])
@@ -88,7 +100,7 @@ def test_a_script_that_forks_a_process_for_each_card(cards, route):
 
 @ranks.launchers
 def test_two_ranks_that_share_the_card_equal_one_with_twice_the_batch(launcher):
-    start = [ranks.MPIEXEC, "-n", 2] if launcher == "mpiexec" else []
+    start = ranks.TWO_RANKS.get(launcher, [])
     command = [*start, *ranks.CAFFE, "train", ranks.write_solver("two", 4), "-gpu", "0,0"]
     with ranks.Job(*command) as job:
         assert job.finish() == 0
@@ -101,7 +113,7 @@ def test_two_ranks_that_share_the_card_equal_one_with_twice_the_batch(launcher):
 @ranks.launchers
 def test_a_card_that_does_not_exist(launcher):
     missing = runtime.device_count()
-    start = [ranks.MPIEXEC, "-n", 2] if launcher == "mpiexec" else []
+    start = ranks.TWO_RANKS.get(launcher, [])
     command = [*start, *ranks.CAFFE, "train", ranks.write_solver("s", 4), "-gpu", f"0,{missing}"]
     with ranks.Job(*command) as job:
         assert job.finish() == 1

@@ -1,4 +1,4 @@
-"""Ranks as processes, under a real mpiexec and under the launcher behind `-gpu`."""
+"""Ranks as processes, under MPICH's and Open MPI's mpiexec and under the launcher behind `-gpu`."""
 
 import os
 import re
@@ -109,6 +109,8 @@ def test_a_mistake_that_all_ranks_meet_is_reported_once(launcher):
 )
 @ranks.launchers
 def test_a_signal_stops_all_ranks_at_one_iteration(launcher, target, number, status):
+    if (launcher, target) == ("open mpi", "launcher"):
+        pytest.skip("Open MPI's mpiexec answers this signal by killing the ranks")
     with start(launcher, write_solver("s", 4, **ENDLESS)) as job:
         job.wait_until(lambda: "Iteration 5 (" in job.log)
         os.kill(job.process.pid if target == "launcher" else pids()[1], number)
@@ -132,8 +134,8 @@ def test_a_script_that_forks_its_own_ranks(fault):
         ranks.assert_same_steps(saved_weights("rank1.caffemodel"), *expected)
 
 
-@ranks.needs_mpi
-def test_a_script_under_mpiexec_joins_through_mpi_and_an_error_ends_it():
+@ranks.mpi_launchers
+def test_a_script_under_mpiexec_joins_through_mpi_and_an_error_ends_it(launcher):
     script = """if True:
         import caffe
         from mpi4py import MPI
@@ -146,7 +148,7 @@ def test_a_script_under_mpiexec_joins_through_mpi_and_an_error_ends_it():
         solver.step(2)
     """
     write_solver("s", 4, middle=python_layer("Fault", "raise"))
-    with Job(ranks.MPIEXEC, "-n", 2, sys.executable, "-c", script) as job:
+    with Job(*ranks.TWO_RANKS[launcher], sys.executable, "-c", script) as job:
         assert job.finish(60) != 0
     expected = ranks.alone(ranks.solver_text("alone", 8, middle=python_layer("Gain")), 2)
     ranks.assert_same_steps(saved_weights("s_iter_2.caffemodel"), *expected)
@@ -168,3 +170,36 @@ def test_a_launcher_that_mpi_does_not_know_is_an_error():
     with Job(*ranks.CAFFE, "train", write_solver("s", 4), SLURM_STEP_NUM_TASKS="4") as job:
         assert job.finish() == 1
         assert "but MPI has joined 1; use the mpiexec of" in job.log
+
+
+@pytest.mark.parametrize(
+    ("variables", "size"),
+    [
+        ("", 1),
+        ("OMPI_COMM_WORLD_SIZE=4 PMI_SIZE=1 SLURM_STEP_NUM_TASKS=1", 4),
+        ("OMPI_COMM_WORLD_SIZE=4 PMI_SIZE=2 SLURM_STEP_NUM_TASKS=2", 4),
+        ("OMPI_COMM_WORLD_SIZE=1 PMI_SIZE=2 SLURM_STEP_NUM_TASKS=2", 1),
+        ("MPI_LOCALNRANKS=2 PMI_SIZE=4 OMPI_COMM_WORLD_SIZE=1", 4),
+        ("MPI_LOCALNRANKS=1 PMI_SIZE=1 SLURM_STEP_NUM_TASKS=4", 1),
+        ("PMI_SIZE=1 SLURM_STEP_NUM_TASKS=4", 4),
+        ("PMI_SIZE=3", 3),
+    ],
+)
+def test_the_innermost_launcher_gives_the_size(variables, size, monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(pair.split("=") for pair in variables.split()))
+    assert mpi.launched_size() == size
+
+
+def test_our_launcher_passes_a_signal_on_without_os_kill():
+    """On Windows, `os.kill` would end the rank at once."""
+    script = """if True:
+        import os, sys
+        from pycaffe_lite.cli import main
+        os.kill = lambda pid, number, kill=os.kill: kill(pid, 9)
+        sys.exit(main())"""
+    command = "train", write_solver("s", 4, **ENDLESS), "-gpu", "0,1"
+    with Job(sys.executable, "-c", script, *command, CUDA_VISIBLE_DEVICES="") as job:
+        job.wait_until(lambda: "Iteration 5 (" in job.log)
+        job.process.terminate()
+        assert job.finish(30) == 143
+    assert len(snapshots()) == 2

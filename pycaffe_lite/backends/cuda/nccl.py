@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-import ctypes
 import importlib
 import os
+import threading
+import time
 from typing import Any
 
 import cupy
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
+from pycaffe_lite import log
 from pycaffe_lite.arrays import Array
 from pycaffe_lite.errors import DeviceError
 from pycaffe_lite.graph.dag import Bucket
 
 _FLOAT32, _AVERAGE = 7, 4  # ncclDataType_t, ncclRedOp_t
+_WATCH_SECONDS = 1.0
 
 
 def _library() -> Any:
-    # Registering a graph's buffers needs all ranks to record at once, but each plans by itself.
-    os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
     load_nvidia_dynamic_lib("nccl")
     library = importlib.import_module("cupy.cuda.nccl")
     if not library.available:
@@ -49,28 +50,50 @@ def new_key() -> Any:
 
 
 class NcclRoute:
+    """All ranks send the buckets in one order, each on one stream, as NCCL requires."""
+
     name = "NCCL"
-    capturable = True
+    #: NCCL lets a call into a CUDA graph only if all ranks record it together, and then launch
+    #: those very graphs. But each rank plans by itself, for the shapes that it meets.
+    capturable = False
 
     def __init__(self, key: Any, rank: int, size: int, flat: Array) -> None:
         self._flat = flat
+        #: Backward goes on beside it, on the default stream.
+        self._stream = cupy.cuda.Stream(non_blocking=True)
         try:
             self._ranks = _library().NcclCommunicator(size, key, rank)
         except RuntimeError as error:
             raise _failure(error) from None
-        # It lives as long as the process: destroying it waits for every graph that uses it.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._ranks))
+        threading.Thread(target=_watch, args=(self._ranks,), daemon=True).start()
 
     def send(self, bucket: Bucket) -> None:
-        part, stream = self._flat[bucket.span], cupy.cuda.get_current_stream().ptr
+        part = self._flat[bucket.span]
         address = part.data.ptr
+        self._stream.wait_event(cupy.cuda.get_current_stream().record())
         try:
-            self._ranks.allReduce(address, address, part.size, _FLOAT32, _AVERAGE, stream)
+            self._ranks.allReduce(address, address, part.size, _FLOAT32, _AVERAGE, self._stream.ptr)
         except RuntimeError as error:
             raise _failure(error) from None
 
     def receive(self) -> None:
-        """The card's own order of work sees to it."""
+        with self._flat.device:
+            cupy.cuda.get_current_stream().wait_event(self._stream.record())
+
+
+def _watch(ranks: Any) -> None:
+    """After a network error the card waits for ever, and NCCL tells only those who ask.
+
+    This thread also keeps the communicator for as long as the process lives, because destroying
+    it may wait for the other ranks.
+    """
+    try:
+        while True:
+            time.sleep(_WATCH_SECONDS)
+            ranks.check_async_error()
+    except RuntimeError as error:
+        log.error(str(_failure(error)))
+        os._exit(1)  # nothing can be raised in a thread that waits for the card
 
 
 def _failure(error: RuntimeError) -> DeviceError:
