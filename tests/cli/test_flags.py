@@ -57,7 +57,7 @@ def test_a_flagfile_counts_where_it_stands():
         ("time a -gpu first", "-gpu takes numbers"),
         ("time a -level 99999999999", "32 bits"),
         ("time a -stage \udcff", "not UTF-8"),
-        ("train a -weights \udcff", "not UTF-8"),
+        ("train a -stage \udcff", "not UTF-8"),
         ("test a", "-weights FILE"),
         ("summary a -json=maybe", "true or false"),
         ("train -flagfile missing", "cannot read the flag file missing"),
