@@ -78,7 +78,7 @@ class NcclRoute:
 
     def receive(self) -> None:
         with self._flat.device:
-            cupy.cuda.get_current_stream().wait_event(self._stream.record())
+            cupy.cuda.Stream.null.wait_event(self._stream.record())
 
 
 def _watch(ranks: Any) -> None:
