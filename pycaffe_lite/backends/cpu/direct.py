@@ -28,7 +28,7 @@ from pycaffe_lite.layers.convolution import LEAST_OWN_PIXELS
 _PATCH_ELEMENTS = 1 << 17
 _LEAST_ROWS = 384
 #: Whatever that costs, they take no more than this, unless one window does.
-_MOST_ELEMENTS = 1 << 23
+MOST_ELEMENTS = 1 << 23
 #: BLAS is slow at products with fewer columns.
 _NARROW = 64
 
@@ -95,7 +95,7 @@ class Direct:
         width = max(math.prod(g.kernel) * g.x_shape[3], g.y_shape[3])
         # Under a long stride, the padded input is larger than the patches.
         steps = math.prod(step for step, size in zip(g.stride, g.y_shape[1:]) if size > 1)
-        longest = max(_MOST_ELEMENTS // max(width, steps * g.x_shape[3]), 1)
+        longest = max(MOST_ELEMENTS // max(width, steps * g.x_shape[3]), 1)
         pixels = min(max(_PATCH_ELEMENTS // width, _LEAST_ROWS), longest)
         return g.pieces(pixels, math.prod(g.filter_shape), by_image, maps_unit, longest)
 
@@ -152,7 +152,7 @@ class Direct:
             channels < _NARROW
             and g.groups == g.stride[1] == 1
             and pieces[0].columns.stop == g.y_shape[2]
-            and lines * width * max(taps * maps, height * channels) <= _MOST_ELEMENTS
+            and lines * width * max(taps * maps, height * channels) <= MOST_ELEMENTS
         )
 
     def _tap_adder(self, filters: Array, dy: Array, dx: Array) -> Callable[[Piece], None]:

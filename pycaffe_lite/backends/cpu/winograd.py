@@ -21,7 +21,7 @@ import numpy as np
 from pycaffe_lite import debugging
 from pycaffe_lite.arrays import Array
 from pycaffe_lite.backends.cpu import threads
-from pycaffe_lite.backends.cpu.direct import Finish, sum_over
+from pycaffe_lite.backends.cpu.direct import MOST_ELEMENTS, Finish, sum_over
 from pycaffe_lite.backends.cpu.geometry import Geometry, Piece
 from pycaffe_lite.backends.cpu.primitives import lines, product_by_bands, scratch
 
@@ -80,7 +80,8 @@ class Winograd:
         enough = n * tiles >= _LEAST_TRAINING_TILES if training else tiles >= _LEAST_TILES
         halves_the_work = 2 * tiles * _SPAN**2 <= math.prod(g.y_shape[1:3]) * _TAPS**2
         wide = min(g.filter_shape[2:]) >= _LEAST_CHANNELS
-        return method if enough and halves_the_work and wide else None
+        line = method._tiles.y_shape[2] * _SPAN**2 * max(g.filter_shape[2:])  # which is never cut
+        return method if enough and halves_the_work and wide and line <= MOST_ELEMENTS else None
 
     def _cut(self, maps_unit: int | None) -> list[Piece]:
         channels = self._geometry.filter_shape[2:]

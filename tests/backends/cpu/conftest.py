@@ -12,7 +12,7 @@ def thread_count(request, monkeypatch):
         monkeypatch.setattr(threads, "_LEAST_SHARE", 2000)
         monkeypatch.setattr(direct, "_PATCH_ELEMENTS", 300)
         monkeypatch.setattr(direct, "_LEAST_ROWS", 20)
-        monkeypatch.setattr(direct, "_MOST_ELEMENTS", 500)
+        monkeypatch.setattr(direct, "MOST_ELEMENTS", 500)
         monkeypatch.setattr(depthwise, "_PIECE_ELEMENTS", 200)
         monkeypatch.setattr(pool, "_PIECE_ELEMENTS", 200)
         monkeypatch.setattr(winograd, "_LEAST_PIECE_TILES", 2)

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from pycaffe_lite.backends.cpu import direct, geometry, primitives
+from pycaffe_lite.backends.cpu import direct, geometry, primitives, winograd
 from tests.support.cpu_plans import (
     check_against_plain,
     convolution,
@@ -149,6 +149,7 @@ def test_winograd_can_be_switched_off(monkeypatch):
         ((1, 1, 1, 4000), "num_output: 64 kernel_h: 1 kernel_w: 51"),
         ((1, 64, 1, 4000), "num_output: 4 kernel_h: 1 kernel_w: 51"),
         ((1, 64, 4000, 1), "num_output: 4 kernel_h: 51 kernel_w: 1"),
+        ((1, 32, 4, 2000), "num_output: 32 kernel_size: 3 pad: 1"),
         ((1, 8, 60, 60), "num_output: 4 kernel_size: 31"),
         ((1, 2, 5, 5), "num_output: 4 kernel_size: 1 stride: 1000 pad: 2000"),
     ],
@@ -160,8 +161,9 @@ def test_scratch_arrays_are_bounded_for_every_shape(shape, settings, monkeypatch
         sizes.append(math.prod(shape))
         return primitives.scratch(name, shape)
 
-    monkeypatch.setattr(direct, "_MOST_ELEMENTS", 50_000)
-    for module in direct, geometry:
+    for module in direct, winograd:
+        monkeypatch.setattr(module, "MOST_ELEMENTS", 50_000)
+    for module in direct, geometry, winograd:
         monkeypatch.setattr(module, "scratch", watched)
     check_against_plain(convolution(settings), noise(shape))
     assert max(sizes) <= 50_000
