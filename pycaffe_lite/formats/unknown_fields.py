@@ -110,7 +110,8 @@ def _explain(odd: Unknown, block: Block) -> str:
     if block.type == "LayerParameter" and name in ("blobs_lr", "weight_decay"):
         return f"{problem}; that is the old syntax for param {{ lr_mult: ... decay_mult: ... }}"
     if block.is_layer and name.endswith("_param"):
-        meant = _near_block(name) or settings_blocks().get(block.message.type)
+        own = settings_blocks().get(block.message.type)
+        meant = _near_block(name) or (own not in block.lines and own)
         return problem + (f'; did you mean "{meant}"?' if meant else "")
     blocks = [spec for spec in fields.values() if spec.type == "message"]
     homes = [spec.name for spec in blocks if name in fields_of(spec.message)]

@@ -188,3 +188,8 @@ def test_a_damaged_text_is_read_or_refused_cleanly(data):
         assert error.where.line  # noqa: PT017
     else:
         assert len(file.layers) == len(file.message.layer)
+
+
+def test_a_block_beside_the_layers_own_is_not_taken_for_it(error_of):
+    error = error_of('layer { type: "Convolution" quantization_param {} convolution_param {} }')
+    assert 'no field "quantization_param"\n' in error
