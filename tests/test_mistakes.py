@@ -325,3 +325,26 @@ def test_a_full_disk_spares_the_snapshots_that_are_there(form):
     assert process.returncode == 1
     assert f"File too large: '{snapshots()[0]}'" in last
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@linux
+@pytest.mark.parametrize(
+    ("shape", "outputs", "says"),
+    [
+        ([40_000_000, 48], 4, r'"x".* 8,320,000,784 bytes .* tops .*batch'),
+        ([1, 40_000], 40_000, r'"fc".* 6,400,480,000 bytes .* weights .*fewer outputs'),
+    ],
+)
+def test_running_out_of_memory_counts_the_inputs_and_the_weights(shape, outputs, says):
+    script = f"""if True:
+        import resource, caffe
+        resource.setrlimit(resource.RLIMIT_AS, (3 << 30, 3 << 30))
+        net = caffe.Net('''
+            layer {{ name: "x" type: "Input" top: "x" input_param {{ shape {{ dim: {shape} }} }} }}
+            layer {{ name: "fc" type: "InnerProduct" bottom: "x" top: "fc"
+                     inner_product_param {{ num_output: {outputs} }} }}''', caffe.TEST)
+        try:
+            net.forward()
+        except MemoryError as error:
+            print(error)"""
+    assert re.search(says, run_script(script, OPENBLAS_NUM_THREADS="1").stdout)

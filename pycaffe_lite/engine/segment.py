@@ -12,7 +12,7 @@ from pycaffe_lite.engine.interpreter import Interpreter
 from pycaffe_lite.engine.runner import Pass, Runner
 from pycaffe_lite.engine.usage import Usage
 from pycaffe_lite.errors import warn
-from pycaffe_lite.graph import shapes
+from pycaffe_lite.graph import advice, shapes
 from pycaffe_lite.graph.dag import Graph, Node
 from pycaffe_lite.memory import Memory
 from pycaffe_lite.plan.boundary import Boundary
@@ -62,15 +62,8 @@ class Segment:
 
     def _out_of_memory(self, backend: Backend, error: MemoryError) -> MemoryError:
         self._cache.clear()
-        blobs = self._graph.blobs
-        largest = max(self._nodes, key=lambda n: sum(blobs[v.blob]._count for v in n.outputs))
-        total = 4 * sum(blobs[index]._count for index in self._boundary.data)
-        return MemoryError(
-            f"{largest.layer.where}: the {backend.name} ran out of memory "
-            f"({str(error).rstrip('.')}). The net's blobs take {total:,} bytes in all, and this "
-            f"layer's are the largest, with shape {', '.join(map(str, largest.top_shapes))}; "
-            "lower the batch size (in training, raise iter_size to make up for it)"
-        )
+        problem = f"the {backend.name} ran out of memory ({str(error).rstrip('.')})"
+        return advice.out_of_memory(self._graph, problem)
 
     def _run_forward(self, backend: Backend, span: range, for_solver: bool) -> None:
         with backend.active():

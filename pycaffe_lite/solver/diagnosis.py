@@ -10,6 +10,7 @@ from pycaffe_lite import log
 from pycaffe_lite.blob import Blob
 from pycaffe_lite.engine.interpreter import Interpreter, copy_of
 from pycaffe_lite.errors import printable
+from pycaffe_lite.graph import advice
 from pycaffe_lite.graph.dag import Graph, Node, Value
 from pycaffe_lite.layers.base import HostLayer, SourceLayer
 from pycaffe_lite.net import Net
@@ -38,6 +39,8 @@ def bad_loss(
     `earlier` has what the pass saw in the blobs that have changed since.
     """
     graph, problem = net._graph, f"the loss is {loss} at iteration {iteration}"
+    if empty := advice.without_statistics(graph):
+        return DivergenceError(empty.layer.where, f"{problem}; {advice.EMPTY_STATISTICS}")
 
     def were_finite(*blobs: Blob) -> bool:
         return all(_finite(earlier.get(blob, blob)) for blob in blobs)

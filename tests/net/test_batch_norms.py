@@ -146,3 +146,13 @@ def test_training_on_statistics_that_were_never_stored(more):
     for blob in solver.net.params["bn"]:
         blob.data[...] = 1
     solver.step(1)
+
+
+def test_a_loss_that_overflows_for_want_of_statistics_names_them():
+    solver = solver_of([], "use_global_stats: true")
+    solver.net.blobs["x"].data[...] = 1e18
+    with pytest.warns(CaffeWarning) as caught:
+        solver.step(1)
+    (message,) = (text for w in caught if "the loss is inf" in (text := str(w.message)))
+    assert "use_global_stats" in message
+    assert "base_lr" not in message
