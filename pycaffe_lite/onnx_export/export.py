@@ -58,6 +58,11 @@ def plan_export(graph: Graph, blob_names: Sequence[str] = ()) -> Export:
             f"the weights take {size:,} bytes, and an ONNX file holds 2 GiB; export a part of the "
             "net with -outputs",
         )
+    if nameless := (inputs | outputs).get(""):
+        raise DefinitionError(
+            graph.nodes[nameless.producer].layer.where.at("top"),
+            "ONNX needs a name for each input and output; give this top one",
+        )
     for name in inputs.keys() & outputs.keys():
         if outputs[name] is not inputs[name]:
             raise DefinitionError(

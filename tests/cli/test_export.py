@@ -143,3 +143,10 @@ def test_a_quick_share_of_the_zoo(shared):
     command = [sys.executable, ROOT / "tools/export_zoo.py", shared / "zoo", *nets]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert [line.split()[0] for line in result.stdout.splitlines()] == ["ok"] * 6, result
+
+
+@pytest.mark.parametrize(("bottom", "top"), [("", "y"), ("x", "")])
+def test_an_end_without_a_name_is_refused(caffe, bottom, top):
+    Path("bare.prototxt").write_text(f"""input: "{bottom}" input_dim: [1, 1, 1, 1]
+        layer {{ name: "r" type: "ReLU" bottom: "{bottom}" top: "{top}" }}""")
+    assert "needs a name" in caffe("export", "bare.prototxt", "-output", "m.onnx", status=1).err
