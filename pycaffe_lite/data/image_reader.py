@@ -22,6 +22,7 @@ from pycaffe_lite.data.sampling import Epochs
 from pycaffe_lite.data.transform import Transform
 from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.formats.strings import own_bytes
 from pycaffe_lite.ranks import Shard
 
 
@@ -97,7 +98,7 @@ class _Reading:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A decoding process is given the path alone, and leaves its other spellings to us."""
-        path = self.images.root + self.images.names[self.entry]
+        path = self.images.root + own_bytes(self.images.names[self.entry])
         return functools.partial, (_read, path, self.colors, self.size)
 
 

@@ -25,6 +25,7 @@ from pycaffe_lite.data.transform import Transform, size_text
 from pycaffe_lite.data.window_file import read_window_file
 from pycaffe_lite.errors import CaffeError, DataError, Where
 from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.formats.strings import local_path
 from pycaffe_lite.ranks import Shard
 
 _IMAGE, _CLASS, _OVERLAP = range(3)
@@ -107,7 +108,7 @@ class WindowReader:
         self._cache.clear()
 
     def _job(self, name: str) -> Job:
-        root, colors = self._param.root_folder, _COLORS[self._channels == 3]
+        root, colors = local_path(self._param.root_folder), _COLORS[self._channels == 3]
         if self._param.cache_images and name not in self._cache:
             with contextlib.suppress(CaffeError):  # the job meets it again, and is told where
                 self._cache[name] = _read(root, name)

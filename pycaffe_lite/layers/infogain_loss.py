@@ -10,6 +10,7 @@ import numpy as np
 from pycaffe_lite.arrays import Array, HostArray, Shape
 from pycaffe_lite.errors import DefinitionError, FormatError, ShapeError, printable
 from pycaffe_lite.formats.blobs import read_blob
+from pycaffe_lite.formats.strings import local_path
 from pycaffe_lite.layers.base import register
 from pycaffe_lite.layers.context import Context
 from pycaffe_lite.layers.item_losses import LEAST_PROBABILITY
@@ -50,7 +51,7 @@ class InfogainLoss(NormalizedLoss):
         if self.inspect_only:
             return None
         try:
-            return read_blob(source).data.copy()
+            return read_blob(local_path(source)).data.copy()
         except FormatError as error:
             raise FormatError(self.where.at("source"), f"cannot read H: {error}") from error
 

@@ -13,6 +13,7 @@ from PIL import Image
 import caffe
 from pycaffe_lite.data.converters import convert_imageset
 from pycaffe_lite.data.databases import read_records
+from pycaffe_lite.formats.blobs import write_blob
 from pycaffe_lite.formats.definitions import read_solver, write_text
 from tests.support.data_nets import in_scratch_folder  # noqa: F401
 from tests.support.training import NET, environment, weight
@@ -117,3 +118,21 @@ def test_bytes_are_a_path_wherever_pycaffe_takes_one():
     classifier = caffe.Classifier(b"net", b"weights")
     scores = classifier.predict([caffe.io.load_image(b"white.png")], oversample=False)
     np.testing.assert_array_equal(scores, np.full((1, 3, 2, 2), 4))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_mean_a_matrix_and_a_window_file_are_opened_by_their_own_bytes(name):
+    write_data(name, 0)
+    write_blob(name + b"/mean", np.full((1, 3, 2, 2), 5), legacy=True)
+    write_blob(name + b"/matrix", np.ones((1, 1, 3, 3)), legacy=True)
+    windows = b"# 0\n%s.png\n3 2 2 2\n1 0.9 0 0 1 1\n0 0.1 0 0 1 1\n" % name
+    Path(os.fsdecode(name), "windows").write_bytes(windows)
+    text = b"""layer { name: "d" type: "WindowData" top: "x" top: "y"
+            transform_param { mean_file: "%s/mean" crop_size: 1 }
+            window_data_param { source: "%s/windows" root_folder: "%s/" batch_size: 1 } }
+        layer { name: "l" type: "InfogainLoss" bottom: "x" bottom: "y" top: "l"
+            infogain_loss_param { source: "%s/matrix" } }"""
+    Path("net").write_bytes(text.replace(b"%s", name))
+    net = caffe.Net("net", caffe.TEST)
+    assert net.forward()["l"] == pytest.approx(3 * np.log(3))
+    assert (net.blobs["x"].data == -5).all()

@@ -15,6 +15,7 @@ from pycaffe_lite.data.problems import located
 from pycaffe_lite.data.sampling import Place, new_seed
 from pycaffe_lite.data.transform import Transform, read_mean
 from pycaffe_lite.errors import DataError, DefinitionError, printable, warn
+from pycaffe_lite.formats.strings import local_path
 from pycaffe_lite.layers.base import SourceLayer
 from pycaffe_lite.layers.sources.transform_checks import check_transform
 
@@ -56,7 +57,7 @@ class PrefetchedSource(SourceLayer):
         except DataError as error:
             if not self.inspect_only or not (shapes := self.declared_shapes()):
                 raise
-            if os.path.exists(self.settings.source):
+            if os.path.exists(local_path(self.settings.source)):
                 warn(error.where, error.problem)
             self._shapes = shapes
 
@@ -132,10 +133,11 @@ class ImageSource(PrefetchedSource):
         param = self.spec.transform_param
         if not param.HasField("mean_file"):
             return None
-        if self.inspect_only and not os.path.exists(param.mean_file):
+        path = local_path(param.mean_file)
+        if self.inspect_only and not os.path.exists(path):
             return None
         with located(self.where.at("mean_file")):
-            return read_mean(param.mean_file)
+            return read_mean(path)
 
     def declared_channels(self) -> int | None:
         """The number of channels, where the layer's own settings fix it."""
