@@ -24,7 +24,7 @@ from pycaffe_lite import log, runtime
 from pycaffe_lite.cli import job, options
 from pycaffe_lite.cli.data_watch import DataWatch
 from pycaffe_lite.cli.engine import add_engine, select_engine
-from pycaffe_lite.cli.flags import FlagParser, UsageError, text_list
+from pycaffe_lite.cli.flags import FlagParser, UsageError, path_list
 from pycaffe_lite.cli.progress import Progress, progress
 from pycaffe_lite.cli.tool import FAILED, INTERRUPTED
 from pycaffe_lite.errors import printable, warn
@@ -52,7 +52,7 @@ def make_parser() -> FlagParser:
     )
     parser.add_argument(
         "--weights",
-        type=text_list,
+        type=path_list,
         default=[],
         metavar="A,B",
         help=".caffemodel files to fine-tune from",
@@ -211,11 +211,12 @@ class _CommandMonitor(Monitor):
         self.effects: dict[int, str] = {signal.SIGINT: args.sigint_effect, signal.SIGTERM: "stop"}
         if hasattr(signal, "SIGHUP"):  # Windows lacks it
             self.effects[signal.SIGHUP] = args.sighup_effect
+            self.effects[signal.SIGUSR1] = "stop"  # which Open MPI passes on, unlike SIGTERM
         self.terminated = False
         self._loss: float | None = None
 
     def receive(self, number: int) -> None:
-        self.terminated |= number == signal.SIGTERM
+        self.terminated |= signal.Signals(number).name in ("SIGTERM", "SIGUSR1")
         self.snapshot_wanted |= self.effects[number] != "none"
         self.stop_wanted |= self.effects[number] == "stop"
 
@@ -223,8 +224,7 @@ class _CommandMonitor(Monitor):
         if self.data_watch:
             self.data_watch.trained()
         if self.bar.shown:
-            # One batch's loss jumps about too much to be read.
-            self._loss = loss if self._loss is None else 0.9 * self._loss + 0.1 * loss
+            self._loss = loss
             self.bar.annotate(f"loss {self._loss:.4g}")
             self.bar.move_to(iteration)
 

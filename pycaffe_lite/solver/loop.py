@@ -98,6 +98,8 @@ class Loop:
 
     def train_until(self, end: Callable[[], int]) -> None:
         """`end` is asked before each iteration, because a callback may change `max_iter`."""
+        if self.iteration < end():  # a run that only scores needs no settings for the update
+            self.check_settings()
         self._losses.clear()
         self._saved_at, self._loss_sum = None, 0.0
         with self._with_team(), contextlib.ExitStack() as at_the_end:
@@ -217,7 +219,7 @@ class Loop:
             self._settle()
             memory.hand_back()
             callback()
-            self.check_settings()
+            self.check_settings(for_update=self._started)
 
     def _compute_gradients(self) -> None:
         """Starts `iter_size` passes."""
@@ -253,7 +255,7 @@ class Loop:
         if latest.is_last:
             loss, self._loss_sum = self._loss_sum / self.param.iter_size, 0.0
             self._remember(loss)
-            self.monitor.trained(latest.iteration + 1, loss)
+            self.monitor.trained(latest.iteration + 1, self.mean_loss)
 
     def _checked(self, latest: TrainingPass) -> float:
         loss = latest.loss()

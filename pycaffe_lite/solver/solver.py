@@ -162,7 +162,7 @@ class Solver:
 
     @contextlib.contextmanager
     def _training(self) -> Iterator[None]:
-        self._loop.check_settings()
+        self._loop.check_settings(for_update=False)
         self._is_training = True
         try:
             with deferred_signals(self._loop.monitor):

@@ -167,6 +167,21 @@ def test_a_terminal_gets_a_bar_in_place_of_the_routine_lines(size):
     os.close(reader)
     screen = b"".join(chunks).decode()
     assert process.returncode == 0
-    assert re.search(r"Training 100%.*3/3, 00:00 left, loss \d", screen)
+    assert re.search(r"Training 100%.*3/3, 00:00 left, loss 0\.125\b", screen)
     assert "Test net output #0: loss = 0.03125" in screen
     assert not re.search(r"lr = |Top shape|\.py:", screen)
+
+
+@pytest.mark.parametrize("policy", ["", "poly", "step"])
+def test_a_run_that_only_scores_needs_no_rate(caffe, policy):
+    solver = write_solver("max_iter: 0 test_iter: 1 test_interval: 1", policy=policy)
+    assert "Test net output #0: loss = 2 " in caffe("train", solver).err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="file names must be free to be any bytes")
+def test_weights_whose_path_is_not_utf8(caffe):
+    solver = write_solver("max_iter: 1")
+    caffe("train", solver)
+    os.rename("solver_iter_1.caffemodel", b"caf\xe9")
+    caffe("train", solver, "-weights", os.fsdecode(b"caf\xe9"))
+    assert saved_weight(1) == 1.5

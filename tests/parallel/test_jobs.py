@@ -110,7 +110,7 @@ def test_a_mistake_that_all_ranks_meet_is_reported_once(launcher):
 @ranks.launchers
 def test_a_signal_stops_all_ranks_at_one_iteration(launcher, target, number, status):
     if (launcher, target) == ("open mpi", "launcher"):
-        pytest.skip("Open MPI's mpiexec answers this signal by killing the ranks")
+        number, status = signal.SIGUSR1, 143  # on Ctrl-C it kills the ranks
     with start(launcher, write_solver("s", 4, **ENDLESS)) as job:
         job.wait_until(lambda: "Iteration 5 (" in job.log)
         os.kill(job.process.pid if target == "launcher" else pids()[1], number)
