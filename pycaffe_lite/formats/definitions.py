@@ -22,6 +22,7 @@ from pycaffe_lite.formats.files import (
 )
 from pycaffe_lite.formats.forks import drop_machinery, keep_first_device
 from pycaffe_lite.formats.kinds import Kind, explaining_damage, kind_of, wrong_kind
+from pycaffe_lite.formats.paths import anchor_paths
 from pycaffe_lite.formats.prototxt import Block, parse
 from pycaffe_lite.formats.schema import fields_of
 from pycaffe_lite.formats.strings import decode_strings, escape_paths
@@ -74,6 +75,7 @@ def read_net(source: Source | NetFile) -> NetFile:
         return source
     net = pb.NetParameter()
     root, file = _load(source, net)
+    anchor_paths(net, file)
     return _upgraded(net, *_places(root, file))
 
 
@@ -83,6 +85,7 @@ def read_solver(source: Source | SolverFile) -> SolverFile:
         return source
     solver = pb.SolverParameter()
     root, file = _load(source, solver)
+    anchor_paths(solver, file)
     where = Where(file, field_lines=_solver_lines(root))
     upgrade_solver(solver, where)
     inline = {
