@@ -6,7 +6,7 @@ import argparse
 import subprocess
 import sys
 
-from pycaffe_lite import runtime
+from pycaffe_lite.backends import runtime
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--zoo", help="a folder of published deploy files; see docs/benchmarks.md")

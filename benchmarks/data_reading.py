@@ -29,9 +29,9 @@ from PIL import Image
 from benchmarks.cpu import real_caffe
 from benchmarks.photos import write_photos
 from benchmarks.timing import table, time_in_turn
+from pycaffe_lite.core.settings import core_count
 from pycaffe_lite.data.databases import open_database, write_database
 from pycaffe_lite.data.datums import datum_pixels, parse_datum, raw_datum
-from pycaffe_lite.data.workers import core_count
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.net import Net
 

@@ -16,7 +16,7 @@ from benchmarks import gpu_feeding, gpu_long_run, gpu_pipeline
 from benchmarks.gpu_duel import MEETINGS, TOLERANCE, Duel, Outcome, fight
 from benchmarks.timing import Timing, table
 from benchmarks.workloads import Workload
-from pycaffe_lite import runtime
+from pycaffe_lite.backends import runtime
 
 ZOO_MODELS = (
     "mobilenet/mobilenet_v2_deploy.prototxt",

@@ -17,9 +17,9 @@ from benchmarks.photos import write_photos
 from benchmarks.timing import table, time_in_turn
 from benchmarks.workloads import Ours, Workload
 from caffe.proto import caffe_pb2
+from pycaffe_lite.core.settings import core_count
 from pycaffe_lite.data.converters import ImageOptions, convert_imageset
 from pycaffe_lite.data.images import decode_image
-from pycaffe_lite.data.workers import core_count
 from tests.support.weights import fill_weights
 
 BATCH = 128

@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 import caffe
 from benchmarks.timing import time_in_turn
 from benchmarks.workloads import Ours, Workload
-from pycaffe_lite import runtime
+from pycaffe_lite.backends import runtime
 from pycaffe_lite.backends.cuda import launch, replay
+from pycaffe_lite.core.precision import PRECISIONS
 
 #: What an H100 reaches in a large copy, in bytes a millisecond.
 BANDWIDTH = 3.0e9
@@ -32,7 +33,7 @@ class StepTime(NamedTuple):
 
 
 def program_of(ours: Ours) -> Any:
-    return ours.net._engine.stages[-1]._forward.runner._program
+    return ours.net._engine.stages[-1]._passes[-1].planned.runner._program
 
 
 def _maker_of_product(function: Any) -> str:
@@ -79,7 +80,7 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("work", choices=["train", "infer"])
     parser.add_argument("batch", type=int)
-    parser.add_argument("precision", choices=runtime.PRECISIONS)
+    parser.add_argument("precision", choices=tuple(PRECISIONS))
     parser.add_argument("--longest", type=int, default=12, help="how many single steps to list")
     arguments = parser.parse_args()
     caffe.set_mode_gpu()

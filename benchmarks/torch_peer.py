@@ -12,7 +12,7 @@ from torch.nn import functional
 
 import caffe
 from benchmarks.workloads import DECAY, MOMENTUM, RATE
-from pycaffe_lite.randomness import draw_uniform
+from pycaffe_lite.core.randomness import draw_uniform
 
 
 def _tensor(blob: caffe.Blob) -> torch.Tensor:

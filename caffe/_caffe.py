@@ -1,14 +1,14 @@
 """The names that pycaffe's compiled module has."""
 
-from pycaffe_lite.blob import Blob, BlobVec
+from pycaffe_lite.backends.runtime import set_device, set_mode_cpu, set_mode_gpu
 from pycaffe_lite.compat.nccl import NCCL, has_nccl, set_multiprocess
 from pycaffe_lite.compat.process import Timer, init_log, layer_type_list, log
+from pycaffe_lite.core.blob import Blob, BlobVec
+from pycaffe_lite.core.randomness import set_random_seed
+from pycaffe_lite.core.ranks import set_solver_count, set_solver_rank, solver_count, solver_rank
 from pycaffe_lite.formats.caffe_pb2 import LayerParameter, SolverParameter
 from pycaffe_lite.layers.python import Layer
 from pycaffe_lite.net import Net
-from pycaffe_lite.randomness import set_random_seed
-from pycaffe_lite.ranks import set_solver_count, set_solver_rank, solver_count, solver_rank
-from pycaffe_lite.runtime import set_device, set_mode_cpu, set_mode_gpu
 from pycaffe_lite.solver import (
     AdaDeltaSolver,
     AdaGradSolver,

@@ -4,8 +4,19 @@ The names below are the public ones; the modules that they come from are private
 gives them too, with the rest of pycaffe.
 """
 
-from pycaffe_lite.blob import Blob
-from pycaffe_lite.errors import (
+import sys
+
+from pycaffe_lite import core
+from pycaffe_lite.backends.runtime import (
+    set_deterministic,
+    set_device,
+    set_engine,
+    set_mode_cpu,
+    set_mode_gpu,
+    set_precision,
+)
+from pycaffe_lite.core.blob import Blob
+from pycaffe_lite.core.errors import (
     CaffeError,
     CaffeWarning,
     DataError,
@@ -15,19 +26,11 @@ from pycaffe_lite.errors import (
     ShapeError,
     WeightsError,
 )
+from pycaffe_lite.core.randomness import set_random_seed
 from pycaffe_lite.layers.base import Param
 from pycaffe_lite.layers.own import ArrayLayer, register_layer
 from pycaffe_lite.layers.python import Layer
 from pycaffe_lite.net import TEST, TRAIN, Net
-from pycaffe_lite.randomness import set_random_seed
-from pycaffe_lite.runtime import (
-    set_deterministic,
-    set_device,
-    set_engine,
-    set_mode_cpu,
-    set_mode_gpu,
-    set_precision,
-)
 from pycaffe_lite.solver import (
     AdaDeltaSolver,
     AdaGradSolver,
@@ -39,6 +42,9 @@ from pycaffe_lite.solver import (
     Solver,
     get_solver,
 )
+
+# Pickles of the first release name these two modules.
+sys.modules.update({f"{__name__}.{name}": vars(core)[name] for name in ("blob", "errors")})
 
 __version__ = "0.1.0"
 

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from pycaffe_lite import ranks, runtime
+from pycaffe_lite.backends import runtime
+from pycaffe_lite.core import ranks
 from tests.support.mirror import MirrorBackend
 
 ROOT = Path(__file__).resolve().parent.parent

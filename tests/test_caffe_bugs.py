@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from pycaffe_lite.errors import CaffeWarning, DataError, ShapeError
+from pycaffe_lite.core.errors import CaffeWarning, DataError, ShapeError
 from tests.support.layers import normal
 from tests.support.small_nets import layer, run_both_ways, small_net
 

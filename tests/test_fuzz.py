@@ -10,8 +10,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from pycaffe_lite.core.errors import FormatError
 from pycaffe_lite.data.images import decode_image
-from pycaffe_lite.errors import FormatError
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import read_binary_net
 from pycaffe_lite.formats.solver_state import read_state

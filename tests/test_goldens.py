@@ -6,7 +6,7 @@ from pycaffe_lite.net import Net
 from tests.support import goldens
 
 # Some cases are odd on purpose, and we warn about them.
-pytestmark = pytest.mark.filterwarnings("ignore::pycaffe_lite.errors.CaffeWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::pycaffe_lite.core.errors.CaffeWarning")
 
 
 @pytest.mark.parametrize("stepwise", [False, True], ids=["whole", "layer-by-layer"])

@@ -1,6 +1,7 @@
-"""Imports go one way, and only the GPU backend imports CuPy."""
+"""Imports go one way, with no cycle at any depth."""
 
 import ast
+import graphlib
 from pathlib import Path
 
 import pycaffe_lite
@@ -8,10 +9,8 @@ import pycaffe_lite
 PACKAGE = Path(pycaffe_lite.__file__).parent
 #: Each part may import those before it.
 ORDER = [
-    "errors", "debugging", "arrays", "memory", "blob", "choices", "ranks", "log", "randomness",
-    "formats", "fillers", "data", "layers", "graph", "updates", "onnx_export", "plan", "backends",
-    "runtime", "parallel", "engine", "net", "solver", "pretrained", "pictures", "compat",
-    "__init__", "cli", "__main__",
+    "core", "formats", "data", "layers", "graph", "onnx_export", "plan", "backends", "parallel",
+    "engine", "net", "solver", "pretrained", "pictures", "compat", "__init__", "cli", "__main__",
 ]  # fmt: skip
 
 
@@ -34,6 +33,29 @@ def test_imports_go_one_way():
         if name[0] == "pycaffe_lite" and rank([*name, "__init__"][1]) > rank(path.parts[0])
     ]
     assert not backwards
+
+
+def test_no_module_leads_back_to_itself():
+    """Imports inside functions, and those for type checking, count too."""
+    modules = {
+        ("pycaffe_lite", *path.relative_to(PACKAGE).with_suffix("").parts): path.relative_to(
+            PACKAGE
+        )
+        for path in PACKAGE.rglob("*.py")
+    }
+    needs = {path: set() for path in modules.values()}
+    for path, name in imports():
+        starts = (tuple(name[:length]) for length in range(len(name), 0, -1))
+        candidates = (key for start in starts for key in (start, (*start, "__init__")))
+        if found := next((modules[key] for key in candidates if key in modules), None):
+            needs[path] |= {found} - {path}
+    assert len(list(graphlib.TopologicalSorter(needs).static_order())) == len(modules)
+
+
+def test_the_planner_and_the_backends_know_no_layer_class():
+    users = {path.parts[0] for path, name in imports() if name[:2] == ["pycaffe_lite", "layers"]}
+    assert "graph" in users
+    assert not users & {"plan", "backends"}
 
 
 def test_only_the_gpu_backend_imports_cupy():

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import caffe
-from pycaffe_lite import blob
+from pycaffe_lite.core import blob
 from pycaffe_lite.data import images
 from pycaffe_lite.data.lists import ImageList
 from pycaffe_lite.formats import caffe_pb2 as pb

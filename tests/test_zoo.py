@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from pycaffe_lite.errors import FormatError
+from pycaffe_lite.core.errors import FormatError
 from pycaffe_lite.formats.definitions import read_net, read_solver
 from pycaffe_lite.layers import layer_types
 from tests.support import detectors, goldens
@@ -38,7 +38,7 @@ def test_a_detector_finds_its_object_and_not_in_a_picture_without_it(
     assert detect(shared / "zoo", covered)[1] < detectors.LEAST_SCORE
 
 
-@pytest.mark.filterwarnings("ignore::pycaffe_lite.errors.CaffeWarning")
+@pytest.mark.filterwarnings("ignore::pycaffe_lite.core.errors.CaffeWarning")
 def test_every_definition_is_read_except_ssds_training_net(shared):
     with open(shared / "zoo" / "MANIFEST.tsv", encoding="utf-8") as manifest:
         rows = [row for row in csv.DictReader(manifest, delimiter="\t") if row["needs"] != "-"]

@@ -96,7 +96,7 @@ def train() -> None:
 
 
 def main() -> None:
-    from pycaffe_lite import runtime
+    from pycaffe_lite.backends import runtime
     from pycaffe_lite.backends.cuda import libraries, nccl
 
     print("cuDNN", libraries.cudnn_frontend().backend_version())

@@ -34,8 +34,8 @@ from compare_with_caffe import draw_input
 from PIL import Image
 
 import caffe
-from pycaffe_lite import runtime
-from pycaffe_lite.errors import CaffeWarning
+from pycaffe_lite.backends import runtime
+from pycaffe_lite.core.errors import CaffeWarning
 from pycaffe_lite.formats.definitions import read_net, write_text
 from tests.support import detectors, full_nets, goldens
 from tests.support.fork_formulas import FORMULAS, settings_of

@@ -11,11 +11,12 @@ import functools
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 
-from pycaffe_lite import debugging
-from pycaffe_lite.arrays import Array
-from pycaffe_lite.backends.base import Arithmetic, Program
-from pycaffe_lite.backends.cpu import CpuBackend
-from pycaffe_lite.blob import Blob
+from pycaffe_lite.backends.base import Program
+from pycaffe_lite.backends.cpu.backend import CpuBackend
+from pycaffe_lite.core import settings
+from pycaffe_lite.core.arrays import Array
+from pycaffe_lite.core.precision import Arithmetic
+from pycaffe_lite.core.storage import Storage
 from pycaffe_lite.plan.ir import Plan, Port
 
 #: This many passes with the same weights run on NumPy first.
@@ -42,20 +43,20 @@ class AutoBackend(CpuBackend):
     ) -> Program:
         numpy = super().compile(plan, arithmetic, array_of)
         nodes = [node for op in plan.ops for node in op.nodes]
-        blobs = [blob for node in nodes for blob in node.own_blobs]
+        blobs = [blob for node in nodes for blob in node.own]
         is_training = plan.training or any(node.layer.training for node in nodes)
-        if is_training or sum(blob._count for blob in blobs) > _MOST_WEIGHTS:
+        if is_training or sum(blob.count for blob in blobs) > _MOST_WEIGHTS:
             return numpy
-        blobs += [plan.graph.blobs[value.blob] for value in (*plan.inputs, *plan.outputs)]
-        arrays = {blob: blob._view(array_of(Port(blob))) for blob in blobs}
+        blobs += [plan.graph.blobs[value.blob].storage for value in (*plan.inputs, *plan.outputs)]
+        arrays = {blob: blob.view(array_of(Port(blob))) for blob in blobs}
         return _AutoProgram(numpy, functools.partial(self._sessions, plan, arrays))
 
-    def _sessions(self, plan: Plan, arrays: dict[Blob, Array]) -> Program | None:
+    def _sessions(self, plan: Plan, arrays: dict[Storage, Array]) -> Program | None:
         try:
             from pycaffe_lite.backends.onnxruntime import make_program
         except ImportError:  # the extra is not installed
             return None
-        return make_program(plan, self, arrays.__getitem__, lambda _, why: debugging.show(1, why))
+        return make_program(plan, self, arrays.__getitem__, lambda _, why: settings.show(1, why))
 
 
 class _AutoProgram:

@@ -3,21 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
-from pycaffe_lite.arrays import Array, Device
+from pycaffe_lite.core.arrays import Array, Device
+from pycaffe_lite.core.errors import DataError, Where
+from pycaffe_lite.core.precision import Arithmetic
+from pycaffe_lite.core.updates import Operands, Rule, Settings
 from pycaffe_lite.data.batch import RawImages
-from pycaffe_lite.errors import DataError, Where
 from pycaffe_lite.plan.ir import Plan, Port
-from pycaffe_lite.updates import Operands, Rule, Settings
-
-
-class Arithmetic(NamedTuple):
-    """How a GPU may compute. The CPU is always fp32 and deterministic."""
-
-    precision: str = "fp32"
-    deterministic: bool = False
 
 
 class Program(Protocol):
@@ -32,9 +25,6 @@ class Program(Protocol):
 
 class Backend(Device, Protocol):
     name: str
-
-    def active(self) -> AbstractContextManager[object]:
-        """Surrounds all work on the device's arrays. No user code may run inside."""
 
     def synchronize(self) -> None:
         """Waits for the device, and raises any error that it has met."""

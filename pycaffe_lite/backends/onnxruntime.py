@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from pycaffe_lite import debugging
-from pycaffe_lite.arrays import Array, Device
-from pycaffe_lite.backends.base import Arithmetic, Program
-from pycaffe_lite.backends.cpu import CpuBackend, threads
-from pycaffe_lite.blob import Blob
-from pycaffe_lite.errors import DefinitionError, Where, printable, warn
+from pycaffe_lite.backends.base import Program
+from pycaffe_lite.backends.cpu import threads
+from pycaffe_lite.backends.cpu.backend import CpuBackend
+from pycaffe_lite.core import settings
+from pycaffe_lite.core.arrays import Array, Device
+from pycaffe_lite.core.errors import DefinitionError, Where, printable, warn
+from pycaffe_lite.core.precision import Arithmetic
+from pycaffe_lite.core.storage import Storage
 from pycaffe_lite.graph.dag import Graph, Node, Value
-from pycaffe_lite.layers.accuracy import Accuracy
 from pycaffe_lite.onnx_export.batch import Batch, shape_of
 from pycaffe_lite.onnx_export.model import (
     MOST_WEIGHT_BYTES,
@@ -28,6 +29,7 @@ from pycaffe_lite.onnx_export.model import (
     runtime_errors,
     weight_bytes,
 )
+from pycaffe_lite.plan.generic import PlainPass
 from pycaffe_lite.plan.ir import Plan, Port
 
 _Arrays = dict[Value, Array]
@@ -41,12 +43,12 @@ class OnnxRuntimeBackend(CpuBackend):
     def compile(
         self, plan: Plan, arithmetic: Arithmetic, array_of: Callable[[Port], Array]
     ) -> Program:
-        program = make_program(plan, self, lambda blob: blob._view(array_of(Port(blob))), warn)
+        program = make_program(plan, self, lambda blob: blob.view(array_of(Port(blob))), warn)
         return program or super().compile(plan, arithmetic, array_of)
 
 
 def make_program(
-    plan: Plan, device: Device, array_of: Callable[[Blob], Array], report: _Report
+    plan: Plan, device: Device, array_of: Callable[[Storage], Array], report: _Report
 ) -> Program | None:
     """None if the plan has no work for ONNX Runtime."""
     nodes = sorted((node for op in plan.ops for node in op.nodes), key=lambda node: node.index)
@@ -74,8 +76,7 @@ def _exportable(graph: Graph, nodes: list[Node], report: _Report) -> set[Node]:
 def _belongs_to_numpy(node: Node) -> bool:
     """Layers that keep state between passes, or whose labels and indices we check."""
     layer = node.layer
-    scores = layer.is_loss or isinstance(layer, Accuracy)
-    return scores or bool(layer.label_bottoms) or any(node.changed_by_forward)
+    return layer.is_loss or bool(layer.label_bottoms) or any(node.changed_by_forward)
 
 
 class OnnxRuntimeProgram:
@@ -87,12 +88,12 @@ class OnnxRuntimeProgram:
         nodes: list[Node],
         exported: Set[Node],
         device: Device,
-        array_of: Callable[[Blob], Array],
+        array_of: Callable[[Storage], Array],
         report: _Report,
     ) -> None:
         graph = plan.graph
-        self._inputs = {value: array_of(graph.blobs[value.blob]) for value in plan.inputs}
-        self._outputs = {value: array_of(graph.blobs[value.blob]) for value in plan.outputs}
+        self._inputs = {value: array_of(graph.blobs[value.blob].storage) for value in plan.inputs}
+        self._outputs = {value: array_of(graph.blobs[value.blob].storage) for value in plan.outputs}
         self._sessions: list[_Session] = []
         self._steps: list[Callable[[_Arrays], None]] = []
         for stage, members in sorted(_stages(nodes, exported).items()):
@@ -107,7 +108,7 @@ class OnnxRuntimeProgram:
         # The weights are there twice. ONNX Runtime does not say what its feature maps take.
         largest = max((np.prod(shape) for node in nodes for shape in node.top_shapes), default=0)
         self.nbytes = 2 * weight_bytes(exported) + 3 * 4 * int(largest)
-        debugging.show(1, f"{len(exported)} of {len(nodes)} layers run in ONNX Runtime")
+        settings.show(1, f"{len(exported)} of {len(nodes)} layers run in ONNX Runtime")
 
     def run(self, phase: str) -> None:
         if phase == "prepare":
@@ -140,7 +141,7 @@ class _Session:
         graph: Graph,
         nodes: list[Node],
         kept: Set[Value],
-        array_of: Callable[[Blob], Array],
+        array_of: Callable[[Storage], Array],
         plain: list[_Plain],
         report: _Report,
     ) -> None:
@@ -151,7 +152,9 @@ class _Session:
         self._inputs = {f"input {i}": value for i, value in enumerate(read)}
         self.outputs = {f"output {i}": value for i, value in enumerate(written)}
         # As integers, so that a NaN equals itself.
-        self._weights = [array_of(b).view(np.int32) for node in nodes for b in node.layer.blobs]
+        self._weights = [
+            array_of(b.storage).view(np.int32) for node in nodes for b in node.layer.blobs
+        ]
         self._baked: list[Array] = []
         self._session: Any = None
         self._has_failed = False
@@ -211,11 +214,11 @@ if hasattr(os, "register_at_fork"):
 
 class _Plain:
     def __init__(
-        self, graph: Graph, node: Node, device: Device, array_of: Callable[[Blob], Array]
+        self, graph: Graph, node: Node, device: Device, array_of: Callable[[Storage], Array]
     ) -> None:
-        self._node, self._device = node, device
-        self._own = [array_of(blob) for blob in node.own_blobs]
+        self._node, self._own = node, list(map(array_of, node.own))
         self._shapes = [shape_of(graph, value) for value in node.outputs]
+        self._pass = PlainPass(node, node.layer, device, training=False)
 
     def __call__(self, arrays: _Arrays) -> None:
         node = self._node
@@ -224,7 +227,5 @@ class _Plain:
             tops = [bottoms[0].reshape(shape).copy() for shape in self._shapes]
         else:
             tops = [np.empty(shape, np.float32) for shape in self._shapes]
-            ctx = node.context(self._device, self._own)
-            ctx.backward_follows = False
-            node.layer.forward(bottoms, tops, ctx)
+            self._pass.forward(bottoms, tops, self._own)
         arrays.update(zip(node.outputs, tops))

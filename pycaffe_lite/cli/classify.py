@@ -18,13 +18,13 @@ from pathlib import Path
 
 import numpy as np
 
-from pycaffe_lite import log
-from pycaffe_lite.arrays import HostArray, Shape
 from pycaffe_lite.cli import options
 from pycaffe_lite.cli.engine import add_engine, select_engine
 from pycaffe_lite.cli.flags import FlagParser, UsageError, comma_list, positive
+from pycaffe_lite.core import log
+from pycaffe_lite.core.arrays import HostArray, Shape
+from pycaffe_lite.core.errors import DataError, DefinitionError, FormatError, Where, printable
 from pycaffe_lite.data.problems import missing
-from pycaffe_lite.errors import DataError, DefinitionError, FormatError, Where, printable
 from pycaffe_lite.formats.blobs import read_blob
 from pycaffe_lite.net import Net
 from pycaffe_lite.pretrained import store
@@ -85,7 +85,7 @@ def run(args: argparse.Namespace) -> None:
     unread = 0
     for path in args.images:
         try:
-            net.blobs[image]._store(preparation.read(path))
+            net.blobs[image].storage.store(preparation.read(path))
         except DataError as problem:
             log.error(str(problem))
             unread += 1

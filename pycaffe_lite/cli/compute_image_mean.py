@@ -6,10 +6,10 @@ import argparse
 import os
 from collections.abc import Sequence
 
-from pycaffe_lite import log
 from pycaffe_lite.cli.converting import add_backend, reporting
 from pycaffe_lite.cli.flags import FlagParser
 from pycaffe_lite.cli.tool import run_tool
+from pycaffe_lite.core import log
 from pycaffe_lite.data.converters import compute_mean
 from pycaffe_lite.data.problems import missing
 from pycaffe_lite.formats.blobs import write_blob

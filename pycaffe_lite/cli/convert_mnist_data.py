@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 from collections.abc import Sequence
 
-from pycaffe_lite import log
 from pycaffe_lite.cli.converting import add_backend, reporting
 from pycaffe_lite.cli.flags import FlagParser
 from pycaffe_lite.cli.tool import run_tool
+from pycaffe_lite.core import log
 from pycaffe_lite.data.converters import convert_mnist
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from pycaffe_lite import log
 from pycaffe_lite.cli.flags import FlagParser
 from pycaffe_lite.cli.progress import progress
+from pycaffe_lite.core import log
 from pycaffe_lite.data.converters import Progress
 from pycaffe_lite.data.databases import BACKENDS
 

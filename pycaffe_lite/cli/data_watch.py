@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import time
 
-from pycaffe_lite.data.workers import core_count
+from pycaffe_lite.backends.runtime import current_backend
+from pycaffe_lite.core.errors import warn
+from pycaffe_lite.core.settings import core_count
 from pycaffe_lite.engine.engine import Engine, Wait
-from pycaffe_lite.errors import warn
 from pycaffe_lite.layers.base import Layer
-from pycaffe_lite.runtime import current_backend
 
 #: A measurement starts after this many iterations, and again after ten times as many, and so on.
 _FIRST_START = 10

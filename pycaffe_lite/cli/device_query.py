@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import argparse
 
-from pycaffe_lite import log, runtime
+from pycaffe_lite.backends import runtime
 from pycaffe_lite.cli.flags import FlagParser
 from pycaffe_lite.cli.options import gpu_ids
+from pycaffe_lite.core import log
 
 
 def make_parser() -> FlagParser:

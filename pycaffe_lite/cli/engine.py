@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from pycaffe_lite import log, runtime
+from pycaffe_lite.backends import runtime
 from pycaffe_lite.cli.flags import FlagParser, UsageError
+from pycaffe_lite.core import log
 
 
 def add_engine(parser: FlagParser) -> None:

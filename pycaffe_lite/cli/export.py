@@ -12,11 +12,12 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING
 
-from pycaffe_lite import log, runtime
+from pycaffe_lite.backends import runtime
 from pycaffe_lite.cli import options
 from pycaffe_lite.cli.flags import FlagParser, UsageError, comma_list
 from pycaffe_lite.cli.outputs import add_output, chosen_output
-from pycaffe_lite.errors import printable
+from pycaffe_lite.core import log
+from pycaffe_lite.core.errors import printable
 from pycaffe_lite.formats.files import write_bytes
 from pycaffe_lite.graph.dag import Node
 from pycaffe_lite.layers.base import SourceLayer
@@ -64,7 +65,7 @@ def run(args: argparse.Namespace) -> None:
     def run_layer(node: Node) -> None:
         if isinstance(node.layer, SourceLayer):  # it was built without its first batch
             for value, values in zip(node.outputs, node.layer.initial_batch() or ()):
-                net._graph.blobs[value.blob]._store(values)
+                net._graph.blobs[value.blob].storage.store(values)
         net._forward(node.index, node.index)
 
     model = export.model()

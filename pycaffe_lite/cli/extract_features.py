@@ -12,15 +12,16 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from pycaffe_lite import log, runtime
+from pycaffe_lite.backends import runtime
 from pycaffe_lite.cli import options
 from pycaffe_lite.cli.engine import add_engine, select_engine
 from pycaffe_lite.cli.flags import FlagParser, UsageError, comma_list, positive
 from pycaffe_lite.cli.progress import progress
 from pycaffe_lite.cli.tool import run_tool
+from pycaffe_lite.core import log
+from pycaffe_lite.core.errors import DefinitionError, printable, suggestion
 from pycaffe_lite.data.databases import BACKENDS, Writer, create_database
 from pycaffe_lite.data.datums import raw_datum
-from pycaffe_lite.errors import DefinitionError, printable, suggestion
 from pycaffe_lite.net import Net
 
 
@@ -82,7 +83,7 @@ def _check_blob(net: Net, name: str) -> None:
 
 def _store(net: Net, name: str, writer: Writer) -> None:
     blob = net.blobs[name]
-    for features in blob._peek().reshape(blob.num, blob.channels, blob.height, blob.width):
+    for features in blob.storage.peek().reshape(blob.num, blob.channels, blob.height, blob.width):
         writer.put(f"{writer.count:010d}", raw_datum(features).SerializeToString())
         if writer.count % 1000 == 0:
             log.routine(_count_line(name, writer))

@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from pycaffe_lite.errors import suggestion
+from pycaffe_lite.core.errors import suggestion
 from pycaffe_lite.formats.strings import decode_path
 from pycaffe_lite.formats.text import decode_text
 

@@ -10,9 +10,9 @@ import time
 import traceback
 from collections.abc import Callable
 
-from pycaffe_lite import log, ranks
 from pycaffe_lite.cli.flags import UsageError
 from pycaffe_lite.cli.tool import FAILED, report_failure
+from pycaffe_lite.core import log, ranks, settings
 from pycaffe_lite.parallel.group import Group, LostRankError
 from pycaffe_lite.parallel.launcher import FOLLOWED
 
@@ -52,8 +52,7 @@ def run_as_rank(group: Group, work: Callable[[], None], has_launcher: bool) -> N
 
 def take_seat(group: Group) -> int:
     """Shares out this machine's cores. Returns the rank's number among those on the machine."""
-    has_affinity = hasattr(os, "sched_getaffinity")
-    cores = os.sched_getaffinity(0) if has_affinity else set(range(os.cpu_count() or 1))
+    cores = settings.cores()
     machine = platform.node()
     seats = group.gather((machine, cores))
     sharers = sum(name == machine and bool(theirs & cores) for name, theirs in seats)

@@ -7,13 +7,15 @@ import importlib
 import runpy
 from pathlib import Path
 
-from pycaffe_lite import log, runtime
+from pycaffe_lite.backends import runtime
 from pycaffe_lite.cli.flags import FlagParser, UsageError, comma_list, int32, text_list
-from pycaffe_lite.errors import DeviceError
+from pycaffe_lite.core import log, settings
+from pycaffe_lite.core.errors import DeviceError
+from pycaffe_lite.core.precision import PRECISIONS
+from pycaffe_lite.core.ranks import solver_count
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import NetFile, read_net
 from pycaffe_lite.net import Net
-from pycaffe_lite.ranks import solver_count
 from pycaffe_lite.solver.nets import log_setup
 
 
@@ -90,7 +92,7 @@ def add_device(parser: FlagParser, several: bool = False) -> None:
 
 def add_precision(parser: FlagParser) -> None:
     parser.add_argument(
-        "--precision", choices=runtime.PRECISIONS, help="of the GPU's arithmetic; default: fp32"
+        "--precision", choices=tuple(PRECISIONS), help="of the GPU's arithmetic; default: fp32"
     )
 
 
@@ -122,8 +124,8 @@ def select_device(gpu: str, precision: str | None, training: bool = False, seat:
         runtime.set_mode_gpu()
     if not ids or runtime.current_backend().is_host:
         log.info("Use CPU.")
-        if runtime.current_precision() != "fp32":
-            log.warning(f"the CPU computes in fp32; {runtime.current_precision()} is for the GPU")
+        if not (chosen := settings.arithmetic().precision).is_strict:
+            log.warning(f"the CPU computes in fp32; {chosen.name} is for the GPU")
         return
     if training:
         used = ids[: solver_count()]

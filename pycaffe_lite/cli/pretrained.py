@@ -16,10 +16,10 @@ import shlex
 import shutil
 from pathlib import Path
 
-from pycaffe_lite import log
 from pycaffe_lite.cli.classify import add_source
 from pycaffe_lite.cli.flags import FlagParser, UsageError
-from pycaffe_lite.errors import printable
+from pycaffe_lite.core import log
+from pycaffe_lite.core.errors import printable
 from pycaffe_lite.formats.files import atomic_write
 from pycaffe_lite.pretrained import finetuning, store
 

@@ -9,8 +9,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from pycaffe_lite import log
-from pycaffe_lite.errors import printable
+from pycaffe_lite.core import log
+from pycaffe_lite.core.errors import printable
 
 _FORMAT = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt}, {remaining} left{postfix}"
 

@@ -17,10 +17,10 @@ import itertools
 import json
 from dataclasses import asdict, dataclass
 
-from pycaffe_lite.arrays import Shape
 from pycaffe_lite.cli import options
 from pycaffe_lite.cli.flags import FlagParser
-from pycaffe_lite.errors import CaffeError, DataError, printable, warn
+from pycaffe_lite.core.arrays import Shape
+from pycaffe_lite.core.errors import CaffeError, DataError, printable, warn
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.graph.build import build_graph
 from pycaffe_lite.graph.dag import Graph

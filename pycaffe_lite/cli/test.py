@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import argparse
 
-from pycaffe_lite import log
 from pycaffe_lite.cli import options
 from pycaffe_lite.cli.engine import add_engine, select_engine
 from pycaffe_lite.cli.flags import FlagParser, UsageError, comma_list, positive
 from pycaffe_lite.cli.progress import progress
-from pycaffe_lite.errors import printable
+from pycaffe_lite.core import log
+from pycaffe_lite.core.errors import printable
 from pycaffe_lite.solver.scores import MeanScores, elements, score_lines
 
 

@@ -15,12 +15,13 @@ from time import perf_counter
 
 import numpy as np
 
-from pycaffe_lite import log, runtime
+from pycaffe_lite.backends import runtime
 from pycaffe_lite.cli import options
 from pycaffe_lite.cli.engine import add_engine, select_engine
 from pycaffe_lite.cli.flags import FlagParser, comma_list, positive
 from pycaffe_lite.cli.progress import Progress, progress
-from pycaffe_lite.errors import printable
+from pycaffe_lite.core import log
+from pycaffe_lite.core.errors import printable
 from pycaffe_lite.net import Net
 
 #: A GPU compiles a pass the first time, and records it once it repeats.

@@ -20,14 +20,15 @@ import signal
 from collections.abc import Callable
 from contextlib import nullcontext
 
-from pycaffe_lite import log, runtime
+from pycaffe_lite.backends import runtime
 from pycaffe_lite.cli import job, options
 from pycaffe_lite.cli.data_watch import DataWatch
 from pycaffe_lite.cli.engine import add_engine, select_engine
 from pycaffe_lite.cli.flags import FlagParser, UsageError, path_list
 from pycaffe_lite.cli.progress import Progress, progress
 from pycaffe_lite.cli.tool import FAILED, INTERRUPTED
-from pycaffe_lite.errors import printable, warn
+from pycaffe_lite.core import log
+from pycaffe_lite.core.errors import printable, warn
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import SolverFile, read_solver
 from pycaffe_lite.parallel import mpi

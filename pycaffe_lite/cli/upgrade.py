@@ -8,10 +8,10 @@ from pathlib import Path
 
 from google.protobuf.message import Message
 
-from pycaffe_lite import log
 from pycaffe_lite.cli.flags import FlagParser
 from pycaffe_lite.cli.tool import run_tool
-from pycaffe_lite.errors import printable
+from pycaffe_lite.core import log
+from pycaffe_lite.core.errors import printable
 from pycaffe_lite.formats import definitions
 from pycaffe_lite.formats.definitions import NetFile, SolverFile
 

@@ -6,7 +6,7 @@ import os
 import shutil
 from typing import Any
 
-from pycaffe_lite.errors import printable
+from pycaffe_lite.core.errors import printable
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import Source, read_net
 from pycaffe_lite.formats.files import PathLike, path_name, write_bytes

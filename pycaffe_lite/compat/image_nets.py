@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from pycaffe_lite.compat import images
 from pycaffe_lite.compat.transformer import Transformer
-from pycaffe_lite.errors import DefinitionError
+from pycaffe_lite.core.errors import DefinitionError
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.files import PathLike
 from pycaffe_lite.net import Net

@@ -9,7 +9,7 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pycaffe_lite.arrays import HostArray
+from pycaffe_lite.core.arrays import HostArray
 from pycaffe_lite.formats.files import PathLike
 
 if TYPE_CHECKING:

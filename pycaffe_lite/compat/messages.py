@@ -9,7 +9,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pycaffe_lite.errors import FormatError, Where
+from pycaffe_lite.core.errors import FormatError, Where
 from pycaffe_lite.formats import blobs
 from pycaffe_lite.formats import caffe_pb2 as pb
 

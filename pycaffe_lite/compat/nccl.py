@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from pycaffe_lite import memory
-from pycaffe_lite.errors import DefinitionError
+from pycaffe_lite.core import memory
+from pycaffe_lite.core.errors import DefinitionError
+from pycaffe_lite.core.ranks import Shard, current_shard
 from pycaffe_lite.parallel import local, mpi
 from pycaffe_lite.parallel.group import Group, Link
-from pycaffe_lite.ranks import Shard, current_shard
 from pycaffe_lite.solver import Solver
 
 
@@ -46,10 +46,7 @@ class NCCL(Link):
 
     def bcast(self) -> None:
         """Gives every rank the weights of rank 0. If it is left out, the first step does it."""
-        try:
-            self._team.broadcast()
-        finally:
-            memory.hand_back()
+        memory.with_synced_views(self._team.broadcast)
 
 
 def _group(key: bytes, shard: Shard) -> Group:

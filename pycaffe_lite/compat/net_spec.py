@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import Message
 
-from pycaffe_lite.errors import suggestion
+from pycaffe_lite.core.errors import suggestion
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.schema import Field, fields_of, settings_blocks
 from pycaffe_lite.formats.unknown_fields import USER_TYPES, store_settings

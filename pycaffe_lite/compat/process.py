@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import time
 
-from pycaffe_lite import log as glog
-from pycaffe_lite import runtime
+from pycaffe_lite.backends import runtime
+from pycaffe_lite.core import log as glog
 from pycaffe_lite.layers import layer_types
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pycaffe_lite.arrays import HostArray
 from pycaffe_lite.compat.images import resize_image
+from pycaffe_lite.core.arrays import HostArray
 
 
 class Transformer:

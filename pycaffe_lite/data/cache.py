@@ -5,8 +5,8 @@ from __future__ import annotations
 import threading
 from collections.abc import Hashable
 
+from pycaffe_lite.core.errors import Where, warn
 from pycaffe_lite.data.decoders import Decoded
-from pycaffe_lite.errors import Where, warn
 
 #: What Python needs besides the pixels to keep an image, rounded up.
 _ENTRY_BYTES = 512

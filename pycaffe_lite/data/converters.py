@@ -15,9 +15,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from pycaffe_lite import log, randomness
-from pycaffe_lite.arrays import HostArray, Shape
-from pycaffe_lite.blob import check_shape
+from pycaffe_lite.core import log, randomness
+from pycaffe_lite.core.arrays import HostArray, Shape
+from pycaffe_lite.core.blob import check_shape
+from pycaffe_lite.core.errors import CaffeError, DataError, Where, printable
 from pycaffe_lite.data.databases import create_database, open_database
 from pycaffe_lite.data.datums import datum_pixels, parse_datum, raw_datum
 from pycaffe_lite.data.images import (
@@ -34,7 +35,6 @@ from pycaffe_lite.data.records import Record, empty_error, record_name
 from pycaffe_lite.data.resize import resize
 from pycaffe_lite.data.transform import size_text
 from pycaffe_lite.data.workers import Workers
-from pycaffe_lite.errors import CaffeError, DataError, Where, printable
 from pycaffe_lite.formats import caffe_pb2 as pb
 
 Path: TypeAlias = str | os.PathLike[str]

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from pycaffe_lite.core.errors import DataError, printable, suggestion
 from pycaffe_lite.data.leveldb_folder import LevelDbFolder, import_plyvel
 from pycaffe_lite.data.lmdb_file import LmdbFile
 from pycaffe_lite.data.problems import missing
 from pycaffe_lite.data.records import Database
 from pycaffe_lite.data.staging import staged
-from pycaffe_lite.errors import DataError, printable, suggestion
 from pycaffe_lite.formats.strings import local_path
 
 BACKENDS = ("lmdb", "leveldb")

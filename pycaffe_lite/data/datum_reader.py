@@ -8,7 +8,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pycaffe_lite.arrays import Shape
+from pycaffe_lite.core.arrays import Shape
+from pycaffe_lite.core.errors import CaffeError, DataError
+from pycaffe_lite.core.ranks import Shard
 from pycaffe_lite.data.batch import Batch
 from pycaffe_lite.data.cache import ImageCache
 from pycaffe_lite.data.datums import datum_pixels, parse_datum
@@ -21,9 +23,7 @@ from pycaffe_lite.data.records import Cursor, Database, Extent, Record, empty_er
 from pycaffe_lite.data.sampling import Epochs
 from pycaffe_lite.data.transform import Transform
 from pycaffe_lite.data.workers import COPYING_THREADS
-from pycaffe_lite.errors import CaffeError, DataError
 from pycaffe_lite.formats import caffe_pb2 as pb
-from pycaffe_lite.ranks import Shard
 
 #: What follows the pixels in a plain Datum: its label, and `encoded: false`. Both are optional.
 _TAIL = re.compile(rb"(\x28[\x80-\xff]{0,9}[\x00-\x7f])?(\x38\x00)?")

@@ -9,8 +9,8 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
+from pycaffe_lite.core.errors import DataError
 from pycaffe_lite.data.images import Colors, Room, decode_image
-from pycaffe_lite.errors import DataError
 from pycaffe_lite.formats import caffe_pb2 as pb
 
 

@@ -25,7 +25,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from pycaffe_lite import debugging
+from pycaffe_lite.core import settings
 from pycaffe_lite.data.images import Room
 
 #: An (H, W, C) image, and its label if it has one.
@@ -57,7 +57,7 @@ class Decoders:
     def __init__(self, cores: int) -> None:
         self._cores = cores
         self._is_wanted = (
-            cores >= _LEAST_CORES and sys.platform == "linux" and not debugging.disabled("decoders")
+            cores >= _LEAST_CORES and sys.platform == "linux" and not settings.disabled("decoders")
         )
         self._images_asked = 0
         self._lock = threading.Lock()

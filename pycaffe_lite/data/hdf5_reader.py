@@ -18,14 +18,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pycaffe_lite.arrays import HostArray, Shape
-from pycaffe_lite.blob import check_shape
+from pycaffe_lite.core.arrays import HostArray, Shape
+from pycaffe_lite.core.blob import check_shape
+from pycaffe_lite.core.errors import DataError, Where, printable, suggestion
+from pycaffe_lite.core.ranks import Shard
 from pycaffe_lite.data.batch import Batch
 from pycaffe_lite.data.lists import read_file_list
 from pycaffe_lite.data.prefetch import Workspace
 from pycaffe_lite.data.sampling import permutation
-from pycaffe_lite.errors import DataError, Where, printable, suggestion
-from pycaffe_lite.ranks import Shard
 
 WINDOW_BYTES = 32 << 20
 #: A read costs about as much as copying this many bytes, so blocks are no smaller.

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from pycaffe_lite.arrays import Shape
+from pycaffe_lite.core.arrays import Shape
+from pycaffe_lite.core.errors import CaffeError
+from pycaffe_lite.core.ranks import Shard
 from pycaffe_lite.data.batch import Batch
 from pycaffe_lite.data.cache import ImageCache
 from pycaffe_lite.data.decoders import Decoded
@@ -20,10 +22,8 @@ from pycaffe_lite.data.problems import within
 from pycaffe_lite.data.resize import resize
 from pycaffe_lite.data.sampling import Epochs
 from pycaffe_lite.data.transform import Transform
-from pycaffe_lite.errors import CaffeError
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.strings import own_bytes
-from pycaffe_lite.ranks import Shard
 
 
 class ImageReader:

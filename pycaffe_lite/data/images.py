@@ -14,9 +14,9 @@ import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
+from pycaffe_lite.core.errors import CaffeWarning, DataError, printable, warn
 from pycaffe_lite.data import metadata
 from pycaffe_lite.data.problems import missing
-from pycaffe_lite.errors import CaffeWarning, DataError, printable, warn
 
 if TYPE_CHECKING:
     from PIL.Image import Image

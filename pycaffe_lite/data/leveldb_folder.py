@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from pycaffe_lite.core.errors import DataError, printable
 from pycaffe_lite.data.lmdb_file import overwritten
 from pycaffe_lite.data.records import Record
-from pycaffe_lite.errors import DataError, printable
 
 #: LevelDB keeps every table that it has read mapped into memory, until it is closed.
 _REOPEN_BYTES = 64 << 20

@@ -10,8 +10,8 @@ import unicodedata
 from array import array
 from collections.abc import Callable, Iterator
 
+from pycaffe_lite.core.errors import DataError, Where, printable, warn
 from pycaffe_lite.data.problems import missing
-from pycaffe_lite.errors import DataError, Where, printable, warn
 from pycaffe_lite.formats.files import MAX_LIST_BYTES, read_bytes
 from pycaffe_lite.formats.strings import legible, local_path, own_bytes
 from pycaffe_lite.formats.text import decode_text

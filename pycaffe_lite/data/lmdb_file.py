@@ -16,8 +16,8 @@ from array import array
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from pycaffe_lite.core.errors import DataError, printable
 from pycaffe_lite.data.records import Extent, Record, SharedFile
-from pycaffe_lite.errors import DataError, printable
 
 _MAGIC = 0xBEEFC0DE
 #: The bytes in a page's header, by data format: LMDB 0.9 writes format 1, and LMDB 1.0 format 3.

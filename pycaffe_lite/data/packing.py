@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pycaffe_lite.arrays import HostArray
+from pycaffe_lite.core.arrays import HostArray
 from pycaffe_lite.data.batch import Resampling
 from pycaffe_lite.data.decoders import Decoded, Job
 from pycaffe_lite.data.framing import Frames

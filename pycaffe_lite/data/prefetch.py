@@ -15,7 +15,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from pycaffe_lite.arrays import Shape
+from pycaffe_lite.core.arrays import Shape
 from pycaffe_lite.data.batch import Batch
 from pycaffe_lite.data.workers import THREAD_PREFIX, Workers
 

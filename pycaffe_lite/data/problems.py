@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pycaffe_lite.errors import CaffeError, DataError, Where, printable
+from pycaffe_lite.core.errors import CaffeError, DataError, Where, printable
 
 
 def missing(what: str, path: str) -> DataError:

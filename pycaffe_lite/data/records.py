@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
+from pycaffe_lite.core.errors import DataError, printable
 from pycaffe_lite.data.decoders import path_of
-from pycaffe_lite.errors import DataError, printable
 
 
 class SharedFile:

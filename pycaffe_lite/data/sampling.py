@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pycaffe_lite import randomness
+from pycaffe_lite.core import randomness
 
 
 class Place(NamedTuple):

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pycaffe_lite.arrays import HostArray, Shape
-from pycaffe_lite.blob import check_shape
+from pycaffe_lite.core.arrays import HostArray, Shape
+from pycaffe_lite.core.blob import check_shape
+from pycaffe_lite.core.errors import CaffeError, DataError, printable
 from pycaffe_lite.data.augmentation import draw_distortions, draw_turns, rotation_margins
 from pycaffe_lite.data.batch import RawImages
 from pycaffe_lite.data.decoders import Decoded, Job
@@ -20,7 +21,6 @@ from pycaffe_lite.data.packing import Packer
 from pycaffe_lite.data.prefetch import Workspace
 from pycaffe_lite.data.problems import missing, within
 from pycaffe_lite.data.sampling import Dice, draws
-from pycaffe_lite.errors import CaffeError, DataError, printable
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.blobs import read_blob
 

@@ -10,7 +10,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from pycaffe_lite.arrays import HostArray, Shape
+from pycaffe_lite.core.arrays import HostArray, Shape
+from pycaffe_lite.core.errors import CaffeError, DataError, Where
+from pycaffe_lite.core.ranks import Shard
 from pycaffe_lite.data.batch import Batch, RawImages
 from pycaffe_lite.data.decoders import Decoded, Job
 from pycaffe_lite.data.framing import Frames
@@ -23,10 +25,8 @@ from pycaffe_lite.data.resize import LINEAR
 from pycaffe_lite.data.sampling import draws
 from pycaffe_lite.data.transform import Transform, size_text
 from pycaffe_lite.data.window_file import read_window_file
-from pycaffe_lite.errors import CaffeError, DataError, Where
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.strings import local_path
-from pycaffe_lite.ranks import Shard
 
 _IMAGE, _CLASS, _OVERLAP = range(3)
 _COLORS: tuple[Colors, Colors] = ("gray", "color")

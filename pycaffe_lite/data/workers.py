@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+from pycaffe_lite.core.settings import core_count
 from pycaffe_lite.data.decoders import Decoders
 
 THREAD_PREFIX = "pycaffe-lite-"
@@ -16,10 +16,6 @@ COPYING_THREADS = 4
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Workers:

@@ -9,12 +9,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from pycaffe_lite.arrays import Shape
 from pycaffe_lite.backends.base import Backend
-from pycaffe_lite.blob import Blob
-from pycaffe_lite.engine.interpreter import Interpreter, blob_on, copy_of
+from pycaffe_lite.core.arrays import Array, Device, Shape
+from pycaffe_lite.core.memory import Memory, Pin
+from pycaffe_lite.core.storage import Storage
+from pycaffe_lite.engine.interpreter import Interpreter
 from pycaffe_lite.graph.dag import Node
-from pycaffe_lite.memory import Memory, Snapshot
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Sources:
     nodes: list[Node]
     #: Of every blob that the nodes touch.
     shapes: Mapping[int, Shape]
-    #: Where each input blob, and each param and state of a node, is among a pass's snapshots.
+    #: Where each input blob, and each param and state of a node, is among a pass's pins.
     #: Running statistics are nowhere: they do not affect the pass that updates them.
     inputs: Mapping[int, int]
     own: Mapping[Node, Sequence[tuple[Shape, int | None]]]
@@ -34,8 +34,8 @@ class Sources:
 class Record:
     """One forward pass."""
 
-    def __init__(self, sources: Sources, snapshots: list[Snapshot]) -> None:
-        self.sources, self.snapshots = sources, snapshots
+    def __init__(self, sources: Sources, pins: list[Pin]) -> None:
+        self.sources, self._pins = sources, pins
         self._replay: Interpreter | None = None
 
     def replay(self) -> Interpreter:
@@ -50,21 +50,21 @@ class Record:
 
     def _scratch(self) -> Interpreter:
         sources = self.sources
-        blobs = {index: Blob(shape) for index, shape in sources.shapes.items()}
+        blobs = {index: Storage(shape) for index, shape in sources.shapes.items()}
         for index, at in sources.inputs.items():
             blobs[index] = self._copy(sources.shapes[index], at)
         for node in sources.nodes:
             for value in node.outputs:
                 if value.root != value.blob:
-                    blobs[value.blob]._share_data(blobs[node.inputs[0].blob])
+                    blobs[value.blob].data = blobs[node.inputs[0].blob].data
         own = {
-            node: [Blob(shape) if at is None else self._copy(shape, at) for shape, at in places]
+            node: [Storage(shape) if at is None else self._copy(shape, at) for shape, at in places]
             for node, places in sources.own.items()
         }
         return Interpreter(blobs, own.__getitem__)
 
-    def _copy(self, shape: Shape, at: int) -> Blob:
-        return copy_of(blob_on(self.snapshots[at].frozen(), shape), self.sources.backend)
+    def _copy(self, shape: Shape, at: int) -> Storage:
+        return Storage(shape, self._pins[at].frozen()).copy(self.sources.backend)
 
 
 class DataPromise:
@@ -73,38 +73,43 @@ class DataPromise:
     def __init__(self, record: Record) -> None:
         self.record: Record | None = record
 
-    def fulfil(self, memory: Memory) -> None:
-        if self.record:
-            _fill(memory, self.record.replay().blobs[memory.slot], False, self.record)
+    def values(self, memory: Memory) -> tuple[Array, Device | None]:
+        if not self.record:
+            return None, None
+        return _contents(self.record.replay().blobs[memory.slot].data, self.record)
 
 
 class DiffPromise:
-    """The diffs that one backward pass fused away. They outlive later forward passes."""
+    """The diffs that one backward call fused away. They outlive later forward passes."""
 
-    def __init__(self, record: Record, seeds: Mapping[int, Snapshot]) -> None:
-        self.record: Record | None = record
-        self._seeds: Mapping[int, Snapshot] | None = seeds
+    def __init__(self, record: Record, nodes: list[Node], seeds: Mapping[int, Pin]) -> None:
+        self._record: Record | None = record
+        self._nodes, self._seeds = nodes, seeds
+        self._diffs: dict[int, Memory] = {}
 
-    def fulfil(self, memory: Memory) -> None:
-        if not self.record:
-            return
-        interpreter, sources = self.record.replay(), self.record.sources
-        if self._seeds is not None:
-            with sources.backend.active():
-                for index, snapshot in self._seeds.items():
-                    blob = interpreter.blobs[index]
-                    seed = blob._view(snapshot.frozen().read(sources.backend))
-                    blob._diff.assign(seed, sources.backend)
-                for node in reversed(sources.nodes):
-                    interpreter.backward(node, sources.backend, param_gradients=False)
-            self._seeds = None
-        _fill(memory, interpreter.blobs[memory.slot], True, self.record)
+    def values(self, memory: Memory) -> tuple[Array, Device | None]:
+        if not self._record:
+            return None, None
+        self._diffs = self._diffs or self._replay(self._record)
+        return _contents(self._diffs[memory.slot], self._record)
+
+    def _replay(self, record: Record) -> dict[int, Memory]:
+        interpreter, backend = record.replay(), record.sources.backend
+        blobs = {index: interpreter.blobs[index] for index in record.sources.shapes}
+        with backend.active():
+            for index, storage in blobs.items():  # another call's promise may have the old ones
+                storage.diff = Memory(storage.count)
+                if pin := self._seeds.get(index):
+                    seed = Storage(storage.shape, pin.frozen()).read(backend)
+                    storage.overwrite(backend, diff=True)[...] = seed
+            for node in reversed(self._nodes):
+                interpreter.backward(node, backend, param_gradients=False)
+        return {index: storage.diff for index, storage in blobs.items()}
 
     def abandon(self) -> None:
-        self.record = self._seeds = None
+        self._record, self._seeds, self._diffs = None, {}, {}
 
 
-def _fill(memory: Memory, blob: Blob, diff: bool, record: Record) -> None:
+def _contents(memory: Memory, record: Record) -> tuple[Array, Device]:
     backend = record.sources.backend
-    with backend.active():
-        memory.assign(blob._view((blob._diff if diff else blob._data).read(backend)), backend)
+    return memory.read(backend, memory.capacity), backend

@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pycaffe_lite import runtime
-from pycaffe_lite.arrays import Array, HostArray
+from pycaffe_lite.backends import runtime
 from pycaffe_lite.backends.base import Backend
-from pycaffe_lite.blob import Blob
+from pycaffe_lite.core.arrays import Array, HostArray
+from pycaffe_lite.core.blob import Blob
 from pycaffe_lite.engine.interpreter import Interpreter
 from pycaffe_lite.engine.segment import Segment
 from pycaffe_lite.engine.stages import HostStage, SourceStage, Stage
@@ -26,18 +26,19 @@ Wait = tuple[Layer, object, object]
 
 
 class Engine:
-    """Callers finish with `memory.hand_back()`."""
+    """Callers finish with `memory.sync_views()`."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self.stages: list[Stage] = []
-        interpreter = Interpreter(graph.blobs, lambda node: node.own_blobs)
+        interpreter = Interpreter([blob.storage for blob in graph.blobs], lambda node: node.own)
         for alone, nodes in itertools.groupby(graph.nodes, _runs_alone):
             if alone:
                 working = (node for node in nodes if type(node.layer) is not Input)
                 self.stages.extend(_stage_of(graph, node, interpreter) for node in working)
             else:
-                self.stages.append(Segment(graph, list(nodes), interpreter))
+                indices = [node.index for node in nodes]
+                self.stages.append(Segment(graph, range(indices[0], indices[-1] + 1), interpreter))
         self._segments = [stage for stage in self.stages if isinstance(stage, Segment)]
         self._has_host_layers = any(isinstance(stage, HostStage) for stage in self.stages)
         self.everything = range(len(graph.nodes))
@@ -64,19 +65,20 @@ class Engine:
         for loss in self._losses:
             loss.seed()
 
-    def make_way(self, span: range, for_solver: bool = False) -> None:
+    def release_checkpoints(self, span: range, for_solver: bool = False) -> None:
         """Says that `forward` follows.
 
         If nobody can read the last pass's blobs again, new inputs need not preserve the old ones.
         """
-        if span == self.everything and not self._has_host_layers:
+        if not self._has_host_layers:
             for segment in self._segments:
-                segment.abandon(diffs=for_solver)
+                if part := _overlap(segment.span, span):
+                    self._graph.mutex.run(segment.release_checkpoints, part, for_solver)
 
     def forward(self, span: range, for_solver: bool = False) -> None:
         """`for_solver` promises that a whole backward pass follows at once."""
         backend = runtime.current_backend()
-        self.make_way(span, for_solver)
+        self.release_checkpoints(span, for_solver)
         for stage in self.stages:
             if part := _overlap(stage.span, span):
                 node = self._graph.nodes[part.start]
@@ -100,14 +102,19 @@ class Engine:
     def loss_soon(self) -> Callable[[], float]:
         """Sends for the latest pass's loss. Reading it waits for no work that is started later."""
         backend = runtime.current_backend()
-        with backend.active():
-            tops = backend.download_soon([loss.top(backend) for loss in self._losses])
+        tops = self._graph.mutex.run(self._download_losses, backend)
         weights = [loss.term_weights() for loss in self._losses]
         return lambda: _total(list(zip(tops(), weights)))
 
+    def _download_losses(self, backend: Backend) -> Callable[[], list[HostArray]]:
+        with backend.active():
+            return backend.download_soon([loss.top(backend) for loss in self._losses])
+
     def clear_param_diffs(self) -> None:
-        backend = runtime.current_backend()
-        diffs = [learnable.blob._diff for learnable in self._graph.learnables]
+        self._graph.mutex.run(self._clear_param_diffs, runtime.current_backend())
+
+    def _clear_param_diffs(self, backend: Backend) -> None:
+        diffs = [learnable.blob.storage.diff for learnable in self._graph.learnables]
         with backend.active():
             arrays = [diff.overwrite(backend, diff.capacity) for diff in diffs]
             if (key := [backend, *diffs]) != self._clear_key:
@@ -126,19 +133,19 @@ class _Loss:
 
     def seed(self) -> None:
         blob = self._blob
-        if self._in_place or self._seeded != (blob._diff, blob._count):
-            blob._store(np.full(blob._count, self._weight, np.float32), diff=True)
-            self._seeded = (blob._diff, blob._count)
+        if self._in_place or self._seeded != (blob.storage.diff, blob.count):
+            blob.storage.store(np.full(blob.count, self._weight, np.float32), diff=True)
+            self._seeded = (blob.storage.diff, blob.count)
 
     def term(self) -> _Term:
-        return self._blob._peek(), self.term_weights()
+        return self._blob.storage.peek(), self.term_weights()
 
     def term_weights(self) -> HostArray | float:
-        return self._weight if self._in_place else self._blob._peek(diff=True)
+        return self._weight if self._in_place else self._blob.storage.peek(diff=True)
 
     def top(self, backend: Backend) -> Array:
-        flat = self._blob._data.read(backend)
-        return flat if flat.size == self._blob._count == 1 else self._blob._view(flat)
+        flat = self._blob.storage.data.read(backend, self._blob.count)
+        return flat if flat.size == self._blob.count == 1 else self._blob.storage.view(flat)
 
 
 def _total(terms: list[_Term]) -> float:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from pycaffe_lite.arrays import Array, Device, Shape
-from pycaffe_lite.blob import Blob
+import numpy as np
+
+from pycaffe_lite.core.arrays import Array, Device, Shape
+from pycaffe_lite.core.context import Context
+from pycaffe_lite.core.storage import Storage
 from pycaffe_lite.graph.dag import Node, Value
-from pycaffe_lite.layers.context import Context
-from pycaffe_lite.memory import Memory
 
 
 @dataclass
@@ -28,13 +29,15 @@ class Interpreter:
     """
 
     def __init__(
-        self, blobs: Sequence[Blob] | Mapping[int, Blob], own: Callable[[Node], Sequence[Blob]]
+        self,
+        blobs: Sequence[Storage] | Mapping[int, Storage],
+        own: Callable[[Node], Sequence[Storage]],
     ) -> None:
         self.blobs = blobs
         self._own = own
         self._tapes: dict[Node, _Tape] = {}
         #: Values that an in-place layer has replaced in their blob, but that backward reads.
-        self._shadows: dict[Value, Blob] = {}
+        self._shadows: dict[Value, Storage] = {}
 
     def forward(self, node: Node, device: Device) -> None:
         for value in node.outputs:
@@ -43,12 +46,20 @@ class Interpreter:
         if node.layer.is_view:
             for value in node.outputs:
                 if value.root == value.blob:
-                    self.blobs[value.blob]._data.assign(bottoms[0], device)
+                    top = self.blobs[value.blob].overwrite(device)
+                    top[...] = bottoms[0].reshape(top.shape)
             return
         ctx = self._context(node, device, side_effects=True)
         tops = [self.blobs[value.blob] for value in node.outputs]
-        arrays = [top._view(top._data.overwrite(device, top._count)) for top in tops]
-        node.layer.forward(bottoms, arrays, ctx)
+        arrays = [top.overwrite(device) for top in tops]
+        if device.is_host and any(top.data.exposed for top in tops):
+            # Another thread may be looking at a view, and must not see the layer's halfway values.
+            results = [np.empty_like(array) for array in arrays]
+            node.layer.forward(bottoms, results, ctx)
+            for array, result in zip(arrays, results):
+                array[...] = result
+        else:
+            node.layer.forward(bottoms, arrays, ctx)
         if node.runs_backward:
             self._tapes[node] = _Tape(ctx.saved, device, [bottom.shape for bottom in bottoms])
 
@@ -57,8 +68,8 @@ class Interpreter:
             return
         top_diffs = [self._top_diff(node, i, device) for i in range(len(node.outputs))]
         bottom_diffs = [
-            blob._view(blob._diff.overwrite(device, blob._count)) if wanted else None
-            for blob, wanted in zip((self.blobs[v.blob] for v in node.inputs), node.propagate_down)
+            self.blobs[value.blob].overwrite(device, diff=True) if wanted else None
+            for value, wanted in zip(node.inputs, node.propagate_down)
         ]
         if node.layer.is_view:
             (total,) = bottom_diffs
@@ -67,8 +78,8 @@ class Interpreter:
             for diff in top_diffs[1:]:
                 total += diff
             return
-        bottoms = [self._recall(value, device) for value in node.inputs]
-        tops = [self._recall(value, device) for value in node.outputs]
+        bottoms = [self.holder(value).read(device) for value in node.inputs]
+        tops = [self.holder(value).read(device) for value in node.outputs]
         ctx = self._context(node, device, side_effects=False)
         tape = self._tapes.get(node)
         if tape and tape.device is device and tape.shapes == [x.shape for x in bottoms]:
@@ -76,68 +87,56 @@ class Interpreter:
         else:  # no forward pass has run on these shapes and this device
             node.layer.forward(bottoms, [device.xp.empty_like(top) for top in tops], ctx)
         ctx.param_diffs = [
-            blob._view(blob._diff.modify(device)) if wanted and param_gradients else None
-            for blob, wanted in zip(self._own(node), node.param_gradients)
+            param.modify(device, diff=True) if wanted and param_gradients else None
+            for param, wanted in zip(self._own(node), node.param_gradients)
         ]
         if any(diff is not None for diff in (*bottom_diffs, *ctx.param_diffs)):
             node.layer.backward(bottoms, tops, top_diffs, bottom_diffs, ctx)
 
-    def adopt(self, other: Interpreter) -> None:
-        """Takes over what `other`'s forward pass left for backward."""
-        self._tapes.update(other._tapes)
-        self._shadows.update(other._shadows)
+    def adopt(self, other: Interpreter, nodes: Sequence[Node]) -> None:
+        """Takes over what `other`'s forward pass left for the backward pass of these layers."""
+        indices = {node.index for node in nodes}
+        self._tapes.update((n, tape) for n, tape in other._tapes.items() if n.index in indices)
+        for value, shadow in other._shadows.items():
+            if value.producer in indices:
+                self._shadows.setdefault(value, shadow)
 
-    def forget(self, nodes: Sequence[Node]) -> None:
-        for node in nodes:
-            self._tapes.pop(node, None)
-            for value in node.inputs:
-                self._shadows.pop(value, None)
+    def forget(self, layers: range) -> None:
+        """They are about to run elsewhere."""
+        if self._tapes or self._shadows:
+            self._tapes = {n: tape for n, tape in self._tapes.items() if n.index not in layers}
+            self._shadows = {v: s for v, s in self._shadows.items() if v.producer not in layers}
 
-    def preserve(self, value: Value, device: Device) -> Blob:
-        """A copy of a value that an in-place layer is about to replace."""
-        copy = copy_of(self.blobs[value.blob], device)
+    def keep(self, value: Value, copy: Storage) -> Storage:
+        """Takes a copy of a value that an in-place layer replaces."""
         if value.needed:
             self._shadows[value] = copy
         return copy
 
-    def _bottom(self, value: Value, device: Device) -> Array:
-        blob = self.preserve(value, device) if value.overwritten else self.blobs[value.blob]
-        return blob._view(blob._data.read(device))
+    def holder(self, value: Value) -> Storage:
+        """Where backward finds the value."""
+        blob, shadow = self.blobs[value.blob], self._shadows.get(value)
+        return shadow if shadow is not None and shadow.shape == blob.shape else blob
 
-    def _recall(self, value: Value, device: Device) -> Array:
+    def _bottom(self, value: Value, device: Device) -> Array:
         blob = self.blobs[value.blob]
-        shadow = self._shadows.get(value)
-        if shadow is not None and shadow._shape == blob._shape:
-            blob = shadow
-        return blob._view(blob._data.read(device))
+        return (self.keep(value, blob.copy(device)) if value.overwritten else blob).read(device)
 
     def _top_diff(self, node: Node, position: int, device: Device) -> Array:
         value = node.outputs[position]
         blob = self.blobs[value.blob]
         if value.overwritten and not value.has_gradient:
-            return device.xp.zeros(blob._shape, "float32")
-        diff = blob._view(blob._diff.read(device))
+            return device.xp.zeros(blob.shape, "float32")
+        diff = blob.read(device, diff=True)
         return diff.copy() if node.is_in_place(position) else diff
 
     def _context(self, node: Node, device: Device, side_effects: bool) -> Context:
         arrays = []
-        for blob, changes in zip(self._own(node), node.changed_by_forward):
+        for storage, changes in zip(self._own(node), node.changed_by_forward):
             if not changes:
-                arrays.append(blob._view(blob._data.read(device)))
-            elif side_effects:
-                arrays.append(blob._view(blob._data.modify(device)))
+                arrays.append(storage.read(device))
             else:
-                arrays.append(blob._view(device.clone(blob._data.read(device))))
+                arrays.append(
+                    storage.modify(device) if side_effects else storage.read(device).copy()
+                )
         return node.context(device, arrays)
-
-
-def blob_on(memory: Memory, shape: Shape) -> Blob:
-    blob = Blob(shape)
-    blob._data = memory
-    return blob
-
-
-def copy_of(blob: Blob, device: Device) -> Blob:
-    copy = Blob(blob._shape)
-    copy._data.assign(blob._view(blob._data.read(device)), device)
-    return copy

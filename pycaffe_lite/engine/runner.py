@@ -2,104 +2,124 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
-from pycaffe_lite import debugging
-from pycaffe_lite.arrays import Array, Shape
-from pycaffe_lite.backends.base import Arithmetic, Backend
-from pycaffe_lite.blob import Blob
+from pycaffe_lite.backends.base import Backend
+from pycaffe_lite.core.arrays import Array
+from pycaffe_lite.core.memory import Memory, Pin, Watch
+from pycaffe_lite.core.precision import Arithmetic
+from pycaffe_lite.core.storage import Storage
 from pycaffe_lite.engine.checkpoint import DataPromise, DiffPromise, Record, Sources
-from pycaffe_lite.graph.dag import Node, Value
-from pycaffe_lite.memory import Memory, Snapshot, Watch
+from pycaffe_lite.engine.interpreter import Interpreter
+from pycaffe_lite.graph.dag import Graph, Value
 from pycaffe_lite.plan.boundary import Boundary
-from pycaffe_lite.plan.ir import Plan, Port
+from pycaffe_lite.plan.ir import Backward, Plan, Port
 from pycaffe_lite.plan.sending import SENDING, finished_buckets
+from pycaffe_lite.plan.steps import backward_phase
 
 #: Outputs up to this many elements are sent to the host unasked, which saves a round trip.
 _MOST_SENT = 1 << 20
+
+#: A buffer, and how many of its elements the blob has.
+_Extent = tuple[Memory, int]
+
+
+def _extents(graph: Graph, values: Iterable[Value], diff: bool = False) -> list[_Extent]:
+    storages = (graph.blobs[value.blob].storage for value in values)
+    return [(storage.memory(diff), storage.count) for storage in storages]
+
+
+class _BackwardCall:
+    """The buffers that one backward call reads, writes and fuses away."""
+
+    def __init__(self, boundary: Boundary, call: Backward) -> None:
+        graph, self.span, self.nodes = boundary.graph, boundary.span, boundary.nodes
+        self.seeds = dict(zip((v.blob for v in call.seeds), _extents(graph, call.seeds, True)))
+        self.outputs = _extents(graph, call.outputs, diff=True)
+        self.fused = _extents(graph, set(boundary.diffs.values()) - call.outputs, diff=True)
+        self.param_diffs = [
+            (blob.storage.diff, blob.count)
+            for node in boundary.nodes
+            for blob, wanted in zip(node.layer.blobs, node.param_gradients)
+            if wanted and node.runs_backward
+        ]
 
 
 class Runner:
     """It is tied to the shapes and buffers that the blobs had when it was made."""
 
     def __init__(
-        self, boundary: Boundary, plan: Plan, backend: Backend, arithmetic: Arithmetic
+        self,
+        boundary: Boundary,
+        backward: Sequence[Boundary],
+        plan: Plan,
+        backend: Backend,
+        arithmetic: Arithmetic,
     ) -> None:
-        self.backend, self.training = backend, plan.training
-        self._blobs = blobs = boundary.graph.blobs
-        self._sort_sources(boundary, plan)
-        self._outputs = [(blobs[v.blob]._data, blobs[v.blob]._count) for v in plan.outputs]
-        results = [] if plan.training else set(boundary.graph.outputs) & boundary.data.keys()
-        self._results = [blobs[i]._data for i in results if blobs[i]._data.capacity <= _MOST_SENT]
-        self._fused = [blobs[i]._data for i, v in boundary.data.items() if v not in plan.outputs]
-
-        self._seeds = {value.blob: blobs[value.blob]._diff for value in plan.seeds}
-        self._diff_outputs = [(b._diff, b._count) for b in self._of(plan.gradient_outputs)]
-        self._fused_diffs = [
-            blobs[i]._diff for i, v in boundary.diffs.items() if v not in plan.gradient_outputs
-        ]
-        self._param_diffs = [
-            blob._diff
-            for node in boundary.nodes
-            for blob, wanted in zip(node.layer.blobs, node.param_gradients)
-            if wanted and node.runs_backward
-        ]
-        self._sender, self._buckets = plan.graph.sender, finished_buckets(plan)
-        debugging.show(1, plan)
+        self.backend, self._boundary, self._training = backend, boundary, plan.training
+        graph = boundary.graph
+        self._sort_sources(plan)
+        self._outputs = _extents(graph, plan.outputs)
+        #: Backward reads these, though a later span may have moved them out of their blobs.
+        self._displaced = [value for value in plan.outputs if value.overwritten and value.needed]
+        self._witnessed = _extents(graph, (v for v in plan.outputs if not v.overwritten))
+        self._fused = _extents(graph, set(boundary.data.values()) - plan.outputs)
+        results = () if plan.training else [v for v in plan.outputs if v.blob in graph.outputs]
+        self._results = [m for m, _ in _extents(graph, results) if m.capacity <= _MOST_SENT]
+        self._calls = list(map(_BackwardCall, backward, plan.backward))
+        self._sender, self._buckets = graph.sender, finished_buckets(plan)
         #: The buffers that the program uses in place. It copies other weights as it prepares.
         self._bound: set[Memory] = set()
         self._program = backend.compile(plan, arithmetic, self._array_of)
         self.nbytes = self._program.nbytes
         self._prepared_for: list[int] | None = None
         #: Pins on the weights, which hold while `Watch.events` is still this.
-        self._pins: list[Snapshot] = []
+        self._pins: list[Pin] = []
         self._pinned_at = -1
-        for memory in self._weights:
+        for memory, _ in self._weights:
             memory.watched = True
 
-    def _of(self, values: Iterable[Value]) -> list[Blob]:
-        return [self._blobs[value.blob] for value in values]
-
     def _array_of(self, port: Port) -> Array:
-        memory = port.blob._diff if port.diff else port.blob._data
+        memory = port.storage.memory(port.diff)
         self._bound.add(memory)
         return memory.address(self.backend)
 
-    def _sort_sources(self, boundary: Boundary, plan: Plan) -> None:
+    def _sort_sources(self, plan: Plan) -> None:
         """Sorts what forward reads by when it has to be pinned."""
-        self._statistics: list[Memory] = []
-        self._weights: list[Memory] = []
-        self._changing = [self._blobs[v.blob]._data for v in plan.inputs if v.overwritten]
-        for node in boundary.nodes:
-            self._changing += [blob._data for blob in node.state]
+        graph, nodes = plan.graph, self._boundary.nodes
+        self._statistics: list[_Extent] = []
+        self._weights: list[_Extent] = []
+        self._overwritten = [value for value in plan.inputs if value.overwritten]
+        self._changing = _extents(graph, self._overwritten)
+        for node in nodes:
+            self._changing += [(blob.storage.data, blob.count) for blob in node.state]
             for blob, changes in zip(node.layer.blobs, node.changed_by_forward):
-                (self._statistics if changes else self._weights).append(blob._data)
-        self._inputs = [self._blobs[v.blob]._data for v in plan.inputs if not v.overwritten]
+                extent = blob.storage.data, blob.count
+                (self._statistics if changes else self._weights).append(extent)
+        self._inputs = _extents(graph, (v for v in plan.inputs if not v.overwritten))
         self._steady = self._inputs + self._weights
-        place = {memory: at for at, memory in enumerate(self._changing + self._steady)}
-        shapes: dict[int, Shape] = {
-            value.blob: self._blobs[value.blob]._shape
-            for node in boundary.nodes
-            for value in (*node.inputs, *node.outputs)
-        }
-        own: dict[Node, list[tuple[Shape, int | None]]] = {
-            node: [(blob._shape, place.get(blob._data)) for blob in node.own_blobs]
-            for node in boundary.nodes
-        }
-        input_places = {v.blob: place[self._blobs[v.blob]._data] for v in plan.inputs}
-        self._sources = Sources(self.backend, boundary.nodes, shapes, input_places, own)
+        place = {memory: at for at, (memory, _) in enumerate(self._changing + self._steady)}
+        values = (value for node in nodes for value in (*node.inputs, *node.outputs))
+        self._sources = Sources(
+            self.backend,
+            nodes,
+            {value.blob: graph.blobs[value.blob].storage.shape for value in values},
+            {value.blob: place[graph.blobs[value.blob].storage.data] for value in plan.inputs},
+            {node: [(s.shape, place.get(s.data)) for s in node.own] for node in nodes},
+        )
 
-    def forward(self) -> Pass:
-        backend = self.backend
-        snapshots = []
-        for memory in self._changing:
-            memory.read(backend)
-            snapshots.append(memory.snapshot())
-            memory.modify(backend)
-        for memory in self._inputs:
-            memory.read(backend)
-        for memory in self._statistics:
-            memory.modify(backend)
+    def forward(self, interpreter: Interpreter) -> PlannedPass:
+        backend, pins = self.backend, []
+        interpreter.forget(self._boundary.span)
+        for memory, count in self._changing:
+            memory.read(backend, count)
+            pins.append(memory.pin())
+            memory.modify(backend, count)
+        for memory, count in self._inputs:
+            memory.read(backend, count)
+        for memory, count in self._statistics:
+            memory.modify(backend, count)
         for memory, count in self._outputs:
             memory.overwrite(backend, count)
         is_current = self._pinned_at == Watch.events
@@ -108,77 +128,86 @@ class Runner:
         self._program.run("forward")
         # A GPU is at work by now, so the rest costs no time.
         for memory in self._results:
-            memory.send_home()
-        snapshots += [memory.snapshot() for memory in self._inputs]
-        snapshots += self._pins if is_current else self._pin_weights()
-        promise = DataPromise(Record(self._sources, snapshots))
-        for memory in self._fused:
-            memory.defer(promise)
-        witnesses = []
-        if self.training:
-            witnesses = list(zip(self._steady, snapshots[len(self._changing) :]))
-            witnesses += [(memory, memory.snapshot()) for memory, _ in self._outputs]
-        return Pass(self, promise, witnesses)
+            memory.start_download()
+        for value, pin in zip(self._overwritten, pins):
+            interpreter.keep(value, Storage(self._sources.shapes[value.blob], pin.memory))
+        pins += [memory.pin() for memory, _ in self._inputs]
+        pins += self._pins if is_current else self._pin_weights()
+        planned = PlannedPass(self, DataPromise(Record(self._sources, pins)), [], [])
+        for memory, count in self._fused:
+            memory.defer(planned.promise, count)
+        if self._training:
+            planned.witnesses += zip(self._steady, pins[len(self._changing) :])
+            planned.witnesses += [(extent, extent[0].pin()) for extent in self._witnessed]
+            planned.displaced += [interpreter.holder(v).data.pin() for v in self._displaced]
+        return planned
 
     def _prepare(self) -> None:
-        for memory in self._weights:
+        for memory, count in self._weights:
             if memory in self._bound:
-                memory.read(self.backend)
+                memory.read(self.backend, count)
             else:
-                memory.take_in()
-        if self.training:  # its forward phase does the preparing
+                memory.claim(count)
+        if self._training:  # its forward phase does the preparing
             return
-        versions = [memory.version for memory in self._weights]
+        versions = [memory.version for memory, _ in self._weights]
         if versions != self._prepared_for:
+            self._prepared_for = None
             self._program.run("prepare")
             self._prepared_for = versions
 
-    def _pin_weights(self) -> list[Snapshot]:
-        pins = [memory.snapshot() for memory in self._weights]
-        steady = not (self.training or any(memory.exposed for memory in self._weights))
-        self._pins, self._pinned_at = (pins, Watch.events) if steady else ([], -1)
+    def _pin_weights(self) -> list[Pin]:
+        pins = [memory.pin() for memory, _ in self._weights]
+        steady = not (self._training or any(memory.exposed for memory, _ in self._weights))
+        self._pinned_at = -1
+        self._pins = pins if steady else []
+        self._pinned_at = Watch.events if steady else -1
         return pins
 
-    def can_follow(self, forward: Pass) -> bool:
-        """Whether the planned backward pass is still what running layer by layer would give."""
+    def can_follow(
+        self, forward: PlannedPass, number: int, span: range, interpreter: Interpreter
+    ) -> bool:
+        """Whether its backward call of that number gives what running layer by layer would."""
+        if number >= len(self._calls) or self._calls[number].span != span:
+            return False
+        holders = map(interpreter.holder, self._displaced)
+        displaced = zip(((s.data, s.count) for s in holders), forward.displaced)
         return (
-            all(memory.promise is forward.promise for memory in self._fused)
-            and not any(memory.exposed and memory.held for memory in self._fused_diffs)
-            and all(self._is_unchanged(*witness) for witness in forward.witnesses)
+            all(memory.promise is forward.promise for memory, _ in self._fused)
+            and not any(memory.exposed and memory.held for memory, _ in self._calls[number].fused)
+            and all(self._is_unchanged(*witness) for witness in (*forward.witnesses, *displaced))
         )
 
-    def _is_unchanged(self, memory: Memory, snapshot: Snapshot) -> bool:
-        now = memory.read(self.backend)
-        if snapshot.memory is memory:
+    def _is_unchanged(self, extent: _Extent, pin: Pin) -> bool:
+        memory, count = extent
+        now = memory.read(self.backend, count)
+        if pin.memory is memory:
             return True
-        return bool((snapshot.frozen().read(self.backend).view("int32") == now.view("int32")).all())
+        before = pin.frozen().read(self.backend, count)
+        return bool((before[:count].view("int32") == now[:count].view("int32")).all())
 
-    def backward(self, record: Record) -> DiffPromise:
-        backend = self.backend
-        seeds = {}
-        for index, memory in self._seeds.items():
-            memory.read(backend)
-            seeds[index] = memory.snapshot()
-        for memory, count in self._diff_outputs:
+    def backward(self, record: Record, number: int) -> DiffPromise:
+        """Each call reuses the space of what is no longer needed, so they run in order, once."""
+        backend, call, seeds = self.backend, self._calls[number], {}
+        for index, (memory, count) in call.seeds.items():
+            memory.read(backend, count)
+            seeds[index] = memory.pin()
+        for memory, count in call.outputs:
             memory.overwrite(backend, count)
-        for memory in self._param_diffs:
-            memory.modify(backend)
+        for memory, count in call.param_diffs:
+            memory.modify(backend, count)
         sends = self._sender and self._sender.hand_over(self._buckets)
-        self._program.run(SENDING if sends else "backward")
-        promise = DiffPromise(record, seeds)
-        for memory in self._fused_diffs:
-            memory.defer(promise)
+        self._program.run(SENDING if sends else backward_phase(number))
+        promise = DiffPromise(record, call.nodes, seeds)
+        for memory, count in call.fused:
+            memory.defer(promise, count)
         return promise
 
 
-class Pass:
-    """A planned forward pass that nothing has followed yet."""
-
-    def __init__(
-        self, runner: Runner, promise: DataPromise, witnesses: list[tuple[Memory, Snapshot]]
-    ) -> None:
-        self.runner, self.promise = runner, promise
-        #: The buffers that its backward pass relies on, as they were.
-        self.witnesses = witnesses
-        #: Backward reuses the space of what forward saved, so it can run only once.
-        self.is_spent = not runner.training
+@dataclass
+class PlannedPass:
+    runner: Runner
+    promise: DataPromise
+    #: The buffers that its backward calls rely on, as they were.
+    witnesses: list[tuple[_Extent, Pin]]
+    displaced: list[Pin]

@@ -1,184 +1,158 @@
-"""Consecutive layers that can be planned together."""
+"""Consecutive layers, any span of which can be planned."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import functools
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
-from pycaffe_lite import debugging, runtime
 from pycaffe_lite.backends.base import Backend
+from pycaffe_lite.core import settings
 from pycaffe_lite.engine.cache import RunnerCache
 from pycaffe_lite.engine.checkpoint import DiffPromise
 from pycaffe_lite.engine.interpreter import Interpreter
-from pycaffe_lite.engine.runner import Pass, Runner
-from pycaffe_lite.engine.usage import Usage
-from pycaffe_lite.errors import warn
+from pycaffe_lite.engine.runner import PlannedPass, Runner
+from pycaffe_lite.engine.span import Span
 from pycaffe_lite.graph import advice, shapes
-from pycaffe_lite.graph.dag import Graph, Node
-from pycaffe_lite.memory import Memory
+from pycaffe_lite.graph.dag import Graph
 from pycaffe_lite.plan.boundary import Boundary
-from pycaffe_lite.plan.lower import UnsupportedError
+
+_MOST_SPANS = 64
+
+
+@dataclass(eq=False)
+class _Pass:
+    """A forward call."""
+
+    span: Span
+    #: Of the net, when it ran.
+    revision: int
+    #: None if it ran layer by layer, or once the interpreter has taken over from it.
+    planned: PlannedPass | None = None
+    #: Whether it is still the latest pass of all its layers.
+    is_whole: bool = True
+    backward_calls: list[range] = field(default_factory=list)
 
 
 class Segment:
-    """A whole pass runs planned. A partial one runs layer by layer, and writes every blob."""
+    """A call runs planned once its span and shapes are known, and until then layer by layer."""
 
-    def __init__(self, graph: Graph, nodes: list[Node], interpreter: Interpreter) -> None:
-        self.span = range(nodes[0].index, nodes[-1].index + 1)
-        self._graph, self._nodes, self._interpreter = graph, nodes, interpreter
-        self._boundary = Boundary(graph, nodes)
-        self._may_plan = not debugging.disabled("plan")
+    def __init__(self, graph: Graph, span: range, interpreter: Interpreter) -> None:
+        self.span, self._graph, self._interpreter = span, graph, interpreter
+        self._may_plan = not settings.disabled("plan")
+        self._spans = functools.lru_cache(_MOST_SPANS)(functools.partial(Span, graph))
         self._cache = RunnerCache()
-        self._data_usage, self._diff_usage = Usage(), Usage()
-        #: What was last found out about the blobs, and at which revision of the net.
-        self._revision = -1
-        self._buffers: list[Memory] = []
-        self._shapes: Hashable = None
-        self._can_plan = False
-        #: The latest passes, if they were planned.
-        self._forward: Pass | None = None
-        self._diffs: DiffPromise | None = None
-        self._has_tapes = False
-        self._expects_backward = graph.force_backward or nodes[0].layer.training
-
-    def abandon(self, diffs: bool) -> None:
-        """Lets go of the latest pass's checkpoint. A whole pass must follow."""
-        if self._forward:
-            self._forward.promise.record = None
-            self._forward = None
-        if diffs and self._diffs:
-            self._diffs.abandon()
+        #: For each layer of the net, its latest forward pass.
+        self._passes: list[_Pass | None] = [None] * span.stop
+        self._diffs: list[DiffPromise] = []
 
     def forward(self, backend: Backend, span: range, for_solver: bool) -> None:
-        try:
-            self._run_forward(backend, span, for_solver)
-        except MemoryError as error:
-            raise self._out_of_memory(backend, error) from None
+        self._guarded(self._run_forward, backend, span, for_solver)
 
     def backward(self, backend: Backend, span: range) -> None:
+        self._guarded(self._run_backward, backend, span)
+
+    def release_checkpoints(self, span: range, diffs: bool) -> None:
+        """A forward pass over `span` must follow, or with `diffs` a backward pass too.
+
+        The passes that it wholly replaces then need not keep their inputs. After a reshape it may
+        replace only the first part of each blob.
+        """
+        for earlier in set(self._passes[span.start : span.stop]):
+            if earlier is None:
+                continue
+            earlier.is_whole, layers = False, earlier.span.boundary.span
+            is_inside = span.start <= layers.start and layers.stop <= span.stop
+            if earlier.planned and is_inside and earlier.revision == self._graph.revision.count:
+                earlier.planned.promise.record = None
+                for promise in self._diffs if diffs else ():
+                    promise.abandon()
+
+    def _guarded(self, run: Callable[..., None], backend: Backend, *arguments: object) -> None:
         try:
-            self._run_backward(backend, span)
+            self._graph.mutex.run(run, backend, *arguments)
         except MemoryError as error:
-            raise self._out_of_memory(backend, error) from None
+            self._cache.clear()
+            problem = f"the {backend.name} ran out of memory ({str(error).rstrip('.')})"
+            raise advice.out_of_memory(self._graph, problem) from None
 
-    def _out_of_memory(self, backend: Backend, error: MemoryError) -> MemoryError:
-        self._cache.clear()
-        problem = f"the {backend.name} ran out of memory ({str(error).rstrip('.')})"
-        return advice.out_of_memory(self._graph, problem)
-
-    def _run_forward(self, backend: Backend, span: range, for_solver: bool) -> None:
+    def _run_forward(self, backend: Backend, layers: range, for_solver: bool) -> None:
+        graph = self._graph
+        # One layer alone has nothing to fuse. Callbacks run them so, hundreds of spans in turn.
+        span = self._spans(layers) if len(layers) > 1 or layers == self.span else None
         with backend.active():
-            runner = self._runner(backend, for_solver) if span == self.span else None
+            runner = self._runner(backend, span, for_solver) if span and self._may_plan else None
+            self.release_checkpoints(layers, diffs=False)
+            self._passes[layers.start : layers.stop] = [None] * len(layers)
+            planned = None
             if runner:
-                self.abandon(diffs=False)
-                if self._has_tapes:
-                    self._interpreter.forget(self._nodes)
-                    self._has_tapes = False
-                self._forward = runner.forward()
-                return
-            if span == self.span:
-                self._forward = None
-            self._take_over()
-            for index in span:
-                shapes.reshape(self._graph, self._graph.nodes[index])
-                self._interpreter.forward(self._graph.nodes[index], backend)
+                planned = runner.forward(self._interpreter)
+            else:
+                for node in graph.nodes[layers.start : layers.stop]:
+                    shapes.reshape(graph, node)
+                    self._interpreter.forward(node, backend)
+        if span:
+            for value in span.boundary.inputs:
+                graph.blobs[value.blob].storage.data.was_read = True
+            latest = _Pass(span, graph.revision.count, planned)
+            self._passes[layers.start : layers.stop] = [latest] * len(layers)
 
-    def _run_backward(self, backend: Backend, span: range) -> None:
-        if not self._boundary.has_backward:
-            return
+    def _run_backward(self, backend: Backend, layers: range) -> None:
+        stop = layers.stop
         with backend.active():
-            if span == self.span:
-                self._expects_backward = True
-                if self._backward_as_planned(backend):
-                    return
-            self._take_over()
-            self._check_shapes(span)
-            for index in reversed(span):
-                self._interpreter.backward(self._graph.nodes[index], backend)
+            for latest, run in itertools.groupby(self._passes[layers.start : stop][::-1]):
+                part = range(stop - len(list(run)), stop)
+                nodes, stop = self._graph.nodes[part.start : stop], part.start
+                if not any(node.runs_backward for node in reversed(nodes)):
+                    continue
+                if latest and self._backward_as_planned(backend, latest, part):
+                    continue
+                for node in nodes:  # after a reshape with no forward pass, they still have to fit
+                    shapes.reshape(self._graph, node)
+                for node in reversed(nodes):
+                    self._interpreter.backward(node, backend)
 
-    def _backward_as_planned(self, backend: Backend) -> bool:
-        last = self._forward
-        if last is None or last.is_spent or last.runner.backend is not backend:
+    def _backward_as_planned(self, backend: Backend, latest: _Pass, layers: range) -> bool:
+        """If it cannot, it gives the interpreter what the forward pass would have left it."""
+        number, planned = len(latest.backward_calls), latest.planned
+        latest.backward_calls.append(layers)
+        if len(layers) > 1 or layers == latest.span.boundary.span:
+            latest.span.habit.saw(latest.backward_calls)
+        if not (planned and (record := planned.promise.record)):
             return False
-        if self._revision != self._graph.revision.count and self._survey_changed():
-            return False
-        if not last.runner.can_follow(last):
-            return False
-        assert last.promise.record
-        last.is_spent = True
-        self._diffs = last.runner.backward(last.promise.record)
-        return True
+        if (
+            latest.is_whole
+            and planned.runner.backend is backend
+            and not latest.span.has_changed()
+            and planned.runner.can_follow(planned, number, layers, self._interpreter)
+        ):
+            self._diffs[number:] = [planned.runner.backward(record, number)]
+            return True
+        nodes = [node for node in latest.span.boundary.nodes if self._passes[node.index] is latest]
+        self._interpreter.adopt(record.replay(), nodes)
+        latest.planned = None
+        return False
 
-    def _take_over(self) -> None:
-        """Gives the interpreter what the planned forward pass would have left it."""
-        last, self._forward, self._has_tapes = self._forward, None, True
-        if last and last.promise.record and self._boundary.has_backward:
-            self._interpreter.adopt(last.promise.record.replay())
-
-    def _check_shapes(self, span: range) -> None:
-        """Backward after a reshape, with no forward between, still gets blobs that fit."""
-        for index in span:
-            shapes.reshape(self._graph, self._graph.nodes[index])
-
-    def _runner(self, backend: Backend, for_solver: bool) -> Runner | None:
-        training = self._boundary.has_backward and (for_solver or self._expects_backward)
-        self._expects_backward = False
-        if not self._may_plan:
+    def _runner(self, backend: Backend, span: Span, for_solver: bool) -> Runner | None:
+        boundary, calls = span.boundary, span.habit.expected()
+        if for_solver and boundary.has_backward:
+            calls = (boundary.span,)
+        if not span.is_current:
+            span.reshape()
+            if span.shapes is not None and span.has_moved():
+                self._cache.clear()
+            span.survey()
+        if not span.can_plan:
             return None
-        if self._revision != self._graph.revision.count:
-            self._check_shapes(self.span)
-            self._survey()
-        if not self._can_plan:
-            return None
-        arithmetic = runtime.current_arithmetic()
-        data = self._data_usage.blobs_to_keep()
-        diffs = self._diff_usage.blobs_to_keep() if training else frozenset()
+        arithmetic = settings.arithmetic()
+        data = span.data_reads.blobs_to_keep()
+        diffs = span.diff_reads.blobs_to_keep() if calls else frozenset()
 
         def compile() -> Runner:
-            plan = self._boundary.plan(training, data, diffs)
-            return Runner(self._boundary, plan, backend, arithmetic)
+            backward = [Boundary(self._graph, call) for call in calls]
+            plan = boundary.plan(backward, data, diffs)
+            return Runner(boundary, backward, plan, backend, arithmetic)
 
-        key: Hashable = (id(backend), arithmetic, training, self._shapes, data, diffs)
-        try:
-            return self._cache.get(key, compile, urgent=for_solver and not (data or diffs))
-        except UnsupportedError as error:
-            warn(error.where, f"{error.problem}, so the net runs layer by layer, which is slower")
-            self._may_plan = False
-            return None
-
-    def _look(self) -> tuple[list[Memory], Hashable]:
-        blobs = [
-            blob
-            for node in self._nodes
-            for blob in (*shapes.blobs_of(self._graph, node.inputs + node.outputs), *node.own_blobs)
-        ]
-        buffers = [memory for blob in blobs for memory in (blob._data, blob._diff)]
-        return buffers, _Shapes(blob._shape for blob in blobs)
-
-    def _survey_changed(self) -> bool:
-        return self._look() != (self._buffers, self._shapes)
-
-    def _survey(self) -> None:
-        boundary, blobs = self._boundary, self._graph.blobs
-        buffers, self._shapes = self._look()
-        if buffers != self._buffers:
-            self._cache.clear()
-        self._buffers, self._revision = buffers, self._graph.revision.count
-        self._data_usage.watched = {
-            i: blobs[i]._data for i in boundary.data.keys() - boundary.needed_data
-        }
-        self._diff_usage.watched = {
-            i: blobs[i]._diff for i in boundary.diffs.keys() - boundary.needed_diffs
-        }
-        sizes = [shape for node in self._nodes for shape in node.bottom_shapes + node.top_shapes]
-        self._can_plan = boundary.can_be_planned() and not any(0 in shape for shape in sizes)
-
-
-class _Shapes(tuple[tuple[int, ...], ...]):
-    """A long tuple that is hashed on every pass, so it works its hash out once."""
-
-    _hash: int | None = None
-
-    def __hash__(self) -> int:
-        if self._hash is None:
-            self._hash = super().__hash__()
-        return self._hash
+        key = (span, calls, id(backend), arithmetic, span.shapes, data, diffs)
+        return self._cache.get(key, compile, urgent=for_solver and not (data or diffs))

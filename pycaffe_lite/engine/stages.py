@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Protocol
 
 from pycaffe_lite.backends.base import Backend
-from pycaffe_lite.data.batch import RawImages
+from pycaffe_lite.core.memory import sync_views
+from pycaffe_lite.data.batch import Batch, RawImages
 from pycaffe_lite.engine.interpreter import Interpreter
 from pycaffe_lite.graph import shapes
-from pycaffe_lite.graph.dag import Graph, Node
+from pycaffe_lite.graph.dag import Graph, Node, Value
 from pycaffe_lite.layers.base import HostLayer, SourceLayer
-from pycaffe_lite.memory import hand_back
 
 
 class Stage(Protocol):
@@ -26,19 +26,22 @@ class Stage(Protocol):
 class SourceStage:
     def __init__(self, graph: Graph, node: Node, layer: SourceLayer) -> None:
         self.span = range(node.index, node.index + 1)
-        self._layer = layer
+        self._layer, self._mutex = layer, graph.mutex
         self._tops = shapes.blobs_of(graph, node.outputs)
 
     def forward(self, backend: Backend, span: range, for_solver: bool) -> None:
-        for top, values in zip(self._tops, self._layer.next_batch()):
+        self._mutex.run(self._fill, backend, self._layer.next_batch())
+
+    def _fill(self, backend: Backend, batch: Batch) -> None:
+        for top, values in zip(self._tops, batch):
             if values is None:
                 continue
-            top._resize(values.shape)
+            top.storage.resize(values.shape)
             if isinstance(values, RawImages):
                 with backend.active():
-                    backend.transform(values, top._view(top._data.overwrite(backend, top._count)))
+                    backend.transform(values, top.storage.overwrite(backend))
             else:
-                top._store(values)
+                top.storage.store(values)
 
     def backward(self, backend: Backend, span: range) -> None:
         pass
@@ -59,13 +62,16 @@ class HostStage:
     def forward(self, backend: Backend, span: range, for_solver: bool) -> None:
         for value in self._node.inputs:
             if value.overwritten and value.needed:
-                with backend.active():
-                    self._interpreter.preserve(value, backend)
-        hand_back()
+                self._graph.mutex.run(self._keep, value, backend)
+        sync_views()
         shapes.reshape(self._graph, self._node)
         self._layer.forward_blobs(self._bottoms, self._tops)
 
+    def _keep(self, value: Value, backend: Backend) -> None:
+        with backend.active():
+            self._interpreter.keep(value, self._graph.blobs[value.blob].storage.copy(backend))
+
     def backward(self, backend: Backend, span: range) -> None:
         if self._node.needs_backward:
-            hand_back()
+            sync_views()
             self._layer.backward_blobs(self._tops, list(self._node.propagate_down), self._bottoms)

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pycaffe_lite.arrays import HostArray, Shape
-from pycaffe_lite.blob import MAX_AXES, MAX_COUNT
-from pycaffe_lite.errors import FormatError, Where
+from pycaffe_lite.core.arrays import HostArray, Shape
+from pycaffe_lite.core.blob import MAX_AXES, MAX_COUNT
+from pycaffe_lite.core.errors import FormatError, Where
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats import wire
 from pycaffe_lite.formats.files import PathLike, path_name, read_bytes, write_bytes

@@ -485,16 +485,32 @@ class SolverState(_message.Message):
     def __init__(self, iter: _Optional[int] = ..., learned_net: _Optional[str] = ..., history: _Optional[_Iterable[_Union[BlobProto, _Mapping]]] = ..., current_step: _Optional[int] = ..., resume: _Optional[_Union[ResumeState, _Mapping]] = ...) -> None: ...
 
 class ResumeState(_message.Message):
-    __slots__ = ("version", "weights_crc32", "net", "other_rank")
+    __slots__ = ("version", "weights_crc32", "net", "other_rank", "best")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_CRC32_FIELD_NUMBER: _ClassVar[int]
     NET_FIELD_NUMBER: _ClassVar[int]
     OTHER_RANK_FIELD_NUMBER: _ClassVar[int]
+    BEST_FIELD_NUMBER: _ClassVar[int]
     version: int
     weights_crc32: int
     net: _containers.RepeatedCompositeFieldContainer[NetProgress]
     other_rank: _containers.RepeatedCompositeFieldContainer[NetProgress]
-    def __init__(self, version: _Optional[int] = ..., weights_crc32: _Optional[int] = ..., net: _Optional[_Iterable[_Union[NetProgress, _Mapping]]] = ..., other_rank: _Optional[_Iterable[_Union[NetProgress, _Mapping]]] = ...) -> None: ...
+    best: BestProgress
+    def __init__(self, version: _Optional[int] = ..., weights_crc32: _Optional[int] = ..., net: _Optional[_Iterable[_Union[NetProgress, _Mapping]]] = ..., other_rank: _Optional[_Iterable[_Union[NetProgress, _Mapping]]] = ..., best: _Optional[_Union[BestProgress, _Mapping]] = ...) -> None: ...
+
+class BestProgress(_message.Message):
+    __slots__ = ("test_net", "output", "is_highest", "iter", "score")
+    TEST_NET_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    IS_HIGHEST_FIELD_NUMBER: _ClassVar[int]
+    ITER_FIELD_NUMBER: _ClassVar[int]
+    SCORE_FIELD_NUMBER: _ClassVar[int]
+    test_net: int
+    output: str
+    is_highest: bool
+    iter: int
+    score: float
+    def __init__(self, test_net: _Optional[int] = ..., output: _Optional[str] = ..., is_highest: _Optional[bool] = ..., iter: _Optional[int] = ..., score: _Optional[float] = ...) -> None: ...
 
 class NetProgress(_message.Message):
     __slots__ = ("layer",)
@@ -503,18 +519,20 @@ class NetProgress(_message.Message):
     def __init__(self, layer: _Optional[_Iterable[_Union[LayerProgress, _Mapping]]] = ...) -> None: ...
 
 class LayerProgress(_message.Message):
-    __slots__ = ("name", "type", "seed", "rows", "state")
+    __slots__ = ("name", "type", "seed", "rows", "state", "top")
     NAME_FIELD_NUMBER: _ClassVar[int]
     TYPE_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
+    TOP_FIELD_NUMBER: _ClassVar[int]
     name: str
     type: str
     seed: int
     rows: int
     state: _containers.RepeatedCompositeFieldContainer[StateArray]
-    def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., seed: _Optional[int] = ..., rows: _Optional[int] = ..., state: _Optional[_Iterable[_Union[StateArray, _Mapping]]] = ...) -> None: ...
+    top: _containers.RepeatedCompositeFieldContainer[StateArray]
+    def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., seed: _Optional[int] = ..., rows: _Optional[int] = ..., state: _Optional[_Iterable[_Union[StateArray, _Mapping]]] = ..., top: _Optional[_Iterable[_Union[StateArray, _Mapping]]] = ...) -> None: ...
 
 class StateArray(_message.Message):
     __slots__ = ("shape", "words")

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError, Message
 
-from pycaffe_lite.errors import FormatError, Where, printable
+from pycaffe_lite.core.errors import FormatError, Where, printable
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats import wire
 from pycaffe_lite.formats.files import (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from pycaffe_lite.errors import Where, warn
+from pycaffe_lite.core.errors import Where, warn
 from pycaffe_lite.formats.prototxt import Block
 
 _SSD = "SSD (weiliu89/caffe)"

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from pycaffe_lite.errors import CaffeError, FormatError, Where, printable
+from pycaffe_lite.core.errors import CaffeError, FormatError, Where, printable
 from pycaffe_lite.formats.blobs import check_stored_shape
 from pycaffe_lite.formats.files import PathLike, path_name, write_bytes
 

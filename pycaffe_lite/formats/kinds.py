@@ -8,7 +8,7 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from pycaffe_lite.errors import FormatError, Where
+from pycaffe_lite.core.errors import FormatError, Where
 from pycaffe_lite.formats import wire
 from pycaffe_lite.formats.text import decode_text
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from pycaffe_lite.errors import DefinitionError, Where
+from pycaffe_lite.core.errors import DefinitionError, Where
 from pycaffe_lite.formats import caffe_pb2 as pb
 
 #: For each block of a layer, its fields that name a file.

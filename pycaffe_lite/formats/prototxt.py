@@ -14,7 +14,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from pycaffe_lite.errors import FormatError, Where, printable
+from pycaffe_lite.core.errors import FormatError, Where, printable
 from pycaffe_lite.formats.scalars import ScalarError, read_scalar, read_untyped
 from pycaffe_lite.formats.schema import Field, fields_of
 from pycaffe_lite.formats.strings import legible

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from pycaffe_lite.errors import suggestion
+from pycaffe_lite.core.errors import suggestion
 from pycaffe_lite.formats.schema import Field
 from pycaffe_lite.formats.strings import PATH_FIELDS, decode_name, decode_path
 from pycaffe_lite.formats.tokens import DECIMAL, INTEGER, NAME, STRING, Tokens

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from pycaffe_lite.errors import FormatError, Where
+from pycaffe_lite.core.errors import FormatError, Where
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats import hdf5, wire
 from pycaffe_lite.formats.blobs import StoredBlob, check_stored_shape, decode_blob, encode_blob
@@ -41,7 +41,10 @@ class StoredState:
 
 
 def resume_state(
-    weights_crc32: int, nets: Sequence[pb.NetProgress], other_ranks: Sequence[pb.NetProgress]
+    weights_crc32: int,
+    nets: Sequence[pb.NetProgress],
+    other_ranks: Sequence[pb.NetProgress],
+    best: pb.BestProgress | None = None,
 ) -> pb.ResumeState:
     """In the earliest version that holds it, so that earlier releases read all that they can."""
     return pb.ResumeState(
@@ -49,6 +52,7 @@ def resume_state(
         weights_crc32=weights_crc32,
         net=nets,
         other_rank=other_ranks,
+        best=best,
     )
 
 

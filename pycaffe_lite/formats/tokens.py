@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 
-from pycaffe_lite.errors import printable
+from pycaffe_lite.core.errors import printable
 from pycaffe_lite.formats.strings import legible
 
 NAME, INTEGER, DECIMAL, STRING, SYMBOL, END = (

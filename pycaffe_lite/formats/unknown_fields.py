@@ -7,7 +7,7 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from pycaffe_lite.errors import FormatError, Where, intended, printable, suggestion
+from pycaffe_lite.core.errors import FormatError, Where, intended, printable, suggestion
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.forks import FORK_OF, HOW_TO_SUPPLY
 from pycaffe_lite.formats.prototxt import Block, Unknown, quote_line

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pycaffe_lite.errors import DefinitionError, Where, warn
+from pycaffe_lite.core.errors import DefinitionError, Where, warn
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.upgrade_crop import set_crop_offsets
 from pycaffe_lite.formats.upgrade_v0 import copy_field, upgrade_v0

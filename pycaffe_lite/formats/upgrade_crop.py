@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pycaffe_lite.errors import DefinitionError, Where
+from pycaffe_lite.core.errors import DefinitionError, Where
 from pycaffe_lite.formats import caffe_pb2 as pb
 
 _KEEP_POSITIONS = {

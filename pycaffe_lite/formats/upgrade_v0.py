@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from google.protobuf.message import Message
 
-from pycaffe_lite.errors import DefinitionError, Where, printable, suggestion, warn
+from pycaffe_lite.core.errors import DefinitionError, Where, printable, suggestion, warn
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.schema import fields_of
 

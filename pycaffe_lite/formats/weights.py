@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pycaffe_lite.errors import FormatError, Where, warn
+from pycaffe_lite.core.errors import FormatError, Where, warn
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats import hdf5, wire
 from pycaffe_lite.formats.blobs import StoredBlob, decode_blob, encode_blob

@@ -20,7 +20,7 @@ def without_statistics(graph: Graph) -> Node | None:
             needed = (
                 layer.blobs[3:] if layer.type == "BN" else layer.blobs[1 : 3 - layer.scale_bias]
             )
-            if any(blob.count and not blob._peek().any() for blob in needed):
+            if any(blob.count and not blob.storage.peek().any() for blob in needed):
                 return node
     return None
 

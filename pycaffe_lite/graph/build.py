@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from pycaffe_lite import randomness
-from pycaffe_lite.arrays import Array
-from pycaffe_lite.blob import Blob
-from pycaffe_lite.errors import DefinitionError, printable, warn
+from pycaffe_lite.core import randomness
+from pycaffe_lite.core.arrays import Array
+from pycaffe_lite.core.blob import Blob
+from pycaffe_lite.core.errors import DefinitionError, printable, warn
+from pycaffe_lite.core.memory import Memory
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import NetFile
 from pycaffe_lite.graph import shapes
@@ -15,10 +16,10 @@ from pycaffe_lite.graph.dag import Graph, InputBlob, Node, Value
 from pycaffe_lite.graph.gradients import mark_gradients
 from pycaffe_lite.graph.params import ParamTable, create_params
 from pycaffe_lite.graph.selection import Entry, select_layers
+from pycaffe_lite.graph.surgery import watch_params
 from pycaffe_lite.layers import layer_types
 from pycaffe_lite.layers.base import HostLayer, Layer, SourceLayer
 from pycaffe_lite.layers.python import STAND_INS
-from pycaffe_lite.memory import Memory
 
 #: Caffe's name for the top of a loss layer that names none.
 AUTOMATIC = "(automatic)"
@@ -28,10 +29,10 @@ AUTOMATIC = "(automatic)"
 class _Initial:
     """Stores a source's first values on first use, so a net that is refused takes no memory."""
 
-    values: Array
+    batch: Array
 
-    def fulfil(self, memory: Memory) -> None:
-        memory.store(self.values)
+    def values(self, memory: Memory) -> tuple[Array, None]:
+        return self.batch.reshape(-1), None
 
 
 def build_graph(file: NetFile, state: pb.NetState, inspect_only: bool = False) -> Graph:
@@ -44,12 +45,13 @@ def build_graph(file: NetFile, state: pb.NetState, inspect_only: bool = False) -
                 node.is_set_up = False
                 continue
             _set_up(graph, node)
+            shapes.reshape(graph, node)  # where a Python layer may yet add blobs
             params.add(node)
-            shapes.reshape(graph, node)
         mark_gradients(graph)
     except BaseException:
         close_layers(graph)
         raise
+    watch_params(graph)
     _warn_of_repeated_names(graph)
     return graph
 
@@ -100,8 +102,8 @@ def _connect(graph: Graph, entries: list[Entry], inspect_only: bool) -> None:
 
 
 def _add_blob(graph: Graph, name: str, blob: Blob) -> int:
-    blob._revision = graph.revision
-    blob._data.slot = blob._diff.slot = len(graph.blobs)
+    blob.storage.join(graph.revision, graph.mutex)
+    blob.storage.data.slot = blob.storage.diff.slot = len(graph.blobs)
     graph.blobs.append(blob)
     graph.blob_names.append(name)
     return len(graph.blobs) - 1
@@ -121,18 +123,19 @@ def _set_up(graph: Graph, node: Node) -> None:
     if isinstance(layer, HostLayer):
         layer.setup_blobs(bottoms, tops)
         return
-    create_params(node, layer.setup([blob._shape for blob in bottoms]) or ())
+    create_params(node, layer.setup([blob.storage.shape for blob in bottoms]) or ())
     if layer.random:
         stream = randomness.new_stream()
         node.state.append(Blob(stream.shape))
-        node.state[-1]._store(stream)
+        node.state[-1].storage.join(graph.revision, graph.mutex)
+        node.state[-1].storage.store(stream)
     if isinstance(layer, SourceLayer):
         shapes.infer_shapes(node, [])
         for blob, shape in zip(tops, node.top_shapes):
-            blob._resize(shape)
+            blob.storage.resize(shape)
         for blob, values in zip(tops, () if layer.inspect_only else layer.initial_batch() or ()):
             if values is not None:
-                blob._data.defer(_Initial(values))
+                blob.storage.data.defer(_Initial(values), blob.count)
 
 
 def _warn_of_repeated_names(graph: Graph) -> None:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from numpy.typing import ArrayLike
 
-from pycaffe_lite.arrays import Array, Device, HostArray, Shape
-from pycaffe_lite.blob import Blob, Revision
-from pycaffe_lite.errors import Where
+from pycaffe_lite.core.arrays import Array, Device, HostArray, Shape
+from pycaffe_lite.core.blob import Blob
+from pycaffe_lite.core.context import Context
+from pycaffe_lite.core.errors import Where
+from pycaffe_lite.core.mutex import Mutex
+from pycaffe_lite.core.ops import Op, View
+from pycaffe_lite.core.storage import Revision, Storage
 from pycaffe_lite.layers.base import Layer
-from pycaffe_lite.layers.context import Context
 
 
 class InputBlob(Blob):
@@ -95,28 +99,36 @@ class Node:
         return self.needs_backward and (any(self.propagate_down) or any(self.param_gradients))
 
     @property
-    def own_blobs(self) -> list[Blob]:
+    def own(self) -> list[Storage]:
         """Its params, then its state."""
-        return [*self.layer.blobs, *self.state]
+        return [blob.storage for blob in (*self.layer.blobs, *self.state)]
 
     @property
     def changed_by_forward(self) -> list[bool]:
-        """For each of `own_blobs`."""
+        """For each of `own`."""
         updated = [statistic and self.layer.updates_statistics for statistic in self.statistics]
         return updated + [True] * len(self.state)
 
     def context(self, device: Device, own: Sequence[Array]) -> Context:
-        """`own` has an array for each of `own_blobs`."""
+        """`own` has an array for each of its params and states."""
         params, state = own[: len(self.statistics)], list(own[len(self.statistics) :])
-        stream = state.pop() if self.layer.random else None
+        rng_state = state.pop() if self.layer.random else None
         return Context(
             device,
             self.layer.where,
             params,
             state=state,
             backward_follows=self.runs_backward,
-            stream=stream,
+            rng_state=rng_state,
         )
+
+    def describe(self) -> Op:
+        """A subclass may compute otherwise, so only the very class that describes itself counts."""
+        if self.layer.is_view:
+            return View()
+        if "describe" not in vars(type(self.layer)):
+            return Op()
+        return self.layer.describe(self.bottom_shapes, self.top_shapes) or Op()
 
     def is_in_place(self, top: int) -> bool:
         return top < len(self.inputs) and self.inputs[top].blob == self.outputs[top].blob
@@ -130,6 +142,8 @@ class Learnable:
     lr_mult: float
     decay_mult: float
     layer_name: str
+    #: Its first place: the index of a node, and a position among its blobs.
+    slot: tuple[int, int]
 
 
 @dataclass(eq=False)
@@ -149,8 +163,6 @@ class Sender(Protocol):
 
     #: In the order that they must be sent, which is that of a backward pass.
     buckets: list[Bucket]
-    #: Whether a GPU can record `send` in a graph.
-    capturable: bool
 
     def hand_over(self, numbers: range) -> bool:
         """Whether the pass that is about to run must send these buckets."""
@@ -172,3 +184,8 @@ class Graph:
     outputs: list[int] = field(default_factory=list)
     revision: Revision = field(default_factory=Revision)
     sender: Sender | None = None
+    has_solver: bool = False
+    #: Held throughout a user's call on the net, so that calls take turns.
+    turn: Any = field(default_factory=threading.RLock)
+    #: Held while its buffers are worked on.
+    mutex: Mutex = field(default_factory=Mutex)

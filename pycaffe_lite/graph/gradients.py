@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.errors import DefinitionError
+from pycaffe_lite.core.errors import DefinitionError
 from pycaffe_lite.graph.dag import Graph, Node, Value
 
 

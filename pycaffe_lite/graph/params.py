@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from pycaffe_lite import fillers, randomness
-from pycaffe_lite.arrays import Shape
-from pycaffe_lite.blob import Blob, check_shape
-from pycaffe_lite.errors import DefinitionError, ShapeError, printable
+from pycaffe_lite.core import randomness
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.blob import Blob, check_shape
+from pycaffe_lite.core.errors import DefinitionError, ShapeError, printable
+from pycaffe_lite.core.memory import Memory
 from pycaffe_lite.formats import blobs as stored_blobs
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.batch_norm_blobs import in_todays_order
 from pycaffe_lite.graph.dag import Graph, Learnable, Node
+from pycaffe_lite.layers import fillers
 from pycaffe_lite.layers.base import Param
-from pycaffe_lite.memory import Memory
 
 _MULTIPLIERS = ("lr_mult", "decay_mult")
 
@@ -29,8 +31,8 @@ class _Fill:
     shape: Shape
     generator: np.random.Generator
 
-    def fulfil(self, memory: Memory) -> None:
-        memory.store(fillers.fill(self.filler, self.shape, self.generator))
+    def values(self, memory: Memory) -> tuple[Array, None]:
+        return fillers.fill(self.filler, self.shape, copy.deepcopy(self.generator)).ravel(), None
 
 
 def create_params(node: Node, params: Sequence[Param]) -> None:
@@ -48,21 +50,24 @@ def create_params(node: Node, params: Sequence[Param]) -> None:
         blob = Blob(param.shape)
         if written:
             stored = written[position]
-            if not stored.fits(blob._shape):
+            if not stored.fits(blob.storage.shape):
                 raise ShapeError(
                     layer.where.at("blobs"),
-                    f"blob {position} is given with shape {stored.shape}, but needs {blob._shape}",
+                    f"blob {position} is given with shape {stored.shape}, but needs {blob.shape}",
                 )
-            blob._store(stored.data)
+            blob.storage.store(stored.data)
         else:
             filler = param.filler
             if not isinstance(filler, pb.FillerParameter):
                 filler = pb.FillerParameter(value=filler)
-            fillers.check_filler(filler, blob._shape, layer.where)
-            blob._data.defer(_Fill(filler, blob._shape, randomness.new_generator()))
+            fillers.check_filler(filler, blob.storage.shape, layer.where)
+            blob.storage.data.defer(
+                _Fill(filler, blob.storage.shape, randomness.new_generator()), blob.count
+            )
         layer.blobs.append(blob)
     layer.spec.ClearField("blobs")
     node.statistics = [param.statistic for param in params]
+    node.param_shapes = [blob.storage.shape for blob in layer.blobs]
 
 
 class ParamTable:
@@ -82,19 +87,20 @@ class ParamTable:
                 "remove the extra ones",
             )
         node.statistics = node.statistics or [False] * len(layer.blobs)
-        node.param_shapes = [blob._shape for blob in layer.blobs]
         for position, (blob, statistic) in enumerate(zip(layer.blobs, node.statistics)):
             spec = pb.ParamSpec()
             if position < len(layer.spec.param):
                 spec.CopyFrom(layer.spec.param[position])
             if statistic:
                 spec.lr_mult = spec.decay_mult = 0
-            blob._revision = self._graph.revision
+            blob.storage.join(self._graph.revision, self._graph.mutex)
             node.param_gradients.append(spec.lr_mult != 0)
             if spec.name in self._named:
                 self._share(node, blob, spec)
                 continue
-            learnable = Learnable(blob, spec.lr_mult, spec.decay_mult, node.name)
+            learnable = Learnable(
+                blob, spec.lr_mult, spec.decay_mult, node.name, (node.index, position)
+            )
             self._graph.learnables.append(learnable)
             if spec.name:
                 self._named[spec.name] = learnable, set(filter(spec.HasField, _MULTIPLIERS))
@@ -107,10 +113,13 @@ class ParamTable:
             f'"{printable(learnable.layer_name)}"'
         )
         permissive = spec.share_mode == pb.ParamSpec.PERMISSIVE
-        if blob.count != owner.count or (blob._shape != owner._shape and not permissive):
+        if blob.count != owner.count or (
+            blob.storage.shape != owner.storage.shape and not permissive
+        ):
             advice = "; set share_mode: PERMISSIVE to allow it" if blob.count == owner.count else ""
             raise ShapeError(
-                where, f"{shared}, but has shape {blob._shape} against {owner._shape}{advice}"
+                where,
+                f"{shared}, but has shape {blob.shape} against {owner.shape}{advice}",
             )
         for name in filter(spec.HasField, _MULTIPLIERS):
             ours, theirs = getattr(spec, name), getattr(learnable, name)
@@ -120,4 +129,4 @@ class ParamTable:
                 )
             stated.add(name)
             setattr(learnable, name, ours)
-        blob._data, blob._diff = owner._data, owner._diff
+        blob.storage.data, blob.storage.diff = owner.storage.data, owner.storage.diff

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from pycaffe_lite.errors import DefinitionError, Where, printable, suggestion
+from pycaffe_lite.core.errors import DefinitionError, Where, printable, suggestion
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import NetFile
 from pycaffe_lite.formats.forks import FORK_OF, HOW_TO_SUPPLY

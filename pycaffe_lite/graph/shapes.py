@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.blob import Blob, BlobVec, check_shape
-from pycaffe_lite.errors import ShapeError, printable
+from pycaffe_lite.core.blob import Blob, BlobVec, check_shape
+from pycaffe_lite.core.errors import ShapeError, printable
 from pycaffe_lite.graph.dag import Graph, Node, Value
 from pycaffe_lite.layers.base import HostLayer, SourceLayer
 
@@ -15,20 +15,20 @@ def blobs_of(graph: Graph, values: list[Value]) -> BlobVec:
 def reshape(graph: Graph, node: Node) -> None:
     layer = node.layer
     bottoms, tops = blobs_of(graph, node.inputs), blobs_of(graph, node.outputs)
-    shapes = [blob._shape for blob in bottoms]
+    shapes = [blob.storage.shape for blob in bottoms]
     if isinstance(layer, HostLayer):
         layer.reshape_blobs(bottoms, tops)
     elif not isinstance(layer, SourceLayer):
         _check_params(node)
         if shapes != node.bottom_shapes or not node.top_shapes:
             infer_shapes(node, shapes)
-            _reshape_state(graph, node)
+        _reshape_state(graph, node)
         for value, blob, shape in zip(node.outputs, tops, node.top_shapes):
             if value.root != value.blob:
-                blob._share_data(bottoms[0])
-            blob._resize(shape)
+                blob.storage.share_data(bottoms[0].storage)
+            blob.storage.resize(shape)
         return
-    node.bottom_shapes, node.top_shapes = shapes, [blob._shape for blob in tops]
+    node.bottom_shapes, node.top_shapes = shapes, [blob.storage.shape for blob in tops]
 
 
 def infer_shapes(node: Node, bottoms: list[tuple[int, ...]]) -> None:
@@ -51,7 +51,7 @@ def infer_shapes(node: Node, bottoms: list[tuple[int, ...]]) -> None:
 
 
 def _check_params(node: Node) -> None:
-    shapes = [blob._shape for blob in node.layer.blobs]
+    shapes = [blob.storage.shape for blob in node.layer.blobs]
     if shapes != node.param_shapes:
         raise ShapeError(
             node.layer.where,
@@ -65,5 +65,5 @@ def _reshape_state(graph: Graph, node: Node) -> None:
     for position, shape in enumerate(node.layer.state_shapes(node.bottom_shapes)):
         if position == len(node.state) - node.layer.random:
             node.state.insert(position, Blob(shape))
-            node.state[position]._revision = graph.revision
-        node.state[position]._resize(shape)
+            node.state[position].storage.join(graph.revision, graph.mutex)
+        node.state[position].storage.resize(shape)

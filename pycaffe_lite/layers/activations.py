@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array, Shape
-from pycaffe_lite.errors import warn
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.context import Context
+from pycaffe_lite.core.errors import warn
 from pycaffe_lite.layers.base import Layer, register
-from pycaffe_lite.layers.context import Context
 
 
 def sigmoid(x: Array, out: Array | None = None) -> Array:

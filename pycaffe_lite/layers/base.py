@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from pycaffe_lite.arrays import Array, Shape
-from pycaffe_lite.blob import BlobVec
-from pycaffe_lite.errors import ShapeError, Where
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.blob import Blob, BlobVec
+from pycaffe_lite.core.context import Context
+from pycaffe_lite.core.errors import ShapeError, Where
+from pycaffe_lite.core.ops import Op
+from pycaffe_lite.core.ranks import Shard, current_shard
 from pycaffe_lite.formats import caffe_pb2 as pb
-from pycaffe_lite.layers.context import Context
-from pycaffe_lite.ranks import Shard, current_shard
 
 if TYPE_CHECKING:
     from pycaffe_lite.data.batch import Batch
@@ -66,7 +67,15 @@ class Layer:
         self.where = where
         #: The net is only being described: open no data that shapes do not need, import no code.
         self.inspect_only = inspect_only
-        self.blobs = BlobVec()
+        self._blobs = BlobVec()
+
+    @property
+    def blobs(self) -> BlobVec:
+        return self._blobs
+
+    @blobs.setter
+    def blobs(self, blobs: Iterable[Blob]) -> None:
+        self._blobs[:] = blobs
 
     @property
     def type(self) -> str:
@@ -87,6 +96,10 @@ class Layer:
     def state_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
         """The arrays in `ctx.state`, which carry over from one forward pass to the next."""
         return []
+
+    def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> Op | None:
+        """The op that it is for these shapes, which a backend may fuse and tune."""
+        return None
 
     def multiplications(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
         """How many multiplications the layer's matrix products take, for the whole batch."""

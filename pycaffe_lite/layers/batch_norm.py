@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array, Shape
-from pycaffe_lite.errors import ShapeError, warn
+from pycaffe_lite.core import ops
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.context import Context
+from pycaffe_lite.core.errors import ShapeError, warn
 from pycaffe_lite.layers.base import Layer, Param, register
-from pycaffe_lite.layers.context import Context
 from pycaffe_lite.layers.shapes import describe_bottom, fold
 
 _NVCAFFE_LEAST_EPS = 1e-5
@@ -81,30 +83,21 @@ class BatchNorm(Layer):
             )
         return [shape]
 
+    @functools.cached_property
+    def statistics(self) -> ops.Statistics:
+        return ops.Statistics(self.eps, self.fraction, self.updates_statistics, self.scale_bias)
+
     def stored_statistics(self, params: Sequence[Array]) -> tuple[Array, Array]:
-        """The stored mean and 1 / standard deviation, as columns. A weight of 0 gives 0 sums."""
-        mean, variance, weight = params[:3]
-        if not self.scale_bias:
-            factor = (weight != 0) / (weight + (weight == 0))
-            mean, variance = mean * factor, variance * factor
-        return mean[:, None], 1 / np.sqrt(variance[:, None] + self.eps)
+        return self.statistics.stored(params)
 
     def remember_statistics(
         self, mean: Array, variance: Array, count: int, params: Sequence[Array]
     ) -> None:
-        """Takes in the mean and variance of a batch with `count` values in each channel."""
-        means, variances, weight = params[:3]
-        variance = variance * (count / max(count - 1, 1))
-        if self.scale_bias:
-            # The first batch replaces the initial zeros. NVCaffe counts iterations to know it;
-            # asking the blob instead also holds after resuming and when fine-tuning.
-            keep = (variances != 0).any().astype(mean.dtype) * self.fraction
-            add = 1 - keep
-        else:
-            keep, add = self.fraction, 1
-            weight[...] = keep * weight + 1
-        means[...] = keep * means + add * mean
-        variances[...] = keep * variances + add * variance
+        self.statistics.remember(mean, variance, count, params)
+
+    def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
+        learned = (3, 4) if self.scale_bias else ()
+        return ops.Norm(self.statistics, *learned) if len(bottoms[0]) == 4 else None
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         x, y = fold(bottoms[0], 1), fold(tops[0], 1)

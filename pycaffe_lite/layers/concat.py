@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from pycaffe_lite.arrays import Array, Shape
-from pycaffe_lite.errors import DefinitionError, ShapeError
+from pycaffe_lite.core import ops
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.context import Context
+from pycaffe_lite.core.errors import DefinitionError, ShapeError
 from pycaffe_lite.layers.base import Layer, register
-from pycaffe_lite.layers.context import Context
 from pycaffe_lite.layers.shapes import describe_bottom
 
 
@@ -47,6 +48,9 @@ class Concat(Layer):
             index = (*before, slice(start, stop))
             yield joined[index]
             start = stop
+
+    def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
+        return ops.Concat() if len(tops[0]) == 4 and self.axis % 4 == 1 else None
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         for x, part in zip(bottoms, self._parts(bottoms, tops[0])):

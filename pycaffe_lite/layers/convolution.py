@@ -11,16 +11,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array, Shape
-from pycaffe_lite.errors import DefinitionError, ShapeError
+from pycaffe_lite.core import ops
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.context import Context
+from pycaffe_lite.core.errors import DefinitionError, ShapeError
+from pycaffe_lite.core.windows import LEAST_OWN_PIXELS, Block, Window, blocks, chunks, format_size
 from pycaffe_lite.layers.base import Layer, Param, register
-from pycaffe_lite.layers.context import Context
 from pycaffe_lite.layers.shapes import describe_bottom, fold, require_equal_shapes
-from pycaffe_lite.layers.windows import Block, Window, blocks, chunks, format_size
-
-#: On the CPU, an image with this many output pixels has a matrix product of its own, as in Caffe,
-#: so its results do not depend on the batch. Smaller ones share a product, or BLAS would crawl.
-LEAST_OWN_PIXELS = 32
 
 
 class _Windowed(Layer):
@@ -164,6 +161,8 @@ class _Filtering(_Windowed):
         return sum(math.prod(shape) * per_feature for shape in features)
 
     def image_to_features(self, image: Array, features: Array, ctx: Context) -> None:
+        if self._by_device("y", image, ctx.params[0], features, ctx):
+            return
         weights = self._grouped(ctx.params[0])
         for patches, maps in self._pieces(image, features, ctx):
             pixels = math.prod(maps.shape[2:])
@@ -179,6 +178,8 @@ class _Filtering(_Windowed):
                 by_channel[...] = sums.reshape(by_channel.shape)
 
     def features_to_image(self, features: Array, image: Array, ctx: Context) -> None:
+        if self._by_device("x", image, ctx.params[0], features, ctx):
+            return
         weights = self._grouped(ctx.params[0]).swapaxes(1, 2)
 
         def spread(maps: Array) -> Array:
@@ -193,9 +194,10 @@ class _Filtering(_Windowed):
             self.window.scatter_blocks(parts, maps.shape[2:], images, ctx)
 
     def add_weight_gradient(self, image: Array, features: Array, ctx: Context) -> None:
-        if ctx.param_diffs[0] is None:
+        dw = ctx.param_diffs[0]
+        if dw is None or self._by_device("w", image, dw, features, ctx):
             return
-        dw = self._grouped(ctx.param_diffs[0])
+        dw = self._grouped(dw)
         for patches, maps in self._pieces(image, features, ctx):
             columns = self._columns(patches, ctx)
             ctx.matmul(self._rows(maps, ctx), columns.swapaxes(1, 2), out=dw, add=True)
@@ -208,6 +210,13 @@ class _Filtering(_Windowed):
     def add_bias_gradient(self, dy: Array, ctx: Context) -> None:
         if self.bias_term and (db := ctx.param_diffs[1]) is not None:
             db += fold(dy, self.axis).sum(axis=(0, 2))
+
+    def _by_device(
+        self, result: str, image: Array, w: Array, features: Array, ctx: Context
+    ) -> bool:
+        return ctx.device.convolve(
+            result, self.batched(image), w, self.batched(features), self.window
+        )
 
     def _chunks(
         self, image: Array, features: Array, ctx: Context
@@ -257,6 +266,12 @@ class Convolution(_Filtering):
 
     def multiplications(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
         return self.count_products(tops)
+
+    def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
+        is_plain = len(bottoms) == 1 and len(bottoms[0]) == 4 and self.axis == 1
+        return (
+            ops.Conv(self.window, self.group, 1 if self.bias_term else None) if is_plain else None
+        )
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         for x, y in zip(bottoms, tops):

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array, Shape
-from pycaffe_lite.errors import DefinitionError
+from pycaffe_lite.core import ops
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.context import Context
+from pycaffe_lite.core.errors import DefinitionError
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers.base import Layer, register
-from pycaffe_lite.layers.context import Context
 from pycaffe_lite.layers.shapes import require_equal_shapes
 
 
@@ -41,6 +42,11 @@ class Eltwise(Layer):
     def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
         require_equal_shapes(self, bottoms)
         return [bottoms[0]]
+
+    def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
+        return (
+            ops.Add() if (self.operation, self.coeffs, len(tops[0])) == ("SUM", (1, 1), 4) else None
+        )
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         (y,) = tops

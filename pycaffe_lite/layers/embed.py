@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array, Shape
-from pycaffe_lite.errors import DefinitionError
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.context import Context
+from pycaffe_lite.core.errors import DefinitionError
 from pycaffe_lite.layers.base import Layer, Param, register
-from pycaffe_lite.layers.context import Context
 
 
 @register("Embed")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from pycaffe_lite.blob import BlobVec
-from pycaffe_lite.errors import DefinitionError, ShapeError
+from pycaffe_lite.core.blob import BlobVec
+from pycaffe_lite.core.errors import DefinitionError, ShapeError
 from pycaffe_lite.layers.base import HostLayer, register
 from pycaffe_lite.layers.shapes import describe_bottom
 
@@ -45,7 +45,7 @@ class Filter(HostLayer):
                 )
         # The selector has no values yet when the net is built, so later layers see a full batch.
         self._kept = (
-            np.arange(count) if self._is_first_reshape else np.flatnonzero(selector._peek())
+            np.arange(count) if self._is_first_reshape else np.flatnonzero(selector.storage.peek())
         )
         self._is_first_reshape = False
         for source, target in zip(sources, top):
@@ -53,11 +53,11 @@ class Filter(HostLayer):
 
     def forward_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
         for source, target in zip(bottom, top):
-            target._store(source._peek()[self._kept])
+            target.storage.store(source.storage.peek()[self._kept])
 
     def backward_blobs(self, top: BlobVec, propagate_down: list[bool], bottom: BlobVec) -> None:
         for source, target, wanted in zip(bottom, top, propagate_down):
             if wanted:
                 diff = np.zeros(source.shape, np.float32)
-                diff[self._kept] = target._peek(diff=True)
-                source._store(diff, diff=True)
+                diff[self._kept] = target.storage.peek(diff=True)
+                source.storage.store(diff, diff=True)

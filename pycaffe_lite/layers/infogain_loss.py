@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array, HostArray, Shape
-from pycaffe_lite.errors import DefinitionError, FormatError, ShapeError, printable
+from pycaffe_lite.core.arrays import Array, HostArray, Shape
+from pycaffe_lite.core.context import Context
+from pycaffe_lite.core.errors import DefinitionError, FormatError, ShapeError, printable
 from pycaffe_lite.formats.blobs import read_blob
 from pycaffe_lite.formats.strings import local_path
 from pycaffe_lite.layers.base import register
-from pycaffe_lite.layers.context import Context
 from pycaffe_lite.layers.item_losses import LEAST_PROBABILITY
 from pycaffe_lite.layers.loss import NormalizedLoss, count_classes, read_labels
 from pycaffe_lite.layers.shapes import describe_bottom, fold

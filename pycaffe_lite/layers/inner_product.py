@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from pycaffe_lite.arrays import Array, Shape
-from pycaffe_lite.errors import DefinitionError, ShapeError
+from pycaffe_lite.core import ops
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.context import Context
+from pycaffe_lite.core.errors import DefinitionError, ShapeError
 from pycaffe_lite.layers.base import Layer, Param, register
-from pycaffe_lite.layers.context import Context
 from pycaffe_lite.layers.shapes import describe_bottom
 
 
@@ -49,6 +50,10 @@ class InnerProduct(Layer):
 
     def multiplications(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
         return math.prod(tops[0]) * self.num_input
+
+    def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
+        sizes = math.prod(tops[0][:-1]), self.num_input, self.num_output
+        return ops.Dense(*sizes, self.transpose, 1 if self.bias_term else None)
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         y = tops[0].reshape(-1, self.num_output)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pycaffe_lite.arrays import Shape
+from pycaffe_lite.core.arrays import Shape
+from pycaffe_lite.core.errors import DefinitionError
 from pycaffe_lite.data.batch import Batch
-from pycaffe_lite.errors import DefinitionError
 from pycaffe_lite.layers.base import SourceLayer, register
 
 

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array, Shape
-from pycaffe_lite.errors import ShapeError
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.context import Context
+from pycaffe_lite.core.errors import ShapeError
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers.base import register
-from pycaffe_lite.layers.context import Context
 from pycaffe_lite.layers.loss import Loss, one_hot, pick, read_labels
 from pycaffe_lite.layers.shapes import describe_bottom, fold
 

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array, Shape
-from pycaffe_lite.errors import DefinitionError, ShapeError
+from pycaffe_lite.core import ops
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.context import Context
+from pycaffe_lite.core.errors import DefinitionError, ShapeError
+from pycaffe_lite.core.windows import Window, chunks
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers.base import Layer, register
-from pycaffe_lite.layers.context import Context
 from pycaffe_lite.layers.shapes import describe_bottom
-from pycaffe_lite.layers.windows import Window, chunks
 
 
 @register("LRN")
@@ -55,6 +56,9 @@ class LRN(Layer):
         s = self._weighted_mean(x * x, self.alpha, ctx)
         s += self.k
         return s
+
+    def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
+        return ops.Lrn(self.size, self.k, self.alpha, self.beta) if self.across_channels else None
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         for items in chunks(len(bottoms[0]), math.prod(bottoms[0].shape[1:]), ctx):

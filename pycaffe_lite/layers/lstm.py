@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array, Shape
-from pycaffe_lite.errors import ShapeError
+from pycaffe_lite.core import ops
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.context import Context
+from pycaffe_lite.core.errors import ShapeError
 from pycaffe_lite.layers.activations import sigmoid
 from pycaffe_lite.layers.base import Layer, register
-from pycaffe_lite.layers.context import Context
 from pycaffe_lite.layers.recurrent import Recurrent
 
 
@@ -62,6 +63,9 @@ class LSTM(Recurrent):
     backward_reads = ("bottom",)
     #: If positive, the gradient at z is cut to this size in each step. Only a fork sets it.
     clipping_threshold = 0.0
+
+    def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
+        return ops.Lstm(tops[0][1], self.num_output, self)
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         cont, y = bottoms[1][..., None], tops[0]

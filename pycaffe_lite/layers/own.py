@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeVar
 
 from google.protobuf.message import Message
 
-from pycaffe_lite.errors import DefinitionError, Where, suggestion
+from pycaffe_lite.core.errors import DefinitionError, Where, suggestion
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.schema import fields_of
 from pycaffe_lite.formats.unknown_fields import USER_TYPES, stored_settings

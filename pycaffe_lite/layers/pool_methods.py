@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array, Shape
-from pycaffe_lite.layers.context import Context
-from pycaffe_lite.layers.windows import Window, chunks
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.context import Context
+from pycaffe_lite.core.windows import Window, chunks
 
 
 def pooled_size(window: Window, size: Shape, round_up: bool = True) -> Shape:

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pycaffe_lite.arrays import Array, Shape
-from pycaffe_lite.errors import DefinitionError, ShapeError, warn
+from pycaffe_lite.core import ops
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.context import Context
+from pycaffe_lite.core.errors import DefinitionError, ShapeError, warn
+from pycaffe_lite.core.windows import Window, format_size
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers.base import Layer, register
-from pycaffe_lite.layers.context import Context
 from pycaffe_lite.layers.pool_methods import METHODS, Pool, empty_windows, pooled_size
 from pycaffe_lite.layers.shapes import describe_bottom
-from pycaffe_lite.layers.windows import Window, format_size
 
 
 @register("Pooling", "NdPooling")
@@ -146,6 +147,13 @@ class Pooling(Layer):
         # A window beyond the input is as empty right behind it, where it takes less padding.
         stride = tuple(min(s, cells + p) for s, cells, p in zip(window.stride, size, window.pad))
         return METHODS[self.method, self.training](replace(window, stride=stride), size, top[2:])
+
+    def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
+        (x,), y, window = bottoms, tops[0], self.window(bottoms[0])
+        is_usual = len(x) == 4 and len(tops) == 1 and self.method != "STOCHASTIC"
+        if is_usual and not any(empty_windows(window, x[2:], y[2:])):
+            return ops.Pool(window, largest=self.method == "MAX")
+        return None
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         (x,), y = bottoms, tops[0]

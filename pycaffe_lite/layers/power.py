@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array, Shape
-from pycaffe_lite.errors import DefinitionError
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.errors import DefinitionError
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers.activations import Elementwise
 from pycaffe_lite.layers.base import register

@@ -6,8 +6,8 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from pycaffe_lite.blob import BlobVec
-from pycaffe_lite.errors import DefinitionError, Where, printable, suggestion
+from pycaffe_lite.core.blob import BlobVec
+from pycaffe_lite.core.errors import DefinitionError, Where, printable, suggestion
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.blobs import from_proto
 from pycaffe_lite.layers.base import HostLayer, register
@@ -84,11 +84,11 @@ class PythonLayer(HostLayer):
             )
         else:
             self._object = self._load_class(settings.module, settings.layer)(self.spec)
-        self.blobs = self._object.blobs
+        self._blobs = self._object.blobs
         for proto in self.spec.blobs:
             stored = from_proto(proto, self.where.at("blobs"))
             self.blobs.add_blob(stored.shape)
-            self.blobs[-1]._store(stored.data)
+            self.blobs[-1].storage.store(stored.data)
         # Faster R-CNN's layers read param_str_, its name until 2015.
         vars(self._object).update(
             param_str=settings.param_str, param_str_=settings.param_str, phase=self.spec.phase

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array, Shape
+from pycaffe_lite.core import ops
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.context import Context
 from pycaffe_lite.layers.base import Layer, register
-from pycaffe_lite.layers.context import Context
 
 
 @register("ReLU")
@@ -19,6 +20,9 @@ class ReLU(Layer):
         self.slope: float = self.spec.relu_param.negative_slope
         # The top tells which side x was on, unless a negative slope makes both sides positive.
         self.backward_reads = ("bottom",) if self.slope < 0 else ("top",)
+
+    def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
+        return ops.Relu(self.slope) if len(bottoms[0]) == 4 else None
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         (x,), (y,) = bottoms, tops

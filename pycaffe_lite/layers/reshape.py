@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from pycaffe_lite.arrays import Shape
-from pycaffe_lite.errors import DefinitionError, ShapeError
+from pycaffe_lite.core.arrays import Shape
+from pycaffe_lite.core.errors import DefinitionError, ShapeError
 from pycaffe_lite.layers.base import Layer, register
 from pycaffe_lite.layers.shapes import describe_bottom
 

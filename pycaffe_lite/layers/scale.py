@@ -7,11 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array, Shape
-from pycaffe_lite.errors import ShapeError
+from pycaffe_lite.core import ops
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.context import Context
+from pycaffe_lite.core.errors import ShapeError
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers.base import Layer, Param, register
-from pycaffe_lite.layers.context import Context
 from pycaffe_lite.layers.shapes import describe_bottom, fold
 
 
@@ -110,6 +111,12 @@ class Scale(_Broadcasting):
             self._learned = shape
             params.append(Param(shape, param.bias_filler))
         return params
+
+    def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
+        is_map = len(bottoms) == 1 and len(bottoms[0]) == 4
+        if is_map and self._learned == bottoms[0][1:2] and self.first_axis(bottoms) == 1:
+            return ops.Norm(gamma=0, beta=1 if self.bias_term else None)
+        return None
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         y = self.folded(bottoms, tops[0])

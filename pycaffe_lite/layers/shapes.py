@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from pycaffe_lite.arrays import Array, Shape
-from pycaffe_lite.errors import ShapeError, printable
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.errors import ShapeError, printable
 from pycaffe_lite.layers.base import Layer
 
 

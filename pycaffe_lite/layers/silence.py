@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pycaffe_lite.arrays import Array, Shape
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.context import Context
 from pycaffe_lite.layers.base import Layer, register
-from pycaffe_lite.layers.context import Context
 
 
 @register("Silence")

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array, Shape
+from pycaffe_lite.core import ops
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.context import Context
 from pycaffe_lite.layers.base import Layer, register
-from pycaffe_lite.layers.context import Context
 
 
 def softmax(x: Array, axis: int, out: Array | None = None) -> Array:
@@ -24,6 +26,12 @@ def softmax_gradient(y: Array, dy: Array, axis: int) -> Array:
     return y * (dy - (dy * y).sum(axis=axis, keepdims=True))
 
 
+def as_rows(shape: Shape, axis: int) -> tuple[int, int] | None:
+    """The number of predictions and of classes, if each prediction's classes are contiguous."""
+    axis %= len(shape)
+    return (math.prod(shape[:axis]), shape[axis]) if math.prod(shape[axis + 1 :]) == 1 else None
+
+
 @register("Softmax")
 class Softmax(Layer):
     """y = exp(x) / sum(exp(x)) along `axis`."""
@@ -36,6 +44,10 @@ class Softmax(Layer):
     def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
         self.resolve_axis(self.axis, bottoms[0])
         return [bottoms[0]]
+
+    def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
+        sizes = as_rows(bottoms[0], self.axis)
+        return ops.Softmax(*sizes) if sizes else None
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         softmax(bottoms[0], self.axis, out=tops[0])

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array, Shape
+from pycaffe_lite.core import ops
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.context import Context
 from pycaffe_lite.layers.base import register
-from pycaffe_lite.layers.context import Context
 from pycaffe_lite.layers.loss import NormalizedLoss, count_classes, one_hot, pick, read_labels
 from pycaffe_lite.layers.shapes import fold
-from pycaffe_lite.layers.softmax import softmax, softmax_gradient
+from pycaffe_lite.layers.softmax import as_rows, softmax, softmax_gradient
 
 _FLT_MIN = float(np.finfo(np.float32).tiny)
 
@@ -37,6 +38,14 @@ class SoftmaxWithLoss(NormalizedLoss):
         count_classes(self, bottoms, self.axis)
         loss = super().infer_shapes(bottoms)
         return [*loss, bottoms[0]] if len(self.spec.top) > 1 else loss
+
+    def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
+        if len(tops) > 1 or not (sizes := as_rows(bottoms[0], self.axis)):
+            return None
+        divisor = {"VALID": 0, "NONE": 1}.get(self.normalization, sizes[0])
+        return ops.SoftmaxLoss(
+            *sizes, self.ignore_label, float(divisor), float(self.label_smoothing)
+        )
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         x = fold(bottoms[0], self.axis)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pycaffe_lite.arrays import Shape
+from pycaffe_lite.core.arrays import Shape
 from pycaffe_lite.layers.base import Layer, register
 
 

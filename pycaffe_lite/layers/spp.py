@@ -8,14 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array, Shape
-from pycaffe_lite.errors import DefinitionError, ShapeError
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.context import Context
+from pycaffe_lite.core.errors import DefinitionError, ShapeError
+from pycaffe_lite.core.windows import Window, format_size
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers.base import Layer, register
-from pycaffe_lite.layers.context import Context
 from pycaffe_lite.layers.pool_methods import METHODS, Pool, pooled_size
 from pycaffe_lite.layers.shapes import describe_bottom
-from pycaffe_lite.layers.windows import Window, format_size
 
 
 @register("SPP")

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pycaffe_lite.blob import Blob
-from pycaffe_lite.errors import ShapeError, printable
+from pycaffe_lite.core.blob import Blob
+from pycaffe_lite.core.errors import ShapeError, printable
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.files import PathLike
 
@@ -35,13 +35,15 @@ def as_names(names: Iterable[str] | None) -> list[str]:
 
 def fit_to_blob(values: ArrayLike, name: str, blob: Blob) -> NDArray[Any]:
     array = np.asarray(values, np.float32)
-    if array.shape == blob._shape:
+    if array.shape == blob.storage.shape:
         return array
-    if array.shape[:1] == blob._shape[:1] or not blob._shape:
+    if array.shape[:1] == blob.storage.shape[:1] or not blob.storage.shape:
         with contextlib.suppress(ValueError):
-            return np.broadcast_to(array if blob._shape else array.squeeze(), blob._shape)
+            return np.broadcast_to(
+                array if blob.storage.shape else array.squeeze(), blob.storage.shape
+            )
     raise ShapeError(
         None,
-        f'"{printable(name)}" has shape {blob._shape}, but is given {array.shape}; reshape the '
+        f'"{printable(name)}" has shape {blob.shape}, but is given {array.shape}; reshape the '
         "blob first, or use forward_all for another number of rows",
     )

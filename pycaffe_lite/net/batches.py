@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pycaffe_lite.errors import ShapeError
+from pycaffe_lite.core.errors import ShapeError
 
 Arrays = Mapping[str, NDArray[Any]]
 

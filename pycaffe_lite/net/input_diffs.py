@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pycaffe_lite.arrays import HostArray
-from pycaffe_lite.blob import Blob
-from pycaffe_lite.errors import Where, warn
+from pycaffe_lite.core.arrays import HostArray
+from pycaffe_lite.core.blob import Blob
+from pycaffe_lite.core.errors import Where, warn
 from pycaffe_lite.graph.dag import Graph, InputBlob
 
 

@@ -12,21 +12,23 @@ from typing import Any, TypeAlias, TypeVar
 
 from numpy.typing import ArrayLike, NDArray
 
-from pycaffe_lite import runtime
-from pycaffe_lite.arrays import HostArray
-from pycaffe_lite.blob import Blob, BlobVec
+from pycaffe_lite.backends import runtime
+from pycaffe_lite.core.arrays import HostArray
+from pycaffe_lite.core.blob import Blob, BlobVec
+from pycaffe_lite.core.errors import DefinitionError, ShapeError, suggestion
+from pycaffe_lite.core.memory import sync_views
 from pycaffe_lite.engine.engine import Engine
-from pycaffe_lite.errors import DefinitionError, ShapeError, suggestion
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import NetFile, read_net
 from pycaffe_lite.formats.files import PathLike
 from pycaffe_lite.graph.build import build_graph, close_layers
 from pycaffe_lite.graph.dag import Learnable
 from pycaffe_lite.layers.base import HostLayer
-from pycaffe_lite.memory import hand_back
 from pycaffe_lite.net import batches, pickling
 from pycaffe_lite.net.arguments import as_names, fit_to_blob, read_arguments
 from pycaffe_lite.net.input_diffs import ZeroDiffWarning
+from pycaffe_lite.net.params import Params
+from pycaffe_lite.net.turns import holding_buffers, taking_turns
 from pycaffe_lite.net.weights import load_weights, save_weights, share_weights
 from pycaffe_lite.parallel.group import Link
 
@@ -94,7 +96,7 @@ class Net:
     @functools.cached_property
     def params(self) -> OrderedDict[str, BlobVec]:
         """The learnable blobs of each layer that has some."""
-        return OrderedDict((n.name, n.layer.blobs) for n in self._graph.nodes if n.layer.blobs)
+        return Params((n.name, n.layer.blobs) for n in self._graph.nodes if n.layer.blobs)
 
     @functools.cached_property
     def top_names(self) -> OrderedDict[str, list[str]]:
@@ -156,17 +158,20 @@ class Net:
     def _bottom_ids(self, layer: int) -> list[int]:
         return [value.blob for value in self._graph.nodes[layer].inputs]
 
+    @taking_turns
     def _forward(self, start: int, end: int) -> float:
         """Runs the layers with these indices, inclusive. Returns their weighted loss."""
         span = self._span(start, end)
         self._call(self._run_forward, span)
         return self._engine.loss(span)
 
+    @taking_turns
     def _backward(self, start: int, end: int) -> None:
         self._call(self._run_backward, self._span(end, start))
 
     # Running.
 
+    @taking_turns
     def forward(
         self,
         blobs: Iterable[str] | None = None,
@@ -185,12 +190,13 @@ class Net:
         if inputs:
             fitted = self._fitted(inputs, self.inputs, "inputs")
             if not self._callbacks:
-                self._engine.make_way(span)
+                self._engine.release_checkpoints(span)
             for blob, values in fitted:
-                blob._store(values)
+                blob.storage.store(values)
         self._call(self._run_forward, span)
         return {name: blob.data for name, blob in results.items()}
 
+    @taking_turns
     def backward(
         self,
         diffs: Iterable[str] | None = None,
@@ -207,10 +213,11 @@ class Net:
         results = self._named_blobs([*names, *as_names(diffs)])
         if output_diffs:
             for blob, values in self._fitted(output_diffs, self.outputs, "outputs"):
-                blob._store(values, diff=True)
+                blob.storage.store(values, diff=True)
         self._call(self._run_backward, span)
         return self._zero_diffs.results(results, reached_inputs=span.start == 0)
 
+    @taking_turns
     def forward_all(
         self, blobs: Iterable[str] | None = None, **inputs: ArrayLike
     ) -> dict[str, NDArray[Any]]:
@@ -222,6 +229,7 @@ class Net:
         ]
         return batches.join(results, batches.row_count(inputs), size)
 
+    @taking_turns
     def forward_backward_all(
         self,
         blobs: Iterable[str] | None = None,
@@ -242,16 +250,16 @@ class Net:
         rows = batches.row_count(inputs)
         return batches.join(outputs, rows, size), batches.join(gradients, rows, size)
 
+    @taking_turns
     def reshape(self) -> None:
         """Gives every blob the shape that the inputs call for. `forward` does this too."""
         self._engine.reshape()
 
+    @taking_turns
     def clear_param_diffs(self) -> None:
-        try:
-            self._engine.clear_param_diffs()
-        finally:
-            hand_back()
+        self._engine.clear_param_diffs()
 
+    @taking_turns
     def set_input_arrays(self, data: ArrayLike, labels: ArrayLike) -> None:
         """Gives the first MemoryData layer the arrays to read."""
         for node in self._graph.nodes:
@@ -280,8 +288,9 @@ class Net:
 
     def copy_from(self, path: PathLike) -> None:
         """Loads the weights of the layers that the file has by the same name."""
-        load_weights(self._graph, [path])
+        self._copy_from([path])
 
+    @holding_buffers
     def share_with(self, other: Net) -> None:
         """Makes our layers use the weights of `other`'s layers of the same name, for good."""
         if not isinstance(other, Net):
@@ -297,6 +306,7 @@ class Net:
     def load_hdf5(self, path: PathLike) -> None:
         self.copy_from(path)
 
+    @holding_buffers
     def __getstate__(self) -> dict[str, Any]:
         made = {"_graph", "_engine", "_callbacks", "_zero_diffs"}
         state = {k: v for k, v in vars(self).items() if k not in made and not hasattr(Net, k)}
@@ -311,19 +321,11 @@ class Net:
             self.reshape()
         pickling.unpack_blobs(self._graph, packed, inputs_only=False)
 
-    # For the solver, which calls `hand_back` itself.
+    # For the solver, which calls `sync_views` itself.
 
     @property
     def _learnables(self) -> list[Learnable]:
         return self._graph.learnables
-
-    def _train_pass(self) -> float:
-        """Returns the loss as soon as forward has ended, while a GPU is still going backward."""
-        self._zero_diffs.rest()
-        self._run_forward(self._engine.everything, for_solver=True)
-        loss = self._engine.loss_soon()
-        self._run_backward(self._engine.everything)
-        return loss()
 
     def _forward_pass(self) -> None:
         self._run_forward(self._engine.everything)
@@ -332,9 +334,11 @@ class Net:
         runtime.current_backend().synchronize()
         return self._engine.loss(self._engine.everything)
 
+    @holding_buffers
     def _copy_from(self, paths: Sequence[PathLike], partial: bool = False) -> None:
         load_weights(self._graph, paths, partial)
 
+    @holding_buffers
     def _save(self, path: PathLike, hdf5: bool = False, diffs: bool = False) -> None:
         save_weights(self._graph, path, hdf5, diffs)
 
@@ -342,11 +346,8 @@ class Net:
 
     def _call(self, run: Callable[[range], None], span: range) -> None:
         self._zero_diffs.rest()
-        try:
-            run(span)
-            runtime.current_backend().synchronize()
-        finally:
-            hand_back()
+        run(span)
+        runtime.current_backend().synchronize()
 
     def _run_forward(self, span: range, for_solver: bool = False) -> None:
         if self._callbacks:
@@ -363,7 +364,7 @@ class Net:
     def _run_with_callbacks(self, run: Callable[[range], None], kind: str, span: range) -> None:
         def notify(moment: str, index: int) -> None:
             for callback in self._callbacks.get(f"{moment}_{kind}", ()):
-                hand_back()
+                sync_views()
                 callback(index)
 
         for index in span:
@@ -423,4 +424,4 @@ class Net:
 
     def _batch_size(self, inputs: Mapping[str, ArrayLike]) -> int:
         batches.row_count(inputs)
-        return max(next(iter(self._named_blobs(inputs).values()))._shape[0], 1)
+        return max(next(iter(self._named_blobs(inputs).values())).storage.shape[0], 1)

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-from pycaffe_lite.blob import Blob
+from pycaffe_lite.core.storage import Storage
 from pycaffe_lite.graph.dag import Graph
 
 
-def _lasting_blobs(graph: Graph) -> list[Blob]:
-    inputs = [graph.blobs[index] for index in graph.inputs]
-    return inputs + [blob for node in graph.nodes for blob in node.own_blobs]
+def _lasting_blobs(graph: Graph) -> list[Storage]:
+    inputs = [graph.blobs[index].storage for index in graph.inputs]
+    return inputs + [blob for node in graph.nodes for blob in node.own]
 
 
 def pack_blobs(graph: Graph) -> list[tuple[Any, Any]]:
     return [
-        (blob._peek().copy(), None if blob._diff.blank else blob._peek(diff=True).copy())
+        (blob.peek().copy(), None if blob.diff.blank else blob.peek(diff=True).copy())
         for blob in _lasting_blobs(graph)
     ]
 
@@ -24,7 +24,7 @@ def unpack_blobs(graph: Graph, packed: list[tuple[Any, Any]], inputs_only: bool)
     """State takes its shape from the inputs, so these are restored, and the net reshaped, first."""
     blobs = _lasting_blobs(graph)[: len(graph.inputs) if inputs_only else None]
     for blob, (data, diff) in zip(blobs, packed):
-        blob._resize(data.shape)
-        blob._store(data)
+        blob.resize(data.shape)
+        blob.store(data)
         if diff is not None:
-            blob._store(diff, diff=True)
+            blob.store(diff, diff=True)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from pycaffe_lite import log
-from pycaffe_lite.blob import Blob
-from pycaffe_lite.errors import WeightsError, Where, printable, warn
+from pycaffe_lite.core import log
+from pycaffe_lite.core.blob import Blob
+from pycaffe_lite.core.errors import WeightsError, Where, printable, warn
+from pycaffe_lite.core.memory import Memory
 from pycaffe_lite.formats.blobs import StoredBlob
 from pycaffe_lite.formats.files import PathLike, path_name
 from pycaffe_lite.formats.weights import read_weights, write_weights, write_weights_hdf5
 from pycaffe_lite.graph.dag import Graph, Node
-from pycaffe_lite.memory import Memory
 from pycaffe_lite.net.batch_norms import ADVICE, fit_batch_norms
 
 
@@ -24,11 +24,11 @@ def load_weights(graph: Graph, paths: Sequence[PathLike], partial: bool = False)
     copies = [copy for path in paths for copy in _match(graph, path)]
     if not partial:
         where = Where(", ".join(map(path_name, paths)))
-        _report_unfilled(graph, where, {blob._data for blob, _ in copies})
+        _report_unfilled(graph, where, {blob.storage.data for blob, _ in copies})
     for blob, values in copies:
-        blob._store(values.data)
+        blob.storage.store(values.data)
         if values.diff is not None:
-            blob._store(values.diff, diff=True)
+            blob.storage.store(values.diff, diff=True)
 
 
 def _match(graph: Graph, path: PathLike) -> list[tuple[Blob, StoredBlob]]:
@@ -46,7 +46,9 @@ def _match(graph: Graph, path: PathLike) -> list[tuple[Blob, StoredBlob]]:
             for position, blob in enumerate(node.layer.blobs)
             if position in theirs or blob in owners or not stored.hdf5
         }
-        if ours.keys() == theirs.keys() and all(theirs[i].fits(ours[i]._shape) for i in ours):
+        if ours.keys() == theirs.keys() and all(
+            theirs[i].fits(ours[i].storage.shape) for i in ours
+        ):
             copies += [(ours[position], theirs[position]) for position in ours]
         else:
             misfits.append(_misfit(node, [blob.shape for blob in source.blobs]))
@@ -63,21 +65,28 @@ def share_weights(graph: Graph, other: Graph) -> None:
     misfits = []
     for source in other.nodes:
         if node := targets.get(source.name):
-            shapes = [blob._shape for blob in source.layer.blobs]
-            if shapes != [blob._shape for blob in node.layer.blobs]:
+            shapes = [blob.storage.shape for blob in source.layer.blobs]
+            if shapes != [blob.storage.shape for blob in node.layer.blobs]:
                 misfits.append(_misfit(node, shapes))
-            sources.update(zip((blob._data for blob in node.layer.blobs), source.layer.blobs))
+            sources.update(
+                zip((blob.storage.data for blob in node.layer.blobs), source.layer.blobs)
+            )
     _refuse(other.where, misfits)
     for node in graph.nodes:
         for blob in node.layer.blobs:
-            if blob._data in sources:
-                blob._share_data(sources[blob._data])
+            if blob.storage.data in sources:
+                blob.storage.share_data(sources[blob.storage.data].storage)
 
 
 def save_weights(graph: Graph, path: PathLike, hdf5: bool, diffs: bool) -> None:
     def stored(node: Node) -> Iterator[StoredBlob]:
         for blob in node.layer.blobs:
-            yield StoredBlob(blob._shape, blob._peek(), blob._peek(True) if diffs else None, False)
+            yield StoredBlob(
+                blob.storage.shape,
+                blob.storage.peek(),
+                blob.storage.peek(True) if diffs else None,
+                False,
+            )
 
     if not hdf5:
         write_weights(path, graph.name, [(n.layer.spec, list(stored(n))) for n in graph.nodes])
@@ -94,7 +103,7 @@ def _misfit(node: Node, shapes: list[tuple[int, ...]]) -> str:
     def listed(shapes: list[tuple[int, ...]]) -> str:
         return ", ".join(map(str, shapes)) or "no blobs"
 
-    ours = listed([blob._shape for blob in node.layer.blobs])
+    ours = listed([blob.storage.shape for blob in node.layer.blobs])
     return f"  {node.layer.where} has {ours}, but is given {listed(shapes)}"
 
 
@@ -108,7 +117,7 @@ def _report_unfilled(graph: Graph, where: Where, filled: set[Memory]) -> None:
     unfilled = [
         f'"{printable(node.name)}"'
         for node in graph.nodes
-        if any(blob._data not in filled for blob in node.layer.blobs)
+        if any(blob.storage.data not in filled for blob in node.layer.blobs)
     ]
     if not unfilled:
         return

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pycaffe_lite.arrays import Shape
-from pycaffe_lite.errors import ShapeError
+from pycaffe_lite.core.arrays import Shape
+from pycaffe_lite.core.errors import ShapeError
 from pycaffe_lite.graph.dag import Graph, Node, Value
 from pycaffe_lite.onnx_export.builder import Dims
 from pycaffe_lite.onnx_export.registry import converter_of
@@ -48,7 +48,7 @@ def free_batch(graph: Graph, nodes: Sequence[Node], inputs: Sequence[Value]) -> 
 
 
 def shape_of(graph: Graph, value: Value) -> Shape:
-    return graph.blobs[value.blob]._shape
+    return graph.blobs[value.blob].storage.shape
 
 
 def _guesses(

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import onnx
 
-from pycaffe_lite.arrays import HostArray
-from pycaffe_lite.errors import DefinitionError, printable
+from pycaffe_lite.core.arrays import HostArray
+from pycaffe_lite.core.errors import DefinitionError, printable
 from pycaffe_lite.graph.dag import Graph, Node, Value
 from pycaffe_lite.onnx_export.export import Export
 from pycaffe_lite.onnx_export.model import open_session, runtime_errors
@@ -56,16 +56,16 @@ def _follow(
 ) -> float:
     graph = export.graph
     for name, value in export.inputs.items():
-        graph.blobs[value.blob]._resize(given[name].shape)
-        graph.blobs[value.blob]._store(given[name])
+        graph.blobs[value.blob].storage.resize(given[name].shape)
+        graph.blobs[value.blob].storage.store(given[name])
     largest = 0.0
     for node in export.nodes:
         run_layer(node)
         for value in node.outputs:
             if value in theirs:
                 blob = graph.blobs[value.blob]
-                largest = max(largest, _compare(node, value, blob._peek(), theirs[value]))
-                blob._store(theirs[value])
+                largest = max(largest, _compare(node, value, blob.storage.peek(), theirs[value]))
+                blob.storage.store(theirs[value])
     return largest
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import onnx
 
-from pycaffe_lite.errors import DefinitionError, ShapeError, printable, suggestion, warn
+from pycaffe_lite.core.errors import DefinitionError, ShapeError, printable, suggestion, warn
 from pycaffe_lite.graph.dag import Graph, Node, Value
 from pycaffe_lite.layers.base import SourceLayer
 from pycaffe_lite.onnx_export.batch import Batch, fixed_batch, free_batch

@@ -9,7 +9,7 @@ from typing import Any
 import onnx
 import onnxruntime
 
-from pycaffe_lite.errors import DefinitionError, Where, printable
+from pycaffe_lite.core.errors import DefinitionError, Where, printable
 from pycaffe_lite.graph.dag import Graph, Node, Value
 from pycaffe_lite.onnx_export.batch import Batch, shape_of
 from pycaffe_lite.onnx_export.builder import Builder, NotExportable, float_tensor
@@ -110,7 +110,7 @@ def _convert(b: Builder, graph: Graph, node: Node, bottoms: list[str], batch: Ba
     dims = [batch.dims(value, shape) for value, shape in zip(values, shapes)]
     if any(0 in sizes for sizes in dims) and converter.counted_axis is None:
         raise NotExportable("one of its blobs is empty")
-    params, n = [blob._peek() for blob in node.layer.blobs], len(bottoms)
+    params, n = [blob.storage.peek() for blob in node.layer.blobs], len(bottoms)
     tops = converter.convert(
         b, Site(node.layer, bottoms, params, shapes[:n], shapes[n:], dims[:n], dims[n:])
     )

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from pycaffe_lite.arrays import HostArray, Shape
+from pycaffe_lite.core.arrays import HostArray, Shape
 from pycaffe_lite.layers.base import Layer
 from pycaffe_lite.onnx_export.builder import Builder, Dims
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.arrays import Array, Device
-from pycaffe_lite.blob import Blob
+from pycaffe_lite.core.arrays import Array, Device
+from pycaffe_lite.core.blob import Blob
+from pycaffe_lite.core.memory import Memory
 from pycaffe_lite.graph.dag import Bucket, Graph
 from pycaffe_lite.layers.base import HostLayer
-from pycaffe_lite.memory import Memory
 
 #: A bucket is larger only if one of its params is, or nearly so.
 BUCKET_BYTES = 8 << 20
@@ -22,8 +22,8 @@ def cut_buckets(graph: Graph) -> list[Bucket]:
     writers: dict[Memory, tuple[Blob, int]] = {}
     for node in graph.nodes:
         for blob, wanted in zip(node.layer.blobs, node.param_gradients):
-            if blob._count and (wanted or isinstance(node.layer, HostLayer)):
-                writers.setdefault(blob._diff, (blob, node.index))
+            if blob.count and (wanted or isinstance(node.layer, HostLayer)):
+                writers.setdefault(blob.storage.diff, (blob, node.index))
     groups: list[tuple[int, list[Blob]]] = []
     room = 0
     for blob, index in writers.values():
@@ -37,7 +37,7 @@ def cut_buckets(graph: Graph) -> list[Bucket]:
     for index, blobs in reversed(groups):
         start, places = end, []
         for blob in blobs:
-            places.append(slice(end, end + blob._diff.capacity))
+            places.append(slice(end, end + blob.storage.diff.capacity))
             end += _padded(blob)
         buckets.append(Bucket(blobs, places, slice(start, end), index))
     return buckets
@@ -46,29 +46,15 @@ def cut_buckets(graph: Graph) -> list[Bucket]:
 def move_diffs(graph: Graph, buckets: list[Bucket], device: Device, flat: Array | None) -> None:
     """On a card, the diffs become slices of `flat`. Either way, plans are made anew."""
     moved = {
-        blob._diff: _Moved(blob._diff, device, None if flat is None else flat[place])
+        blob.storage.diff: blob.storage.diff.moved(device, None if flat is None else flat[place])
         for bucket in buckets
         for blob, place in zip(bucket.blobs, bucket.places)
     }
     for node in graph.nodes:
         for blob in node.layer.blobs:
-            blob._diff = moved.get(blob._diff, blob._diff)
+            blob.storage.diff = moved.get(blob.storage.diff, blob.storage.diff)
     graph.revision.count += 1
 
 
-class _Moved(Memory):
-    """Takes the place of a buffer. It keeps the host array, so that a user's views stay live."""
-
-    __slots__ = ()
-
-    def __init__(self, old: Memory, device: Device, array: Array | None) -> None:
-        super().__init__(old.capacity, old.slot)
-        if not old.blank:
-            self._host, self._owner = old.peek(), old._owner
-            self.version, self.exposed = old.version, old.exposed
-        if array is not None:
-            self._arrays[device] = array
-
-
 def _padded(blob: Blob) -> int:
-    return -(-blob._diff.capacity // _ALIGNMENT) * _ALIGNMENT
+    return -(-blob.storage.diff.capacity // _ALIGNMENT) * _ALIGNMENT

@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager
 from threading import Event
 from typing import NoReturn, Protocol, TypeVar
 
-from pycaffe_lite.arrays import HostArray
-from pycaffe_lite.errors import CaffeError
+from pycaffe_lite.core.arrays import HostArray
+from pycaffe_lite.core.errors import CaffeError
 
 Item = TypeVar("Item")
 

@@ -13,7 +13,7 @@ from multiprocessing import connection, resource_tracker
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from pycaffe_lite.errors import CaffeError
+from pycaffe_lite.core.errors import CaffeError
 from pycaffe_lite.parallel.local import LocalGroup, new_key
 
 #: The status of a rank that ends only because another has. That one's status is the job's.

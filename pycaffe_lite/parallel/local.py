@@ -20,9 +20,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from pycaffe_lite import log
-from pycaffe_lite.arrays import HostArray
-from pycaffe_lite.errors import DefinitionError
+from pycaffe_lite.core import log
+from pycaffe_lite.core.arrays import HostArray
+from pycaffe_lite.core.errors import DefinitionError
 from pycaffe_lite.parallel.group import Item, LostRankError
 
 _JOIN_SECONDS = 120.0

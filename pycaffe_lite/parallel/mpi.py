@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from threading import Event
 from typing import Any, NoReturn
 
-from pycaffe_lite import debugging
-from pycaffe_lite.arrays import HostArray
-from pycaffe_lite.errors import DefinitionError
+from pycaffe_lite.core import settings
+from pycaffe_lite.core.arrays import HostArray
+from pycaffe_lite.core.errors import DefinitionError
 from pycaffe_lite.parallel.group import Item
 
 #: Waking takes long enough to slow a short step, so a rank that waits spins at first.
@@ -32,7 +32,7 @@ def launched_size() -> int:
     if not any(sizes):
         sizes = [env.get("PMI_SIZE"), env.get("SLURM_STEP_NUM_TASKS")]
     several = (int(size) for size in sizes if size and size.isdecimal() and int(size) > 1)
-    return 1 if debugging.disabled("mpi") else next(several, 1)
+    return 1 if settings.disabled("mpi") else next(several, 1)
 
 
 @functools.cache

@@ -7,13 +7,13 @@ buckets as it goes, and `finish` sends the rest, so ranks need not run their lay
 from __future__ import annotations
 
 from pycaffe_lite.backends.base import Backend
-from pycaffe_lite.errors import DefinitionError
+from pycaffe_lite.backends.runtime import current_backend
+from pycaffe_lite.core.errors import DefinitionError
+from pycaffe_lite.core.memory import Memory
 from pycaffe_lite.graph.dag import Bucket, Graph
-from pycaffe_lite.memory import Memory
 from pycaffe_lite.parallel.buckets import cut_buckets, move_diffs
 from pycaffe_lite.parallel.group import Group
 from pycaffe_lite.parallel.routes import choose_route
-from pycaffe_lite.runtime import current_backend
 
 
 class Reducer:
@@ -27,7 +27,6 @@ class Reducer:
             backend.zero(flat)
         move_diffs(graph, self.buckets, backend, flat)
         self.route = choose_route(group, backend, flat, count)
-        self.capturable = self.route.capturable
         self._diffs = self._current_diffs()
         #: True during the last pass of an iteration, which leaves the gradients whole.
         self.sends_early = False
@@ -74,10 +73,10 @@ class Reducer:
     def _bring(self, bucket: Bucket) -> None:
         """A Python layer, or a user's view, may have written to the host's copy."""
         for blob in bucket.blobs:
-            blob._diff.modify(self._backend)
+            blob.storage.diff.modify(self._backend, blob.storage.diff.capacity)
 
     def _current_diffs(self) -> list[Memory]:
-        return [blob._diff for bucket in self.buckets for blob in bucket.blobs]
+        return [blob.storage.diff for bucket in self.buckets for blob in bucket.blobs]
 
 
 def _place(backend: Backend) -> Backend | None:

@@ -10,9 +10,9 @@ from typing import Protocol
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array, HostArray
 from pycaffe_lite.backends.base import Backend
-from pycaffe_lite.errors import warn
+from pycaffe_lite.core.arrays import Array, HostArray
+from pycaffe_lite.core.errors import warn
 from pycaffe_lite.graph.dag import Bucket
 from pycaffe_lite.parallel.group import Group
 
@@ -21,8 +21,6 @@ _CUDA = 2  # in DLPack's list of devices
 
 class Route(Protocol):
     name: str
-    #: Whether `send` may be recorded in a CUDA graph.
-    capturable: bool
 
     def send(self, bucket: Bucket) -> None:
         """Starts averaging the bucket's diffs, which are up to date on the device."""
@@ -62,7 +60,6 @@ class HostRoute:
     """A thread adds up each bucket in a flat host buffer, while backward goes on."""
 
     name = "the host"
-    capturable = False
 
     def __init__(self, group: Group, backend: Backend, flat: Array | None, count: int) -> None:
         self._backend, self._flat = backend, flat
@@ -81,7 +78,9 @@ class HostRoute:
         sums = self._sums[bucket.span]
         if self._flat is None:
             for blob, place in zip(bucket.blobs, bucket.places):
-                np.multiply(blob._diff.address(self._backend), self._share, out=self._sums[place])
+                np.multiply(
+                    blob.storage.diff.address(self._backend), self._share, out=self._sums[place]
+                )
         else:
             self._backend.download(self._flat[bucket.span], sums)
             sums *= self._share
@@ -94,7 +93,10 @@ class HostRoute:
             bucket = self._sent.pop(0)
             if error := self._results.get():
                 raise error
-            diffs = [blob._diff.modify(self._backend) for blob in bucket.blobs]
+            diffs = [
+                blob.storage.diff.modify(self._backend, blob.storage.diff.capacity)
+                for blob in bucket.blobs
+            ]
             if self._flat is None:
                 for diff, place in zip(diffs, bucket.places):
                     diff[...] = self._sums[place]

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from pycaffe_lite.errors import printable
+from pycaffe_lite.core.errors import printable
 from pycaffe_lite.pictures import require
 from pycaffe_lite.pictures.training_log import Curve, TrainingLog
 

@@ -15,8 +15,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pycaffe_lite.arrays import Shape
-from pycaffe_lite.errors import printable
+from pycaffe_lite.core.arrays import Shape
+from pycaffe_lite.core.errors import printable
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.pictures import require
 

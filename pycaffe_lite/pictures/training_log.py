@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from pycaffe_lite.errors import FormatError, Where
+from pycaffe_lite.core.errors import FormatError, Where
 from pycaffe_lite.formats.files import PathLike, path_name
 from pycaffe_lite.formats.text import read_text
 

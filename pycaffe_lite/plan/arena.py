@@ -6,10 +6,10 @@ import bisect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from pycaffe_lite import debugging
-from pycaffe_lite.arrays import Array
-from pycaffe_lite.plan.ir import Port
-from pycaffe_lite.plan.steps import ITEM_BYTES, PHASES, Buffer, Step, Tensor
+from pycaffe_lite.core import settings
+from pycaffe_lite.core.arrays import Array
+from pycaffe_lite.plan.sending import SENDING
+from pycaffe_lite.plan.steps import ITEM_BYTES, Buffer, Step, Tensor
 
 ALIGNMENT_BYTES = 256
 #: Placing the largest first takes time by the square of the number of buffers.
@@ -24,7 +24,7 @@ def assign_offsets(
     A buffer's space is not reused for `rest(buffer)` steps after its last use, because reuse makes
     the new writer wait for the old readers, which may be on another stream.
     """
-    ordered = [step for phase in PHASES for step in steps[phase]]
+    ordered = [step for phase, of in steps.items() if phase != SENDING for step in of]
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}
     for position, step in enumerate(ordered):
@@ -32,7 +32,7 @@ def assign_offsets(
             if buffer.port is None:
                 first.setdefault(buffer, position)
                 last[buffer] = position
-    prepared, reuse = len(steps["prepare"]), not debugging.disabled("memory")
+    prepared, reuse = len(steps["prepare"]), not settings.disabled("memory")
     lives, base = [], 0
     for buffer, position in first.items():
         if not reuse or position < prepared <= last[buffer]:  # it serves many passes
@@ -118,7 +118,7 @@ class _Space:
         gaps.insert(index, (start, stop))
 
 
-def array_of(tensor: Tensor, arena: Array, port_array: Callable[[Port], Array]) -> Any:
+def array_of(tensor: Tensor, arena: Array, port_array: Callable[[Any], Array]) -> Any:
     """The tensor as it is stored, so (N, H, W, C) if channels are last. bfloat16 is uint16."""
     buffer, (dtype, channels_last) = tensor.buffer, tensor.format
     shape = tensor.shape

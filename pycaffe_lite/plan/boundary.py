@@ -1,29 +1,30 @@
-"""What crosses the edge of a run of layers, and which blobs they write."""
+"""What crosses the edge of a span of layers, and which blobs they write."""
 
 from __future__ import annotations
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 
-from pycaffe_lite.graph.dag import Graph, Node, Value
-from pycaffe_lite.plan.fuse import fuse
-from pycaffe_lite.plan.ir import Plan
+from pycaffe_lite.graph.dag import Graph, Node
+from pycaffe_lite.plan.ir import Backward, FusedOp, Part, Plan
 
 
 class Boundary:
-    def __init__(self, graph: Graph, nodes: list[Node]) -> None:
-        self.graph, self.nodes = graph, nodes
-        span = range(nodes[0].index, nodes[-1].index + 1)
-        made = [value for node in nodes for value in node.outputs]
-        self.inputs = [v for node in nodes for v in node.inputs if v.producer not in span]
+    """The span may start or end anywhere, also just before an in-place layer."""
+
+    def __init__(self, graph: Graph, span: range) -> None:
+        self.graph, self.span = graph, span
+        self.nodes: list[Node] = graph.nodes[span.start : span.stop]
+        made = [value for node in self.nodes for value in node.outputs]
+        self.inputs = [v for node in self.nodes for v in node.inputs if v.producer not in span]
         self.outputs = [v for v in made if v.reader is None or v.reader not in span]
-        self.has_backward = any(node.runs_backward for node in nodes)
+        self.has_backward = any(node.runs_backward for node in self.nodes)
 
         #: By blob, the value that forward leaves in its data, and the one whose gradient
         #: backward leaves in its diff. With in-place layers these are the last and the first.
         self.data = {value.blob: value for value in made if value.root == value.blob}
         self.diffs = {
             value.blob: value
-            for node in reversed(nodes)
+            for node in reversed(self.nodes)
             for value in node.inputs
             if value.has_gradient
         }
@@ -32,7 +33,7 @@ class Boundary:
             value
             for value in made
             if graph.nodes[value.producer].runs_backward
-            and (value in outputs or not (value.has_gradient or value.overwritten))
+            and (value in outputs if value.has_gradient else not value.overwritten)
         ]
         #: The blobs that every plan writes: those that somebody else reads or also writes.
         edge = {value.blob for value in self.inputs}
@@ -40,28 +41,27 @@ class Boundary:
         self.needed_diffs = ({value.blob for value in self.seeds} | edge) & self.diffs.keys()
 
     def can_be_planned(self) -> bool:
-        """False for two rare arrangements, whose results depend on the order of single layers."""
-        nodes = self.graph.nodes
-        changed_across_the_edge = any(value.overwritten for value in self.outputs) or any(
-            value.overwritten and nodes[value.producer].inputs for value in self.inputs
-        )
-        updaters = [
-            blob._data
-            for node in self.nodes
-            for blob, changes in zip(node.own_blobs, node.changed_by_forward)
-            if changes
-        ]
-        users = [blob._data for node in self.nodes for blob in node.own_blobs]
-        updated = set(updaters)
-        statistics_read_midway = sum(memory in updated for memory in users) > len(updaters)
-        return not (changed_across_the_edge or statistics_read_midway)
+        """False if one layer reads the running statistics that another updates on the way."""
+        users = [storage.data for node in self.nodes for storage in node.own]
+        changes = [changes for node in self.nodes for changes in node.changed_by_forward]
+        updated = {memory for memory, changed in zip(users, changes) if changed}
+        return sum(memory in updated for memory in users) == sum(changes)
 
-    def plan(self, training: bool, keep_data: Set[int], keep_diffs: Set[int]) -> Plan:
-        """A plan that also writes the data and the diffs of these blobs."""
-        outputs = {self.data[blob] for blob in self.needed_data | keep_data}
-        gradients: set[Value] = set()
-        if training:
-            gradients = {self.diffs[blob] for blob in self.needed_diffs | keep_diffs}
-        ops, notes = fuse(self.nodes, outputs | gradients, training)
-        seeds = self.seeds if training else []
-        return Plan(self.graph, ops, training, self.inputs, outputs, seeds, gradients, notes)
+    def plan(
+        self,
+        backward: Sequence[Boundary] = (),
+        keep_data: Set[int] = frozenset(),
+        keep_diffs: Set[int] = frozenset(),
+    ) -> Plan:
+        """An op for each layer. It also writes the data and the diffs of the blobs to keep."""
+        outputs = {self.data[blob] for blob in (self.needed_data | keep_data) & self.data.keys()}
+        calls = [
+            Backward(
+                call.span,
+                call.seeds,
+                {call.diffs[blob] for blob in (call.needed_diffs | keep_diffs) & call.diffs.keys()},
+            )
+            for call in backward
+        ]
+        ops = [FusedOp([Part(node, node.describe())]) for node in self.nodes]
+        return Plan(self.graph, ops, self.inputs, outputs, calls)

@@ -4,46 +4,25 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
-from pycaffe_lite.arrays import Array
+from pycaffe_lite.core.arrays import Array, Device
+from pycaffe_lite.core.context import Context
 from pycaffe_lite.graph.dag import Node, Value
-from pycaffe_lite.layers.concat import Concat
-from pycaffe_lite.layers.context import Context
-from pycaffe_lite.layers.dropout import Dropout
-from pycaffe_lite.layers.lrn import LRN
-from pycaffe_lite.layers.pool_methods import empty_windows
-from pycaffe_lite.layers.pooling import Pooling
-from pycaffe_lite.plan.ir import Chain, Op, ParamRef
+from pycaffe_lite.plan.ir import FusedOp, ParamRef
 from pycaffe_lite.plan.lower import Builder
-from pycaffe_lite.plan.steps import PLAIN, Out, Tensor
-
-
-def kind_of(op: Op) -> str:
-    """Which tuned lowering suits the op, if the backend has it."""
-    if isinstance(op, Chain):
-        return "conv" if op.conv else "norm"
-    (node,) = op.nodes
-    layer = node.layer
-    if layer.is_view or (type(layer) is Dropout and not layer.random and layer.gain == 1):
-        return "view"
-    if not node.inputs or len(node.bottom_shapes[0]) != 4 or len(node.outputs) != 1:
-        return "plain"
-    x, y = node.bottom_shapes[0], node.top_shapes[0]
-    if type(layer) is Pooling and layer.method != "STOCHASTIC":
-        return "plain" if any(empty_windows(layer.window(x), x[2:], y[2:])) else "pool"
-    if type(layer) is LRN and layer.across_channels:
-        return "lrn"
-    return "concat" if type(layer) is Concat and layer.axis % 4 == 1 else "plain"
+from pycaffe_lite.plan.steps import MOST_TERMS, PLAIN, Out, Tensor
 
 
 class NodeLowering:
     """A base for the lowerings of a single layer."""
 
-    def __init__(self, builder: Builder, op: Op) -> None:
+    op: Any
+
+    def __init__(self, builder: Builder, op: FusedOp) -> None:
         self.b = builder
-        (self.node,) = op.nodes
-        self.training = builder.runs_backward(op)
+        ((self.node, self.op),) = op.parts
+        self.training = builder.plan.runs_backward(op)
 
 
 class View(NodeLowering):
@@ -61,9 +40,6 @@ class View(NodeLowering):
 class ChannelConcat(NodeLowering):
     """Backward takes no steps: each input's gradient is a slice of the output's."""
 
-    #: More terms than this are added first, because no kernel reads more at once.
-    MOST_TERMS = 4
-
     def forward(self) -> None:
         b = self.b
         parts = [b.value(value, b.native) for value in self.node.inputs]
@@ -77,7 +53,7 @@ class ChannelConcat(NodeLowering):
 
     def backward(self) -> None:
         b = self.b
-        terms, first = b.terms(self.node.outputs[0], b.native, self.MOST_TERMS), 0
+        terms, first = b.terms(self.node.outputs[0], b.native, MOST_TERMS), 0
         for value in self.node.inputs:
             count = b.shape(value)[1]
             if value.has_gradient:
@@ -97,9 +73,9 @@ class Code(Protocol):
 class Plain(NodeLowering):
     """Runs `code`, by default the layer's own, on float32 arrays in Caffe's order."""
 
-    def __init__(self, builder: Builder, op: Op, code: Code | None = None) -> None:
+    def __init__(self, builder: Builder, op: FusedOp, code: Code | None = None) -> None:
         super().__init__(builder, op)
-        self._pass = _PlainPass(builder, self.node, code or self.node.layer, self.training)
+        self._pass = PlainPass(self.node, code or self.node.layer, builder.device, self.training)
         self._emit = functools.partial(
             builder.emit, plain=True, capturable=self.node.layer.capturable
         )
@@ -107,8 +83,8 @@ class Plain(NodeLowering):
     def forward(self) -> None:
         b, node = self.b, self.node
         own = [
-            Out(b.port(blob)) if changes else b.port(blob)
-            for blob, changes in zip(node.own_blobs, node.changed_by_forward)
+            Out(b.port(storage)) if changes else b.port(storage)
+            for storage, changes in zip(node.own, node.changed_by_forward)
         ]
         bottoms = [b.value(value, PLAIN) for value in node.inputs]
         tops = [Out(b.output(value, PLAIN)) for value in node.outputs]
@@ -129,15 +105,16 @@ class Plain(NodeLowering):
             recall(node.outputs, "top"),
             [b.gradient(value, PLAIN) for value in node.outputs],
             [Out(b.new_gradient(v, PLAIN) if v.has_gradient else None) for v in node.inputs],
-            [b.port(blob) for blob in node.own_blobs],
+            [b.port(storage) for storage in node.own],
             [b.param_diff(ParamRef(node, i)) for i in range(len(node.layer.blobs))],
         )
 
 
-class _PlainPass:
-    def __init__(self, builder: Builder, node: Node, code: Code, training: bool) -> None:
-        self._code = code
-        self._device, self._node, self._training = builder.device, node, training
+class PlainPass:
+    """Gives `code` its context."""
+
+    def __init__(self, node: Node, code: Code, device: Device, training: bool) -> None:
+        self._node, self._code, self._device, self._training = node, code, device, training
         self._saved: dict[str, Array] = {}
 
     def forward(self, bottoms: list[Array], tops: list[Array], own: list[Array]) -> None:

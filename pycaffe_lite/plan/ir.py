@@ -1,18 +1,23 @@
-"""A plan: consecutive layers, grouped into ops, and the blobs that must really be written."""
+"""A plan: consecutive layers as ops, and the blobs that must really be written."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
 
-from pycaffe_lite.blob import Blob
+from pycaffe_lite.core.ops import Op
+from pycaffe_lite.core.storage import Storage
 from pycaffe_lite.graph.dag import Graph, Node, Value
+
+Kind = TypeVar("Kind", bound=Op)
 
 
 @dataclass(frozen=True)
 class Port:
     """A blob's data or diff, as a plan reads or writes it."""
 
-    blob: Blob
+    storage: Storage
     diff: bool = False
 
 
@@ -22,107 +27,104 @@ class ParamRef:
     position: int
 
     @property
-    def blob(self) -> Blob:
-        return self.node.layer.blobs[self.position]
+    def storage(self) -> Storage:
+        return self.node.layer.blobs[self.position].storage
 
     @property
     def wants_gradient(self) -> bool:
         return self.node.runs_backward and self.node.param_gradients[self.position]
 
 
-@dataclass
-class Op:
-    """Layers that run as one. All values between them stay out of memory."""
+class Part(NamedTuple):
+    """A layer, and what it computes."""
 
-    nodes: list[Node]
+    node: Node
+    op: Op
+
+    def param(self, position: int | None) -> ParamRef | None:
+        return None if position is None else ParamRef(self.node, position)
+
+
+@dataclass
+class FusedOp:
+    """One or more layers that run as one. The values between them stay out of memory.
+
+    The first part is its head, whose kind chooses the lowering.
+    """
+
+    parts: list[Part]
 
     @property
-    def runs_backward(self) -> bool:
-        return self.nodes[-1].runs_backward
+    def head(self) -> Op:
+        return self.parts[0].op
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [part.node for part in self.parts]
+
+    @property
+    def inputs(self) -> list[Value]:
+        """What it reads from other ops, in the order of its parts."""
+        inside = {node.index for node in self.nodes}
+        return [v for node in self.nodes for v in node.inputs if v.producer not in inside]
+
+    @property
+    def outputs(self) -> list[Value]:
+        inside = {node.index for node in self.nodes}
+        return [v for node in self.nodes for v in node.outputs if v.reader not in inside]
+
+    def find(self, kind: type[Kind]) -> Kind | None:
+        return next((part.op for part in self.parts if isinstance(part.op, kind)), None)
+
+    def node_of(self, kind: type[Op]) -> Node:
+        return next(part.node for part in self.parts if isinstance(part.op, kind))
 
     def __str__(self) -> str:
         return " + ".join(f"{node.name} ({node.layer.type})" for node in self.nodes)
 
 
 @dataclass
-class Chain(Op):
-    """y = relu(gamma * normalise(convolve(x)) + beta + residual), on (N, C, H, W).
+class Backward:
+    """One backward call that may follow the forward pass."""
 
-    Any part may be missing. With a convolution, the normalisation is by stored statistics and is
-    folded into the filters, and a chain that runs backward has nothing else but the ReLU.
-    """
-
-    conv: Node | None = None
-    norm: Node | None = None
-    scale: Node | None = None
-    add: Node | None = None
-    relu: Node | None = None
-    #: MAX pooling of the result, for backends that ask for it with `fuse.absorb_pooling`.
-    pool: Node | None = None
-
-    @property
-    def x(self) -> Value:
-        return self.nodes[0].inputs[0]
-
-    @property
-    def y(self) -> Value:
-        return self.nodes[-1].outputs[0]
-
-    @property
-    def residual(self) -> Value | None:
-        if self.add is None:
-            return None
-        position = self.nodes.index(self.add)
-        ours = self.nodes[position - 1].outputs[0] if position else self.x
-        return next(value for value in self.add.inputs if value is not ours)
-
-    @property
-    def gamma(self) -> ParamRef | None:
-        if self.norm and len(self.norm.layer.blobs) > 3:
-            return ParamRef(self.norm, 3)
-        return ParamRef(self.scale, 0) if self.scale else None
-
-    @property
-    def beta(self) -> ParamRef | None:
-        gamma = self.gamma
-        if gamma and gamma.position + 1 < len(gamma.node.layer.blobs):
-            return ParamRef(gamma.node, gamma.position + 1)
-        return None
-
-    @property
-    def uses_batch_statistics(self) -> bool:
-        return self.norm is not None and self.norm.layer.updates_statistics
-
-    @property
-    def slope(self) -> float | None:
-        """The ReLU's slope below zero, or None without a ReLU."""
-        return self.relu.layer.spec.relu_param.negative_slope if self.relu else None
+    span: range
+    #: Values whose gradient is read from their blob's diff, and those whose gradient goes there.
+    seeds: list[Value]
+    outputs: set[Value]
 
 
 @dataclass
 class Plan:
     graph: Graph
-    ops: list[Op]
-    #: Whether the plan has a backward pass.
-    training: bool
+    #: In an order in which they can run.
+    ops: list[FusedOp]
     #: Values that are read from their blobs.
     inputs: list[Value]
     #: Values that are written to their blobs. Any other blob is fused away or overwritten.
     outputs: set[Value]
-    #: Values whose gradient is read from their blob's diff, and those whose gradient goes there.
-    seeds: list[Value]
-    gradient_outputs: set[Value]
-    #: Why some neighbours were not fused.
+    #: In the order of the calls.
+    backward: list[Backward]
+    #: Why some neighbours were not fused, and some ops not tuned.
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def training(self) -> bool:
+        return bool(self.backward)
+
+    def calls_through(self, node: Node) -> list[Backward]:
+        return [call for call in self.backward if node.index in call.span]
+
+    def runs_backward(self, op: FusedOp) -> bool:
+        return any(node.runs_backward and self.calls_through(node) for node in op.nodes)
+
     def __str__(self) -> str:
-        def names(values: set[Value] | list[Value]) -> str:
+        def names(values: Iterable[Value]) -> str:
             return ", ".join(sorted(value.name for value in values))
 
         lines = [f"reads {names(self.inputs)}", *map(str, self.ops)]
         lines.append(f"writes {names(self.outputs)}")
-        if self.training:
-            lines.append(f"reads the diffs of {names(self.seeds)}")
-        if self.gradient_outputs:
-            lines.append(f"writes the diffs of {names(self.gradient_outputs)}")
+        for call in self.backward:
+            lines.append(f"reads the diffs of {names(call.seeds)}")
+            if call.outputs:
+                lines.append(f"writes the diffs of {names(call.outputs)}")
         return "\n".join(lines + self.notes)

@@ -6,26 +6,30 @@ The op that needs the gradient can then add them up as it reads them.
 
 from __future__ import annotations
 
-import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Protocol, TypeAlias
 
-from pycaffe_lite.arrays import Device, Shape
-from pycaffe_lite.blob import Blob
-from pycaffe_lite.errors import CaffeError
+from pycaffe_lite.core import settings
+from pycaffe_lite.core.arrays import Device, Shape
+from pycaffe_lite.core.ops import Op, View
+from pycaffe_lite.core.precision import Precision
+from pycaffe_lite.core.storage import Storage
 from pycaffe_lite.graph.dag import Value
 from pycaffe_lite.plan import sending
-from pycaffe_lite.plan.ir import Op, ParamRef, Plan, Port
-from pycaffe_lite.plan.steps import ITEM_BYTES, PHASES, PLAIN, Buffer, Format, Out, Step, Tensor
+from pycaffe_lite.plan.check import OpCheck
+from pycaffe_lite.plan.emitter import Emitter
+from pycaffe_lite.plan.ir import Backward, FusedOp, ParamRef, Plan, Port
+from pycaffe_lite.plan.passes import Pass, run_passes
+from pycaffe_lite.plan.steps import PLAIN, Buffer, Format, Out, Tensor, backward_phase
 
 
-class UnsupportedError(CaffeError):
-    """The backend cannot lower an op, so the layers have to run one by one."""
+class RefusalError(Exception):
+    """Why a lowering cannot take an op. The op's layers then run apart, or by their plain code."""
 
 
 class Lowering(Protocol):
-    """Emits one op's steps."""
+    """Emits one op's steps. To refuse the op, raise RefusalError while it is being made."""
 
     def forward(self) -> None:
         """Reads inputs with `Builder.value`, and defines every output."""
@@ -34,97 +38,96 @@ class Lowering(Protocol):
         """Reads `Builder.gradient` or `.terms` of outputs, and adds to those of the inputs."""
 
 
-class Builder(ABC):
-    def __init__(self, plan: Plan, device: Device, native: Format) -> None:
-        self.plan = plan
+#: The lowering of each kind of op, by the kind of its head. That of `Op` runs plain code.
+Table: TypeAlias = Mapping[type[Op], Callable[[Any, FusedOp], Lowering]]
+
+
+class Builder(Emitter):
+    lowerings: ClassVar[Table]
+    fusions: ClassVar[Sequence[Pass]]
+
+    def __init__(self, plan: Plan, device: Device, native: Format, precision: Precision) -> None:
+        super().__init__(native, plan.training)
+        self.plan, self.precision = plan, precision
         #: For the plain code of layers that have no tuned form.
         self.device = device
-        #: The format of feature maps between tuned ops.
-        self.native = native
-        self.steps: dict[str, list[Step]] = {phase: [] for phase in PHASES}
-        self.phase = "forward"
-        self._label = ""
         self._ports: dict[tuple[object, bool], Buffer] = {}
         #: Each value in the formats that it has been made in. A Split's tops share one list.
         self._values: dict[Value, list[Tensor]] = {}
         self._terms: dict[Value, list[Tensor]] = {}
+        #: Set it to the CPU to have each tuned op checked there.
+        self.checker: Device | None = None
 
-    @abstractmethod
-    def lowering(self, op: Op) -> Lowering: ...
-
-    @abstractmethod
-    def combine(self, terms: Sequence[Tensor], target: Tensor) -> None:
-        """Emits target = sum(terms). One term may have any format; several have the target's."""
-
-    def build(self) -> dict[str, list[Step]]:
+    def build(self) -> None:
+        """Fills `steps`."""
         plan = self.plan
+        run_passes(plan, self.fusions)
         for value in plan.inputs:
             self._values[value] = [self._import(value, diff=False, changes=value.overwritten)]
-        lowerings = []
-        for op in plan.ops:
-            self._label = op.nodes[0].name
-            lowerings.append(self.lowering(op))
-            lowerings[-1].forward()
-            for value in op.nodes[-1].outputs:
-                if value in plan.outputs:
-                    self._export(self._values[value][0], self.port(self._blob(value)))
-        if not plan.training:
-            return self.steps
-        self.phase = "backward"
-        rewritten = {value.blob for value in plan.gradient_outputs}
-        for value in plan.seeds:
-            self._terms[value] = [self._import(value, diff=True, changes=value.blob in rewritten)]
-        for op, lowering in zip(reversed(plan.ops), reversed(lowerings)):
-            if not op.runs_backward:
-                continue
-            self._label = op.nodes[0].name
-            lowering.backward()
-            for value in (value for node in op.nodes for value in node.inputs):
-                if value in plan.gradient_outputs:
-                    self._export(self.gradient(value), self.port(self._blob(value), diff=True))
+        lowered = [pair for op in plan.ops for pair in self._forward(op)]
+        for number, call in enumerate(plan.backward):
+            self.phase, self._terms = backward_phase(number), {}
+            self.steps[self.phase] = []
+            self._backward(call, lowered)
         if sending.finished_buckets(plan):
-            self.steps[sending.SENDING] = sending.with_sends(
-                self.steps["backward"], plan, lambda blob: self.port(blob, diff=True)
+            diff_of = functools.partial(self.port, diff=True)
+            self.steps[sending.SENDING] = sending.with_sends(self.steps["backward"], plan, diff_of)
+        settings.show(1, plan)
+
+    def _forward(self, op: FusedOp) -> list[tuple[FusedOp, Lowering]]:
+        self.label, plain = op.nodes[0].name, self.lowerings[Op]
+        make = self.lowerings.get(type(op.head), plain)
+        try:
+            if settings.disabled("tuned") and not isinstance(op.head, View):
+                raise RefusalError("tuned ops are switched off")
+            lowering = make(self, op)
+        except RefusalError as reason:
+            self.plan.notes.append(f"{op} is not tuned: {reason}")
+            if len(op.parts) > 1:
+                return [pair for part in op.parts for pair in self._forward(FusedOp([part]))]
+            make, lowering = plain, plain(self, op)
+        if self.checker and make is not plain and not isinstance(op.head, View):
+            lowering = _Checked(
+                self, op, lowering, OpCheck(op, self.checker, self.precision.tolerance)
             )
-        return self.steps
+        lowering.forward()
+        for value in op.outputs:
+            if value in self.plan.outputs:
+                self._export(self._values[value][0], self.port(self._storage(value)))
+        return [(op, lowering)]
 
-    # Steps and tensors.
+    def _backward(self, call: Backward, lowered: list[tuple[FusedOp, Lowering]]) -> None:
+        rewritten = {value.blob for value in call.outputs}
+        for value in call.seeds:
+            self._terms[value] = [self._import(value, diff=True, changes=value.blob in rewritten)]
+        for op, lowering in reversed(lowered):
+            if op.nodes[0].index not in call.span or not self.plan.runs_backward(op):
+                continue
+            self.label = op.nodes[0].name
+            lowering.backward()
+            for value in op.inputs:
+                if value in call.outputs:
+                    self._export(self.gradient(value), self.port(self._storage(value), diff=True))
 
-    def emit(
-        self,
-        name: str,
-        function: Callable[..., object],
-        *arguments: Any,
-        phase: str | None = None,
-        **flags: bool,
-    ) -> None:
-        step = Step(f"{self._label}: {name}", function, arguments, **flags)
-        # In training the weights change for every pass, so preparing is part of it.
-        self.steps[phase if phase and not self.plan.training else self.phase].append(step)
+    # Blobs and params.
 
-    def new(self, shape: Shape, format: Format = PLAIN) -> Tensor:
-        return Tensor(Buffer(math.prod(shape) * ITEM_BYTES[format.dtype]), shape, format)
-
-    def port(self, blob: Blob, diff: bool = False) -> Tensor:
-        key = (blob._diff if diff else blob._data, diff)  # shared params are one buffer
+    def port(self, storage: Storage, diff: bool = False) -> Tensor:
+        key = (storage.memory(diff), diff)  # shared params are one buffer
         if key not in self._ports:
-            self._ports[key] = Buffer(4 * blob._count, Port(blob, diff))
-        return Tensor(self._ports[key], blob._shape)
+            self._ports[key] = Buffer(4 * storage.count, Port(storage, diff))
+        return Tensor(self._ports[key], storage.shape)
 
     def param(self, param: ParamRef | None) -> Tensor | None:
-        return self.port(param.blob) if param else None
+        return self.port(param.storage) if param else None
 
     def param_diff(self, param: ParamRef | None) -> Out:
         """Where to add the param's gradient; it holds None if that is not wanted."""
-        return Out(self.port(param.blob, diff=True) if param and param.wants_gradient else None)
-
-    def runs_backward(self, op: Op) -> bool:
-        return self.plan.training and op.runs_backward
+        return Out(self.port(param.storage, diff=True) if param and param.wants_gradient else None)
 
     # Values.
 
     def shape(self, value: Value) -> Shape:
-        return self._blob(value)._shape
+        return self._storage(value).shape
 
     def value(self, value: Value, format: Format | None = None) -> Tensor:
         """The value in `format`, or as it was made."""
@@ -134,14 +137,14 @@ class Builder(ABC):
         for tensor in made:
             if same := tensor.seen_as(format):
                 return same
-        made.append(self._converted(made[0], format))
+        made.append(self.converted(made[0], format))
         return made[-1]
 
     def output(self, value: Value, format: Format) -> Tensor:
         """Defines the value as a tensor that the caller then writes."""
-        tensor = (
-            self.port(self._blob(value)).seen_as(format) if value in self.plan.outputs else None
-        )
+        # A thread that looks at a view must see no halfway values, and backward no later ones.
+        in_blob = value in self.plan.outputs and not (self.device.is_host or value.overwritten)
+        tensor = self.port(self._storage(value)).seen_as(format) if in_blob else None
         self._values[value] = [tensor or self.new(self.shape(value), format)]
         return self._values[value][0]
 
@@ -174,7 +177,7 @@ class Builder(ABC):
     def terms(self, value: Value, format: Format, most: int) -> list[Tensor]:
         """One to `most` tensors, perhaps slices, whose sum is the value's gradient."""
         terms = [
-            term.seen_as(format) or self._converted(term, format)
+            term.seen_as(format) or self.converted(term, format)
             for term in self._terms.get(value, ())
         ]
         if not 1 <= len(terms) <= most:
@@ -189,22 +192,42 @@ class Builder(ABC):
         found = self._terms.get(value)
         (total,) = self.terms(value, found[0].format if found else format or PLAIN, most=1)
         whole = None if total.all_channels else total.seen_as(format or total.format)
-        return whole or self._converted(total, format or total.format)
+        return whole or self.converted(total, format or total.format)
 
-    def _blob(self, value: Value) -> Blob:
-        return self.plan.graph.blobs[value.blob]
-
-    def _converted(self, tensor: Tensor, format: Format) -> Tensor:
-        target = self.new(tensor.shape, format)
-        self.combine([tensor], target)
-        return target
+    def _storage(self, value: Value) -> Storage:
+        return self.plan.graph.blobs[value.blob].storage
 
     def _import(self, value: Value, diff: bool, changes: bool) -> Tensor:
         """A blob that the plan goes on to overwrite is read from a copy."""
-        self._label = value.name
-        tensor = self.port(self._blob(value), diff)
-        return self._converted(tensor, PLAIN) if changes else tensor
+        self.label = value.name
+        tensor = self.port(self._storage(value), diff)
+        return self.converted(tensor, PLAIN) if changes else tensor
 
     def _export(self, tensor: Tensor, port: Tensor) -> None:
         if tensor.buffer is not port.buffer:
             self.combine([tensor], port)
+
+
+class _Checked:
+    """A lowering, between the steps that check it."""
+
+    def __init__(self, builder: Builder, op: FusedOp, lowering: Lowering, check: OpCheck) -> None:
+        self._b, self._op, self._lowering, self._check = builder, op, lowering, check
+        self._emit = functools.partial(builder.emit, "check", capturable=False)
+
+    def forward(self) -> None:
+        b, op = self._b, self._op
+        own = [b.port(storage) for node in op.nodes for storage in node.own]
+        self._emit(self._check.before_forward, [b.value(v, PLAIN) for v in op.inputs], own)
+        self._lowering.forward()
+        self._emit(self._check.after_forward, [b.value(v, PLAIN) for v in op.outputs])
+
+    def backward(self) -> None:
+        b, op = self._b, self._op
+        params = (ParamRef(node, at) for node in op.nodes for at in range(len(node.layer.blobs)))
+        diffs = [b.port(param.storage, diff=True) for param in params if param.wants_gradient]
+        top_diffs = [b.gradient(value, PLAIN) for value in op.outputs]
+        self._emit(self._check.before_backward, diffs)
+        self._lowering.backward()
+        bottom_diffs = [b.gradient(value, PLAIN) for value in op.inputs if value.has_gradient]
+        self._emit(self._check.after_backward, top_diffs, bottom_diffs, diffs)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from pycaffe_lite.arrays import Array
-from pycaffe_lite.blob import Blob
+from pycaffe_lite.core.arrays import Array
+from pycaffe_lite.core.storage import Storage
 from pycaffe_lite.graph.dag import Bucket, Sender
 from pycaffe_lite.plan.ir import Plan
 from pycaffe_lite.plan.steps import Out, Step, Tensor
@@ -18,17 +18,18 @@ SENDING = "sending"
 def finished_buckets(plan: Plan) -> range:
     """The numbers of the buckets to which no layer before the plan's adds."""
     sender = plan.graph.sender
-    if sender is None or not plan.training:
+    if sender is None or len(plan.backward) != 1:
         return range(0)
-    indices = [node.index for op in plan.ops for node in op.nodes]
-    first, last = min(indices), max(indices)
+    first, last = plan.backward[0].span[0], plan.backward[0].span[-1]
     return range(
         sum(bucket.first_node > last for bucket in sender.buckets),
         sum(bucket.first_node >= first for bucket in sender.buckets),
     )
 
 
-def with_sends(backward: list[Step], plan: Plan, diff_of: Callable[[Blob], Tensor]) -> list[Step]:
+def with_sends(
+    backward: list[Step], plan: Plan, diff_of: Callable[[Storage], Tensor]
+) -> list[Step]:
     """Each bucket goes after its last writer, and after the bucket before it."""
     sender = plan.graph.sender
     assert sender is not None
@@ -37,14 +38,12 @@ def with_sends(backward: list[Step], plan: Plan, diff_of: Callable[[Blob], Tenso
     done = 0
     for number in finished_buckets(plan):
         bucket = sender.buckets[number]
-        diffs = [diff_of(blob) for blob in bucket.blobs]
+        diffs = [diff_of(blob.storage) for blob in bucket.blobs]
         end = max(done, *(ends.get(diff.buffer, 0) for diff in diffs))
         send = functools.partial(_send, sender, bucket)
         arguments = ([Out(diff) for diff in diffs],)
         steps += backward[done:end]
-        steps.append(
-            Step(f"send bucket {number}", send, arguments, capturable=sender.capturable, sends=True)
-        )
+        steps.append(Step(f"send bucket {number}", send, arguments, capturable=False))
         done = end
     return steps + backward[done:]
 

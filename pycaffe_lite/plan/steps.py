@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from pycaffe_lite.arrays import Shape
-from pycaffe_lite.plan.ir import Port
+from pycaffe_lite.core.arrays import Shape
 
-#: `prepare` derives things from the weights, and runs only when these have changed.
-PHASES = ("prepare", "forward", "backward")
+#: A kernel reads up to this many terms of a gradient at once: `Terms` in kernels/common.cuh.
+MOST_TERMS = 4
 
 ITEM_BYTES = {"float32": 4, "bfloat16": 2, "uint8": 1, "int32": 4}
 
@@ -29,8 +28,8 @@ PLAIN = Format()
 @dataclass(eq=False)
 class Buffer:
     nbytes: int
-    #: The blob that this is, if it is not part of the plan's own arena.
-    port: Port | None = None
+    #: What names the array that this is, if it is not part of the arena. In a plan, a `Port`.
+    port: Any = None
     offset: int = 0
 
 
@@ -90,8 +89,6 @@ class Step:
     #: It runs a layer's plain code, which allocates as it goes.
     plain: bool = False
     capturable: bool = True
-    #: It exchanges data with other ranks, so such steps must keep their order.
-    sends: bool = False
     reads: list[Buffer] = field(init=False)
     writes: list[Buffer] = field(init=False)
 
@@ -108,6 +105,11 @@ class Step:
 
     def bound_arguments(self, array_of: Callable[[Tensor], Any]) -> list[Any]:
         return [_bind(argument, array_of) for argument in self.arguments]
+
+
+def backward_phase(number: int) -> str:
+    """The phase of a plan's backward call of that number, from 0."""
+    return f"backward {number + 1}" if number else "backward"
 
 
 def _bind(argument: Any, array_of: Callable[[Tensor], Any]) -> Any:

@@ -47,18 +47,15 @@ def dependencies(steps: list[Step]) -> list[set[int]]:
 def place(steps: list[Step], streams: int) -> list[Placement]:
     """A step follows on the stream of a step that it waits for, or else takes the idlest one.
 
-    Plain steps all take stream 0, because they share cuBLAS's workspace and a memory pool. Steps
-    that send have the last stream to themselves, so that no work queues behind a slower rank.
+    Plain steps all take stream 0, because they share cuBLAS's workspace and a memory pool.
     """
     placements: list[Placement] = []
     tails = [-1] * streams  # the latest step on each stream
     known = [[-1] * streams for _ in tails]  # known[a][b]: the last step of b that a waited for
-    working = range(max(streams - any(step.sends for step in steps), 1))
+    working = range(streams)
     for index, (step, before) in enumerate(zip(steps, dependencies(steps))):
         ready = [stream for stream in working if tails[stream] in before]
-        if step.sends:
-            stream = streams - 1
-        elif step.plain:
+        if step.plain:
             stream = 0
         elif ready:
             stream = max(ready, key=tails.__getitem__)

@@ -7,7 +7,7 @@ import random
 from collections.abc import Mapping
 from pathlib import Path
 
-from pycaffe_lite.errors import DataError, Where, warn
+from pycaffe_lite.core.errors import DataError, Where, warn
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.pretrained import resnet18
 from pycaffe_lite.pretrained.store import LABELS, WEIGHTS, write_definition, write_lines

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pycaffe_lite.arrays import HostArray, Shape
+from pycaffe_lite.core.arrays import HostArray, Shape
 from pycaffe_lite.data.images import Pixels, read_image
 from pycaffe_lite.data.resize import resize
 

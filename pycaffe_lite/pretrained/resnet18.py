@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pycaffe_lite.errors import WeightsError, Where
+from pycaffe_lite.core.errors import WeightsError, Where
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.net import Net
 
@@ -103,15 +103,17 @@ def convert(tensors: Mapping[str, NDArray[Any]], where: Where) -> Net:
             if key not in tensors or tensors[key].shape != blob.shape:
                 found = f"has shape {tensors[key].shape}" if key in tensors else "is missing"
                 raise _not_resnet18(where, f'"{key}" {found}, and should have shape {blob.shape}')
-            blob._store(tensors[key][:, ::-1] if name == "conv1" else tensors[key])  # RGB to BGR
+            blob.storage.store(
+                tensors[key][:, ::-1] if name == "conv1" else tensors[key]
+            )  # RGB to BGR
             unused.discard(key)
         if is_norm:
-            net.params[name][2]._store([1])  # the divisor of the other two
+            net.params[name][2].storage.store([1])  # the divisor of the other two
     if unused:
         raise _not_resnet18(where, f"it also has {min(unused)!r}")
     factor, shift = net.params["standardize"]
-    factor._store(1 / (255 * _STD[::-1]))
-    shift._store(-(_MEAN / _STD)[::-1])
+    factor.storage.store(1 / (255 * _STD[::-1]))
+    shift.storage.store(-(_MEAN / _STD)[::-1])
     return net
 
 

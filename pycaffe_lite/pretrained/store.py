@@ -12,8 +12,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from pycaffe_lite import log
-from pycaffe_lite.errors import FormatError, Where, printable, warn
+from pycaffe_lite.core import log
+from pycaffe_lite.core.errors import FormatError, Where, printable, warn
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.files import write_bytes
 from pycaffe_lite.formats.text import read_text

@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import math
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from pycaffe_lite.errors import DefinitionError, printable, suggestion
+from pycaffe_lite.core.errors import DefinitionError, printable, suggestion
+from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.net import Net
 
 Mode = Literal["max", "min"]
@@ -48,6 +50,21 @@ class BestKeeper:
         self.test_net, self.output = test_net, output
         self.mode = mode or ("min" if net.blob_loss_weights[output] > 0 else "max")
         self.best: BestSnapshot | None = None
+
+    def record(self) -> pb.BestProgress | None:
+        """For a snapshot."""
+        if self.best is None:
+            return None
+        return pb.BestProgress(
+            test_net=self.test_net, output=self.output, is_highest=self.mode == "max",
+            iter=self.best.iteration, score=self.best.score,
+        )  # fmt: skip
+
+    def resume(self, record: pb.BestProgress, paths: Callable[[int], tuple[str, str]]) -> None:
+        """Takes the record if it is of the same contest. `paths` names an iteration's files."""
+        theirs = record.test_net, record.output, "max" if record.is_highest else "min"
+        if theirs == (self.test_net, self.output, self.mode):
+            self.best = BestSnapshot(record.iter, record.score, *paths(record.iter))
 
     def improves(self, score: float) -> bool:
         if not math.isfinite(score):

@@ -6,15 +6,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from pycaffe_lite import log
-from pycaffe_lite.blob import Blob
-from pycaffe_lite.engine.interpreter import Interpreter, copy_of
-from pycaffe_lite.errors import printable
+from pycaffe_lite.backends.runtime import current_backend
+from pycaffe_lite.core import log
+from pycaffe_lite.core.blob import Blob
+from pycaffe_lite.core.errors import printable
+from pycaffe_lite.core.storage import Storage
+from pycaffe_lite.engine.interpreter import Interpreter
 from pycaffe_lite.graph import advice
 from pycaffe_lite.graph.dag import Graph, Node, Value
 from pycaffe_lite.layers.base import HostLayer, SourceLayer
 from pycaffe_lite.net import Net
-from pycaffe_lite.runtime import current_backend
 from pycaffe_lite.solver.monitor import DivergenceError
 
 _ADVICE = "lower base_lr or set clip_gradients, and check the data"
@@ -22,7 +23,7 @@ _ADVICE = "lower base_lr or set clip_gradients, and check the data"
 
 def bad_weights(net: Net, iteration: int) -> DivergenceError | None:
     for node in net._graph.nodes:
-        if not all(map(_finite, node.layer.blobs)):
+        if not all(_finite(blob.storage) for blob in node.layer.blobs):
             return DivergenceError(
                 node.layer.where,
                 f"the weights are not finite at iteration {iteration}, so no snapshot is written; "
@@ -32,7 +33,7 @@ def bad_weights(net: Net, iteration: int) -> DivergenceError | None:
 
 
 def bad_loss(
-    net: Net, loss: float, iteration: int, earlier: Mapping[Blob, Blob]
+    net: Net, loss: float, iteration: int, earlier: Mapping[Storage, Storage]
 ) -> DivergenceError:
     """Names the first layer whose weights or tops, in the last pass, were not finite.
 
@@ -43,7 +44,7 @@ def bad_loss(
         return DivergenceError(empty.layer.where, f"{problem}; {advice.EMPTY_STATISTICS}")
 
     def were_finite(*blobs: Blob) -> bool:
-        return all(_finite(earlier.get(blob, blob)) for blob in blobs)
+        return all(_finite(earlier.get(blob.storage, blob.storage)) for blob in blobs)
 
     for node in graph.nodes:
         bad = [value for value in node.outputs if not were_finite(graph.blobs[value.blob])]
@@ -61,7 +62,7 @@ def bad_loss(
     return DivergenceError(graph.where, f"{problem}; {_ADVICE}")
 
 
-def _suspects(graph: Graph, value: Value, earlier: Mapping[Blob, Blob]) -> list[Node]:
+def _suspects(graph: Graph, value: Value, earlier: Mapping[Storage, Storage]) -> list[Node]:
     """The layers that may have been the first to write a bad number to the blob of `value`.
 
     A blob shows only what its last in-place layer left, so its writers run again, on copies, until
@@ -75,13 +76,13 @@ def _suspects(graph: Graph, value: Value, earlier: Mapping[Blob, Blob]) -> list[
         return writers
     backend = current_backend()
 
-    def copy(blob: Blob) -> Blob:
-        return copy_of(earlier.get(blob, blob), backend)
+    def copy(blob: Storage) -> Storage:
+        return earlier.get(blob, blob).copy(backend)
 
     with backend.active():
         used = {value.blob for node in writers for value in node.inputs + node.outputs}
-        scratch = {index: copy(graph.blobs[index]) for index in used}
-        again = Interpreter(scratch, lambda node: list(map(copy, node.own_blobs)))
+        scratch = {index: copy(graph.blobs[index].storage) for index in used}
+        again = Interpreter(scratch, lambda node: list(map(copy, node.own)))
         for node in writers:
             again.forward(node, backend)
             if not _finite(scratch[blob]):
@@ -117,16 +118,17 @@ def traced_pass(net: Net) -> float:
     return loss
 
 
-def _finite(blob: Blob) -> bool:
-    return bool(np.isfinite(blob._peek()).all())
+def _finite(blob: Storage) -> bool:
+    return bool(np.isfinite(blob.peek()).all())
 
 
 def _size(blob: Blob, diff: bool = False) -> float:
-    return float(np.abs(blob._peek(diff)).sum(dtype=np.float64)) / max(blob.count, 1)
+    return float(np.abs(blob.storage.peek(diff)).sum(dtype=np.float64)) / max(blob.count, 1)
 
 
 def _norm(net: Net, order: int, diff: bool) -> float:
     powers = (
-        np.abs(entry.blob._peek(diff), dtype=np.float64) ** order for entry in net._learnables
+        np.abs(entry.blob.storage.peek(diff), dtype=np.float64) ** order
+        for entry in net._learnables
     )
     return sum(float(values.sum()) for values in powers) ** (1 / order)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any
 
-from pycaffe_lite import log
+from pycaffe_lite.core import log
 from pycaffe_lite.solver.monitor import Monitor
 
 

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import time
 from collections import deque
 from collections.abc import Callable
 from typing import TypeAlias
 
-from pycaffe_lite import log, memory
 from pycaffe_lite.backends.auto import only_numpy
+from pycaffe_lite.backends.runtime import current_backend
+from pycaffe_lite.core import log, memory
+from pycaffe_lite.core.errors import DataError, warn
+from pycaffe_lite.core.randomness import set_random_seed
+from pycaffe_lite.core.ranks import current_shard
 from pycaffe_lite.engine.updater import Updater
-from pycaffe_lite.errors import DataError, warn
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import SolverFile
+from pycaffe_lite.net.weights import share_weights
 from pycaffe_lite.parallel.group import Group
-from pycaffe_lite.randomness import set_random_seed
-from pycaffe_lite.ranks import current_shard
-from pycaffe_lite.runtime import current_backend
 from pycaffe_lite.solver import diagnosis, rates, snapshots
 from pycaffe_lite.solver.best import BestKeeper, BestSnapshot
 from pycaffe_lite.solver.monitor import Monitor
@@ -27,7 +29,7 @@ from pycaffe_lite.solver.passes import TrainingPass, start_pass
 from pycaffe_lite.solver.progress import read_progress
 from pycaffe_lite.solver.scores import MeanScores, Scores, read_scores, score_lines
 from pycaffe_lite.solver.settings import SettingsCheck, update_settings
-from pycaffe_lite.solver.team import Team, Wishes
+from pycaffe_lite.solver.team import Requests, Team
 
 Callback: TypeAlias = Callable[[], object]
 
@@ -35,7 +37,7 @@ _BEST = "_best"
 
 
 class Loop:
-    """The state of a run, and its steps. Callers finish with `memory.hand_back()`."""
+    """The state of a run, and its steps. Callers finish with `memory.sync_views()`."""
 
     def __init__(self, file: SolverFile, rule: str) -> None:
         self.param = file.message
@@ -48,7 +50,7 @@ class Loop:
             set_random_seed(self.param.random_seed + self.shard.rank)
         self.net, self.test_nets = build_nets(file)
         self._file = file
-        self._updater = Updater(rule, self.net._learnables)
+        self._updater = Updater(rule, self.net._graph)
         self._run = snapshots.Run(rule, self.net, self.test_nets, self._updater.history, self.shard)
         log.detail("Solver scaffolding done.")
 
@@ -59,6 +61,7 @@ class Loop:
         self.on_gradients_ready: list[Callback] = []
         self.on_test: list[Callback] = []
         self.keeper: BestKeeper | None = None
+        self._resumed_best = pb.BestProgress()
         self.monitor = Monitor()
         #: The losses of the last `average_loss` iterations.
         self._losses: deque[float] = deque()
@@ -104,18 +107,20 @@ class Loop:
         self._saved_at, self._loss_sum = None, 0.0
         with self._with_team(), contextlib.ExitStack() as at_the_end:
             at_the_end.callback(self._settle)
-            wishes = self._confer(end)
-            while not (wishes.stop or wishes.done):
+            requests = self._agree(end)
+            while not (requests.stop or requests.done):
                 if not self._started:
                     self._start()
-                self.net.clear_param_diffs()
-                if wishes.test:
+                self.net._engine.clear_param_diffs()
+                if requests.test:
                     self._test_all()
-                    if (wishes := self._confer(end)).stop:
+                    if (requests := self._agree(end)).stop:
                         break
                 self._iterate()
-                wishes = self._heed(self._confer(end), end)
-            self._heed(wishes, end)  # a snapshot may be wanted though no iteration has ended
+                requests = self._snapshot_if_requested(self._agree(end), end)
+            self._snapshot_if_requested(
+                requests, end
+            )  # a snapshot may be wanted though no iteration has ended
 
     def apply_update(self) -> None:
         with self._with_team():
@@ -123,7 +128,7 @@ class Loop:
                 self.team.reducer.check()
                 self.team.reducer.finish()
             self._update()
-            self._confer(lambda: self.iteration)
+            self._agree(lambda: self.iteration)
 
     def _iterate(self) -> None:
         self._call(self.on_start)
@@ -136,20 +141,20 @@ class Loop:
     def _with_team(self) -> contextlib.AbstractContextManager[None]:
         return self.team.training(self.iteration) if self.team else contextlib.nullcontext()
 
-    def _confer(self, end: Callable[[], int]) -> Wishes:
+    def _agree(self, end: Callable[[], int]) -> Requests:
         param, monitor, iteration = self.param, self.monitor, self.iteration
         test = self._due(param.test_interval) and (iteration > 0 or param.test_initialization)
-        wishes = Wishes(monitor.stop_wanted, iteration >= end(), monitor.snapshot_wanted, test)
-        if self.team and (wishes := self.team.agree(wishes, iteration)).stop:
+        requests = Requests(monitor.stop_wanted, iteration >= end(), monitor.snapshot_wanted, test)
+        if self.team and (requests := self.team.agree(requests, iteration)).stop:
             monitor.stop_wanted = True
-        return wishes
+        return requests
 
-    def _heed(self, wishes: Wishes, end: Callable[[], int]) -> Wishes:
+    def _snapshot_if_requested(self, requests: Requests, end: Callable[[], int]) -> Requests:
         """Snapshots if that is wanted. Returns what is wanted then."""
-        while wishes.snapshot:
+        while requests.snapshot:
             self._snapshot_if_finite()
-            wishes = self._confer(end)
-        return wishes
+            requests = self._agree(end)
+        return requests
 
     def _update(self) -> None:
         param, iteration = self.param, self.iteration
@@ -177,20 +182,31 @@ class Loop:
         counts = self.iteration, self.schedule_step
         tests = self._before_test or list(map(read_progress, self.test_nets))
         others = self.team.other_ranks(self.iteration) if self.team else []
+        best = self.keeper.record() if self.keeper else None
         return snapshots.write_snapshot(
-            self._prefix + tag, self.param, self._run, counts, tests, others
+            self._prefix + tag, self.param, self._run, counts, tests, others, best
         )
 
     def restore(self, path: str) -> None:
         """`latest` is the newest whole snapshot. If there is none, nothing changes."""
         if (found := snapshots.choose_snapshot(path, self._prefix)) is None:
             return
-        self.iteration, self.schedule_step = snapshots.read_snapshot(found, self._run)
+        state = snapshots.read_snapshot(found, self._run)
+        self.iteration, self.schedule_step = state.iteration, state.current_step
+        self._resumed_best = (state.resume or pb.ResumeState()).best
+        if self.keeper:
+            self.keep(self.keeper)
         if self.team:
             self.team.forget()
         self._before_test = None
         self._mark = (self.iteration, time.perf_counter())
         self.monitor.divergence_reported = False
+
+    def keep(self, keeper: BestKeeper) -> None:
+        """It goes on from the record of the snapshot that the run was resumed from."""
+        self.keeper = keeper
+        paths = functools.partial(snapshots.snapshot_paths, self._prefix + _BEST, self.param)
+        keeper.resume(self._resumed_best, paths)
 
     @property
     def _prefix(self) -> str:
@@ -217,7 +233,7 @@ class Loop:
     def _call(self, callbacks: list[Callback]) -> None:
         for callback in callbacks:
             self._settle()
-            memory.hand_back()
+            memory.sync_views()
             callback()
             self.check_settings(for_update=self._started)
 
@@ -305,7 +321,9 @@ class Loop:
     def _test(self, number: int) -> Scores | None:
         log.info(f"Iteration {self.iteration}, Testing net (#{number})")
         net, batches = self.test_nets[number], self.param.test_iter[number]
-        net.share_with(self.net)  # again, in case a script has shared either net with another
+        share_weights(
+            net._graph, self.net._graph
+        )  # again, in case a script has shared either net with another
         means = MeanScores(net)
         for batch in range(batches):
             self.monitor.testing(batch, batches)
@@ -313,7 +331,7 @@ class Loop:
                 self._snapshot_if_finite()
             if self.monitor.stop_wanted:
                 return None
-            with only_numpy():  # so that a resumed run gives the same scores
+            with net._graph.turn, only_numpy():  # so that a resumed run gives the same scores
                 means.add_batch()
         self.monitor.testing(batches, batches)
         if self.param.test_compute_loss:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.errors import CaffeError, warn
+from pycaffe_lite.core.errors import CaffeError, warn
 
 
 class DivergenceError(CaffeError):

@@ -6,8 +6,8 @@ import math
 import os
 from pathlib import Path
 
-from pycaffe_lite import log
-from pycaffe_lite.errors import DefinitionError, FormatError, printable, warn
+from pycaffe_lite.core import log
+from pycaffe_lite.core.errors import DefinitionError, FormatError, printable, warn
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import NetFile, SolverFile, read_net
 from pycaffe_lite.formats.strings import local_path
@@ -81,13 +81,13 @@ def warn_if_it_cannot_learn(net: Net) -> None:
             "use the train file, not the deploy file, or give a top a loss_weight",
         )
         return
-    trained = {id(entry.blob._data) for entry in net._learnables if entry.lr_mult}
+    trained = {id(entry.blob.storage.data) for entry in net._learnables if entry.lr_mult}
     weighted = [
         node
         for node in nodes
-        if node.layer.type in _WEIGHTED_TYPES and id(node.layer.blobs[0]._data) in trained
+        if node.layer.type in _WEIGHTED_TYPES and id(node.layer.blobs[0].storage.data) in trained
     ]
-    zero = [node for node in weighted if not node.layer.blobs[0]._peek().any()]
+    zero = [node for node in weighted if not node.layer.blobs[0].storage.peek().any()]
     # A last layer may start at zero: each of its outputs still gets a gradient of its own.
     if zero and zero[0] is not weighted[-1]:
         names = ", ".join(f'"{printable(node.name)}"' for node in zero)

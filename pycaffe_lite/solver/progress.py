@@ -1,27 +1,34 @@
-"""What a net carries from pass to pass: data positions, recurrent state and random streams."""
+"""What a net carries from pass to pass: data positions, state, and tops changed in place."""
 
 from __future__ import annotations
 
 from collections import defaultdict, deque
+from collections.abc import Sequence
 
 import numpy as np
 
+from pycaffe_lite.core.blob import Blob
 from pycaffe_lite.data.sampling import Place
 from pycaffe_lite.formats import caffe_pb2 as pb
-from pycaffe_lite.graph.dag import Node
+from pycaffe_lite.graph.dag import Graph, Node
 from pycaffe_lite.layers.base import SourceLayer
+from pycaffe_lite.layers.input import Input
 from pycaffe_lite.net import Net
 
 
 def read_progress(net: Net) -> pb.NetProgress:
     progress = pb.NetProgress()
-    for node in filter(_carries_over, net._graph.nodes):
+    for node in _carrying_nodes(net._graph):
         entry = progress.layer.add(name=node.name, type=node.layer.type)
         if place := _place(node):
             entry.seed, entry.rows = place
-        for blob in node.state:
-            words = blob._peek().view(np.uint32).astype("<u4")
-            entry.state.add(shape={"dim": blob.shape}, words=words.tobytes())
+        for arrays, blobs in (
+            (entry.state, node.state),
+            (entry.top, _lasting_tops(net._graph, node)),
+        ):
+            for blob in blobs:
+                words = blob.storage.peek().view(np.uint32).astype("<u4")
+                arrays.add(shape={"dim": blob.shape}, words=words.tobytes())
     return progress
 
 
@@ -31,9 +38,9 @@ def restore_progress(net: Net, progress: pb.NetProgress) -> list[str]:
     for entry in progress.layer:
         stored[entry.name, entry.type].append(entry)
     left_out = []
-    for node in filter(_carries_over, net._graph.nodes):
+    for node in _carrying_nodes(net._graph):
         entries = stored[node.name, node.layer.type]  # several, if the name is repeated
-        if not (entries and _restore(node, entries.popleft())):
+        if not (entries and _restore(net._graph, node, entries.popleft())):
             left_out.append(node.name)
     return left_out
 
@@ -48,19 +55,40 @@ def for_new_rank(net: Net, root: pb.NetProgress) -> pb.NetProgress:
     return progress
 
 
-def _restore(node: Node, entry: pb.LayerProgress) -> bool:
-    if [tuple(array.shape.dim) for array in entry.state] != [blob.shape for blob in node.state]:
+def _restore(graph: Graph, node: Node, entry: pb.LayerProgress) -> bool:
+    if not _store(entry.state, node.state):
         return False
-    for blob, array in zip(node.state, entry.state):
-        blob._store(np.frombuffer(array.words, "<u4").astype(np.uint32).view(np.float32))
     if isinstance(node.layer, SourceLayer):
         node.layer.seek(Place(entry.seed, entry.rows))
+    return _store(entry.top, _lasting_tops(graph, node))
+
+
+def _store(arrays: Sequence[pb.StateArray], blobs: Sequence[Blob]) -> bool:
+    """Returns whether they fit."""
+    if [tuple(array.shape.dim) for array in arrays] != [blob.shape for blob in blobs]:
+        return False
+    for blob, array in zip(blobs, arrays):
+        blob.storage.store(np.frombuffer(array.words, "<u4").astype(np.uint32).view(np.float32))
     return True
+
+
+def _lasting_tops(graph: Graph, node: Node) -> list[Blob]:
+    """Those that no pass refills, so that what an in-place layer does to them piles up."""
+    if not (isinstance(node.layer, SourceLayer) and any(v.overwritten for v in node.outputs)):
+        return []
+    filled_once = node.layer.initial_batch() or [None] * len(node.outputs)
+    return [
+        graph.blobs[value.blob]
+        for value, constant in zip(node.outputs, filled_once)
+        if value.overwritten and (constant is not None or isinstance(node.layer, Input))
+    ]
 
 
 def _place(node: Node) -> Place | None:
     return node.layer.tell() if isinstance(node.layer, SourceLayer) else None
 
 
-def _carries_over(node: Node) -> bool:
-    return bool(node.state or _place(node))
+def _carrying_nodes(graph: Graph) -> list[Node]:
+    return [
+        node for node in graph.nodes if node.state or _place(node) or _lasting_tops(graph, node)
+    ]

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from pycaffe_lite.errors import ShapeError, printable
+from pycaffe_lite.core.errors import ShapeError, printable
 from pycaffe_lite.net import Net
 
 #: Each output by name, in Caffe's order: a float if it has one element, else an array.
@@ -17,7 +17,7 @@ Scores: TypeAlias = dict[str, "float | NDArray[np.float64]"]
 
 def read_scores(net: Net) -> Scores:
     """The outputs of the last forward pass. Waits for the device."""
-    arrays = {name: net.blobs[name]._peek() for name in net.outputs}
+    arrays = {name: net.blobs[name].storage.peek() for name in net.outputs}
     return {
         name: values.item() if values.size == 1 else values.astype(np.float64)
         for name, values in arrays.items()

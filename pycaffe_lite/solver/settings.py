@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
-from pycaffe_lite.errors import DefinitionError, suggestion
+from pycaffe_lite.core.errors import DefinitionError, suggestion
+from pycaffe_lite.core.updates import RULES, Settings
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import SolverFile
 from pycaffe_lite.solver.rates import POLICIES, schedule_fault
-from pycaffe_lite.updates import RULES, Settings
 
 #: The numbers that only some rate policies and rules read, and which those are.
 _READ_BY = {

@@ -13,9 +13,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
-from pycaffe_lite import log
-from pycaffe_lite.blob import Blob
-from pycaffe_lite.errors import FormatError, WeightsError, Where, printable, warn
+from pycaffe_lite.backends.runtime import current_backend
+from pycaffe_lite.core import log
+from pycaffe_lite.core.blob import Blob
+from pycaffe_lite.core.errors import FormatError, WeightsError, Where, printable, warn
+from pycaffe_lite.core.ranks import Shard
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.blobs import StoredBlob
 from pycaffe_lite.formats.definitions import SolverFile
@@ -30,8 +32,6 @@ from pycaffe_lite.formats.solver_state import (
 from pycaffe_lite.formats.strings import local_path
 from pycaffe_lite.formats.weights import read_weights
 from pycaffe_lite.net import Net
-from pycaffe_lite.ranks import Shard
-from pycaffe_lite.runtime import current_backend
 from pycaffe_lite.solver.progress import for_new_rank, read_progress, restore_progress
 
 #: In place of a state's path: the newest whole snapshot.
@@ -71,6 +71,13 @@ class Run:
     shard: Shard
 
 
+def snapshot_paths(prefix: str, param: pb.SolverParameter, iteration: int) -> tuple[str, str]:
+    """Of the weights and of the state."""
+    suffix = ".h5" if param.snapshot_format == pb.SolverParameter.HDF5 else ""
+    stem = f"{prefix}_iter_{iteration}"
+    return f"{stem}.caffemodel{suffix}", f"{stem}.solverstate{suffix}"
+
+
 def write_snapshot(
     prefix: str,
     param: pb.SolverParameter,
@@ -78,6 +85,7 @@ def write_snapshot(
     counts: tuple[int, int],
     test_progress: Sequence[pb.NetProgress],
     other_ranks: Sequence[pb.NetProgress],
+    best: pb.BestProgress | None,
 ) -> tuple[str, str]:
     """`counts` are the iteration and the schedule's step. Returns the two paths.
 
@@ -87,25 +95,24 @@ def write_snapshot(
     prepare_folder(prefix)
     iteration, schedule_step = counts
     hdf5 = param.snapshot_format == pb.SolverParameter.HDF5
-    kind, suffix = ("HDF5", ".h5") if hdf5 else ("binary proto", "")
-    weights_path = f"{prefix}_iter_{iteration}.caffemodel{suffix}"
-    state_path = f"{prefix}_iter_{iteration}.solverstate{suffix}"
+    kind = "HDF5" if hdf5 else "binary proto"
+    weights_path, state_path = snapshot_paths(prefix, param, iteration)
 
     with written_together([weights_path, state_path], _staging(prefix)) as (weights, state):
         log.info(f"Snapshotting to {kind} file {printable(weights_path)}")
         run.net._save(weights, hdf5=hdf5, diffs=param.snapshot_diff)
         log.info(f"Snapshotting solver state to {kind} file {printable(state_path)}")
-        history = [StoredBlob(tuple(blob.shape), blob._peek()) for blob in run.history]
+        history = [StoredBlob(tuple(blob.shape), blob.storage.peek()) for blob in run.history]
         nets = [read_progress(run.net), *test_progress]
-        resume = resume_state(checksum(weights), nets, other_ranks)
+        resume = resume_state(checksum(weights), nets, other_ranks, best)
         write_state(
             state, StoredState(iteration, weights_path, schedule_step, history, resume), hdf5
         )
     return weights_path, state_path
 
 
-def read_snapshot(path: str, run: Run) -> tuple[int, int]:
-    """Loads all of it, or on an error nothing. Returns the iteration and the schedule's step."""
+def read_snapshot(path: str, run: Run) -> StoredState:
+    """Loads all of it, or on an error nothing."""
     state, where = read_state(path), Where(path)
     _check_history(where, state.history, run.net, run.history, run.rule)
     if state.learned_net:
@@ -114,10 +121,10 @@ def read_snapshot(path: str, run: Run) -> tuple[int, int]:
             warn(where, doubt)
         run.net.copy_from(weights)
     for blob, stored in zip(run.history, state.history):
-        blob._store(stored.data)
+        blob.storage.store(stored.data)
     if state.resume is not None:
         _resume(where, state.resume, run)
-    return state.iteration, state.current_step
+    return state
 
 
 def choose_snapshot(name: str, prefix: str) -> str | None:

@@ -8,14 +8,16 @@ import os
 from collections.abc import Iterator
 from typing import ClassVar, TypeAlias
 
-from pycaffe_lite import log, memory
-from pycaffe_lite.errors import printable, warn
+from pycaffe_lite.backends.runtime import current_backend
+from pycaffe_lite.core import log
+from pycaffe_lite.core.errors import printable, warn
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import SolverFile, read_solver
 from pycaffe_lite.formats.files import PathLike, path_name
+from pycaffe_lite.graph.dag import Graph
 from pycaffe_lite.net import Net
+from pycaffe_lite.net.turns import taking_turns
 from pycaffe_lite.parallel.group import Link
-from pycaffe_lite.runtime import current_backend
 from pycaffe_lite.solver import rates
 from pycaffe_lite.solver.best import BestKeeper, BestSnapshot, Mode
 from pycaffe_lite.solver.interrupts import deferred_signals
@@ -87,6 +89,7 @@ class Solver:
         """The snapshot that `keep_best` holds."""
         return self._loop.keeper.best if self._loop.keeper else None
 
+    @taking_turns
     def step(self, iterations: int) -> None:
         """Trains, with the tests and snapshots that fall due. It does not stop at `max_iter`."""
         try:
@@ -96,6 +99,7 @@ class Solver:
         with self._training():
             self._loop.train_until(lambda: end)
 
+    @taking_turns
     def solve(self, resume_file: PathLike | None = None) -> None:
         """Trains up to `max_iter`, from a .solverstate if one is given, and snapshots."""
         with self._training():
@@ -111,24 +115,21 @@ class Solver:
         """From a callback: makes `step` or `solve` return when the iteration under way is done."""
         self._loop.monitor.stop_wanted = self._is_training
 
+    @taking_turns
     def apply_update(self) -> None:
         """Makes one update from the gradients that are in the params' diffs."""
         self._loop.check_settings()
-        try:
-            self._loop.apply_update()
-        finally:
-            memory.hand_back()
+        self._loop.apply_update()
 
+    @taking_turns
     def snapshot(self) -> None:
         """Writes `<snapshot_prefix>_iter_<iter>.caffemodel` and `.solverstate`, on rank 0."""
         self._loop.snapshot()
 
+    @taking_turns
     def restore(self, path: PathLike) -> None:
         """Goes on from a .solverstate, or with "latest" from the newest whole one, if any."""
-        try:
-            self._loop.restore(path_name(path))
-        finally:
-            memory.hand_back()
+        self._loop.restore(path_name(path))
 
     def share_weights(self, net: Net) -> None:
         """Makes the same-named layers of `net` use the weights that are being trained."""
@@ -158,7 +159,11 @@ class Solver:
 
         `mode` is "min" or "max". By default a loss should be low and any other output high.
         """
-        self._loop.keeper = BestKeeper(self._loop.test_nets, test_net, output, mode)
+        self._loop.keep(BestKeeper(self._loop.test_nets, test_net, output, mode))
+
+    @property
+    def _graph(self) -> Graph:
+        return self.net._graph
 
     @contextlib.contextmanager
     def _training(self) -> Iterator[None]:
@@ -170,4 +175,3 @@ class Solver:
                 current_backend().synchronize()
         finally:
             self._is_training = self._loop.monitor.stop_wanted = False
-            memory.hand_back()

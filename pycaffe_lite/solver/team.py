@@ -8,19 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pycaffe_lite import log
+from pycaffe_lite.backends.runtime import current_backend
+from pycaffe_lite.core import log
+from pycaffe_lite.core.errors import DefinitionError
 from pycaffe_lite.data.sampling import Place
-from pycaffe_lite.errors import DefinitionError
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers.base import SourceLayer
 from pycaffe_lite.net import Net
 from pycaffe_lite.parallel.group import Group, Item
 from pycaffe_lite.parallel.reducer import Reducer
-from pycaffe_lite.runtime import current_backend
 from pycaffe_lite.solver.progress import read_progress
 
 
-class Wishes(NamedTuple):
+class Requests(NamedTuple):
     """What a solver wants between two iterations. If one rank wants it, all do it."""
 
     stop: bool
@@ -36,7 +36,7 @@ class Team:
     def __init__(self, group: Group, net: Net, rule: str) -> None:
         self._group, self._net = group, net
         with group.in_step():
-            params = [(entry.blob._shape, entry.lr_mult) for entry in net._learnables]
+            params = [(entry.blob.storage.shape, entry.lr_mult) for entry in net._learnables]
             if rank := _odd_one(group.gather((rule, params))):
                 raise DefinitionError(
                     None,
@@ -56,14 +56,14 @@ class Team:
         """Gives all ranks rank 0's weights, and its seeds for the order of the data."""
         group = self._group
         with group.in_step():
-            for blob in (entry.blob for entry in self._net._learnables if entry.blob._count):
+            for blob in (entry.blob for entry in self._net._learnables if entry.blob.count):
                 # Adding -0 changes no bit of any number.
-                values = np.full(blob._count, -0.0, np.float32)
+                values = np.full(blob.count, -0.0, np.float32)
                 if not group.rank:
-                    values[...] = blob._peek().ravel()
+                    values[...] = blob.storage.peek().ravel()
                 group.add_up(values)
                 if group.rank:
-                    blob._store(values)
+                    blob.storage.store(values)
             self._share_seeds()
         self._has_broadcast = True
 
@@ -87,14 +87,14 @@ class Team:
     def from_root(self, item: Item) -> Item:
         return self._group.gather([] if self._group.rank else [item])[0][0]
 
-    def agree(self, own: Wishes, iteration: int) -> Wishes:
+    def agree(self, own: Requests, iteration: int) -> Requests:
         """Rank 0 may snapshot by itself at any pause, so it is told where the others stand."""
-        wishes = Wishes(*map(any, zip(*self._group.gather(tuple(own)))))
-        if any(wishes):
+        requests = Requests(*map(any, zip(*self._group.gather(tuple(own)))))
+        if any(requests):
             current_backend().synchronize()  # so that no card still needs a rank that may leave
             progress = read_progress(self._net).SerializeToString()
             self._shared = iteration, self._group.gather(progress)[1:]
-        return wishes
+        return requests
 
     def other_ranks(self, iteration: int) -> list[pb.NetProgress]:
         """Nothing, if they have not paused at this iteration."""

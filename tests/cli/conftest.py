@@ -1,6 +1,6 @@
 import pytest
 
-from pycaffe_lite import runtime
+from pycaffe_lite.backends import runtime
 from pycaffe_lite.cli import main
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pycaffe_lite import runtime
+from pycaffe_lite.backends import runtime
 from pycaffe_lite.data.databases import read_records
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import read_binary_net, read_net, read_solver

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from pycaffe_lite import runtime
+from pycaffe_lite.backends import runtime
+from pycaffe_lite.core import settings
 from pycaffe_lite.net import TEST, Net
 from tests.support.training import NET, messages, snapshots, start_command, weight, write_solver
 
@@ -58,7 +59,7 @@ def test_one_command_line_starts_a_run_and_resumes_it(caffe, gpu_flags):
     err = caffe("train", write_solver("max_iter: 2"), *flags, "--deterministic").err
     assert "Resuming from solver_iter_1.solverstate" in messages(err)
     assert saved_weight(2) == 1.25
-    assert runtime.current_arithmetic().deterministic
+    assert settings.arithmetic().deterministic
 
 
 def test_level_and_stage_choose_layers(caffe):

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pycaffe_lite import runtime
+from pycaffe_lite.backends import runtime
+from pycaffe_lite.core.errors import CaffeWarning, DataError, DefinitionError
+from pycaffe_lite.core.randomness import set_random_seed
 from pycaffe_lite.data import packing
 from pycaffe_lite.data.augmentation import Distortion, distort
 from pycaffe_lite.data.sampling import Place
-from pycaffe_lite.errors import CaffeWarning, DataError, DefinitionError
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.blobs import write_blob
-from pycaffe_lite.randomness import set_random_seed
 from tests.support.data_cases import TEST, TRAIN, data, image_data
 from tests.support.data_inputs import datum, noise, oriented, saved, write_lmdb
 from tests.support.data_nets import load

@@ -11,10 +11,10 @@ import lmdb
 import numpy as np
 import pytest
 
+from pycaffe_lite.core.errors import DataError
 from pycaffe_lite.data import databases, leveldb_folder
 from pycaffe_lite.data.databases import create_database, open_database, read_records, write_database
 from pycaffe_lite.data.records import Cursor
-from pycaffe_lite.errors import DataError
 from tests.support.data_cases import lmdb_records
 from tests.support.data_nets import BACKENDS, needs_leveldb
 from tests.support.training import environment

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from pycaffe_lite.core.errors import CaffeWarning, DataError
+from pycaffe_lite.core.randomness import set_random_seed
 from pycaffe_lite.data import decoders, workers
-from pycaffe_lite.errors import CaffeWarning, DataError
 from pycaffe_lite.formats import caffe_pb2 as pb
-from pycaffe_lite.randomness import set_random_seed
 from tests.support.data_cases import data, image_data, window_data
 from tests.support.data_inputs import noise, oriented, saved, write_lmdb
 from tests.support.data_nets import load, take

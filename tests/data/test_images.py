@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from pycaffe_lite.core.errors import CaffeWarning, DataError
 from pycaffe_lite.data.images import decode_image, encode_image, read_image
-from pycaffe_lite.errors import CaffeWarning, DataError
 from tests.support.data_inputs import image_kinds, noise, oriented, png, saved
 
 

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from pycaffe_lite.core.errors import CaffeWarning, DataError
 from pycaffe_lite.data.lists import ImageList, read_file_list
-from pycaffe_lite.errors import CaffeWarning, DataError
 
 NAMES = ["a.jpg", "my café 2.jpg", "b,c;d.jpg", "#4.jpg"]
 LABELS = [3, 0, -1, 12]

@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 
-from pycaffe_lite import runtime
+from pycaffe_lite.backends import runtime
 from pycaffe_lite.engine.runner import Runner
 from tests.support.random_nets import feed, random_net, solver_for
 

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import caffe
-from pycaffe_lite import runtime
+from pycaffe_lite.backends import runtime
+from pycaffe_lite.core.errors import ShapeError
+from pycaffe_lite.core.storage import Storage
 from pycaffe_lite.engine import checkpoint, usage
 from pycaffe_lite.engine.runner import Runner
-from pycaffe_lite.errors import ShapeError
 from tests.support.random_nets import random_net, solver_for
 
 TEXT = """input: "x" input_shape { dim: [1, 2, 80, 80] }
@@ -45,15 +46,15 @@ def test_a_blob_is_kept_while_it_is_read_often_and_then_fused_again(device, coun
     assert len(replays) == 2
     for _ in range(usage.MEMORY_PASSES + 1):
         net.forward()
-    assert net.blobs["c"]._data.promise is not None
+    assert net.blobs["c"].storage.data.promise is not None
 
 
-def test_a_new_input_does_not_copy_the_old_one(device):
+def test_a_new_input_does_not_copy_the_old_one(device, monkeypatch):
     net, x = caffe.Net(TEXT, caffe.TEST), np.ones((1, 2, 80, 80), np.float32)
     net.forward(x=x)
-    record = weakref.ref(net.blobs["c"]._data.promise.record)
-    seen, store = [], net.blobs["x"]._store
-    net.blobs["x"]._store = lambda values: (seen.append(record()), store(values))
+    record = weakref.ref(net.blobs["c"].storage.data.promise.record)
+    seen, store = [], Storage.store
+    monkeypatch.setattr(Storage, "store", lambda *a: (seen.append(record()), store(*a)))
     net.forward(x=x)
     assert seen == [None]
 

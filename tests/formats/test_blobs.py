@@ -3,7 +3,7 @@ import struct
 import numpy as np
 import pytest
 
-from pycaffe_lite.errors import FormatError, Where
+from pycaffe_lite.core.errors import FormatError, Where
 from pycaffe_lite.formats import blobs
 from pycaffe_lite.formats import caffe_pb2 as pb
 

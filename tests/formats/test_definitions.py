@@ -5,7 +5,7 @@ import pickle
 import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
-from pycaffe_lite.errors import FormatError
+from pycaffe_lite.core.errors import FormatError
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import read_net, read_solver, write_text
 from pycaffe_lite.formats.text import decode_text, read_text

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from pycaffe_lite.errors import FormatError
+from pycaffe_lite.core.errors import FormatError
 from pycaffe_lite.formats.files import atomic_write, read_bytes, write_bytes
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import caffe
-from pycaffe_lite.errors import CaffeWarning, DefinitionError, FormatError, Where
+from pycaffe_lite.core.errors import CaffeWarning, DefinitionError, FormatError, Where
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats import wire
 from pycaffe_lite.formats.blobs import from_proto

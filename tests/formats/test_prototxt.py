@@ -6,7 +6,7 @@ from google.protobuf import text_format
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pycaffe_lite.errors import CaffeError, FormatError
+from pycaffe_lite.core.errors import CaffeError, FormatError
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import read_net
 from tests.support import format_cases

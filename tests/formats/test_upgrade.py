@@ -3,7 +3,7 @@ import json
 import pytest
 from google.protobuf import text_format
 
-from pycaffe_lite.errors import CaffeWarning, DefinitionError
+from pycaffe_lite.core.errors import CaffeWarning, DefinitionError
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import read_binary_net, read_net, read_solver, write_binary
 from tests.support.format_cases import GOLDEN, OLD_NETS
@@ -11,7 +11,7 @@ from tests.support.format_cases import GOLDEN, OLD_NETS
 UPGRADED = json.loads((GOLDEN / "upgrades.json").read_text())
 
 
-@pytest.mark.filterwarnings("ignore::pycaffe_lite.errors.CaffeWarning")
+@pytest.mark.filterwarnings("ignore::pycaffe_lite.core.errors.CaffeWarning")
 @pytest.mark.parametrize("form", ["text", "message", "binary"])
 @pytest.mark.parametrize("name", OLD_NETS)
 def test_upgrades_as_real_caffe_does(name, form, tmp_path):

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from pycaffe_lite.errors import DataError, ShapeError
+from pycaffe_lite.core.errors import DataError, ShapeError
 from tests.support.layers import block, make_layer, run_layer
 
 accuracy = block("Accuracy", "accuracy_param")

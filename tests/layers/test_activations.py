@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from pycaffe_lite.errors import CaffeWarning, DefinitionError
+from pycaffe_lite.core.errors import CaffeWarning, DefinitionError
 from tests.support.layers import check_gradients, normal, run_layer
 from tests.support.small_nets import layer, run_both_ways, small_net
 

@@ -1,6 +1,6 @@
 import pytest
 
-from pycaffe_lite.errors import DefinitionError
+from pycaffe_lite.core.errors import DefinitionError
 from tests.support.layers import make_layer, normal, run_layer
 
 X = [[[5, 7], [7, 1]], [[0, 0], [-1, 0]]]

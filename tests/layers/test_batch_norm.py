@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from pycaffe_lite.errors import ShapeError
+from pycaffe_lite.core.errors import ShapeError
 from tests.support.layers import block, check_gradients, make_layer, normal, run_layer
 
 norm = block("BatchNorm", "batch_norm_param")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from pycaffe_lite.errors import DataError, ShapeError
+from pycaffe_lite.core.errors import DataError, ShapeError
 from tests.support.layers import check_gradients, make_layer, normal, run_layer
 from tests.support.small_nets import layer, small_net
 

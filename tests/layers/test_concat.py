@@ -1,6 +1,6 @@
 import pytest
 
-from pycaffe_lite.errors import DefinitionError, ShapeError
+from pycaffe_lite.core.errors import DefinitionError, ShapeError
 from tests.support.layers import block, check_gradients, make_layer, normal, run_layer
 
 concat = block("Concat", "concat_param")

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from pycaffe_lite.errors import DefinitionError, ShapeError
-from pycaffe_lite.layers import windows
+from pycaffe_lite.core import windows
+from pycaffe_lite.core.errors import DefinitionError, ShapeError
 from tests.support import cpu_plans
 from tests.support.layers import block, check_gradients, make_layer, normal, run_layer
 

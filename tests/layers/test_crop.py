@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from pycaffe_lite.errors import ShapeError
+from pycaffe_lite.core.errors import ShapeError
 from tests.support.layers import check_gradients, make_layer, normal, run_layer
 
 X = np.arange(12).reshape(1, 1, 3, 4)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from pycaffe_lite.errors import DefinitionError
+from pycaffe_lite.core.errors import DefinitionError
 from tests.support.layers import block, check_gradients, make_layer, normal, run_layer
 
 dropout = block("Dropout", "dropout_param")

@@ -1,7 +1,7 @@
 import pytest
 from numpy.testing import assert_array_equal
 
-from pycaffe_lite.errors import DefinitionError
+from pycaffe_lite.core.errors import DefinitionError
 from tests.support.layers import check_gradients, make_layer, run_layer
 
 EMBED = 'type: "Embed" embed_param { input_dim: 3 num_output: 2 }'

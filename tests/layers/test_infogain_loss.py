@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from pycaffe_lite.errors import DefinitionError, FormatError, ShapeError
+from pycaffe_lite.core.errors import DefinitionError, FormatError, ShapeError
 from pycaffe_lite.formats.blobs import write_blob
 from tests.support.layers import check_gradients, make_layer, normal, run_layer
 from tests.support.small_nets import layer, run_both_ways, small_net

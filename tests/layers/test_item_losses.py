@@ -3,7 +3,7 @@ import math
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from pycaffe_lite.errors import ShapeError
+from pycaffe_lite.core.errors import ShapeError
 from tests.support.layers import check_gradients, make_layer, normal, run_layer
 
 L1 = 'type: "HingeLoss"'

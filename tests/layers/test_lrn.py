@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from pycaffe_lite.errors import DefinitionError, ShapeError
-from pycaffe_lite.layers import windows
+from pycaffe_lite.core import windows
+from pycaffe_lite.core.errors import DefinitionError, ShapeError
 from tests.support.layers import block, check_gradients, make_layer, normal, run_layer
 
 lrn = block("LRN", "lrn_param")

@@ -5,7 +5,7 @@ import pytest
 
 import caffe
 from caffe.proto import caffe_pb2
-from pycaffe_lite.errors import CaffeError
+from pycaffe_lite.core.errors import CaffeError
 from pycaffe_lite.formats.unknown_fields import USER_TYPES
 from pycaffe_lite.layers import layer_types
 from pycaffe_lite.layers.base import REGISTRY

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from pycaffe_lite.errors import ShapeError
+from pycaffe_lite.core.errors import ShapeError
 from pycaffe_lite.net.net import TEST, Net
 from tests.support.layers import check_gradients
 from tests.support.small_nets import layer, run_both_ways, small_net

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from pycaffe_lite.errors import CaffeWarning, DefinitionError, ShapeError
-from pycaffe_lite.layers import windows
+from pycaffe_lite.core import windows
+from pycaffe_lite.core.errors import CaffeWarning, DefinitionError, ShapeError
 from tests.support.layers import block, check_gradients, make_layer, normal, run_layer
 
 pool = block("Pooling", "pooling_param")

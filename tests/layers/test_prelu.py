@@ -1,7 +1,7 @@
 import pytest
 from numpy.testing import assert_array_equal
 
-from pycaffe_lite.errors import ShapeError
+from pycaffe_lite.core.errors import ShapeError
 from tests.support.layers import check_gradients, make_layer, normal, run_layer
 
 PRELU = 'type: "PReLU"'

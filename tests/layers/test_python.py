@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import caffe
-from pycaffe_lite.errors import DefinitionError
+from pycaffe_lite.core.errors import DefinitionError
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import read_net
 

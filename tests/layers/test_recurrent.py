@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from pycaffe_lite.errors import DefinitionError, ShapeError
+from pycaffe_lite.core.errors import DefinitionError, ShapeError
 from tests.support.layers import check_gradients, make_layer, normal
 from tests.support.small_nets import layer, run_both_ways, small_net
 

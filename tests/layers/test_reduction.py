@@ -1,6 +1,6 @@
 import pytest
 
-from pycaffe_lite.errors import ShapeError
+from pycaffe_lite.core.errors import ShapeError
 from tests.support.layers import check_gradients, make_layer, normal, run_layer
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from pycaffe_lite.errors import DefinitionError
+from pycaffe_lite.core.errors import DefinitionError
 from tests.support.layers import block, make_layer
 
 flatten, reshape = block("Flatten", "flatten_param"), block("Reshape", "reshape_param")

@@ -1,6 +1,6 @@
 import pytest
 
-from pycaffe_lite.errors import DefinitionError
+from pycaffe_lite.core.errors import DefinitionError
 from tests.support.layers import check_gradients, make_layer, normal, run_layer
 
 X = [[0, 1, 2, 3], [4, 5, 6, 7]]

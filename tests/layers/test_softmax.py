@@ -3,7 +3,7 @@ import math
 import pytest
 from numpy.testing import assert_allclose
 
-from pycaffe_lite.errors import ShapeError
+from pycaffe_lite.core.errors import ShapeError
 from tests.support.layers import block, check_gradients, make_layer, normal, run_layer
 
 softmax = block("Softmax", "softmax_param")

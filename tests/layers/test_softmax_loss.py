@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from pycaffe_lite.errors import DataError, DefinitionError, ShapeError
+from pycaffe_lite.core.errors import DataError, DefinitionError, ShapeError
 from tests.support.layers import block, check_gradients, make_layer, normal, run_layer
 
 loss = block("SoftmaxWithLoss", "loss_param")

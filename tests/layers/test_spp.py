@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from pycaffe_lite import randomness
-from pycaffe_lite.errors import DefinitionError
+from pycaffe_lite.core import randomness
+from pycaffe_lite.core.errors import DefinitionError
 from tests.support.layers import check_gradients, make_layer, normal, run_layer
 from tests.support.small_nets import layer, run_both_ways, small_net
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import caffe
-from pycaffe_lite.errors import CaffeWarning, WeightsError
+from pycaffe_lite.core.errors import CaffeWarning, WeightsError
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.blobs import to_proto
 

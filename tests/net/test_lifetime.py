@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from pycaffe_lite import runtime
-from pycaffe_lite.errors import CaffeError
-from pycaffe_lite.memory import Memory
+from pycaffe_lite.backends import runtime
+from pycaffe_lite.core.errors import CaffeError
+from pycaffe_lite.core.memory import Memory
 from pycaffe_lite.net import TRAIN, Net
 from pycaffe_lite.solver import get_solver
 from tests.support.data_cases import data, hdf5_data, image_data
@@ -71,7 +71,7 @@ def test_a_net_is_freed_at_once_without_the_collector(device):
         net = Net("net.prototxt", TRAIN)
         net.forward()
         net.backward()
-        alive = [weakref.ref(net), weakref.ref(net.params["conv"][0]._data)]
+        alive = [weakref.ref(net), weakref.ref(net.params["conv"][0].storage.data)]
         del net
         assert [reference() for reference in alive] == [None, None]
     finally:

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import caffe
-from pycaffe_lite import runtime
-from pycaffe_lite.errors import CaffeWarning, DataError, DefinitionError
+from pycaffe_lite.backends import runtime
+from pycaffe_lite.core.errors import CaffeWarning, DataError, DefinitionError
 from pycaffe_lite.parallel import buckets, local
 from pycaffe_lite.parallel.group import LostRankError
 from pycaffe_lite.parallel.routes import HostRoute
@@ -108,8 +108,10 @@ def test_buckets_leave_while_backward_runs_and_only_in_the_last_pass(monkeypatch
     solver.net.after_backward(nccl)
     solver.step(1)
     reducer = solver._loop.team.reducer
-    names = {b._diff: f"{n}{i}" for n, of in solver.net.params.items() for i, b in enumerate(of)}
-    assert [[names[blob._diff] for blob in bucket.blobs] for bucket in reducer.buckets] == [
+    names = {
+        b.storage.diff: f"{n}{i}" for n, of in solver.net.params.items() for i, b in enumerate(of)
+    }
+    assert [[names[blob.storage.diff] for blob in bucket.blobs] for bucket in reducer.buckets] == [
         ["scores1"],
         ["scores0", "right1", "middle0", "left1"],
         ["right0"],

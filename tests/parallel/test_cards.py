@@ -4,11 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from pycaffe_lite import ranks, runtime
-from pycaffe_lite.backends import cuda
+from pycaffe_lite.backends import cuda, runtime
 from pycaffe_lite.backends.cuda import driver
 from pycaffe_lite.cli import options, train
-from pycaffe_lite.errors import CaffeWarning
+from pycaffe_lite.core import ranks
+from pycaffe_lite.core.errors import CaffeWarning
 from pycaffe_lite.formats.definitions import read_solver
 from pycaffe_lite.parallel.routes import choose_route
 from tests.support.mirror import MirrorBackend

@@ -4,8 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pycaffe_lite.randomness import set_random_seed
-from pycaffe_lite.ranks import set_solver_count, set_solver_rank
+from pycaffe_lite.core.randomness import set_random_seed
+from pycaffe_lite.core.ranks import set_solver_count, set_solver_rank
 from tests.support import data_cases as cases
 from tests.support.data_nets import counting_lmdb, load, needs_leveldb, take, unpack_goldens
 

@@ -6,9 +6,10 @@ import random
 import pytest
 
 import caffe
+from pycaffe_lite.backends.cuda.ops.builder import CudaBuilder
 from pycaffe_lite.plan import arena, streams
 from pycaffe_lite.plan.boundary import Boundary
-from pycaffe_lite.plan.fuse import absorb_pooling
+from pycaffe_lite.plan.passes import pool_into_producer, run_passes
 from pycaffe_lite.plan.steps import Buffer, Out, Step, Tensor
 
 BLOCK = """force_backward: true input: "x" input_shape { dim: [2, 4, 6, 6] }
@@ -26,7 +27,15 @@ layer { name: "p" type: "Pooling" bottom: "m" top: "p" pooling_param { kernel_si
 def plan_of(phase, keep=()):
     graph = caffe.Net(BLOCK, phase)._graph
     kept = {graph.blob_names.index(name) for name in keep}
-    return Boundary(graph, graph.nodes[1:]).plan(phase == caffe.TRAIN, kept, set())
+    boundary = Boundary(graph, range(1, len(graph.nodes)))
+    plan = boundary.plan([boundary] * (phase == caffe.TRAIN), kept)
+    run_passes(plan, [run for run in CudaBuilder.fusions if run is not pool_into_producer])
+    return plan
+
+
+def absorb_pooling(plan):
+    pool_into_producer(plan)
+    return plan.ops
 
 
 def groups(ops):

@@ -1,6 +1,6 @@
 import pytest
 
-from pycaffe_lite.errors import FormatError
+from pycaffe_lite.core.errors import FormatError
 from pycaffe_lite.pretrained import store
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from pycaffe_lite.errors import CaffeWarning, FormatError, WeightsError
+from pycaffe_lite.core.errors import CaffeWarning, FormatError, WeightsError
 from pycaffe_lite.net import TEST, Net
 from pycaffe_lite.solver import get_solver
 from tests.support.training import NET, weight, write_solver

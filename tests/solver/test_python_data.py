@@ -8,7 +8,7 @@ import pytest
 import caffe
 from pycaffe_lite import cli
 from pycaffe_lite.cli import data_watch, options
-from pycaffe_lite.errors import CaffeWarning, DataError
+from pycaffe_lite.core.errors import CaffeWarning, DataError
 
 #: Large enough for a GPU to fetch it from pinned memory.
 SHAPE = (8, 100_000)

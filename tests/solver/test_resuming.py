@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pycaffe_lite import runtime
-from pycaffe_lite.errors import CaffeWarning, WeightsError
+from pycaffe_lite.backends import runtime
+from pycaffe_lite.core.errors import CaffeWarning, WeightsError
 from pycaffe_lite.solver import get_solver
 from pycaffe_lite.solver import snapshots as snapshot_module
 from tests.support import data_cases as cases

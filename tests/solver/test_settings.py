@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from pycaffe_lite.errors import DefinitionError
+from pycaffe_lite.core.errors import DefinitionError
 from pycaffe_lite.solver import get_solver
 from tests.support.training import weight, write_solver
 

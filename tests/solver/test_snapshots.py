@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from pycaffe_lite.errors import CaffeWarning, DefinitionError, FormatError, WeightsError
+from pycaffe_lite.core.errors import CaffeWarning, DefinitionError, FormatError, WeightsError
 from pycaffe_lite.formats.solver_state import read_state, write_state
 from pycaffe_lite.formats.weights import read_weights
 from pycaffe_lite.net import TEST, Net

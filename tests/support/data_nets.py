@@ -8,8 +8,8 @@ import zipfile
 import numpy as np
 import pytest
 
+from pycaffe_lite.core.randomness import set_random_seed
 from pycaffe_lite.net import Net
-from pycaffe_lite.randomness import set_random_seed
 from tests.support.data_cases import GOLDEN, TRAIN
 from tests.support.data_inputs import datum, write_lmdb
 

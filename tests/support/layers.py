@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from google.protobuf import text_format
 
-from pycaffe_lite import randomness
-from pycaffe_lite.backends.cpu import CpuBackend
-from pycaffe_lite.errors import Where
+from pycaffe_lite.backends.cpu.backend import CpuBackend
+from pycaffe_lite.core import randomness
+from pycaffe_lite.core.context import Context
+from pycaffe_lite.core.errors import Where
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers import layer_types
 from pycaffe_lite.layers.base import Layer, Param
-from pycaffe_lite.layers.context import Context
 
 STEP = 1e-6
 #: Elements of each array that `check_gradients` moves one by one.
@@ -66,7 +66,7 @@ class LayerRun:
         self.ctx = Context(CpuBackend(), layer.where, self.params, state=self.state)
         if layer.random:
             randomness.set_random_seed(seed)
-            self.ctx.stream = randomness.new_stream()
+            self.ctx.rng_state = randomness.new_stream()
         self.tops = [self._junk(shape) for shape in layer.infer_shapes(shapes)]
         if layer.is_view:
             self.tops = [bottoms[0].reshape(top.shape).copy() for top in self.tops]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pycaffe_lite.backends.cpu import CpuBackend
+from pycaffe_lite.backends.cpu.backend import CpuBackend
 
 
 class MirrorBackend(CpuBackend):

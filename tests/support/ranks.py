@@ -93,7 +93,7 @@ def write_solver(name, *settings, **named):
 
 def weights(net):
     blobs = (blob for blobs in net.params.values() for blob in blobs)
-    return np.concatenate([blob._peek().ravel() for blob in blobs])
+    return np.concatenate([blob.storage.peek().ravel() for blob in blobs])
 
 
 def saved_weights(path):

@@ -1,5 +1,1 @@
 """The NumPy backend."""
-
-from pycaffe_lite.backends.cpu.backend import CpuBackend
-
-__all__ = ["CpuBackend"]

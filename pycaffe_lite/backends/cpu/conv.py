@@ -6,16 +6,19 @@ import math
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array
 from pycaffe_lite.backends.cpu import norm, threads
 from pycaffe_lite.backends.cpu.depthwise import Depthwise
 from pycaffe_lite.backends.cpu.direct import Direct, Finish
 from pycaffe_lite.backends.cpu.geometry import Geometry
 from pycaffe_lite.backends.cpu.primitives import column_sums, lines
 from pycaffe_lite.backends.cpu.winograd import Winograd
-from pycaffe_lite.layers.batch_norm import BatchNorm
-from pycaffe_lite.layers.convolution import Convolution
-from pycaffe_lite.plan.ir import Chain, ParamRef
+from pycaffe_lite.core import ops
+from pycaffe_lite.core.arrays import Array
+from pycaffe_lite.plan.epilogues import (
+    residual_of,
+    uses_batch_statistics,
+)
+from pycaffe_lite.plan.ir import FusedOp, ParamRef
 from pycaffe_lite.plan.lower import Builder
 from pycaffe_lite.plan.steps import Out
 
@@ -24,18 +27,17 @@ _FILTER_BLOCK = 32
 
 
 class Conv:
-    def __init__(self, builder: Builder, chain: Chain) -> None:
-        assert chain.conv
-        assert isinstance(chain.conv.layer, Convolution)
-        self.b, self.chain = builder, chain
-        self.weights = ParamRef(chain.conv, 0)
-        self.bias = ParamRef(chain.conv, 1) if chain.conv.layer.bias_term else None
-        geometry = Geometry.of(chain.conv.layer, builder.shape(chain.x), builder.shape(chain.y))
-        self.code = _Code(geometry, builder.runs_backward(chain))
+    def __init__(self, builder: Builder, op: FusedOp) -> None:
+        conv = op.parts[0]
+        assert isinstance(conv.op, ops.Conv)
+        self.b, self.op = builder, op
+        self.weights, self.bias = ParamRef(conv.node, 0), conv.param(conv.op.bias)
+        geometry = Geometry.of(conv.op, builder.shape(op.inputs[0]), builder.shape(op.outputs[0]))
+        self.code = _Code(geometry, builder.plan.runs_backward(op))
 
     def forward(self) -> None:
-        b, chain, code = self.b, self.chain, self.code
-        table = norm.emit_table(b, chain, None)
+        b, op, code = self.b, self.op, self.code
+        table = norm.emit_table(b, op, None)
         self.filters = b.new(code.stored_shape)
         bias = b.new(code.geometry.y_shape[2:]) if table or self.bias else None
         sources = b.param(self.weights), b.param(self.bias), table
@@ -45,17 +47,21 @@ class Conv:
             transformed = b.new(code.winograd.filter_shape)
             transform = code.winograd.transform_filters
             b.emit("Winograd filters", transform, self.filters, Out(transformed), phase="prepare")
-        self.x = b.value(chain.x, b.native)
-        residual = b.value(chain.residual, b.native) if chain.residual else None
-        self.y = b.output(chain.y, b.native)
-        operands = self.x, self.filters, transformed, bias, residual, chain.relu is not None
+        self.x = b.value(op.inputs[0], b.native)
+        residual = b.value(added, b.native) if (added := residual_of(op)) else None
+        self.y = b.output(op.outputs[0], b.native)
+        operands = self.x, self.filters, transformed, bias, residual, op.find(ops.Relu) is not None
         b.emit("convolve by Winograd" if transformed else "convolve", code.forward, *operands,
                Out(self.y))  # fmt: skip
 
     def backward(self) -> None:
-        b, chain = self.b, self.chain
-        g = norm.emit_gate(b, chain, self.y) if chain.relu else b.gradient(chain.y, b.native)
-        dx = Out(b.new_gradient(chain.x, b.native) if chain.x.has_gradient else None)
+        b, op = self.b, self.op
+        g = (
+            norm.emit_gate(b, op, self.y)
+            if op.find(ops.Relu)
+            else b.gradient(op.outputs[0], b.native)
+        )
+        dx = Out(b.new_gradient(op.inputs[0], b.native) if op.inputs[0].has_gradient else None)
         diffs = b.param_diff(self.weights), b.param_diff(self.bias)
         name = "convolve backward by Winograd" if self.code.winograd else "convolve backward"
         b.emit(name, self.code.backward, self.x, self.filters, g, dx, *diffs)
@@ -66,10 +72,9 @@ class Conv:
         Winograd leaves rounding noise there, which would open a ReLU that Caffe keeps shut.
         Subtracting the batch's mean moves those cells away from 0.
         """
-        reader = self.chain.y.reader
-        layer = None if reader is None else self.b.plan.graph.nodes[reader].layer
-        centred = type(layer) is BatchNorm and layer.updates_statistics
-        return self.b.runs_backward(self.chain) and not centred
+        plan, (y,) = self.b.plan, self.op.outputs
+        centred = any(uses_batch_statistics(op) and y in op.inputs[:1] for op in plan.ops)
+        return plan.runs_backward(self.op) and not centred
 
 
 class _Code:

@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array
 from pycaffe_lite.backends.cpu.direct import Direct
 from pycaffe_lite.backends.cpu.geometry import Geometry, Piece
 from pycaffe_lite.backends.cpu.primitives import rows
+from pycaffe_lite.core.arrays import Array
 
 #: The elements of x under one piece.
 _PIECE_ELEMENTS = 1 << 17

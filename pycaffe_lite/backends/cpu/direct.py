@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array, Shape
 from pycaffe_lite.backends.cpu import threads
 from pycaffe_lite.backends.cpu.geometry import Geometry, Piece
 from pycaffe_lite.backends.cpu.primitives import (
@@ -21,7 +20,8 @@ from pycaffe_lite.backends.cpu.primitives import (
     rectify,
     scratch,
 )
-from pycaffe_lite.layers.convolution import LEAST_OWN_PIXELS
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.windows import LEAST_OWN_PIXELS
 
 #: A piece's patches should stay in cache, yet have enough rows to pay for BLAS repacking the
 #: filters, which it does for each product.

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pycaffe_lite.arrays import Array, Shape
 from pycaffe_lite.backends.cpu import threads
 from pycaffe_lite.backends.cpu.primitives import scratch
-from pycaffe_lite.layers.convolution import Convolution
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.ops import Conv
 
 #: Of the output channels, in one thread's share.
 _LEAST_MAPS = 48
@@ -58,11 +58,11 @@ class Geometry:
     taps: tuple[slice, ...]
 
     @classmethod
-    def of(cls, layer: Convolution, x: Shape, y: Shape) -> Geometry:
+    def of(cls, conv: Conv, x: Shape, y: Shape) -> Geometry:
         """Leaves out taps that only ever meet padding, which on small maps is most of them."""
-        taps, pads = [], []
+        window, taps, pads = conv.window, [], []
         for k, s, p, d, size, out in zip(
-            layer.kernel, layer.stride, layer.pad, layer.dilation, x[2:], y[2:]
+            window.kernel, window.stride, window.pad, window.dilation, x[2:], y[2:]
         ):
             first = min(max(-(((out - 1) * s - p) // d), 0), p // d, k - 1)
             taps.append(slice(first, max(min((size - 1 + p) // d + 1, k), first + 1)))
@@ -70,7 +70,7 @@ class Geometry:
         kernel = tuple(tap.stop - tap.start for tap in taps)
         x, y = ((shape[0], *shape[2:], shape[1]) for shape in (x, y))
         return cls(
-            kernel, layer.stride, tuple(pads), layer.dilation, layer.group, x, y, tuple(taps)
+            kernel, window.stride, tuple(pads), window.dilation, conv.group, x, y, tuple(taps)
         )
 
     @property

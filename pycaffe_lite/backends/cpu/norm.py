@@ -1,74 +1,78 @@
-"""The BatchNorm, Scale, Eltwise, ReLU chain on channels-last arrays."""
+"""Norm, Add and Relu, fused, on channels-last arrays."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array
 from pycaffe_lite.backends.cpu import threads
 from pycaffe_lite.backends.cpu.primitives import column_sums, lines, rectify, scratch
-from pycaffe_lite.layers.batch_norm import BatchNorm
-from pycaffe_lite.plan.ir import Chain, ParamRef
+from pycaffe_lite.core import ops
+from pycaffe_lite.core.arrays import Array
+from pycaffe_lite.plan.epilogues import (
+    gamma_and_beta,
+    residual_of,
+    slope_of,
+    statistics_of,
+    uses_batch_statistics,
+)
+from pycaffe_lite.plan.ir import FusedOp
 from pycaffe_lite.plan.lower import Builder
-from pycaffe_lite.plan.steps import Out, Tensor
-
-#: The gate adds up to this many terms of a gradient as it reads them.
-_MOST_TERMS = 4
+from pycaffe_lite.plan.steps import MOST_TERMS, Out, Tensor
 
 
 class Norm:
     """y = relu(gain * x + shift + residual). A table's rows are gain, shift, mean and 1 / std."""
 
-    def __init__(self, builder: Builder, chain: Chain) -> None:
-        self.b, self.chain = builder, chain
+    def __init__(self, builder: Builder, op: FusedOp) -> None:
+        self.b, self.op = builder, op
 
     def forward(self) -> None:
-        b, chain = self.b, self.chain
-        self.x = b.value(chain.x, b.native)
-        residual = b.value(chain.residual, b.native) if chain.residual else None
-        self.table = emit_table(b, chain, self.x)
-        self.y = b.output(chain.y, b.native)
+        b, op = self.b, self.op
+        self.x = b.value(op.inputs[0], b.native)
+        residual = b.value(added, b.native) if (added := residual_of(op)) else None
+        self.table = emit_table(b, op, self.x)
+        self.y = b.output(op.outputs[0], b.native)
         self.positive = None
-        if chain.slope is not None and b.runs_backward(chain):
+        if slope_of(op) is not None and b.plan.runs_backward(op):
             self.positive = b.new(self.y.shape, b.native._replace(dtype="uint8"))
         outputs = Out(self.y), Out(self.positive)
-        b.emit("normalise", _apply, self.x, self.table, residual, chain.slope, *outputs)
+        b.emit("normalise", _apply, self.x, self.table, residual, slope_of(op), *outputs)
 
     def backward(self) -> None:
-        b, chain = self.b, self.chain
+        b, op = self.b, self.op
         positive = self.positive
-        g = emit_gate(b, chain, positive) if positive else b.gradient(chain.y, b.native)
-        if chain.residual and chain.residual.has_gradient:
-            b.add_gradient(chain.residual, g)
+        g = emit_gate(b, op, positive) if positive else b.gradient(op.outputs[0], b.native)
+        if (added := residual_of(op)) and added.has_gradient:
+            b.add_gradient(added, g)
         if self.table is None:
-            if chain.x.has_gradient:
-                b.add_gradient(chain.x, g)
+            if op.inputs[0].has_gradient:
+                b.add_gradient(op.inputs[0], g)
             return
-        diffs = b.param_diff(chain.gamma), b.param_diff(chain.beta)
-        dx = Out(b.new_gradient(chain.x, b.native) if chain.x.has_gradient else None)
-        batch = chain.uses_batch_statistics
+        diffs = map(b.param_diff, gamma_and_beta(op))
+        dx = Out(b.new_gradient(op.inputs[0], b.native) if op.inputs[0].has_gradient else None)
+        batch = uses_batch_statistics(op)
         b.emit("normalise backward", _backward, g, self.x, self.table, batch, *diffs, dx)
 
 
-def emit_table(b: Builder, chain: Chain, x: Tensor | None) -> Tensor | None:
+def emit_table(b: Builder, op: FusedOp, x: Tensor | None) -> Tensor | None:
     """Only batch statistics need `x`; any other table changes with the weights alone."""
-    if not (chain.norm or chain.scale):
+    if not op.find(ops.Norm):
         return None
-    table = b.new((4, b.shape(chain.y)[1]))
-    affine = b.param(chain.gamma), b.param(chain.beta), Out(table)
-    layer = chain.norm.layer if chain.norm else None
-    stored = [b.param(ParamRef(chain.norm, i)) for i in range(3)] if chain.norm else []
-    if chain.uses_batch_statistics:
-        b.emit("statistics", _batch_table, layer, x, [Out(s) for s in stored], *affine)
+    table = b.new((4, b.shape(op.outputs[0])[1]))
+    affine = *map(b.param, gamma_and_beta(op)), Out(table)
+    statistics, params = statistics_of(op)
+    stored = list(map(b.param, params))
+    if uses_batch_statistics(op):
+        b.emit("statistics", _batch_table, statistics, x, [Out(s) for s in stored], *affine)
     else:
-        b.emit("coefficients", _stored_table, layer, stored, *affine, phase="prepare")
+        b.emit("coefficients", _stored_table, statistics, stored, *affine, phase="prepare")
     return table
 
 
-def emit_gate(b: Builder, chain: Chain, y: Tensor) -> Tensor:
-    """The gradient below the chain's ReLU. `y` is above 0 wherever the ReLU's input was."""
+def emit_gate(b: Builder, op: FusedOp, y: Tensor) -> Tensor:
+    """The gradient below the op's ReLU. `y` is above 0 wherever the ReLU's input was."""
     g = b.new(y.shape, b.native)
-    b.emit("gate", _gate, b.terms(chain.y, b.native, _MOST_TERMS), y, chain.slope, Out(g))
+    b.emit("gate", _gate, b.terms(op.outputs[0], b.native, MOST_TERMS), y, slope_of(op), Out(g))
     return g
 
 
@@ -85,14 +89,14 @@ def _fill_table(
     table[1] = (0 if beta is None else beta) - mean * table[0]
 
 
-def _stored_table(layer: BatchNorm | None, stored: list[Array], *affine: Array) -> None:
+def _stored_table(statistics: ops.Statistics | None, stored: list[Array], *affine: Array) -> None:
     mean, inverse_std = (
-        (column[:, 0] for column in layer.stored_statistics(stored)) if layer else (0, 1)
+        (column[:, 0] for column in statistics.stored(stored)) if statistics else (0, 1)
     )
     _fill_table(mean, inverse_std, *affine)
 
 
-def _batch_table(layer: BatchNorm, x: Array, stored: list[Array], *affine: Array) -> None:
+def _batch_table(statistics: ops.Statistics, x: Array, stored: list[Array], *affine: Array) -> None:
     count, x = x.size // x.shape[3], lines(x)
 
     def moments(part: slice) -> tuple[int, Array, Array]:
@@ -105,8 +109,8 @@ def _batch_table(layer: BatchNorm, x: Array, stored: list[Array], *affine: Array
     counts, means, squares = map(np.array, zip(*threads.each(moments, threads.batches(x))))
     mean = counts @ means.astype(np.float64) / count
     variance = (squares.sum(0, np.float64) + counts @ (means - mean) ** 2) / count
-    layer.remember_statistics(mean, variance, count, stored)
-    _fill_table(mean, 1 / np.sqrt(variance + layer.eps), *affine)
+    statistics.remember(mean, variance, count, stored)
+    _fill_table(mean, 1 / np.sqrt(variance + statistics.eps), *affine)
 
 
 def _apply(

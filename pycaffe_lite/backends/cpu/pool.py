@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array, Shape
 from pycaffe_lite.backends.cpu import threads
 from pycaffe_lite.backends.cpu.primitives import scratch
-from pycaffe_lite.layers.pooling import Pooling
-from pycaffe_lite.layers.windows import Window
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.windows import Window
 from pycaffe_lite.plan.generic import NodeLowering
 from pycaffe_lite.plan.steps import Out
 
@@ -25,10 +24,9 @@ _PIECE_ELEMENTS = 1 << 17
 class Pool(NodeLowering):
     def forward(self) -> None:
         b, node = self.b, self.node
-        assert isinstance(node.layer, Pooling)
         self.x, self.y = b.value(node.inputs[0], b.native), b.output(node.outputs[0], b.native)
-        window, size = node.layer.window(self.x.shape), self.x.shape[2:]
-        self.largest = node.layer.method == "MAX"
+        window, size = self.op.window, self.x.shape[2:]
+        self.largest = self.op.largest
         self.pooler: _Global | _Sliding = _Global()
         if window.kernel != size or self.y.shape[2:] != (1, 1) or any(window.pad):
             self.pooler = _Sliding(window, self.x.shape, self.y.shape[2:])

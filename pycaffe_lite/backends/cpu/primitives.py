@@ -7,8 +7,8 @@ import threading
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array, Shape
 from pycaffe_lite.backends.cpu import threads
+from pycaffe_lite.core.arrays import Array, Shape
 
 #: In one AVX-512 register.
 REGISTER_FLOATS = 16

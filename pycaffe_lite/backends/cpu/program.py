@@ -7,31 +7,37 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from pycaffe_lite import debugging
-from pycaffe_lite.arrays import Array
 from pycaffe_lite.backends.cpu import conv, lrn, norm, pool, threads
-from pycaffe_lite.backends.cpu.backend import CpuBackend
+from pycaffe_lite.backends.cpu.device import CpuDevice
 from pycaffe_lite.backends.cpu.primitives import aligned_bytes
-from pycaffe_lite.plan import arena, generic
-from pycaffe_lite.plan.ir import Op, Plan, Port
-from pycaffe_lite.plan.lower import Builder, Lowering
+from pycaffe_lite.core import ops, settings
+from pycaffe_lite.core.arrays import Array
+from pycaffe_lite.core.precision import FP32
+from pycaffe_lite.plan import arena, generic, passes
+from pycaffe_lite.plan.ir import Plan, Port
+from pycaffe_lite.plan.lower import Builder, Table
 from pycaffe_lite.plan.steps import Format, Out, Tensor
 
-_LOWERINGS: dict[str, Callable[..., Lowering]] = {
-    "conv": conv.Conv,
-    "norm": norm.Norm,
-    "pool": pool.Pool,
-    "lrn": lrn.Lrn,
-    "concat": generic.ChannelConcat,
-    "view": generic.View,
-    "plain": generic.Plain,
+_LOWERINGS: Table = {
+    ops.Op: generic.Plain,
+    ops.View: generic.View,
+    ops.Conv: conv.Conv,
+    ops.Norm: norm.Norm,
+    ops.Add: norm.Norm,
+    ops.Relu: norm.Norm,
+    ops.Pool: pool.Pool,
+    ops.Lrn: lrn.Lrn,
+    ops.Concat: generic.ChannelConcat,
 }
 _LEAST_ROWS = 4
 
 
 class CpuProgram:
     def __init__(self, plan: Plan, port_array: Callable[[Port], Array]) -> None:
-        steps = _CpuBuilder(plan, _ThreadedProducts(), Format("float32", True)).build()
+        builder = _CpuBuilder(plan, _ThreadedProducts(), Format("float32", True), FP32)
+        builder.checker = CpuDevice() if settings.checks_steps() else None
+        builder.build()
+        steps = builder.steps
         self.nbytes = arena.assign_offsets(steps)
         memory = aligned_bytes(self.nbytes)
         array_of = functools.partial(arena.array_of, arena=memory, port_array=port_array)
@@ -41,8 +47,8 @@ class CpuProgram:
             ]
             for phase, of in steps.items()
         }
-        debugging.show(1, f"{self.nbytes:,} bytes of feature maps")
-        debugging.show(2, "\n".join(step.name for of in steps.values() for step in of))
+        settings.show(1, f"{self.nbytes:,} bytes of feature maps")
+        settings.show(2, "\n".join(step.name for of in steps.values() for step in of))
 
     def run(self, phase: str) -> None:
         with threads.serial_blas():
@@ -51,8 +57,13 @@ class CpuProgram:
 
 
 class _CpuBuilder(Builder):
-    def lowering(self, op: Op) -> Lowering:
-        return _LOWERINGS[generic.kind_of(op)](self, op)
+    lowerings = _LOWERINGS
+    fusions = (
+        passes.scale_into_norm,
+        passes.norm_into_conv,
+        passes.add_into_producer,
+        passes.relu_into_producer,
+    )
 
     def combine(self, terms: Sequence[Tensor], target: Tensor) -> None:
         axes = None
@@ -80,7 +91,7 @@ def _add_up(terms: list[Array], target: Array, axes: tuple[int, ...] | None) -> 
         target += term
 
 
-class _ThreadedProducts(CpuBackend):
+class _ThreadedProducts(CpuDevice):
     """The device of plain layers inside a plan, where BLAS itself keeps to one thread."""
 
     def matmul(self, a: Array, b: Array, out: Array | None = None, add: bool = False) -> Array:

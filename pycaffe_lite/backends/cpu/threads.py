@@ -18,7 +18,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array
+from pycaffe_lite.core import settings
+from pycaffe_lite.core.arrays import Array
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -46,7 +47,7 @@ def count() -> int:
     if not counts:  # Apple's Accelerate cannot be asked
         given = (os.environ.get(name, "").partition(",")[0] for name in _THREAD_VARIABLES)
         counts = [int(text) for text in given if text.isdecimal() and int(text)]
-    return min(min(counts, default=os.cpu_count() or 1), _MOST_THREADS)
+    return min(min(counts, default=settings.core_count()), _MOST_THREADS)
 
 
 @functools.cache
@@ -76,18 +77,19 @@ class _Job:
                 self._waiting.clear()
 
     def finish(self) -> list[Any]:
-        """Never waits for a helper that has yet to wake up."""
-        try:
-            self._work()
-        finally:
-            self._waiting.clear()
-            for busy in self._helpers:
-                with busy:
-                    pass
-            results, self._results, self._function = self._results, [], None
+        self._work()
+        self.end()
+        results, self._results, self._function = self._results, [], None
         if self._error:
             raise self._error
         return results
+
+    def end(self) -> None:
+        """Waits for the helpers that are at work, and never for one that has yet to wake up."""
+        self._waiting.clear()
+        for busy in self._helpers:
+            with busy:
+                pass
 
     def _work(self) -> None:
         while True:
@@ -107,7 +109,7 @@ class _Team:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.blas_users = 0
+        self.blas_users: set[int] = set()
         self.blas_limit: Any = None
         self._jobs: SimpleQueue[_Job] = SimpleQueue()
         self._size = 0
@@ -144,18 +146,20 @@ if hasattr(os, "register_at_fork"):
 @contextlib.contextmanager
 def serial_blas() -> Iterator[None]:
     team = _team
-    with team.lock:
-        if not team.blas_users:
-            count()  # which must see BLAS's own setting
-            team.blas_limit = _blas().limit(limits=1)
-        team.blas_users += 1
+    me = threading.get_ident()  # and not a count, which Ctrl-C could leave too high for good
     try:
+        with team.lock:
+            if not team.blas_users:
+                count()  # which must see BLAS's own setting
+                team.blas_limit = team.blas_limit or _blas().limit(limits=1)
+            team.blas_users.add(me)
         yield
     finally:
         with team.lock:
-            team.blas_users -= 1
-            if not team.blas_users:
+            team.blas_users.discard(me)
+            if team.blas_limit and not team.blas_users:
                 team.blas_limit.restore_original_limits()
+                team.blas_limit = None
 
 
 def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -164,8 +168,12 @@ def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Resu
     if helpers <= 0:
         return [function(item) for item in items]
     job = _Job(function, items)
-    _team.offer(job, helpers)
-    return job.finish()
+    try:
+        _team.offer(job, helpers)
+        return job.finish()
+    except BaseException:  # Ctrl-C too: no helper may still be writing when the next pass starts
+        job.end()
+        raise
 
 
 def worth(multiplications: int) -> int:

@@ -18,12 +18,12 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from pycaffe_lite import debugging
-from pycaffe_lite.arrays import Array
 from pycaffe_lite.backends.cpu import threads
 from pycaffe_lite.backends.cpu.direct import MOST_ELEMENTS, Finish, sum_over
 from pycaffe_lite.backends.cpu.geometry import Geometry, Piece
 from pycaffe_lite.backends.cpu.primitives import lines, product_by_bands, scratch
+from pycaffe_lite.core import settings
+from pycaffe_lite.core.arrays import Array
 
 _TAPS, _TILE, _SPAN = 3, 4, 6
 #: With infinity, where the polynomials are evaluated. The usual 0, ±1, ±2 err 5 times as much.
@@ -73,7 +73,7 @@ class Winograd:
         g = geometry
         if (g.kernel, g.stride, g.dilation, g.groups) != ((_TAPS, _TAPS), (1, 1), (1, 1), 1):
             return None
-        if debugging.disabled("winograd"):
+        if settings.disabled("winograd"):
             return None
         method = cls(g, training)
         n, tiles = g.y_shape[0], math.prod(method._tiles.y_shape[1:3])

@@ -4,67 +4,57 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from pycaffe_lite import debugging
-from pycaffe_lite.arrays import Array, HostArray, Shape
-from pycaffe_lite.backends.base import Arithmetic, Program
-from pycaffe_lite.backends.cuda import feeding
+from pycaffe_lite.backends.base import Program
+from pycaffe_lite.backends.cpu.device import CpuDevice
+from pycaffe_lite.backends.cuda import driver, feeding
 from pycaffe_lite.backends.cuda.capability import AMPERE, capability
+from pycaffe_lite.backends.cuda.convolutions import Problem
 from pycaffe_lite.backends.cuda.cublas import Cublas
 from pycaffe_lite.backends.cuda.cudnn import Cudnn
 from pycaffe_lite.backends.cuda.faults import Faults
 from pycaffe_lite.backends.cuda.launch import kernel
+from pycaffe_lite.backends.cuda.ops import eager
+from pycaffe_lite.backends.cuda.ops.base import Target
 from pycaffe_lite.backends.cuda.ops.builder import CudaBuilder
 from pycaffe_lite.backends.cuda.program import CudaProgram
 from pycaffe_lite.backends.cuda.staging import Staging
 from pycaffe_lite.backends.cuda.updater import Clearer, Updater
+from pycaffe_lite.core import settings
+from pycaffe_lite.core.arrays import Array, HostArray, Shape
+from pycaffe_lite.core.errors import DeviceError
+from pycaffe_lite.core.precision import FP32, Arithmetic
+from pycaffe_lite.core.updates import Operands, Rule, Settings
+from pycaffe_lite.core.windows import Window
 from pycaffe_lite.data.batch import RawImages
-from pycaffe_lite.errors import DeviceError
+from pycaffe_lite.plan import arena
 from pycaffe_lite.plan.ir import Plan, Port
-from pycaffe_lite.updates import Operands, Rule, Settings
 
 
-class _Activation:
-    """Takes the card's lock, and makes it and its default stream current. It may nest."""
+class _Displacement:
+    """Makes a card and its default stream current for a while, in place of the caller's own."""
 
-    def __init__(self, device_id: int) -> None:
-        self._id = device_id
-        self._lock = threading.RLock()
-        self._depth = 0
-        #: The caller's own device and stream, if those are others.
-        self._displaced: contextlib.ExitStack | None = None
+    def __init__(self, lock: Any, device_id: int) -> None:
+        self._parts = lock, cupy.cuda.Device(device_id), cupy.cuda.Stream.null
 
     def __enter__(self) -> None:
-        self._lock.acquire()
-        self._depth += 1
-        if self._depth > 1:
-            return
-        try:
-            if cupy.cuda.runtime.getDevice() != self._id or cupy.cuda.get_current_stream().ptr:
-                self._displaced = contextlib.ExitStack()
-                self._displaced.enter_context(cupy.cuda.Device(self._id))
-                self._displaced.enter_context(cupy.cuda.Stream.null)
-        except BaseException:
-            self.__exit__()
-            raise
+        with contextlib.ExitStack() as stack:
+            for part in self._parts:
+                stack.enter_context(part)
+            self._entered = stack.pop_all()
 
     def __exit__(self, *exception: object) -> None:
-        self._depth -= 1
-        displaced = None if self._depth else self._displaced
-        try:
-            if displaced:
-                self._displaced = None
-                displaced.close()
-        finally:
-            self._lock.release()
+        self._entered.close()
 
 
 class CudaBackend:
@@ -73,28 +63,32 @@ class CudaBackend:
     xp: Any = cupy
     is_host = False
 
-    def __init__(self, device_id: int, stay: bool) -> None:
-        """Unless it is to `stay`, each call ends by returning to card 0, which takes memory."""
-        if stay:
-            cupy.cuda.Device(device_id).use()
+    def __init__(self, device_id: int) -> None:
         self.dlpack_id = (2, device_id)
-        self._activation = _Activation(device_id)
-        self._arithmetic = Arithmetic()
+        self._lock: Any = threading.RLock()
         self._constants: dict[int, Array] = {}
-        if debugging.disabled("memory"):
+        if settings.disabled("memory"):
             cupy.cuda.set_allocator(None)
         properties = cupy.cuda.runtime.getDeviceProperties(device_id)
         self.name: str = properties["name"].decode()
-        self._processors: int = properties["multiProcessorCount"]
         self._has_bf16: bool = capability(device_id) >= AMPERE
         with self.active():
             self._cublas = Cublas()
-            self._cudnn = Cudnn(self.name, self._has_bf16)
+            library = Cudnn(self.name, self._has_bf16)
             self._staging, self._faults = Staging(), Faults()
+        self._target = Target(Arithmetic(), library, properties["multiProcessorCount"])
         self.indices = self._faults.indices
 
-    def active(self) -> _Activation:
-        return self._activation
+    def active(self) -> contextlib.AbstractContextManager[object]:
+        """Usually the bare lock, which Ctrl-C cannot leave locked."""
+        if self._lock._is_owned():
+            return self._lock
+        ours, current = self.dlpack_id[1], cupy.cuda.runtime.getDevice()
+        if current != ours and not driver.is_in_use(current):  # going back would take memory there
+            cupy.cuda.Device(current := ours).use()
+        if current == ours and not cupy.cuda.get_current_stream().ptr:
+            return self._lock
+        return _Displacement(self._lock, ours)
 
     def synchronize(self) -> None:
         with self.active():
@@ -159,10 +153,26 @@ class CudaBackend:
         return wait
 
     def matmul(self, a: Array, b: Array, out: Array | None = None, add: bool = False) -> Array:
-        return self._cublas.matmul(a, b, out, add, self._arithmetic.precision)
+        return self._cublas.matmul(a, b, out, add, self._target.arithmetic.precision)
+
+    def convolve(self, result: str, x: Array, w: Array, y: Array, window: Window) -> bool:
+        arrays = {"x": x, "w": w, "y": y}
+        if window.rank != 2 or not all(a.dtype == "f4" and a.flags.c_contiguous for a in (x, w, y)):
+            return False
+        geometry = x.shape, w.shape, y.shape, window.stride, window.pad, window.dilation
+        target = self._target
+        if not (found := eager.convolution(Problem(result, *geometry, *target.arithmetic), target)):
+            return False
+        steps, memory = found[0], cupy.empty(found[1], np.uint8)
+        array_of = functools.partial(
+            arena.array_of, arena=memory, port_array=lambda name: arrays[name].reshape(-1)
+        )
+        for step in steps:
+            step.function(*step.bound_arguments(array_of))
+        return True
 
     def scatter_add(self, target: Array, indices: Array, values: Array) -> None:
-        if not (self._arithmetic.deterministic and values.size):
+        if not (self._target.arithmetic.deterministic and values.size):
             cupy.add.at(target, indices, values)
             return
         # Atomic additions come in any order, which matters to floats but not to integers.
@@ -184,14 +194,16 @@ class CudaBackend:
     def compile(
         self, plan: Plan, arithmetic: Arithmetic, array_of: Callable[[Port], Array]
     ) -> Program:
-        if arithmetic.precision == "bf16" and not self._has_bf16:
+        if arithmetic.precision.is_narrow and not self._has_bf16:
             raise DeviceError(None, f"the {self.name} has no bfloat16; use the precision fp32")
         if not self._has_bf16:  # nor tf32, in whose place cuDNN might take float16
-            arithmetic = arithmetic._replace(precision="fp32")
+            arithmetic = arithmetic._replace(precision=FP32)
         device = copy.copy(self)  # for plain layers: float32 arrays, but tensor cores if allowed
-        device._arithmetic = arithmetic
-        builder = CudaBuilder(plan, device, arithmetic, self._cudnn, self._processors)
-        return CudaProgram(builder.build(), array_of)
+        device._target = replace(self._target, arithmetic=arithmetic)
+        builder = CudaBuilder(plan, device, device._target)
+        builder.checker = CpuDevice() if settings.checks_steps() else None
+        builder.build()
+        return CudaProgram(builder.steps, array_of)
 
     def clearer(self, arrays: Sequence[Array]) -> Callable[[], None]:
         return Clearer(arrays)

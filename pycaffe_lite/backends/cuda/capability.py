@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-import os
 import re
 
 import cupy
 from cupy_backends.cuda.libs import nvrtc
 
 from pycaffe_lite.backends.cuda import driver, libraries
-from pycaffe_lite.errors import DeviceError
+from pycaffe_lite.core import settings
+from pycaffe_lite.core.errors import DeviceError
 
 #: Tensor cores for bfloat16 and tf32 came with Ampere, and early launches with Hopper.
 AMPERE, HOPPER = 80, 90
@@ -22,7 +22,7 @@ _CUDNN_FROM_TURING = 91100
 @functools.cache
 def capability(device_id: int) -> int:
     """That of the card, or of the older one whose code it is asked to run."""
-    real, wanted = driver.capability(device_id), os.environ.get(_VARIABLE)
+    real, wanted = driver.capability(device_id), settings.pretended_capability()
     _check_libraries(real)
     if not wanted:
         return real

@@ -6,7 +6,8 @@ import math
 from dataclasses import dataclass
 from typing import Protocol
 
-from pycaffe_lite.arrays import Array, Shape
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.precision import Precision
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Problem:
     stride: Shape
     pad: Shape
     dilation: Shape
-    precision: str
+    precision: Precision
     deterministic: bool
     #: For "y", what follows the convolution: some of "residual", "bias" and "relu".
     epilogue: tuple[str, ...] = ()

@@ -9,10 +9,11 @@ import cupy
 import numpy as np
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
-from pycaffe_lite.arrays import Array
 from pycaffe_lite.backends.cuda.launch import to_bfloat16
 from pycaffe_lite.backends.cuda.matmul import is_small, small_matmul
-from pycaffe_lite.errors import DeviceError
+from pycaffe_lite.core.arrays import Array
+from pycaffe_lite.core.errors import DeviceError
+from pycaffe_lite.core.precision import Precision
 
 _WORKSPACE_BYTES = 4 << 20
 _STRICT, _TF32 = 68, 77  # cublasComputeType_t
@@ -31,7 +32,9 @@ class Cublas:
         self._workspace = cupy.empty(_WORKSPACE_BYTES, np.uint8)
         self._stream: int | None = None
 
-    def matmul(self, a: Array, b: Array, out: Array | None, add: bool, precision: str) -> Array:
+    def matmul(
+        self, a: Array, b: Array, out: Array | None, add: bool, precision: Precision
+    ) -> Array:
         stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         (rows, inner), columns = a.shape[-2:], b.shape[-1]
         shape = (*stack, rows, columns)
@@ -53,20 +56,20 @@ class Cublas:
             out[...] = out + product if add else product
         return out
 
-    def _multiply(self, a: Array, b: Array, out: Array, add: bool, precision: str) -> None:
+    def _multiply(self, a: Array, b: Array, out: Array, add: bool, precision: Precision) -> None:
         (a, a_flipped), (b, b_flipped) = _as_operand(a), _as_operand(b)
         (rows, columns), depth = out.shape[-2:], a.shape[-2 if a_flipped else -1]
         is_matrix = out.ndim == 2 and min(rows, columns) > 1
-        if precision == "fp32" and is_matrix and is_small(rows, columns, depth):
+        if precision.is_strict and is_matrix and is_small(rows, columns, depth):
             operands = (item for x in (a, b, out) for item in (x, _pitch(x)))
             run = small_matmul(rows, columns, bool(a_flipped), not b_flipped)
             run(*operands, 1, add, None, None, rows, columns, depth)
             return
         self._follow_stream()
-        if precision == "bf16" and min(*a.shape[-2:], *b.shape[-2:]) >= _LEAST_TO_NARROW:
+        if precision.is_narrow and min(*a.shape[-2:], *b.shape[-2:]) >= _LEAST_TO_NARROW:
             a, b = to_bfloat16(a), to_bfloat16(b)
         # TF32 is a way to round float32 operands, and cuBLAS lists it for no others.
-        compute = _TF32 if precision != "fp32" and a.dtype == np.float32 else _STRICT
+        compute = _TF32 if not precision.is_strict and a.dtype == np.float32 else _STRICT
         # cuBLAS is column-major, so it is asked for the transpose, b^T a^T.
         self._call(
             "cublasGemmStridedBatchedEx", self._handle, b_flipped, a_flipped, columns, rows, depth,

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import math
-import os
 from collections import OrderedDict
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,9 +13,10 @@ from typing import Any
 import cupy
 import numpy as np
 
-from pycaffe_lite.arrays import Array, Shape
 from pycaffe_lite.backends.cuda import libraries, replay
 from pycaffe_lite.backends.cuda.convolutions import Problem
+from pycaffe_lite.core import settings
+from pycaffe_lite.core.arrays import Array, Shape
 from pycaffe_lite.formats.files import atomic_write
 
 #: Below this many multiplications a pass takes microseconds, and any routine will do.
@@ -90,7 +90,7 @@ class Cudnn:
             intermediate_data_type=api.data_type.FLOAT,
             compute_data_type=api.data_type.FLOAT,
         )
-        stored = api.data_type.BFLOAT16 if problem.precision == "bf16" else api.data_type.FLOAT
+        stored = api.data_type.BFLOAT16 if problem.precision.is_narrow else api.data_type.FLOAT
         given = {
             name: graph.tensor(list(shape), _strides(shape), stored, name=name, uid=_UIDS[name])
             for name, shape in shapes.items()
@@ -120,7 +120,7 @@ class Cudnn:
         graph.validate()
         graph.build_operation_graph()
         graph.create_execution_plans([api.heur_mode.A, api.heur_mode.FALLBACK])
-        if problem.precision == "fp32":
+        if problem.precision.is_strict:
             notes = api.numerical_note  # the large Winograd tile keeps three digits
             graph.deselect_numeric_notes([notes.TENSOR_CORE, notes.WINOGRAD_TILE_13x13])
         if problem.deterministic:
@@ -174,7 +174,7 @@ def _strides(shape: Shape) -> list[int]:
 def _fastest(problem: Problem, candidates: list[_Routine]) -> _Routine:
     if len(candidates) == 1:
         return candidates[0]
-    item_bytes = 2 if problem.precision == "bf16" else 4
+    item_bytes = 2 if problem.precision.is_narrow else 4
     # Every byte is 0x3C, which is about 0.01 in both types. Zeros would flatter some routines.
     pool = cupy.cuda.MemoryPool()  # so that the scratch memory goes back to the card
     with cupy.cuda.using_allocator(pool.malloc):
@@ -189,6 +189,4 @@ def _fastest(problem: Problem, candidates: list[_Routine]) -> _Routine:
 
 
 def _choice_file(key: str) -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = os.environ.get("PYCAFFE_LITE_CACHE") or os.path.join(home, "pycaffe-lite")
-    return Path(folder, "cudnn", hashlib.sha256(key.encode()).hexdigest()[:32])
+    return settings.cache_folder() / "cudnn" / hashlib.sha256(key.encode()).hexdigest()[:32]

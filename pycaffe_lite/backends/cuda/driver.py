@@ -8,12 +8,11 @@ import glob
 import sys
 from typing import Any
 
-from pycaffe_lite.backends.base import Backend
-from pycaffe_lite.errors import DeviceError
+from pycaffe_lite.core.errors import DeviceError
 
 _NO_DEVICE, _STUB_LIBRARY = 100, 34  # CUresult values
 #: CUDA 13 needs a card of at least this compute capability, and CUDA 12 of the second.
-TURING, _MAXWELL = 75, 50
+TURING, MAXWELL = 75, 50
 
 
 @functools.cache
@@ -87,34 +86,14 @@ def describe(device_id: int) -> dict[str, str]:
     }
 
 
-def open_backend(device_id: int, stay: bool) -> Backend:
-    try:
-        from pycaffe_lite.backends.cuda.backend import CudaBackend
-
-        return CudaBackend(device_id, stay)
-    except DeviceError:
-        raise
-    except (ImportError, OSError, RuntimeError) as error:
-        advice = installation_advice(_integer("cuDriverGetVersion"), capability(device_id))
-        reason = str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
-        raise DeviceError(
-            None, f"GPU {device_id} is present but cannot be used ({reason}); {advice}"
-        ) from error
+def version() -> int:
+    """CUDA's, as in 12040."""
+    return _integer("cuDriverGetVersion")
 
 
-def extra_for(driver_version: int, card: int) -> str:
-    """`driver_version` is CUDA's, as in 12040. The Makefile makes the same choice."""
-    if card < TURING:
-        return "cuda-legacy"
-    return "cuda" if driver_version >= 13000 else "cuda12"
-
-
-def installation_advice(driver_version: int, card: int) -> str:
-    if card < _MAXWELL:
-        return f"its compute capability is {card / 10}, and 5.0 is the least; use the CPU"
-    extra = extra_for(driver_version, card)
-    first = "install an NVIDIA driver for CUDA 12, then " if driver_version < 12000 else ""
-    return (
-        f"{first}install the `{extra}` extra, in an environment that has no other version of "
-        f"CUDA's wheels: in pycaffe-lite's folder, run pip install '.[{extra}]'"
-    )
+def is_in_use(device_id: int) -> bool:
+    """Whether this process has memory on the card."""
+    flags, active = ctypes.c_uint(), ctypes.c_int()
+    device = _integer("cuDeviceGet", device_id)
+    load().cuDevicePrimaryCtxGetState(device, ctypes.byref(flags), ctypes.byref(active))
+    return bool(active.value)

@@ -12,9 +12,9 @@ from typing import Any
 import cupy
 import numpy as np
 
-from pycaffe_lite import debugging
 from pycaffe_lite.backends.cuda import driver
 from pycaffe_lite.backends.cuda.capability import HOPPER, capability
+from pycaffe_lite.core import settings
 
 _PROGRAMMATIC_STREAM_SERIALIZATION = 6
 
@@ -40,7 +40,7 @@ def is_possible() -> bool:
         cupy.cuda.get_current_stream().ptr != 0
         and capability(cupy.cuda.Device().id) >= HOPPER
         and cupy.cuda.runtime.driverGetVersion() >= 12030
-        and not debugging.disabled("early")
+        and not settings.disabled("early")
     )
 
 

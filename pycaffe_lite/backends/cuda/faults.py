@@ -5,10 +5,10 @@ from __future__ import annotations
 import cupy
 import numpy as np
 
-from pycaffe_lite.arrays import Array
 from pycaffe_lite.backends.base import index_error
 from pycaffe_lite.backends.cuda.launch import kernel
-from pycaffe_lite.errors import DataError, Where
+from pycaffe_lite.core.arrays import Array
+from pycaffe_lite.core.errors import DataError, Where
 
 
 class Faults:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pycaffe_lite.arrays import Array, Device
 from pycaffe_lite.backends.cuda.launch import C_TYPES, Kernel, kernel
 from pycaffe_lite.backends.cuda.symbols import Listing
+from pycaffe_lite.core.arrays import Array, Device
 from pycaffe_lite.data.augmentation import Distortion, distort, rotate
 from pycaffe_lite.data.batch import RawImages, Resampling
 

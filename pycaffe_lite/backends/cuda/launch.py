@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from pycaffe_lite import debugging
-from pycaffe_lite.arrays import Array
+from pycaffe_lite.core import settings
+from pycaffe_lite.core.arrays import Array
 from pycaffe_lite.plan.steps import ITEM_BYTES, Tensor
 
 THREADS = 256
@@ -93,7 +92,7 @@ def _text(name: str) -> str:
 def _compiled(kernel: Kernel) -> Any:
     import cupy
 
-    debugging.show(3, kernel.source)
+    settings.show(3, kernel.source)
     return cupy.RawKernel(kernel.source, kernel.name, OPTIONS)
 
 
@@ -107,7 +106,7 @@ def precompile(kernels: Iterable[Kernel]) -> None:
         device.use()
         _compiled(kernel).compile()
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+    with ThreadPoolExecutor(min(settings.core_count(), 8)) as pool:
         list(pool.map(compile, set(kernels)))
 
 

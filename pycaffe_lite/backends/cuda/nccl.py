@@ -11,9 +11,9 @@ from typing import Any
 import cupy
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
-from pycaffe_lite import log
-from pycaffe_lite.arrays import Array
-from pycaffe_lite.errors import DeviceError
+from pycaffe_lite.core import log
+from pycaffe_lite.core.arrays import Array
+from pycaffe_lite.core.errors import DeviceError
 from pycaffe_lite.graph.dag import Bucket
 
 _FLOAT32, _AVERAGE = 7, 4  # ncclDataType_t, ncclRedOp_t
@@ -54,8 +54,6 @@ class NcclRoute:
 
     name = "NCCL"
     #: NCCL lets a call into a CUDA graph only if all ranks record it together, and then launch
-    #: those very graphs. But each rank plans by itself, for the shapes that it meets.
-    capturable = False
 
     def __init__(self, key: Any, rank: int, size: int, flat: Array) -> None:
         self._flat = flat

@@ -10,9 +10,9 @@ from dataclasses import replace
 import cupy
 import numpy as np
 
-from pycaffe_lite import debugging
-from pycaffe_lite.arrays import Array
 from pycaffe_lite.backends.cuda import launch, replay
+from pycaffe_lite.core import settings
+from pycaffe_lite.core.arrays import Array
 from pycaffe_lite.plan import arena, streams
 from pycaffe_lite.plan.ir import Port
 from pycaffe_lite.plan.steps import Buffer, Step, Tensor
@@ -37,7 +37,7 @@ def _place_buffers(steps: dict[str, list[Step]]) -> int:
 
 
 def _allocate(nbytes: int, port_array: Callable[[Port], Array]) -> Callable[[Tensor], Array]:
-    if not debugging.disabled("memory"):
+    if not settings.disabled("memory"):
         memory = cupy.empty(nbytes, np.uint8)
         return functools.partial(arena.array_of, arena=memory, port_array=port_array)
     # Each buffer gets an allocation of its own, so that compute-sanitizer sees any overrun.
@@ -67,9 +67,9 @@ class CudaProgram:
         self._pool = cupy.cuda.MemoryPool()
         self._warm: set[str] = set()
         self.recorded: dict[str, list[_Call]] = {}
-        self._may_record = not debugging.disabled("replay")
-        debugging.show(1, f"{self.nbytes:,} bytes of feature maps")
-        debugging.show(2, "\n".join(step.name for of in steps.values() for step in of))
+        self._may_record = not settings.disabled("replay")
+        settings.show(1, f"{self.nbytes:,} bytes of feature maps")
+        settings.show(2, "\n".join(step.name for of in steps.values() for step in of))
 
     def run(self, phase: str) -> None:
         if phase not in self.recorded and phase in self._warm and self._may_record:
@@ -80,7 +80,7 @@ class CudaProgram:
 
     def _record(self, phase: str) -> None:
         """Steps that cannot be recorded run between the graphs of those that can."""
-        width = 1 if debugging.disabled("streams") else replay.STREAMS
+        width = 1 if settings.disabled("streams") else replay.STREAMS
         pairs = zip(self.steps[phase], self.calls[phase])
         recorded: list[_Call] = []
         try:
@@ -92,7 +92,7 @@ class CudaProgram:
                 recorded += calls
         except RuntimeError as error:
             # Backward would be recorded with the addresses of one forward pass, so none may be.
-            debugging.show(1, f"running step by step, because recording failed: {error}")
+            settings.show(1, f"running step by step, because recording failed: {error}")
             self._may_record = False
             self.recorded.clear()
         else:

@@ -13,8 +13,8 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from pycaffe_lite.arrays import Array
 from pycaffe_lite.backends.cpu import threads
+from pycaffe_lite.core.arrays import Array
 
 #: The card fetches one chunk while the host's cores fill the next, a piece each.
 _CHUNK_BYTES = 16 << 20

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import cupy
 import numpy as np
 
-from pycaffe_lite.arrays import Array
 from pycaffe_lite.backends.cuda.launch import kernel
-from pycaffe_lite.updates import Operands, Rule, Settings
+from pycaffe_lite.core.arrays import Array
+from pycaffe_lite.core.updates import Operands, Rule, Settings
 
 _PIECE_ELEMENTS = 2048
 #: `Piece` in kernels/update.cu.

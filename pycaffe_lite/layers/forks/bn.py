@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pycaffe_lite.arrays import Array, Shape
-from pycaffe_lite.errors import DefinitionError
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.context import Context
+from pycaffe_lite.core.errors import DefinitionError
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers.base import Param, register
 from pycaffe_lite.layers.batch_norm import BatchNorm
-from pycaffe_lite.layers.context import Context
 
 _SEGNET_FIELDS = {"scale_filler", "shift_filler", "bn_mode"}
 _SEGNET_EPS = 1e-9

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from pycaffe_lite.arrays import HostArray
+from pycaffe_lite.core.arrays import HostArray
 
 # Candidates compared at a time: few NumPy calls, and little waste once enough boxes are kept.
 _BLOCK = 128

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from pycaffe_lite.arrays import Shape
-from pycaffe_lite.errors import DefinitionError, ShapeError, Where
+from pycaffe_lite.core.arrays import Shape
+from pycaffe_lite.core.errors import DefinitionError, ShapeError, Where
 from pycaffe_lite.layers.base import Layer
 from pycaffe_lite.layers.shapes import describe_bottom
 

@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from pycaffe_lite.arrays import HostArray
-from pycaffe_lite.blob import BlobVec
-from pycaffe_lite.errors import DefinitionError, ShapeError, warn
+from pycaffe_lite.core.arrays import HostArray
+from pycaffe_lite.core.blob import BlobVec
+from pycaffe_lite.core.errors import DefinitionError, ShapeError, warn
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers.base import HostLayer, register
 from pycaffe_lite.layers.forks.boxes import best_first, move_and_grow, suppress
@@ -89,7 +89,7 @@ class DetectionOutput(HostLayer):
         top[0].reshape(1, 1, 1, COLUMNS)
 
     def forward_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
-        offsets, scores, priors = (blob._peek() for blob in bottom[:3])
+        offsets, scores, priors = (blob.storage.peek() for blob in bottom[:3])
         priors = priors[0].reshape(2, -1, 4)
         with np.errstate(all="ignore"):
             rows = [
@@ -102,7 +102,7 @@ class DetectionOutput(HostLayer):
             table = np.full((len(rows), COLUMNS), -1, np.float32)
             table[:, 0] = range(len(rows))
         top[0].reshape(1, 1, *table.shape)
-        top[0]._store(table)
+        top[0].storage.store(table)
 
     def _detect(
         self, image: int, offsets: HostArray, scores: HostArray, priors: HostArray

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array, Shape
-from pycaffe_lite.errors import DefinitionError, ShapeError
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.context import Context
+from pycaffe_lite.core.errors import DefinitionError, ShapeError
 from pycaffe_lite.layers.base import Layer, register
-from pycaffe_lite.layers.context import Context
 from pycaffe_lite.layers.forks.checks import map_size, require_positive
 from pycaffe_lite.layers.shapes import describe_bottom
 

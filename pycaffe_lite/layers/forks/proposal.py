@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array, HostArray
-from pycaffe_lite.blob import BlobVec
-from pycaffe_lite.errors import DefinitionError, ShapeError, Where, printable
+from pycaffe_lite.core.arrays import Array, HostArray
+from pycaffe_lite.core.blob import BlobVec
+from pycaffe_lite.core.errors import DefinitionError, ShapeError, Where, printable
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers import python
 from pycaffe_lite.layers.base import HostLayer, register
@@ -70,7 +70,7 @@ class Proposer:
             )
 
     def propose(self, bottom: BlobVec, top: BlobVec) -> None:
-        scores, deltas, info = (blob._peek() for blob in bottom)
+        scores, deltas, info = (blob.storage.peek() for blob in bottom)
         settings, info = self.settings, info.reshape(-1)
         scores = scores[0, scores.shape[1] // 2 :].transpose(1, 2, 0).reshape(-1)
         scales = info[[3, 2]] if self.pvanet and len(info) > 3 else info[2]
@@ -85,9 +85,9 @@ class Proposer:
             limits = settings.nms_thresh, settings.post_nms_topn
             kept = suppress(boxes[order], *limits, border=1, must_meet=self.pvanet)
         self.reshape_tops(top, len(kept))
-        top[0]._store(np.insert(boxes[order[kept]], 0, 0, axis=1))
+        top[0].storage.store(np.insert(boxes[order[kept]], 0, 0, axis=1))
         if len(top) > 1:
-            top[1]._store(scores[order[kept]])
+            top[1].storage.store(scores[order[kept]])
 
     def reshape_tops(self, top: BlobVec, count: int) -> None:
         top[0].reshape(count, COLUMNS)
@@ -155,7 +155,7 @@ class ProposalLayer(python.Layer):
         """Choosing boxes has no gradient."""
         for blob, wanted in zip(bottom, propagate_down):
             if wanted:
-                blob._store(np.zeros(blob.shape, np.float32), diff=True)
+                blob.storage.store(np.zeros(blob.shape, np.float32), diff=True)
 
 
 python.STAND_INS["rpn.proposal_layer", "ProposalLayer"] = ProposalLayer

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array, Shape
+from pycaffe_lite.core.arrays import Array, Shape
 from pycaffe_lite.layers.activations import Elementwise
 from pycaffe_lite.layers.base import register
 

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array, HostArray, Shape
-from pycaffe_lite.errors import DataError, ShapeError
+from pycaffe_lite.core.arrays import Array, HostArray, Shape
+from pycaffe_lite.core.context import Context
+from pycaffe_lite.core.errors import DataError, ShapeError
+from pycaffe_lite.core.windows import chunks
 from pycaffe_lite.layers.base import Layer, register
-from pycaffe_lite.layers.context import Context
 from pycaffe_lite.layers.forks.checks import map_size, require_positive
 from pycaffe_lite.layers.shapes import describe_bottom
-from pycaffe_lite.layers.windows import chunks
 
 # Beyond this, float32 no longer holds every whole number.
 _LARGEST_COORDINATE = 2**24

@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pycaffe_lite.arrays import Array, Shape
-from pycaffe_lite.errors import ShapeError
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.context import Context
+from pycaffe_lite.core.errors import ShapeError
 from pycaffe_lite.layers.base import Layer, Param, register
-from pycaffe_lite.layers.context import Context
 from pycaffe_lite.layers.forks.checks import require_positive
 from pycaffe_lite.layers.lstm import LSTM
 from pycaffe_lite.layers.shapes import describe_bottom

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from pycaffe_lite.core.errors import DefinitionError
 from pycaffe_lite.data.databases import open_database
 from pycaffe_lite.data.datum_reader import DatumReader
 from pycaffe_lite.data.images import Colors
-from pycaffe_lite.errors import DefinitionError
 from pycaffe_lite.layers.base import register
 from pycaffe_lite.layers.sources.prefetched import ImageSource
 

@@ -7,13 +7,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from pycaffe_lite import fillers
-from pycaffe_lite.arrays import Shape
-from pycaffe_lite.blob import check_shape
+from pycaffe_lite.core.arrays import Shape
+from pycaffe_lite.core.blob import check_shape
+from pycaffe_lite.core.errors import DefinitionError
 from pycaffe_lite.data.batch import Batch
 from pycaffe_lite.data.sampling import Place, new_seed
-from pycaffe_lite.errors import DefinitionError
 from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.layers import fillers
 from pycaffe_lite.layers.base import SourceLayer, register
 
 Value = TypeVar("Value")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from pycaffe_lite.core.errors import DefinitionError
 from pycaffe_lite.data.hdf5_reader import Hdf5Reader
-from pycaffe_lite.errors import DefinitionError
 from pycaffe_lite.formats.strings import local_path
 from pycaffe_lite.layers.base import register
 from pycaffe_lite.layers.sources.prefetched import PrefetchedSource

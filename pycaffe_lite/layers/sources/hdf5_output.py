@@ -6,14 +6,14 @@ import math
 import os
 from typing import Any
 
-from pycaffe_lite.arrays import HostArray, Shape
-from pycaffe_lite.blob import BlobVec
+from pycaffe_lite.core.arrays import HostArray, Shape
+from pycaffe_lite.core.blob import BlobVec
+from pycaffe_lite.core.errors import DataError, DefinitionError, ShapeError, printable
+from pycaffe_lite.core.ranks import solver_rank
 from pycaffe_lite.data.problems import missing
-from pycaffe_lite.errors import DataError, DefinitionError, ShapeError, printable
 from pycaffe_lite.formats import hdf5
 from pycaffe_lite.formats.strings import local_path
 from pycaffe_lite.layers.base import HostLayer, register
-from pycaffe_lite.ranks import solver_rank
 
 _NAMES = ("data", "label")
 _CHUNK_BYTES = 64 << 10
@@ -53,7 +53,8 @@ class HDF5Output(HostLayer):
         if not self.writes:
             return
         arrays = [
-            blob._peek().reshape(*blob.shape, *[1] * (4 - len(blob.shape))) for blob in bottom
+            blob.storage.peek().reshape(*blob.shape, *[1] * (4 - len(blob.shape)))
+            for blob in bottom
         ]
         if self.started and os.path.exists(self.path):
             chunks = sum(4 * math.prod(_chunk_shape(array)) for array in arrays)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.blob import check_shape
+from pycaffe_lite.core.blob import check_shape
+from pycaffe_lite.core.errors import DefinitionError, printable, warn
 from pycaffe_lite.data.image_reader import ImageReader
 from pycaffe_lite.data.lists import ImageList
-from pycaffe_lite.errors import DefinitionError, printable, warn
 from pycaffe_lite.layers.base import register
 from pycaffe_lite.layers.sources.prefetched import ImageSource
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pycaffe_lite.arrays import Shape
+from pycaffe_lite.core.arrays import Shape
+from pycaffe_lite.core.errors import DataError, DefinitionError, ShapeError, warn
 from pycaffe_lite.data.batch import Batch
 from pycaffe_lite.data.sampling import Place
-from pycaffe_lite.errors import DataError, DefinitionError, ShapeError, warn
 from pycaffe_lite.layers.base import SourceLayer, register
 
 _SIZES = ("batch_size", "channels", "height", "width")

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from pycaffe_lite.arrays import HostArray, Shape
+from pycaffe_lite.core.arrays import HostArray, Shape
+from pycaffe_lite.core.errors import DataError, DefinitionError, printable, warn
 from pycaffe_lite.data.batch import Batch
 from pycaffe_lite.data.cache import ImageCache
 from pycaffe_lite.data.prefetch import Prefetcher, Reader
 from pycaffe_lite.data.problems import located
 from pycaffe_lite.data.sampling import Place, new_seed
 from pycaffe_lite.data.transform import Transform, read_mean
-from pycaffe_lite.errors import DataError, DefinitionError, printable, warn
 from pycaffe_lite.formats.strings import local_path
 from pycaffe_lite.layers.base import SourceLayer
 from pycaffe_lite.layers.sources.transform_checks import check_transform

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from pycaffe_lite.blob import check_shape
-from pycaffe_lite.errors import DefinitionError, Where
+from pycaffe_lite.core.blob import check_shape
+from pycaffe_lite.core.errors import DefinitionError, Where
 from pycaffe_lite.formats import caffe_pb2 as pb
 
 #: No side of an image is resized or padded to more than this.

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from pycaffe_lite.core.errors import DefinitionError, printable, warn
 from pycaffe_lite.data.window_reader import WindowReader
-from pycaffe_lite.errors import DefinitionError, printable, warn
 from pycaffe_lite.layers.base import register
 from pycaffe_lite.layers.sources.prefetched import ImageSource
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pycaffe_lite.arrays import HostArray
+from pycaffe_lite.core.arrays import HostArray
 from pycaffe_lite.layers.batch_norm import BatchNorm
 from pycaffe_lite.layers.lrn import LRN
 from pycaffe_lite.layers.mvn import MVN

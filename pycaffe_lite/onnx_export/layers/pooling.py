@@ -7,11 +7,11 @@ import math
 
 import numpy as np
 
-from pycaffe_lite.arrays import Shape
+from pycaffe_lite.core.arrays import Shape
+from pycaffe_lite.core.windows import Window
 from pycaffe_lite.layers.pool_methods import empty_windows
 from pycaffe_lite.layers.pooling import Pooling
 from pycaffe_lite.layers.spp import SPP
-from pycaffe_lite.layers.windows import Window
 from pycaffe_lite.onnx_export.builder import Builder
 from pycaffe_lite.onnx_export.registry import Site, converts
 

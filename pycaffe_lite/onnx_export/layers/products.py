@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pycaffe_lite.arrays import HostArray
+from pycaffe_lite.core.arrays import HostArray
 from pycaffe_lite.layers.convolution import Convolution, Deconvolution, Im2col
 from pycaffe_lite.layers.embed import Embed
 from pycaffe_lite.layers.inner_product import InnerProduct

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from onnx import helper
 
-from pycaffe_lite.arrays import HostArray
+from pycaffe_lite.core.arrays import HostArray
 from pycaffe_lite.layers.lstm import LSTM, LSTMUnit
 from pycaffe_lite.layers.recurrent import Recurrent
 from pycaffe_lite.layers.rnn import RNN

@@ -8,8 +8,8 @@ from typing import cast
 
 import numpy as np
 
-from pycaffe_lite.arrays import Device
-from pycaffe_lite.layers.context import Context
+from pycaffe_lite.core.arrays import Device
+from pycaffe_lite.core.context import Context
 from pycaffe_lite.layers.forks.detection_output import COLUMNS, DetectionOutput
 from pycaffe_lite.layers.forks.normalize import Normalize
 from pycaffe_lite.layers.forks.prior_box import PriorBox

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pycaffe_lite.backends.cpu import CpuBackend
+from pycaffe_lite.backends.cpu.backend import CpuBackend
 from tests.support.cpu_plans import layer, make_net, noise, run
 
 

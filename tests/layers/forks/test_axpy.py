@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pycaffe_lite.errors import ShapeError
+from pycaffe_lite.core.errors import ShapeError
 from tests.support.layers import check_gradients, make_layer, normal, run_layer
 
 AXPY = 'type: "Axpy"'

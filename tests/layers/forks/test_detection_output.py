@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pycaffe_lite.errors import CaffeWarning, DefinitionError, ShapeError
+from pycaffe_lite.core.errors import CaffeWarning, DefinitionError, ShapeError
 from tests.support import fork_formulas
 from tests.support.layers import normal
 from tests.support.small_nets import layer, run_both_ways, small_net

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pycaffe_lite.errors import DefinitionError
+from pycaffe_lite.core.errors import DefinitionError
 from tests.support.layers import block, check_gradients, make_layer, normal, run_layer
 
 permute = block("Permute", "permute_param")

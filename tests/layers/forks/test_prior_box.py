@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pycaffe_lite.errors import DefinitionError
+from pycaffe_lite.core.errors import DefinitionError
 from tests.support.layers import block, run_layer
 
 prior_box = block("PriorBox", "prior_box_param")

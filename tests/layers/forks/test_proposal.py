@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import caffe
-from pycaffe_lite.errors import DefinitionError
+from pycaffe_lite.core.errors import DefinitionError
 from tests.support import fork_formulas
 from tests.support.layers import normal
 from tests.support.small_nets import layer, run_both_ways, small_net

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pycaffe_lite.errors import DataError, DefinitionError
+from pycaffe_lite.core.errors import DataError, DefinitionError
 from tests.support.layers import block, check_gradients, make_layer, normal, run_layer
 from tests.support.small_nets import layer, run_both_ways, small_net
 

@@ -7,15 +7,15 @@ import lmdb
 import numpy as np
 import pytest
 
+from pycaffe_lite.core.errors import CaffeWarning, DataError, DefinitionError, FormatError
+from pycaffe_lite.core.randomness import set_random_seed
 from pycaffe_lite.data import datum_reader
 from pycaffe_lite.data.batch import RawImages
 from pycaffe_lite.data.databases import write_database
-from pycaffe_lite.errors import CaffeWarning, DataError, DefinitionError, FormatError
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.blobs import write_blob
 from pycaffe_lite.formats.definitions import read_net
 from pycaffe_lite.net import Net
-from pycaffe_lite.randomness import set_random_seed
 from tests.support.data_cases import TEST, TRAIN, data, image_data
 from tests.support.data_inputs import datum, noise, write_lmdb
 from tests.support.data_nets import BACKENDS, counting_lmdb, load, needs_leveldb, snapshot, take

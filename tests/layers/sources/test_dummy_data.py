@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from pycaffe_lite.errors import DefinitionError
-from pycaffe_lite.randomness import set_random_seed
+from pycaffe_lite.core.errors import DefinitionError
+from pycaffe_lite.core.randomness import set_random_seed
 from tests.support.data_cases import layer
 from tests.support.data_nets import load, take
 

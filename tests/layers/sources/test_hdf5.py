@@ -7,8 +7,8 @@ import h5py
 import numpy as np
 import pytest
 
+from pycaffe_lite.core.errors import DataError, DefinitionError, ShapeError
 from pycaffe_lite.data import hdf5_reader
-from pycaffe_lite.errors import DataError, DefinitionError, ShapeError
 from tests.support.data_cases import HDF5_OUTPUT, hdf5_data, layer
 from tests.support.data_inputs import write_hdf5
 from tests.support.data_nets import load, take

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from pycaffe_lite.core.errors import CaffeWarning, DataError, DefinitionError
+from pycaffe_lite.core.randomness import set_random_seed
 from pycaffe_lite.data import image_reader, workers
-from pycaffe_lite.errors import CaffeWarning, DataError, DefinitionError
-from pycaffe_lite.randomness import set_random_seed
 from tests.support.data_cases import image_data
 from tests.support.data_inputs import noise
 from tests.support.data_nets import load, take

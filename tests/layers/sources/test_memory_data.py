@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pycaffe_lite.errors import CaffeWarning, DataError, DefinitionError, ShapeError
+from pycaffe_lite.core.errors import CaffeWarning, DataError, DefinitionError, ShapeError
 from tests.support.data_cases import layer
 from tests.support.data_nets import load, take
 

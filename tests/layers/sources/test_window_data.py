@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pycaffe_lite.errors import DataError, DefinitionError
+from pycaffe_lite.core.errors import DataError, DefinitionError
 from tests.support.data_cases import window_data
 from tests.support.data_nets import load
 

@@ -2,38 +2,26 @@
 
 from __future__ import annotations
 
-import math
-
 from pycaffe_lite.backends.cuda.matmul import is_small, small_matmul
-from pycaffe_lite.graph.dag import Node
-from pycaffe_lite.layers.inner_product import InnerProduct
+from pycaffe_lite.core import ops
 from pycaffe_lite.plan.generic import NodeLowering
-from pycaffe_lite.plan.ir import Op, ParamRef
-from pycaffe_lite.plan.lower import Builder
+from pycaffe_lite.plan.ir import FusedOp, ParamRef
+from pycaffe_lite.plan.lower import Builder, RefusalError
 from pycaffe_lite.plan.steps import PLAIN, Out
 
 
-def fits(node: Node, training: bool) -> bool:
-    if type(node.layer) is not InnerProduct:
-        return False
-    items, inputs, outputs = _sizes(node, node.layer)
-    backward = is_small(items, inputs, outputs) and is_small(outputs, inputs, items)
-    return is_small(items, outputs, inputs) and (backward or not training)
-
-
-def _sizes(node: Node, layer: InnerProduct) -> tuple[int, int, int]:
-    return math.prod(node.top_shapes[0][:-1]), layer.num_input, layer.num_output
-
-
 class Dense(NodeLowering):
-    def __init__(self, builder: Builder, op: Op) -> None:
+    op: ops.Dense
+
+    def __init__(self, builder: Builder, op: FusedOp) -> None:
         super().__init__(builder, op)
-        layer = self.node.layer
-        assert isinstance(layer, InnerProduct)
-        self.sizes, self.transpose = _sizes(self.node, layer), layer.transpose
-        self.weights = ParamRef(self.node, 0)
-        self.bias = ParamRef(self.node, 1) if layer.bias_term else None
-        self.pitch = layer.num_output if layer.transpose else layer.num_input
+        self.sizes = items, inputs, outputs = self.op.items, self.op.inputs, self.op.outputs
+        backward = is_small(items, inputs, outputs) and is_small(outputs, inputs, items)
+        if not (is_small(items, outputs, inputs) and (backward or not self.training)):
+            raise RefusalError("cuBLAS is the faster for a product of this size")
+        self.transpose = self.op.transposed
+        self.weights, self.bias = ParamRef(self.node, 0), op.parts[0].param(self.op.bias)
+        self.pitch = outputs if self.transpose else inputs
 
     def forward(self) -> None:
         b, node = self.b, self.node

@@ -6,7 +6,7 @@ import math
 
 from pycaffe_lite.backends.cuda import launch
 from pycaffe_lite.backends.cuda.convolutions import Problem
-from pycaffe_lite.backends.cuda.ops.base import GpuBuilder
+from pycaffe_lite.backends.cuda.ops.base import GpuEmitter
 from pycaffe_lite.plan.steps import Out, Tensor
 
 #: A thread keeps its channels' filters in registers.
@@ -20,7 +20,7 @@ def fits(p: Problem) -> bool:
 
 
 class Depthwise:
-    def __init__(self, b: GpuBuilder, problem: Problem) -> None:
+    def __init__(self, b: GpuEmitter, problem: Problem) -> None:
         self.b, self.problem = b, problem
 
     def fuses(self, epilogue: tuple[str, ...]) -> bool:

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pycaffe_lite.arrays import Shape
 from pycaffe_lite.backends.cuda.convolutions import Problem
+from pycaffe_lite.core.arrays import Shape
 
 #: The kernels keep a cell's row and column in 16 bits each, beside a mark for "nowhere".
 _LONGEST_SIDE, _LONGEST_REACH = 8192, 4096

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 
-from pycaffe_lite.arrays import Array
 from pycaffe_lite.backends.cuda import launch
-from pycaffe_lite.backends.cuda.ops.base import MOST_TERMS, GpuBuilder
+from pycaffe_lite.backends.cuda.ops.base import GpuBuilder, GpuEmitter
+from pycaffe_lite.core.arrays import Array
 from pycaffe_lite.plan.generic import ChannelConcat
-from pycaffe_lite.plan.steps import Format, Out, Tensor
+from pycaffe_lite.plan.ir import FusedOp
+from pycaffe_lite.plan.lower import RefusalError
+from pycaffe_lite.plan.steps import MOST_TERMS, PLAIN, Format, Out, Tensor
 
 
-def combine(b: GpuBuilder, terms: list[Tensor], target: Tensor) -> None:
+def combine(b: GpuEmitter, terms: list[Tensor], target: Tensor) -> None:
     if not terms:
         b.emit("zero", _zero, Out(target))
     elif terms[0].format != target.format:
@@ -35,7 +37,7 @@ def _as_rows(tensor: Tensor) -> Tensor:
     return Tensor(tensor.buffer, (tensor.size // width, width, 1, 1), Format(channels_last=True))
 
 
-def _add(b: GpuBuilder, terms: list[Tensor], target: Tensor) -> None:
+def _add(b: GpuEmitter, terms: list[Tensor], target: Tensor) -> None:
     width, channels = launch.vector_width(*terms, target), target.shape[1]
     rows = target.size // channels
     kernel = launch.kernel("layout", "add_terms", TERMS=len(terms), **launch.storage(target, width))
@@ -45,7 +47,7 @@ def _add(b: GpuBuilder, terms: list[Tensor], target: Tensor) -> None:
     )  # fmt: skip
 
 
-def _transpose(b: GpuBuilder, source: Tensor, target: Tensor) -> None:
+def _transpose(b: GpuEmitter, source: Tensor, target: Tensor) -> None:
     images, channels, pixels = source.shape[0], source.shape[1], math.prod(source.shape[2:])
     if target.format.channels_last:
         pitches, size = (pixels, target.pitch), (channels, pixels)
@@ -59,6 +61,11 @@ def _transpose(b: GpuBuilder, source: Tensor, target: Tensor) -> None:
 
 class Concat(ChannelConcat):
     b: GpuBuilder
+
+    def __init__(self, builder: GpuBuilder, op: FusedOp) -> None:
+        super().__init__(builder, op)
+        if all(builder.value(value).format == PLAIN for value in op.inputs):
+            raise RefusalError("its inputs may be labels, which 16 bits would round")
 
     def join(self, parts: list[Tensor], whole: Tensor) -> None:
         first = 0

@@ -6,35 +6,41 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array
 from pycaffe_lite.backends.cuda.launch import kernel, to_bfloat16
-from pycaffe_lite.graph.dag import Node
-from pycaffe_lite.layers.context import Context
-from pycaffe_lite.layers.lstm import LSTM
-from pycaffe_lite.plan.generic import Code
+from pycaffe_lite.backends.cuda.ops.base import GpuBuilder
+from pycaffe_lite.core import ops
+from pycaffe_lite.core.arrays import Array
+from pycaffe_lite.core.context import Context
+from pycaffe_lite.core.precision import Precision
+from pycaffe_lite.plan.generic import Plain
+from pycaffe_lite.plan.ir import FusedOp
+from pycaffe_lite.plan.steps import ITEM_BYTES
 
-#: The kernels' define PRODUCT.
-PRODUCTS = {None: 0, "bf16": 1, "tf32": 2, "fp32": 3}
+#: The kernels' define PRODUCT, by the type of the operands. With 0, cuBLAS multiplies.
+PRODUCTS = {None: 0, "bfloat16": 1, "tensorfloat32": 2, "float32": 3}
 #: Each 16 streams read all of W_h again, and from this many bytes cuBLAS is the faster.
 _MOST_BYTES_READ_AGAIN = 32 << 20
 
 
-def code_for(node: Node, precision: str, has_tensor_cores: bool) -> Code | None:
-    if type(node.layer) is not LSTM:
-        return None
-    streams, size = node.top_shapes[0][1], node.layer.num_output
-    read_again = (streams - 1) // 16 * 4 * size**2 * (2 if precision == "bf16" else 4)
-    pays = size % 32 == 0 and streams <= 128 and read_again <= _MOST_BYTES_READ_AGAIN
-    return _FusedCells(node.layer, streams, precision if pays and has_tensor_cores else None)
+class Lstm(Plain):
+    def __init__(self, builder: GpuBuilder, op: FusedOp) -> None:
+        cell, precision = op.head, builder.precision
+        assert isinstance(cell, ops.Lstm)
+        read_again = (cell.streams - 1) // 16 * 4 * cell.size**2 * ITEM_BYTES[precision.maps]
+        pays = cell.size % 32 == 0 and cell.streams <= 128 and read_again <= _MOST_BYTES_READ_AGAIN
+        product = precision if pays and builder.target.has_own_products else None
+        repeats = len(builder.plan.calls_through(op.nodes[0])) > 1
+        super().__init__(builder, op, _FusedCells(cell, product, repeats))
 
 
 class _FusedCells:
-    def __init__(self, layer: LSTM, streams: int, product: str | None) -> None:
-        self._layer, self._product = layer, product
-        size = layer.num_output
-        self._sizes = streams, size
+    def __init__(self, op: ops.Lstm, product: Precision | None, repeats: bool) -> None:
+        """`repeats` says that backward runs more than once, and must not use up the gates."""
+        self._layer, self._product, self._repeats = op.sequence, product, repeats
+        self._sizes = streams, size = op.streams, op.size
+        self._is_narrow = bool(product and product.is_narrow)
         kernels = [
-            kernel("lstm", name, PRODUCT=PRODUCTS[product])
+            kernel("lstm", name, PRODUCT=PRODUCTS[product.operands if product else None])
             for name in ("lstm_forward", "lstm_backward")
         ]
         grid = (size // 16, -(-streams // 16))
@@ -51,7 +57,7 @@ class _FusedCells:
         h, cells[0] = layer.first_states(bottoms, ctx)
         np.multiply(h, cont[0, :, None], out=h_in[0])
         narrow = []
-        if self._product == "bf16":
+        if self._is_narrow:
             w_h, narrow = to_bfloat16(w_h), [to_bfloat16(h_in[0]), ctx.xp.empty(h.shape, np.uint16)]
         for t in range(len(y)):
             if not self._product:
@@ -75,10 +81,11 @@ class _FusedCells:
     ) -> None:
         layer, cont, dy = self._layer, bottoms[1], top_diffs[0]
         w_h = ctx.params[layer.hidden_index]
-        dz, cells = ctx.saved["gates"], ctx.saved["cells"]  # a plan runs backward only once
+        dz, cells = ctx.saved["gates"], ctx.saved["cells"]
+        dz = dz.copy() if self._repeats else dz
         dh, dc = layer.last_state_diffs(top_diffs, ctx)
         narrow, columns = [], None
-        if self._product == "bf16":
+        if self._is_narrow:
             columns, narrow = to_bfloat16(w_h.T), [*ctx.xp.empty((2, *dz.shape[1:]), np.uint16)]
         elif self._product:
             columns = w_h.T.copy(order="C")

@@ -1,14 +1,21 @@
-"""The BatchNorm, Scale, Eltwise, ReLU chain. kernels/norm.cu has the formulas."""
+"""Norm, Add and Relu, fused. kernels/norm.cu has the formulas."""
 
 from __future__ import annotations
 
 from pycaffe_lite.backends.cuda import launch
 from pycaffe_lite.backends.cuda.launch import kernel
-from pycaffe_lite.backends.cuda.ops.base import MOST_TERMS, GpuBuilder
+from pycaffe_lite.backends.cuda.ops.base import GpuBuilder
 from pycaffe_lite.backends.cuda.ops.windows import Pooler
-from pycaffe_lite.layers.batch_norm import BatchNorm
-from pycaffe_lite.plan.ir import Chain, ParamRef
-from pycaffe_lite.plan.steps import Format, Out, Tensor
+from pycaffe_lite.core import ops
+from pycaffe_lite.plan.epilogues import (
+    gamma_and_beta,
+    residual_of,
+    slope_of,
+    statistics_of,
+    uses_batch_statistics,
+)
+from pycaffe_lite.plan.ir import FusedOp
+from pycaffe_lite.plan.steps import MOST_TERMS, Format, Out, Tensor
 
 
 class Maps:
@@ -44,11 +51,11 @@ class Maps:
             residual, 1.0 if slope is None else slope, Out(y), Out(mask), self.rows, self.channels,
         )  # fmt: skip
 
-    def gradient_terms(self, chain: Chain) -> list[Tensor]:
-        """The terms of the chain's gradient, which can all be read `width` channels at a time."""
-        terms = self.b.terms(chain.y, self.b.native, MOST_TERMS)
+    def gradient_terms(self, op: FusedOp) -> list[Tensor]:
+        """The terms of the op's gradient, which can all be read `width` channels at a time."""
+        terms = self.b.terms(op.outputs[0], self.b.native, MOST_TERMS)
         if launch.vector_width(*terms) < self.width:
-            return [self.b.gradient(chain.y, self.b.native)]
+            return [self.b.gradient(op.outputs[0], self.b.native)]
         return terms
 
     def sum_gradients(
@@ -88,70 +95,74 @@ class Maps:
 
 
 class Norm:
-    def __init__(self, builder: GpuBuilder, chain: Chain) -> None:
-        self.b, self.chain = builder, chain
+    def __init__(self, builder: GpuBuilder, op: FusedOp) -> None:
+        self.b, self.op = builder, op
 
     def forward(self) -> None:
-        b, chain = self.b, self.chain
-        self.x = b.value(chain.x, b.native)
-        residual = b.value(chain.residual, b.native) if chain.residual else None
-        self.table = self._batch_table() if chain.uses_batch_statistics else stored_table(b, chain)
+        b, op = self.b, self.op
+        self.x = b.value(op.inputs[0], b.native)
+        residual = b.value(added, b.native) if (added := residual_of(op)) else None
+        self.table = self._batch_table() if uses_batch_statistics(op) else stored_table(b, op)
         #: The cells of x that reach y.
         self.chosen, self.pooler = self.x, None
-        if chain.pool:
-            self.chosen = b.new(b.shape(chain.y), b.native)
-            self.pooler = Pooler(b, chain.pool, b.runs_backward(chain), self.table)
+        if op.find(ops.Pool):
+            self.chosen = b.new(b.shape(op.outputs[0]), b.native)
+            self.pooler = Pooler(b, op, self.table)
             self.pooler.forward(self.x, self.chosen)
         self.maps = maps = Maps(b, self.chosen)
         self.mask = None
-        if chain.relu and b.runs_backward(chain):
+        if op.find(ops.Relu) and b.plan.runs_backward(op):
             self.mask = b.new((self.chosen.size // maps.width,), Format("uint8"))
-        y = b.output(chain.y, b.native)
-        maps.normalise(self.chosen, self.table, residual, chain.slope, y, self.mask)
+        y = b.output(op.outputs[0], b.native)
+        maps.normalise(self.chosen, self.table, residual, slope_of(op), y, self.mask)
         if (
-            chain.uses_batch_statistics
-            and b.runs_backward(chain)
+            uses_batch_statistics(op)
+            and b.plan.runs_backward(op)
             and not (residual or y.buffer.port)
         ):
-            b.remakers[chain.y] = self._remake
+            b.remakers[op.outputs[0]] = self._remake
 
     def _remake(self) -> Tensor:
         y = self.b.new(self.chosen.shape, self.b.native)
-        self.maps.normalise(self.chosen, self.table, None, self.chain.slope, y)
+        self.maps.normalise(self.chosen, self.table, None, slope_of(self.op), y)
         return y
 
     def _batch_table(self) -> Tensor:
-        b, chain, maps = self.b, self.chain, Maps(self.b, self.x)
-        layer, stored = _statistics(b, chain)
-        keep = b.new((1,)) if layer.scale_bias else None
+        b, op, maps = self.b, self.op, Maps(self.b, self.x)
+        statistics, params = statistics_of(op)
+        assert statistics
+        stored = list(map(b.param, params))
+        keep = b.new((1,)) if statistics.are_averages else None
         if keep:
             run = kernel("norm", "old_share").on((1,))
-            b.emit("old share", run, stored[1], maps.channels, layer.fraction, Out(keep))
+            b.emit("old share", run, stored[1], maps.channels, statistics.fraction, Out(keep))
         run = maps.walk("sum_moments")
         partial, table = maps.new_partial(run), b.new((4, maps.channels))
         b.emit("sum moments", run, self.x, Out(partial), maps.rows, maps.channels)
         b.emit(
             "statistics", maps.finish("batch_table", T=launch.C_TYPES[b.native.dtype]),
-            partial, run.grid[1], self.x, maps.rows, maps.channels, layer.eps, layer.fraction, keep,
-            *map(Out, stored), b.param(chain.gamma), b.param(chain.beta), Out(table),
+            partial, run.grid[1], self.x, maps.rows, maps.channels, statistics.eps,
+            statistics.fraction, keep, *map(Out, stored), *map(b.param, gamma_and_beta(op)),
+            Out(table),
         )  # fmt: skip
         return table
 
     def backward(self) -> None:
-        b, chain, maps = self.b, self.chain, self.maps
-        terms, mask, slope = maps.gradient_terms(chain), self.mask, chain.slope or 0.0
-        wants_dx = chain.x.has_gradient
+        b, op, maps = self.b, self.op, self.maps
+        terms, mask, slope = maps.gradient_terms(op), self.mask, slope_of(op) or 0.0
+        wants_dx = op.inputs[0].has_gradient
         own_kernel = wants_dx and bool(self.table or self.pooler)
         # The residual's gradient is g itself, and so is x's if no kernel has to change it.
-        takers = [chain.x] if wants_dx and not own_kernel else []
-        if chain.residual and chain.residual.has_gradient:
-            takers.append(chain.residual)
+        takers = [op.inputs[0]] if wants_dx and not own_kernel else []
+        if (added := residual_of(op)) and added.has_gradient:
+            takers.append(added)
         needs_sum = own_kernel and len(terms) > 1
         needs_gate = mask and (takers or (own_kernel and self.pooler))
         g = b.new(self.chosen.shape, b.native) if needs_sum or needs_gate else None
-        pull = b.new((2, maps.channels)) if chain.uses_batch_statistics and wants_dx else None
+        pull = b.new((2, maps.channels)) if uses_batch_statistics(op) and wants_dx else None
+        gamma, beta = gamma_and_beta(op)
         maps.sum_gradients(
-            terms, g, (b.param_diff(chain.gamma), b.param_diff(chain.beta)), mask=mask, slope=slope,
+            terms, g, (b.param_diff(gamma), b.param_diff(beta)), mask=mask, slope=slope,
             x=self.chosen, table=self.table, pull=pull, population=self.x.size // maps.channels,
         )  # fmt: skip
         if g:
@@ -160,7 +171,7 @@ class Norm:
             b.add_gradient(value, *terms)
         if not own_kernel:
             return
-        x, dx = self.x if pull else None, b.new_gradient(chain.x, b.native)
+        x, dx = self.x if pull else None, b.new_gradient(op.inputs[0], b.native)
         if self.pooler:
             self.pooler.backward(terms[0], dx, x, pull)
             return
@@ -171,24 +182,19 @@ class Norm:
         )  # fmt: skip
 
 
-def _statistics(b: GpuBuilder, chain: Chain) -> tuple[BatchNorm, list[Tensor | None]]:
-    assert chain.norm
-    assert isinstance(chain.norm.layer, BatchNorm)
-    return chain.norm.layer, [b.param(ParamRef(chain.norm, i)) for i in range(3)]
-
-
-def stored_table(b: GpuBuilder, chain: Chain) -> Tensor | None:
-    """The table of a chain without batch statistics, which changes only with the weights."""
-    if not (chain.norm or chain.scale):
+def stored_table(b: GpuBuilder, op: FusedOp) -> Tensor | None:
+    """The table of an op without batch statistics, which changes only with the weights."""
+    if not op.find(ops.Norm):
         return None
     stored: list[Tensor | None] = [None] * 3
-    eps, channels = 0.0, b.shape(chain.y)[1]
-    if chain.norm:
-        layer, stored = _statistics(b, chain)
-        eps, stored[2] = layer.eps, None if layer.scale_bias else stored[2]
+    eps, channels = 0.0, b.shape(op.outputs[0])[1]
+    statistics, params = statistics_of(op)
+    if statistics:
+        used = 2 if statistics.are_averages else 3
+        eps, stored[:used] = statistics.eps, map(b.param, params[:used])
     table = b.new((4, channels))
     b.emit(
         "coefficients", kernel("norm", "stored_table").over(channels), *stored, eps,
-        b.param(chain.gamma), b.param(chain.beta), Out(table), channels, phase="prepare",
+        *map(b.param, gamma_and_beta(op)), Out(table), channels, phase="prepare",
     )  # fmt: skip
     return table

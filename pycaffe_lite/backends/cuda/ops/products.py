@@ -7,14 +7,14 @@ cuDNN's tiles.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from pycaffe_lite.backends.cuda import launch
 from pycaffe_lite.backends.cuda.convolutions import Problem, Routine
 from pycaffe_lite.backends.cuda.ops import gathers, tiles
-from pycaffe_lite.backends.cuda.ops.base import GpuBuilder
-from pycaffe_lite.errors import Where
-from pycaffe_lite.plan.lower import UnsupportedError
+from pycaffe_lite.backends.cuda.ops.base import GpuEmitter
+from pycaffe_lite.plan.lower import RefusalError
 from pycaffe_lite.plan.steps import ITEM_BYTES, Format, Out, Tensor
 
 #: Below this many multiplications, keeping all 24 bits costs no time.
@@ -24,23 +24,31 @@ LEAST_FOR_CUDNN = 400_000_000
 
 
 class Products:
-    def __init__(self, b: GpuBuilder, problem: Problem, where: Where) -> None:
-        self.b, self.problem, self.where = b, problem, where
+    def __init__(self, b: GpuEmitter, problem: Problem, results: Sequence[str]) -> None:
+        self.b, self.problem = b, problem
         self._width = 16 // ITEM_BYTES[b.native.dtype]
-        is_strict = problem.precision == "fp32"
-        may = b.has_own_products and gathers.fits(problem)
+        is_strict = problem.precision.is_strict
+        may = b.target.has_own_products and gathers.fits(problem)
         is_small = problem.multiplications < LEAST_FOR_CUDNN
         # cuDNN pads such channels first, with up to seven more kernels.
         is_small_and_ragged = is_small and math.gcd(problem.x[1], problem.y[1]) % self._width > 0
         self._own_forward = may and (is_strict or is_small or problem.x[1] <= 16)
         is_image = problem.x[1] < 4  # which would leave our narrowest tile four fifths empty
         self._own_input_gradient = may and (is_small_and_ragged or (is_strict and not is_image))
-        is_narrow = problem.precision == "tf32" and (is_small or problem.y[1] <= 64)
-        self._own_filter_gradient = may and (is_strict or is_narrow or is_small_and_ragged)
+        is_thin = not problem.precision.is_narrow and (is_small or problem.y[1] <= 64)
+        self._own_filter_gradient = may and (is_strict or is_thin or is_small_and_ragged)
         self._parts = 3 if is_strict and problem.multiplications < LEAST_TO_ROUND else 2
         # A ReLU that rounding flips changes gradients far more than the rounding itself does, so
         # a pass that will be differentiated keeps all 24 bits.
-        self._forward_parts = 3 if is_strict and b.plan.training else self._parts
+        self._forward_parts = 3 if is_strict and b.training else self._parts
+        own = {
+            "y": self._own_forward,
+            "x": self._own_input_gradient,
+            "w": self._own_filter_gradient,
+        }
+        for result in results:
+            if not own[result]:
+                self._routine(result)
 
     def fuses(self, epilogue: tuple[str, ...]) -> bool:
         """Whether `forward` can include `epilogue`, and then beats a separate kernel.
@@ -50,9 +58,9 @@ class Products:
         p = self.problem
         if self._own_forward:
             return True
-        if p.precision == "fp32" or p.x[1] != p.w[1]:
+        if p.precision.is_strict or p.x[1] != p.w[1]:
             return False
-        return self.b.library.find(replace(p, epilogue=epilogue)) is not None
+        return self.b.target.library.find(replace(p, epilogue=epilogue)) is not None
 
     def forward(
         self,
@@ -84,8 +92,8 @@ class Products:
             dw = b.new(p.w, b.native)
             self._call("filter gradient", self._routine("w"), x, Out(dw), dy)
             return dw
-        gather, parts = gathers.forward(p, 4), 1 if p.precision == "bf16" else self._parts
-        tile, pixels = tiles.for_filter_gradient(gather, parts, b.processors)
+        gather, parts = gathers.forward(p, 4), 1 if p.precision.is_narrow else self._parts
+        tile, pixels = tiles.for_filter_gradient(gather, parts, b.target.processors)
         grid = tile.blocks(gather.outputs, gather.depth), -(-gather.pixels // pixels)
         dw = b.new((grid[1] * p.w[0], *p.w[1:]), Format(channels_last=True))
         run = self._kernel("filter_gradient", gather, parts, x, **tile._asdict())
@@ -106,7 +114,7 @@ class Products:
         ending: tuple[Tensor | None, Tensor | None, bool],
     ) -> None:
         b = self.b
-        tile = tiles.for_convolving(gather, parts, b.processors)
+        tile = tiles.for_convolving(gather, parts, b.target.processors)
         pairs = -(-gather.outputs // tile.columns) * tile.columns // 16
         count = gather.steps * pairs * 32
         packed = b.new((max(count, 1) * parts * 16,), Format("uint8"))
@@ -119,7 +127,7 @@ class Products:
         grid = (tile.blocks(gather.pixels, gather.outputs),)
         # It reads the filters at once, so it may start early only if they were prepared.
         b.emit(
-            name, run.on(grid, (tile.threads,), early=not b.plan.training), source, packed,
+            name, run.on(grid, (tile.threads,), early=not b.training), source, packed,
             Out(target), *ending, gather.outputs, gather.windows, gather.target.struct,
         )  # fmt: skip
 
@@ -133,9 +141,11 @@ class Products:
         )  # fmt: skip
 
     def _routine(self, result: str, epilogue: tuple[str, ...] = ()) -> Routine:
-        routine = self.b.library.find(replace(self.problem, result=result, epilogue=epilogue))
+        routine = self.b.target.library.find(
+            replace(self.problem, result=result, epilogue=epilogue)
+        )
         if routine is None:
-            raise UnsupportedError(self.where, "cuDNN has no routine for this convolution")
+            raise RefusalError("cuDNN has no routine for this convolution")
         return routine
 
     def _call(self, name: str, routine: Routine, *arrays: Tensor | Out | None) -> None:

@@ -2,48 +2,45 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from pycaffe_lite.arrays import Array
 from pycaffe_lite.backends.cuda.launch import kernel
-from pycaffe_lite.graph.dag import Node
-from pycaffe_lite.layers.context import Context
-from pycaffe_lite.layers.softmax import Softmax
-from pycaffe_lite.layers.softmax_loss import SoftmaxWithLoss
-from pycaffe_lite.plan.generic import Code
+from pycaffe_lite.core import ops
+from pycaffe_lite.core.arrays import Array
+from pycaffe_lite.core.context import Context
+from pycaffe_lite.plan.generic import Plain
+from pycaffe_lite.plan.ir import FusedOp
+from pycaffe_lite.plan.lower import Builder
 
 _SOFTMAX = kernel("softmax", "softmax_rows")
 _LOSS = kernel("softmax", "log_loss")
 _LOSS_BACKWARD = kernel("softmax", "log_loss_backward")
 
 
-def code_for(node: Node) -> Code | None:
-    layer = node.layer
-    if not (type(layer) is Softmax or type(layer) is SoftmaxWithLoss) or len(node.outputs) > 1:
-        return None
-    shape = node.bottom_shapes[0]
-    axis = layer.axis % len(shape)
-    if math.prod(shape[axis + 1 :]) > 1:
-        return None
-    size = math.prod(shape[:axis]), shape[axis]
-    return _Loss(layer, *size) if isinstance(layer, SoftmaxWithLoss) else _Softmax(layer, *size)
+class Softmax(Plain):
+    def __init__(self, builder: Builder, op: FusedOp) -> None:
+        assert isinstance(op.head, ops.Softmax)
+        super().__init__(builder, op, _Softmax(op.head, op.nodes[0].layer.backward))
+
+
+class SoftmaxLoss(Plain):
+    def __init__(self, builder: Builder, op: FusedOp) -> None:
+        assert isinstance(op.head, ops.SoftmaxLoss)
+        super().__init__(builder, op, _Loss(op.head))
 
 
 class _Softmax:
-    def __init__(self, layer: Softmax, rows: int, classes: int) -> None:
-        self._rows, self._classes = rows, classes
-        self.backward = layer.backward
+    def __init__(self, op: ops.Softmax, backward: Callable[..., None]) -> None:
+        self._rows, self._classes, self.backward = op.rows, op.classes, backward
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         _SOFTMAX.on((self._rows,))(bottoms[0], tops[0], self._classes, 0.0, None)
 
 
 class _Loss:
-    def __init__(self, layer: SoftmaxWithLoss, rows: int, classes: int) -> None:
-        self._rows, self._classes, self._ignore = rows, classes, layer.ignore_label
-        self._fixed_divisor = float({"VALID": 0, "NONE": 1}.get(layer.normalization, rows))
-        self._smoothing = float(layer.label_smoothing)
+    def __init__(self, op: ops.SoftmaxLoss) -> None:
+        self._rows, self._classes, self._ignore = op.rows, op.classes, op.ignored_label
+        self._fixed_divisor, self._smoothing = op.divisor, op.smoothing
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         p, divisor = ctx.xp.empty_like(bottoms[0]), ctx.xp.empty(1, "float32")

@@ -5,25 +5,24 @@ from __future__ import annotations
 import math
 
 from pycaffe_lite.backends.cuda import launch
-from pycaffe_lite.graph.dag import Node
-from pycaffe_lite.layers.lrn import LRN
-from pycaffe_lite.layers.pooling import Pooling
+from pycaffe_lite.core import ops
 from pycaffe_lite.plan.generic import NodeLowering
-from pycaffe_lite.plan.lower import Builder
+from pycaffe_lite.plan.ir import FusedOp
+from pycaffe_lite.plan.lower import Builder, RefusalError
 from pycaffe_lite.plan.steps import Format, Out, Tensor
 
 #: The LRN kernels keep a window in registers.
-LONGEST_LRN = 15
+_LONGEST_LRN = 15
 
 
 class Pooler:
     """Emits one pooling layer's kernels. `table` is a normalisation that comes before it."""
 
-    def __init__(self, b: Builder, node: Node, training: bool, table: Tensor | None = None) -> None:
-        assert isinstance(node.layer, Pooling)
+    def __init__(self, b: Builder, op: FusedOp, table: Tensor | None = None) -> None:
+        pool, node, training = op.find(ops.Pool), op.node_of(ops.Pool), b.plan.runs_backward(op)
+        assert pool
         self.b, self.table = b, table
-        (x,), (y,) = node.bottom_shapes, node.top_shapes
-        window, largest = node.layer.window(x), node.layer.method == "MAX"
+        (x,), (y,), window, largest = node.bottom_shapes, node.top_shapes, pool.window, pool.largest
         is_global = window.kernel == x[2:] and y[2:] == (1, 1) and not any(window.pad)
         sizes = (0, 0, 1, 1) if is_global else (*window.kernel, *window.stride)
         choice = Format("uint8" if window.taps <= 256 else "int32", channels_last=True)
@@ -55,9 +54,12 @@ class Pooler:
 
 
 class Pool(NodeLowering):
+    def __init__(self, builder: Builder, op: FusedOp) -> None:
+        super().__init__(builder, op)
+        self.pooler = Pooler(builder, op)
+
     def forward(self) -> None:
         b, node = self.b, self.node
-        self.pooler = Pooler(b, node, self.training)
         self.pooler.forward(b.value(node.inputs[0], b.native), b.output(node.outputs[0], b.native))
 
     def backward(self) -> None:
@@ -67,6 +69,13 @@ class Pool(NodeLowering):
 
 
 class Lrn(NodeLowering):
+    op: ops.Lrn
+
+    def __init__(self, builder: Builder, op: FusedOp) -> None:
+        super().__init__(builder, op)
+        if self.op.size > _LONGEST_LRN:
+            raise RefusalError(f"its kernels take at most {_LONGEST_LRN} channels at a time")
+
     def forward(self) -> None:
         b, node = self.b, self.node
         self.x, y = b.value(node.inputs[0], b.native), b.output(node.outputs[0], b.native)
@@ -79,12 +88,10 @@ class Lrn(NodeLowering):
         self._emit("lrn_backward", dy, self.x, dy, dy.pitch, Out(dx))
 
     def _emit(self, name: str, source: Tensor, *arguments: object) -> None:
-        layer = self.node.layer
-        assert isinstance(layer, LRN)
-        width = launch.vector_width(source)
+        op, width = self.op, launch.vector_width(source)
         count = source.size // width
-        kernel = launch.kernel("lrn", name, HALF=layer.size // 2, **launch.storage(source, width))
+        kernel = launch.kernel("lrn", name, HALF=op.size // 2, **launch.storage(source, width))
         self.b.emit(
             name.replace("_", " "), kernel.over(count), *arguments, count, source.shape[1],
-            float(layer.k), layer.alpha / layer.size, float(layer.beta),
+            float(op.k), op.alpha / op.size, float(op.beta),
         )  # fmt: skip

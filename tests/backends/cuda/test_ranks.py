@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import caffe
-from pycaffe_lite import runtime
+from pycaffe_lite.backends import runtime
 from pycaffe_lite.parallel import buckets
 from pycaffe_lite.plan.sending import SENDING
 from tests.support import ranks

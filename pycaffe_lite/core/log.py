@@ -19,8 +19,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from pycaffe_lite.errors import printable
-from pycaffe_lite.ranks import solver_count, solver_rank
+from pycaffe_lite.core.errors import printable
+from pycaffe_lite.core.ranks import solver_count, solver_rank
 
 INFO, WARNING, ERROR = 0, 1, 2
 _TERMINAL_LABELS = ("", "warning: ", "error: ")

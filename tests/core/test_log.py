@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from pycaffe_lite import log
+from pycaffe_lite.core import log
 
 PREFIX = re.compile(r"[IWE]\d{4} \d\d:\d\d:\d\d\.\d{6} +\d+ test_log\.py:\d+\] ")
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from pycaffe_lite.arrays import Array, Device, Shape
-from pycaffe_lite.errors import Where
+from pycaffe_lite.core.arrays import Array, Device, Shape
+from pycaffe_lite.core.errors import Where
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Context:
     #: False if `backward` will not run, so that `forward` can skip work that only it needs.
     backward_follows: bool = True
     #: The seed and position of a random layer's stream.
-    stream: Array | None = None
+    rng_state: Array | None = None
 
     @property
     def xp(self) -> Any:
@@ -59,9 +59,9 @@ class Context:
 
     def uniform(self, shape: Shape) -> Array:
         """Fresh float32 numbers in [0, 1), the same on every device. Needs `Layer.random`."""
-        if self.stream is None:
+        if self.rng_state is None:
             raise TypeError(f"{self.where}: set `random = True` on a layer that draws numbers")
-        return self.device.uniform(self.stream, shape)
+        return self.device.uniform(self.rng_state, shape)
 
     def indices(
         self, values: Array, size: int, what: str = "label", ignore: int | None = None

@@ -7,13 +7,13 @@ from types import SimpleNamespace
 import pytest
 
 from pycaffe_lite import TRAIN, Net
-from pycaffe_lite.backends.base import Arithmetic
 from pycaffe_lite.backends.cuda import feeding, launch
 from pycaffe_lite.backends.cuda.matmul import small_matmul
 from pycaffe_lite.backends.cuda.ops import lstm
 from pycaffe_lite.backends.cuda.ops.builder import CudaBuilder
+from pycaffe_lite.core.precision import Arithmetic
+from pycaffe_lite.core.updates import RULES
 from pycaffe_lite.plan.boundary import Boundary
-from pycaffe_lite.updates import RULES
 from tests.support.random_nets import random_net
 
 KERNELS = resources.files("pycaffe_lite.backends.cuda") / "kernels"

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from pycaffe_lite.backends.cuda.driver import installation_advice
+from pycaffe_lite.backends.cuda.installation import installation_advice
 from tests.conftest import ROOT
 
 MACHINES = [

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pycaffe_lite.arrays import HostArray, Shape
+from pycaffe_lite.core.arrays import HostArray, Shape
 
 _seeds = np.random.SeedSequence()
 

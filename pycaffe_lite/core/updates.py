@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array
+from pycaffe_lite.core.arrays import Array
 
 
 @dataclass(frozen=True)

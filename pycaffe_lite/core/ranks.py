@@ -1,6 +1,6 @@
 """Which of the solvers that train one net this is.
 
-As with the choice of device, a thread follows the latest choice of any until it makes its own.
+A thread follows the main thread until it makes a choice of its own.
 """
 
 from __future__ import annotations
@@ -8,8 +8,8 @@ from __future__ import annotations
 import operator
 from typing import NamedTuple
 
-from pycaffe_lite.choices import Choices
-from pycaffe_lite.errors import DefinitionError
+from pycaffe_lite.core import settings
+from pycaffe_lite.core.errors import DefinitionError
 
 
 class Shard(NamedTuple):
@@ -24,29 +24,26 @@ class Shard(NamedTuple):
         return range(batch * rows + self.rank, (batch + 1) * rows, self.ranks)
 
 
-_choices = Choices(count=1, rank=0)
-
-
 def solver_count() -> int:
-    return _choices.chosen("count")
+    return settings.solver_count.get()
 
 
 def solver_rank() -> int:
-    return _choices.chosen("rank")
+    return settings.solver_rank.get()
 
 
 def set_solver_count(count: int) -> None:
     """The data layers of TRAIN nets that are built after it read one record in `count`."""
     if operator.index(count) < 1:
         raise ValueError(f"the solver count is at least 1, not {count}")
-    _choices.choose("count", int(count))
+    settings.solver_count.set(int(count))
 
 
 def set_solver_rank(rank: int) -> None:
     """Chooses which records those are. Only a solver of rank 0 logs, tests and snapshots."""
     if operator.index(rank) < 0:
         raise ValueError(f"the solver rank is at least 0, not {rank}")
-    _choices.choose("rank", int(rank))
+    settings.solver_rank.set(int(rank))
 
 
 def current_shard() -> Shard:

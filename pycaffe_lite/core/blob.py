@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar, SupportsIndex
+from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pycaffe_lite.arrays import Device, HostArray, Shape
-from pycaffe_lite.errors import ShapeError, Where
-from pycaffe_lite.memory import Memory, hand_back
+from pycaffe_lite.core import settings
+from pycaffe_lite.core.arrays import HostArray, Shape
+from pycaffe_lite.core.errors import ShapeError, Where
+from pycaffe_lite.core.memory import with_synced_views
+from pycaffe_lite.core.storage import Storage
 
 #: Caffe's limits.
 MAX_AXES = 32
@@ -46,31 +48,16 @@ class BlobShape(tuple[int, ...]):
         return not self == other
 
 
-class Revision:
-    """Counts changes to the shapes and buffers of a net's blobs, to tell when plans are stale."""
-
-    __slots__ = ("count",)
-
-    def __init__(self) -> None:
-        self.count = 0
-
-
 class Blob:
     """`data` and `diff` are live, C-contiguous float32 NumPy views, on every device."""
 
-    #: Set by `runtime`, which comes later in the order of imports.
-    _current_device: ClassVar[Callable[[], Device]]
-
     def __init__(self, *shape: SupportsIndex | Iterable[SupportsIndex]) -> None:
-        self._shape = _as_shape(shape)
-        self._count = math.prod(self._shape)
-        self._data = Memory(self._count)
-        self._diff = Memory(self._count)
-        self._revision = Revision()
+        #: For this package's own code.
+        self.storage = Storage(_as_shape(shape))
 
     @property
     def data(self) -> HostArray:
-        return self._view(self._data.expose())
+        return self.storage.expose()
 
     @data.setter
     def data(self, values: ArrayLike) -> None:
@@ -78,7 +65,7 @@ class Blob:
 
     @property
     def diff(self) -> HostArray:
-        return self._view(self._diff.expose())
+        return self.storage.expose(diff=True)
 
     @diff.setter
     def diff(self, values: ArrayLike) -> None:
@@ -86,11 +73,11 @@ class Blob:
 
     @property
     def shape(self) -> BlobShape:
-        return BlobShape(self._shape)
+        return BlobShape(self.storage.shape)
 
     @property
     def count(self) -> int:
-        return self._count
+        return self.storage.count
 
     @property
     def num(self) -> int:
@@ -114,60 +101,33 @@ class Blob:
         Up to the largest size so far, the buffer and its flat contents are kept. Beyond it the
         blob is new and zero, and older views keep their values but are no longer the blob's.
         """
-        self._resize(_as_shape(shape))
+        self.storage.resize(_as_shape(shape))
 
     def __dlpack__(self, **options: Any) -> Any:
         """`data` where it lives, without a copy. On a GPU it is good until the net's next call."""
-        device = Blob._current_device()
-        if device.is_host:
+        if (card := settings.card()) is None:
             return self.data.__dlpack__(**options)
-        try:
-            return device.export(self._view(self._data.modify(device)), options)
-        finally:
-            hand_back()
+        memory = self.storage.data
+        memory.was_read = True
+        return card.export(with_synced_views(memory.mutex.run, self.storage.modify, card), options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return Blob._current_device().dlpack_id
+        card = settings.card()
+        return card.dlpack_id if card else np.empty(0).__dlpack_device__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (self._peek().copy(), self._peek(diff=True).copy())
+        return _rebuild, (self.storage.peek().copy(), self.storage.peek(diff=True).copy())
 
     def __repr__(self) -> str:
-        return f"<Blob {self._shape}>"
-
-    def _resize(self, shape: Shape) -> None:
-        if shape == self._shape:
-            return
-        self._shape, self._count = shape, math.prod(shape)
-        self._revision.count += 1
-        if self._count > self._data.capacity:
-            self._data = Memory(self._count, self._data.slot)
-        if self._count > self._diff.capacity:
-            self._diff = Memory(self._count, self._diff.slot)
-
-    def _share_data(self, other: Blob) -> None:
-        if self._data is not other._data:
-            self._data = other._data
-            self._revision.count += 1
-
-    def _view(self, flat: Any) -> Any:
-        return flat[: self._count].reshape(self._shape)
-
-    def _peek(self, diff: bool = False) -> HostArray:
-        """The values on the host, for our own code to read at once. Unlike `data` it is free."""
-        return self._view((self._diff if diff else self._data).peek())
-
-    def _store(self, values: Any, diff: bool = False) -> None:
-        """Overwrites the blob with a host array of the same size, without exposing it."""
-        assert np.size(values) == self._count
-        (self._diff if diff else self._data).store(np.asarray(values))
+        return f"<Blob {self.storage.shape}>"
 
     def _legacy_size(self, axis: int) -> int:
-        if len(self._shape) > 4:
+        if len(self.storage.shape) > 4:
             raise ShapeError(
-                None, f"num, channels, height and width do not describe {self._shape}; use shape"
+                None,
+                f"num, channels, height and width do not describe {self.storage.shape}; use shape",
             )
-        return self._shape[axis] if axis < len(self._shape) else 1
+        return self.storage.shape[axis] if axis < len(self.storage.shape) else 1
 
 
 class BlobVec(list[Blob]):
@@ -176,34 +136,44 @@ class BlobVec(list[Blob]):
     def add_blob(self, *shape: SupportsIndex | Iterable[SupportsIndex]) -> None:
         self.append(Blob(*shape))
 
-    def __setitem__(self, index: Any, value: Any) -> None:
-        super().__setitem__(
-            index, list(map(_checked, value)) if isinstance(index, slice) else _checked(value)
-        )
+    #: Of a layer in a net: is shown what the blobs are about to become, and may refuse.
+    on_change: Callable[[list[Blob]], None] | None = None
 
-    def append(self, blob: Blob) -> None:
-        super().append(_checked(blob))
-
-    def extend(self, blobs: Iterable[Blob]) -> None:
-        super().extend(list(map(_checked, blobs)))
-
-    def insert(self, index: SupportsIndex, blob: Blob) -> None:
-        super().insert(index, _checked(blob))
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BlobVec, (list(self),)
 
 
-def _checked(blob: object) -> Blob:
-    if not isinstance(blob, Blob):
-        raise TypeError(
-            f"only a Blob can go here, not {type(blob).__name__}; to set a blob's values, "
-            "write blob.data[...] = values"
-        )
-    return blob
+def _checking(name: str) -> Callable[..., Any]:
+    """The list method of that name, tried on a copy first."""
+
+    def method(self: BlobVec, *arguments: Any, **named: Any) -> Any:
+        changed = list(self)
+        result = getattr(changed, name)(*arguments, **named)
+        for blob in changed:
+            if not isinstance(blob, Blob):
+                raise TypeError(
+                    f"only a Blob can go here, not {type(blob).__name__}; to set a blob's values, "
+                    "write blob.data[...] = values"
+                )
+        if self.on_change:
+            self.on_change(changed)
+        list.__setitem__(self, slice(None), changed)
+        return self if result is changed else result
+
+    return method
+
+
+for _name in (
+    "__delitem__", "__iadd__", "__imul__", "__setitem__", "append", "clear", "extend", "insert",
+    "pop", "remove", "reverse", "sort",
+):  # fmt: skip
+    setattr(BlobVec, _name, _checking(_name))
 
 
 def _rebuild(data: HostArray, diff: HostArray) -> Blob:
     blob = Blob(data.shape)
-    blob._store(data)
-    blob._store(diff, diff=True)
+    blob.storage.store(data)
+    blob.storage.store(diff, diff=True)
     return blob
 
 

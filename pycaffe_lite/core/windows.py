@@ -10,14 +10,17 @@ from typing import TypeAlias
 
 import numpy as np
 
-from pycaffe_lite.arrays import Array, Shape
-from pycaffe_lite.layers.context import Context
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.context import Context
 
 # Elements in one chunk's largest temporary: near the cache on a CPU, few launches on a GPU.
 HOST_CHUNK = 1 << 21
 DEVICE_CHUNK = 1 << 26
 # On the CPU, one image is cut only beyond this, since a narrow product is slow.
 HOST_BLOCK = 1 << 24
+#: On the CPU, an image with this many output pixels has a matrix product of its own, as in Caffe,
+#: so its results do not depend on the batch. Smaller ones share a product, or BLAS would crawl.
+LEAST_OWN_PIXELS = 32
 # NumPy reduces a short axis slowly, so up to this many taps are combined one by one instead.
 _FEW_TAPS = 8
 

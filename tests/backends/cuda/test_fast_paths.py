@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import caffe
-from pycaffe_lite import runtime
+from pycaffe_lite.backends import runtime
 from pycaffe_lite.backends.cuda.ops import products, tiles
 from tests.support.random_nets import random_net, solver_for
 from tests.support.weights import fill_weights
@@ -208,13 +208,13 @@ def test_a_large_5x5_convolution_is_accurate_in_fp32(disabled, monkeypatch):
 def test_inference_keeps_only_prepared_filters_on_the_card_and_follows_changes():
     net, _ = passes(CONVOLUTIONS.partition("\n")[2], caffe.TEST)
     weights = net.params["b"][0]
-    assert weights._data._array is None
+    assert weights.storage.data._array is None
     net.params["b"][1].data[...] = 0
     before = net.forward()["b"].copy()
     for factor in (2, 4, 8):
         weights.data[...] *= 2
         np.testing.assert_array_equal(net.forward()["b"], factor * before)
-    weights._data.modify(runtime.current_backend())[...] /= 2
+    weights.storage.data.modify(runtime.current_backend())[...] /= 2
     np.testing.assert_array_equal(net.forward()["b"], 4 * before)
 
 
@@ -355,7 +355,7 @@ def test_dlpack_gives_the_cards_array_to_cupy_and_torch():
 
     net, results = passes(CONVOLUTIONS)
     array = cupy.from_dlpack(net.blobs["b"])
-    assert array.data.ptr == net.blobs["b"]._data._array.data.ptr
+    assert array.data.ptr == net.blobs["b"].storage.data._array.data.ptr
     np.testing.assert_array_equal(array.get(), results["b"])
     tensor = pytest.importorskip("torch").from_dlpack(net.blobs["a"])
     assert tensor.is_cuda

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pycaffe_lite.arrays import HostArray, Shape
-from pycaffe_lite.errors import DefinitionError, Where, printable, suggestion
+from pycaffe_lite.core.arrays import HostArray, Shape
+from pycaffe_lite.core.errors import DefinitionError, Where, printable, suggestion
 from pycaffe_lite.formats import caffe_pb2 as pb
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from pycaffe_lite.errors import intended
+from pycaffe_lite.core.errors import intended
 
 
 @pytest.mark.parametrize(

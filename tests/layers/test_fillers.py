@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from pycaffe_lite.errors import DefinitionError, Where
-from pycaffe_lite.fillers import check_filler, fill
+from pycaffe_lite.core.errors import DefinitionError, Where
 from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.layers.fillers import check_filler, fill
 
 TYPES = ["constant", "uniform", "gaussian", "positive_unitball", "xavier", "msra"]
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pycaffe_lite.errors import Where
+from pycaffe_lite.core.errors import Where
 
 Shape: TypeAlias = tuple[int, ...]
 #: A NumPy or a CuPy array. `np.*` functions dispatch on either.
@@ -25,6 +26,9 @@ class Device(Protocol):
     is_host: bool
     #: The device's type and number, as DLPack has them.
     dlpack_id: tuple[int, int]
+
+    def active(self) -> AbstractContextManager[object]:
+        """Surrounds all work on the device's arrays. No user code may run inside."""
 
     def empty(self, count: int) -> Array:
         """A flat float32 array."""
@@ -46,6 +50,12 @@ class Device(Protocol):
     def download(self, source: Array, target: HostArray) -> None: ...
 
     def matmul(self, a: Array, b: Array, out: Array | None = None, add: bool = False) -> Array: ...
+
+    def convolve(self, result: str, x: Array, w: Array, y: Array, window: Any) -> bool:
+        """Writes "y" or the gradient at "x", or adds to the one at "w", given the other two.
+
+        It does nothing, and returns False, unless it is faster than the layer's plain code.
+        """
 
     def scatter_add(self, target: Array, indices: Array, values: Array) -> None: ...
 

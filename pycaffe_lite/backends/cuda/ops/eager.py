@@ -1,0 +1,70 @@
+"""One pass of a convolution on plain arrays, for layers that run their own code.
+
+It changes the layout on the way in and out, and otherwise uses the kernels that a plan does.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pycaffe_lite.backends.cuda.convolutions import Problem
+from pycaffe_lite.backends.cuda.ops import conv, layout
+from pycaffe_lite.backends.cuda.ops.base import GpuEmitter, Target
+from pycaffe_lite.core import settings
+from pycaffe_lite.plan import arena
+from pycaffe_lite.plan.lower import RefusalError
+from pycaffe_lite.plan.steps import Buffer, Out, Step, Tensor
+
+#: A smaller convolution is bound by its launches, of which the plain code has fewer.
+LEAST_MULTIPLICATIONS = 20_000_000
+#: The gradient at x takes a kernel for each cell of a stride.
+_MOST_STRIDE_CELLS = 4
+
+
+class _Steps(GpuEmitter):
+    def __init__(self, target: Target) -> None:
+        super().__init__(target.native, training=True)
+        self.target = target
+
+    def combine(self, terms: Sequence[Tensor], target: Tensor) -> None:
+        layout.combine(self, list(terms), target)
+
+
+@functools.lru_cache(4096)
+def convolution(problem: Problem, target: Target) -> tuple[list[Step], int] | None:
+    """The steps and the bytes of their arena, or None if the plain code is to do it.
+
+    Their ports are "x", "w" and "y". The result is overwritten, or if it is "w" added to.
+    """
+    result = problem.result
+    if problem.multiplications < LEAST_MULTIPLICATIONS or settings.disabled("tuned"):
+        return None
+    if result == "x" and math.prod(problem.stride) > _MOST_STRIDE_CELLS:
+        return None
+    b = _Steps(target)
+    try:
+        # Timing cuDNN's routines would take longer than the passes that come this way.
+        products = conv.products_for(b, replace(problem, deterministic=True), [result])
+    except RefusalError:
+        return None
+    shapes = {"x": problem.x, "w": problem.w, "y": problem.y}
+    ports = {name: Tensor(Buffer(4 * math.prod(s), name), s) for name, s in shapes.items()}
+    x, w, y = (
+        b.new(port.shape, b.native) if name == result else b.converted(port, b.native)
+        for name, port in ports.items()
+    )
+    if result == "w":
+        geometry = (*problem.w[1:], 1, problem.w[1])
+        conv.add_filter_gradient(
+            b, products.filter_gradient(x, y), w.size, Out(ports["w"]), geometry
+        )
+    elif result == "x":
+        products.input_gradient(x, w, y)
+        b.combine([x], ports["x"])
+    else:
+        products.forward(x, w, y, (), None, None)
+        b.combine([y], ports["y"])
+    return b.steps["forward"], arena.assign_offsets(b.steps)

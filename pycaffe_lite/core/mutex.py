@@ -1,0 +1,34 @@
+"""Keeps two threads out of one net's buffers, and out of the weights that nets share."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+
+class Mutex:
+    """It is never held while a user's code runs, since that may wait for a thread that needs it.
+
+    It is taken by `run` and not by `with`, because Ctrl-C can land inside an `__exit__` that is
+    written in Python, and would leave it locked.
+    """
+
+    __slots__ = ("_locks",)
+
+    def __init__(self) -> None:
+        self._locks: Sequence[Any] = (threading.RLock(),)
+
+    def include(self, other: Mutex) -> None:
+        """From now on, holding this holds `other` too. One order for all rules out a deadlock."""
+        self._locks = sorted({*self._locks, *other._locks}, key=id)
+
+    def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        return _holding(self._locks, function, arguments)
+
+
+def _holding(locks: Sequence[Any], function: Callable[..., Result], arguments: Any) -> Result:
+    with locks[0]:
+        return function(*arguments) if len(locks) == 1 else _holding(locks[1:], function, arguments)

@@ -1,0 +1,154 @@
+"""What a layer computes, in terms that the planner and the backends know.
+
+A layer's `describe` gives one of these, and its plain code stays the reference. Unless an op says
+otherwise it works on (N, C, H, W), with one top. A number that names a param is its position among
+the layer's blobs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pycaffe_lite.core.arrays import Array
+from pycaffe_lite.core.windows import Window
+
+
+@dataclass(frozen=True)
+class Op:
+    """By itself, it stands for a layer that only its plain code can run."""
+
+
+@dataclass(frozen=True)
+class View(Op):
+    """Each top is the bottom, perhaps under another shape. Any shapes."""
+
+
+@dataclass(frozen=True)
+class Conv(Op):
+    """Param 0 holds the filters."""
+
+    window: Window
+    group: int
+    bias: int | None
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Params 0 to 2: a decaying sum of means, one of variances, and the sum of their weights."""
+
+    eps: float
+    fraction: float
+    #: Whether a pass uses its batch's own statistics, and adds them to the stored ones.
+    from_batch: bool
+    #: Whether the first two are averages already, as in NVCaffe. The third is then not used.
+    are_averages: bool
+
+    def stored(self, params: Sequence[Array]) -> tuple[Array, Array]:
+        """The stored mean and 1 / standard deviation, as columns. A weight of 0 gives 0 sums."""
+        mean, variance, weight = params[:3]
+        if not self.are_averages:
+            factor = (weight != 0) / (weight + (weight == 0))
+            mean, variance = mean * factor, variance * factor
+        return mean[:, None], 1 / np.sqrt(variance[:, None] + self.eps)
+
+    def remember(self, mean: Array, variance: Array, count: int, params: Sequence[Array]) -> None:
+        """Takes in the mean and variance of a batch with `count` values in each channel."""
+        means, variances, weight = params[:3]
+        variance = variance * (count / max(count - 1, 1))
+        if self.are_averages:
+            # The first batch replaces the initial zeros. NVCaffe counts iterations to know it;
+            # asking the blob instead also holds after resuming and when fine-tuning.
+            keep = (variances != 0).any().astype(mean.dtype) * self.fraction
+            add = 1 - keep
+        else:
+            keep, add = self.fraction, 1
+            weight[...] = keep * weight + 1
+        means[...] = keep * means + add * mean
+        variances[...] = keep * variances + add * variance
+
+
+@dataclass(frozen=True)
+class Norm(Op):
+    """y = gamma * (x - mean) / sqrt(variance + eps) + beta, by channel. Any part may be missing."""
+
+    statistics: Statistics | None = None
+    gamma: int | None = None
+    beta: int | None = None
+
+
+@dataclass(frozen=True)
+class Add(Op):
+    """The sum of two bottoms."""
+
+
+@dataclass(frozen=True)
+class Relu(Op):
+    slope: float
+
+
+@dataclass(frozen=True)
+class Pool(Op):
+    """The maximum or the mean of each window, none of which is empty."""
+
+    window: Window
+    largest: bool
+
+
+@dataclass(frozen=True)
+class Lrn(Op):
+    """Across `size` channels."""
+
+    size: int
+    k: float
+    alpha: float
+    beta: float
+
+
+@dataclass(frozen=True)
+class Concat(Op):
+    """Along the channels."""
+
+
+@dataclass(frozen=True)
+class Dense(Op):
+    """(items, inputs) times param 0, which is (outputs, inputs) unless `transposed`."""
+
+    items: int
+    inputs: int
+    outputs: int
+    transposed: bool
+    bias: int | None
+
+
+@dataclass(frozen=True)
+class Softmax(Op):
+    """Along each row of (rows, classes)."""
+
+    rows: int
+    classes: int
+
+
+@dataclass(frozen=True)
+class SoftmaxLoss(Op):
+    """Of scores (rows, classes) and a label for each row."""
+
+    rows: int
+    classes: int
+    ignored_label: int | None
+    #: What the sum is divided by, or 0 for the number of labels that are not ignored.
+    divisor: float
+    smoothing: float
+
+
+@dataclass(frozen=True)
+class Lstm(Op):
+    """The cell, over a sequence of (steps, streams, size)."""
+
+    streams: int
+    size: int
+    #: The work before and after the steps: the methods of `layers.recurrent.Recurrent`.
+    sequence: Any

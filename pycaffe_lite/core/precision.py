@@ -1,0 +1,38 @@
+"""The precisions in which a GPU can compute. The CPU is always fp32."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Precision(NamedTuple):
+    name: str
+    #: The number type of feature maps between tuned ops, and that of the operands of products.
+    maps: str
+    operands: str
+    #: How far, by relative L2 norm, one op's result may be from the plain layer's.
+    tolerance: float
+
+    @property
+    def is_strict(self) -> bool:
+        """Whether products must keep float32's digits."""
+        return self.operands == "float32"
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether operands take 16 bits."""
+        return self.maps != "float32"
+
+    def __repr__(self) -> str:
+        return repr(self.name)
+
+
+FP32 = Precision("fp32", "float32", "float32", 1e-3)
+TF32 = Precision("tf32", "float32", "tensorfloat32", 2e-2)
+BF16 = Precision("bf16", "bfloat16", "bfloat16", 1e-1)
+PRECISIONS = {precision.name: precision for precision in (FP32, TF32, BF16)}
+
+
+class Arithmetic(NamedTuple):
+    precision: Precision = FP32
+    deterministic: bool = False

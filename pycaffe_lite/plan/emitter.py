@@ -1,0 +1,47 @@
+"""Collects steps, and makes the tensors that they work on."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pycaffe_lite.core.arrays import Shape
+from pycaffe_lite.plan.steps import ITEM_BYTES, PLAIN, Buffer, Format, Step, Tensor
+
+
+class Emitter(ABC):
+    def __init__(self, native: Format, training: bool) -> None:
+        #: The format of feature maps between tuned ops.
+        self.native = native
+        self.training = training
+        #: By phase, in the order of running. `prepare` derives things from the weights, and runs
+        #: only when these have changed.
+        self.steps: dict[str, list[Step]] = {"prepare": [], "forward": []}
+        self.phase, self.label = "forward", ""
+
+    @abstractmethod
+    def combine(self, terms: Sequence[Tensor], target: Tensor) -> None:
+        """Emits target = sum(terms). One term may have any format; several have the target's."""
+
+    def emit(
+        self,
+        name: str,
+        function: Callable[..., object],
+        *arguments: Any,
+        phase: str | None = None,
+        **flags: bool,
+    ) -> None:
+        step = Step(f"{self.label}: {name}", function, arguments, **flags)
+        # In training the weights change for every pass, so preparing is part of it.
+        self.steps[phase if phase and not self.training else self.phase].append(step)
+
+    def new(self, shape: Shape, format: Format = PLAIN) -> Tensor:
+        return Tensor(Buffer(math.prod(shape) * ITEM_BYTES[format.dtype]), shape, format)
+
+    def converted(self, tensor: Tensor, format: Format) -> Tensor:
+        """A copy."""
+        target = self.new(tensor.shape, format)
+        self.combine([tensor], target)
+        return target
