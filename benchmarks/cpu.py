@@ -144,6 +144,7 @@ def main() -> None:
     parser.add_argument("--only", default="", help="only the rows whose name contains this")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
+    pycaffe_lite.set_engine("numpy")  # onnx_engine.py has the default
     prefix, workloads = arguments.caffe.expanduser().resolve(), list(WORKLOADS)
     if not (prefix / "bin" / "python").exists():
         parser.error(f"there is no real Caffe in {prefix}; docs/testing.md says how to get one")

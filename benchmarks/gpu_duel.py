@@ -64,7 +64,7 @@ def fight(duel: Duel, turn: Any, meet: Callable[[], object]) -> Outcome:
     meet()
 
     with turn:
-        (their_result,) = peer.first_results()
+        their_result, _ = peer.first_results()
         difference = np.linalg.norm(our_result.ravel() - their_result.ravel())
         outcome = Outcome(duel, float(difference / np.linalg.norm(their_result.ravel())))
         torch.cuda.empty_cache()

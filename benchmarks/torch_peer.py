@@ -1,8 +1,12 @@
-"""A Caffe net as the PyTorch modules that one would write for it, with the same weights."""
+"""A Caffe net in PyTorch: the module that `caffe export` writes for it, with the same weights."""
 
 from __future__ import annotations
 
+import importlib.util
+import sys
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,33 +17,8 @@ from torch.nn import functional
 import caffe
 from benchmarks.workloads import DECAY, MOMENTUM, RATE
 from pycaffe_lite.core.randomness import draw_uniform
-
-
-def _tensor(blob: caffe.Blob) -> torch.Tensor:
-    return torch.tensor(blob.data)
-
-
-class _Call(nn.Module):
-    def __init__(self, function: Callable[..., torch.Tensor]) -> None:
-        super().__init__()
-        self.function = function
-
-    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
-        return self.function(*inputs)
-
-
-class _Lstm(nn.Module):
-    """Every sequence starts at the first step, as in the workload."""
-
-    def __init__(self, blobs: list[caffe.Blob]) -> None:
-        super().__init__()
-        w_x, bias, w_h = (torch.cat([_tensor(b).chunk(4)[i] for i in (0, 1, 3, 2)]) for b in blobs)
-        self.lstm = nn.LSTM(w_x.shape[1], w_h.shape[1])
-        for parameter, values in zip(self.lstm.parameters(), (w_x, w_h, bias, 0 * bias)):
-            parameter.data.copy_(values)
-
-    def forward(self, x: torch.Tensor, cont: torch.Tensor) -> torch.Tensor:
-        return self.lstm(x)[0]
+from pycaffe_lite.graph.part import select_part
+from pycaffe_lite.torch_export.module import write_module
 
 
 class _Dropout(nn.Dropout):
@@ -56,103 +35,61 @@ class _Dropout(nn.Dropout):
         return super().forward(x) if self.mask is None else x * self.mask.to(x.device)
 
 
-def _pooling(node: Any) -> nn.Module:
-    layer = node.layer
-    if node.top_shapes[0][2:] == (1, 1) and layer.method == "AVE":
-        return nn.AdaptiveAvgPool2d(1)
-    window = layer.window(node.bottom_shapes[0])
-    kind = nn.MaxPool2d if layer.method == "MAX" else nn.AvgPool2d
-    return kind(window.kernel, window.stride, window.pad, ceil_mode=layer.round_up)
-
-
-def _module(node: Any) -> nn.Module:
-    layer, shape = node.layer, node.bottom_shapes[0]
-    kind, blobs = layer.type, layer.blobs
-    module: nn.Module
-    if kind == "Convolution":
-        geometry = layer.kernel, layer.stride, layer.pad, layer.dilation, layer.group
-        module = nn.Conv2d(shape[1], layer.num_output, *geometry, layer.bias_term)
-    elif kind == "InnerProduct":
-        module = nn.Sequential(
-            nn.Flatten(layer.axis), nn.Linear(*blobs[0].shape[::-1], len(blobs) > 1)
-        )
-    elif kind == "BatchNorm":
-        module = nn.BatchNorm2d(shape[1], layer.eps)
-        module.running_mean, module.running_var = (
-            _tensor(b) / _tensor(blobs[2]) for b in blobs[:2]
-        )
-        return module
-    else:
-        return {
-            "Concat": lambda: _Call(lambda *parts: torch.cat(parts, 1)),
-            "Dropout": lambda: _Dropout(node),
-            "Flatten": nn.Flatten,
-            "Eltwise": lambda: _Call(torch.add),
-            "LRN": lambda: nn.LocalResponseNorm(layer.size, layer.alpha, layer.beta, layer.k),
-            "LSTM": lambda: _Lstm(blobs),
-            "Pooling": lambda: _pooling(node),
-            "ReLU": lambda: nn.ReLU(inplace=node.is_in_place(0)),
-            "Softmax": lambda: nn.Softmax(layer.axis),
-            "SoftmaxWithLoss": lambda: _Call(
-                lambda x, labels: functional.cross_entropy(
-                    x.view(labels.numel(), -1), labels.flatten()
-                )
-            ),
-        }[kind]()
-    for parameter, blob in zip(module.parameters(), blobs):
-        parameter.data.copy_(_tensor(blob))
+def _imported(path: Path) -> Any:
+    """Under its folder's name, by which `torch.compile` looks it up."""
+    spec = importlib.util.spec_from_file_location(path.parent.name, path)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
     return module
 
 
 class Model(nn.Module):
-    """Returns the net's last top, or the blobs named in `wanted`."""
+    """Returns the top of the net's last layer, a softmax or its loss, and then the logits."""
 
-    def __init__(self, net: caffe.Net, wanted: list[str] | None = None) -> None:
+    def __init__(self, net: caffe.Net) -> None:
         super().__init__()
-        self.parts = nn.ModuleList()
+        last = net._graph.nodes[-1]
+        self.axis = last.layer.axis
+        twin = caffe.Net(net._definition[0].message, caffe.TEST)
+        twin.share_with(net)
+        part = select_part(twin._graph, last.bottoms[:1])
+        written = write_module(part)
+        with tempfile.TemporaryDirectory(prefix="peer_") as folder:
+            written.save(path := Path(folder, "model.py"))
+            module = _imported(path)
+            self.body = module.load()
+        self.input_count = len(part.inputs)
+        # A workload's sequences all start at the first step. To find that out, `recur` would wait
+        # for the card, which a CUDA graph cannot do.
+        module.recur = lambda rnn, x, cont: rnn(x)
+        names = [name for name, child in self.body.named_children() if type(child) is nn.Dropout]
+        nodes = [node for node in net._graph.nodes if node.layer.type == "Dropout"]
+        for name, node in zip(names, nodes, strict=True):
+            setattr(self.body, name, _Dropout(node))
+        ours = {blob._data: blob for blobs in net.params.values() for blob in blobs}
         #: The param of ours that each of PyTorch's stands for.
-        self.counterparts: list[tuple[nn.Parameter, caffe.Blob]] = []
-        slots = {name: slot for slot, name in enumerate(net.inputs)}
-        self.routes: list[tuple[list[int], int]] = []
-        for node in net._graph.nodes[1:]:
-            sources = [slots[name] for name in node.bottoms]
-            if node.layer.type == "Scale":  # it follows a BatchNorm, which in PyTorch includes it
-                for parameter, blob in zip(self.parts[-1].parameters(), node.layer.blobs):
-                    parameter.data.copy_(_tensor(blob))
-            elif node.layer.type != "Split":
-                self.parts.append(_module(node))
-                self.routes.append((sources, len(net.inputs) + len(self.routes)))
-                sources = [self.routes[-1][1]]
-            if node.layer.type in ("Convolution", "InnerProduct", "Scale"):
-                self.counterparts += zip(self.parts[-1].parameters(), node.layer.blobs)
-            slots.update(dict.fromkeys(node.tops, sources[0]))
-        self.wanted = [slots[name] for name in wanted or net._graph.nodes[-1].tops]
-        last_use = {slot: step for step, (used, _) in enumerate(self.routes) for slot in used}
-        self.dying = [
-            [slot for slot in used if last_use[slot] == step and slot not in self.wanted]
-            for step, (used, _) in enumerate(self.routes)
+        self.counterparts = [
+            (parameter, ours[written.tensors[key].blob._data])
+            for key, parameter in self.body.named_parameters()
         ]
 
     def forward(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
-        values: list[Any] = list(inputs)
-        for part, (sources, _), dying in zip(self.parts, self.routes, self.dying):
-            values.append(part(*[values[slot] for slot in sources]))
-            for slot in dying:
-                values[slot] = None
-        return [values[slot] for slot in self.wanted]
+        logits = self.body(*inputs[: self.input_count])
+        if len(inputs) == self.input_count:
+            return [logits.softmax(self.axis), logits]
+        labels = inputs[-1].flatten()
+        return [functional.cross_entropy(logits.view(len(labels), -1), labels), logits]
 
 
 class Peer:
     """A workload in PyTorch. Make it before `net` runs, while that has its first weights."""
 
-    def __init__(
-        self, net: caffe.Net, training: bool, precision: str, wanted: list[str] | None = None
-    ) -> None:
+    def __init__(self, net: caffe.Net, training: bool, precision: str) -> None:
         self.training, self.precision = training, precision
-        self.model = Model(net, wanted).cuda().train(training)
+        self.model = Model(net).cuda().train(training)
         self.function: Callable[..., list[torch.Tensor]] = self.model
         self.inputs = [
-            _tensor(net.blobs[name]).to("cuda", torch.long if name == "label" else None)
+            torch.tensor(net.blobs[name].data).to("cuda", torch.long if name == "label" else None)
             for name in net.inputs
         ]
         if precision != "fp32" and self.inputs[0].ndim == 4:  # each precision's faster layout
@@ -182,7 +119,7 @@ class Peer:
 
     def first_results(self) -> list[np.ndarray]:
         results = [result.float().cpu().numpy() for result in self.step()]
-        for part in self.model.parts:
+        for part in self.model.modules():
             if isinstance(part, _Dropout):
                 part.mask = None
         return results

@@ -11,5 +11,5 @@ if [[ ${1:-} == racecheck ]]; then  # it fails inside cuDNN's bfloat16 gradients
 fi
 PYCAFFE_LITE_DISABLE=memory,replay PROPERTY_SEEDS=6 compute-sanitizer --tool "${1:-memcheck}" \
   --error-exitcode 1 --report-api-errors no --kernel-name "regex=^($kernels)\$" \
-  python -m pytest -q tests/cuda/test_fast_paths.py tests/engine tests/layers/sources/test_data.py \
+  python -m pytest -q tests/backends/cuda/test_fast_paths.py tests/engine tests/layers/sources/test_data.py \
   tests/solver/test_against_caffe.py -k "$tests" "${@:2}"

@@ -1,4 +1,4 @@
-"""Prints the likeliest classes of images, by an ImageNet ResNet-18 or by your own model.
+"""Prints the likeliest classes of images, by an ImageNet ResNet or by your own model.
 
 On first use it fetches timm/resnet18.a1_in1k (47 MB) from Hugging Face, and converts it.
 Your own model gets each image squeezed to its input's size, as BGR from 0 to 255, less -mean and
@@ -6,6 +6,7 @@ times -scale.
 
 examples:
   caffe classify cat.jpg
+  caffe classify new_photos -model pets -json
   caffe classify *.jpg -model deploy.prototxt -weights net.caffemodel -mean 104,117,123 \\
       -labels synset_words.txt
 """
@@ -13,124 +14,135 @@ examples:
 from __future__ import annotations
 
 import argparse
+import contextlib
+import json
 import math
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from pycaffe_lite.cli import options
+from pycaffe_lite.cli import models, options
 from pycaffe_lite.cli.engine import add_engine, select_engine
 from pycaffe_lite.cli.flags import FlagParser, UsageError, comma_list, positive
 from pycaffe_lite.core import log
-from pycaffe_lite.core.arrays import HostArray, Shape
-from pycaffe_lite.core.errors import DataError, DefinitionError, FormatError, Where, printable
+from pycaffe_lite.core.arrays import HostArray
+from pycaffe_lite.core.errors import DataError, DefinitionError, ShapeError, printable
 from pycaffe_lite.data.problems import missing
-from pycaffe_lite.formats.blobs import read_blob
+from pycaffe_lite.layers.batch_norm import BatchNorm
 from pycaffe_lite.net import Net
-from pycaffe_lite.pretrained import store
+from pycaffe_lite.pretrained import resnet, store
+from pycaffe_lite.pretrained.folders import ModelFolder
 from pycaffe_lite.pretrained.inputs import Preparation
+from pycaffe_lite.pretrained.photos import Skipped, find_images
 
 
 def make_parser() -> FlagParser:
     parser = FlagParser("caffe classify", __doc__)
-    parser.add_argument("images", nargs="*", metavar="IMAGE", help="image files")
+    parser.add_argument("images", nargs="*", metavar="IMAGE", help="image files, or folders")
     parser.add_argument(
         "--top", type=positive, default=5, metavar="K", help="classes to print; default: 5"
     )
-    add_source(parser)
-    own = parser.add_argument_group("your own model")
-    own.add_argument("--model", metavar="FILE", help="a deploy prototxt")
-    own.add_argument("--weights", type=comma_list, metavar="A,B", help=".caffemodel files")
-    own.add_argument("--labels", type=Path, metavar="FILE", help="the classes' names, one a line")
-    own.add_argument(
-        "--mean", metavar="FILE|B,G,R", help="a .binaryproto, a .npy, or a value for each channel"
+    parser.add_switch("json", "print a JSON list, with an entry for each image")
+    parser.add_argument(
+        "--batch_size", type=positive, default=16, metavar="N", help="images a pass; default: 16"
     )
-    own.add_argument("--scale", type=_finite, default=1.0, help="multiplies the input; default: 1")
-    parser.add_switch("rgb", "the model and -mean have red first, not blue", group=own)
+    models.add_source(parser)
+    own = parser.add_argument_group("your own model")
+    own.add_argument("--model", metavar="PATH", help="a fine-tuned folder, or a deploy prototxt")
+    own.add_argument("--weights", type=comma_list, metavar="A,B", help=".caffemodel files")
+    models.add_labels(own)
+    models.add_preparation(parser, own)
     options.add_device(parser)
     add_engine(parser)
     options.add_net(parser)
     return parser
 
 
-def add_source(parser: FlagParser) -> None:
-    parser.add_argument(
-        "--pretrained",
-        type=Path,
-        metavar="FOLDER",
-        help=f"read the ResNet-18's {store.TENSORS} there, instead of fetching it",
-    )
-
-
 def run(args: argparse.Namespace) -> None:
     _check_flags(args)
+    paths = _image_paths(args.images)
     options.select_device(args.gpu, args.precision)
     select_engine(args.engine)
-    names = store.read_labels(args.labels) if args.labels else None
-    if args.model:
-        net = _load(Path(args.model), args.weights, args)
-    else:
-        with store.converted_model(args.pretrained) as folder:
-            net = _load(folder / store.DEFINITION, args.weights or [folder / store.WEIGHTS], args)
-        names = names if args.labels else store.class_names(args.pretrained)
-    image, scores = _ends(net)
-    shape, classes = net.blobs[image].shape[1:], net.blobs[scores].count
-    if names is not None and len(names) != classes:
-        raise DataError(
-            Where(str(args.labels or args.pretrained or "")),
-            f'there are {len(names)} labels, but "{printable(scores)}" has {classes} classes',
-        )
-    preparation = Preparation(shape, _mean(args.mean, shape), args.scale, args.rgb, not args.model)
+    with _opened(args) as model:
+        net = Net._build(*options.read_definition(model.definition, "TEST", args))
+        net._copy_from(model.weights)
+    preparation = model.preparation({name: net.blobs[name].shape for name in net.inputs}, args)
+    scores = _scores_blob(net)
+    names = store.read_labels(model.labels) if model.labels else None
+    if not (args.model or args.labels):
+        names = store.class_names(args.pretrained)
+    if names is not None:
+        models.check_labels(names, model.labels or args.pretrained, scores, net.blobs[scores].count)
 
-    unread = 0
-    for path in args.images:
-        try:
-            net.blobs[image].storage.store(preparation.read(path))
-        except DataError as problem:
-            log.error(str(problem))
+    unread, entries = 0, []
+    for path, result in _results(net, scores, preparation, paths, args.batch_size):
+        entry: dict[str, Any] = {"file": path}
+        if isinstance(result, DataError):
+            log.error(entry.setdefault("error", str(result)))
             unread += 1
-            continue
-        values = net.forward()[scores].ravel()
-        print(printable(path))
-        for index in np.argsort(-values, kind="stable")[: args.top]:
-            print(
-                f"  {values[index]:.4f}  {printable(names[index]) if names else f'class {index}'}"
-            )
+        else:
+            best = np.argsort(-result, kind="stable")[: args.top].tolist()
+            ranked = [(i, names[i] if names else f"class {i}", float(result[i])) for i in best]
+            entry["classes"] = [
+                {"index": index, "label": name, "score": score if math.isfinite(score) else None}
+                for index, name, score in ranked
+            ]
+            if not args.json:
+                lines = (f"  {score:.4f}  {printable(name)}" for _, name, score in ranked)
+                print(printable(path), *lines, sep="\n")
+        entries += [json.dumps(entry)] * args.json
+    if args.json:
+        print("[\n" + ",\n".join(entries) + "\n]")
     if unread:
-        raise DataError(None, f"{unread} of {len(args.images)} images could not be read")
+        raise DataError(None, f"{unread} of {len(paths)} images could not be read")
 
 
 def _check_flags(args: argparse.Namespace) -> None:
     if not args.images:
         raise UsageError("name the images: caffe classify IMAGE...")
-    if args.model and not args.weights:
+    if args.model and not args.weights and not Path(args.model).is_dir():
         raise UsageError("name the model's weights: -weights FILE")
     if args.model and args.pretrained:
         raise UsageError("give -model or -pretrained, not both")
-    if not args.model and (args.mean or args.rgb or args.scale != 1):
-        raise UsageError("-mean, -scale and -rgb go with -model; the ResNet-18 needs none")
+    if not args.model and (args.mean or args.rgb or args.scale not in (None, 1)):
+        raise UsageError("-mean, -scale and -rgb go with -model; the ImageNet ResNets need none")
     if not any(Path(path).exists() for path in args.images):  # before anything is fetched
         raise missing("image", args.images[0])
 
 
-def _load(model: Path, weights: list[Path], args: argparse.Namespace) -> Net:
-    net = Net._build(*options.read_definition(model, "TEST", args))
-    net._copy_from(weights)
-    return net
+def _image_paths(words: list[str]) -> list[str]:
+    paths, skipped = list[str](), Skipped()
+    for word in words:
+        paths += map(str, find_images(Path(word), skipped)) if Path(word).is_dir() else [word]
+    skipped.report()
+    if not paths:
+        raise DataError(None, f"there are no images in {printable(', '.join(words))}")
+    return paths
 
 
-def _ends(net: Net) -> tuple[str, str]:
-    """The input, now for one image, and the last output that holds a score for each class."""
-    shapes = {name: net.blobs[name].shape for name in net.inputs}
-    if [len(shape) == 4 and shape[1] in (1, 3) for shape in shapes.values()] != [True]:
-        raise DefinitionError(
-            net._graph.where,
-            f"a classifier has one input of shape (N, 1 or 3, H, W), and this net has {shapes}; "
-            "use its deploy prototxt",
-        )
-    ((image, shape),) = shapes.items()
-    net.blobs[image].reshape(1, *shape[1:])
+@contextlib.contextmanager
+def _opened(args: argparse.Namespace) -> Iterator[models.Model]:
+    if args.model:
+        yield models.chosen_model(Path(args.model), args)
+        return
+    arch = resnet.ARCHITECTURES[args.arch]
+    with store.converted_model(arch, args.pretrained) as folder:
+        weights = args.weights or [folder / arch.weights]
+        original = ModelFolder(folder, is_fine_tuned=False)
+        yield models.Model(folder / store.DEFINITION, weights, args.labels, original)
+
+
+def _set_batch(net: Net, size: int) -> None:
+    image = net.blobs[net.inputs[0]]
+    image.reshape(size, *image.shape[1:])
     net.reshape()
+
+
+def _scores_blob(net: Net) -> str:
+    """The last output that holds a score for each class. It leaves the net at a batch of one."""
+    _set_batch(net, 1)
     outputs = {name: blob.shape for name, blob in net.blobs.items() if name in net.outputs}
     scores = [name for name, shape in outputs.items() if shape[1:2] == (math.prod(shape),)]
     if not scores:
@@ -138,36 +150,33 @@ def _ends(net: Net) -> tuple[str, str]:
             net._graph.where,
             f"a classifier has an output of shape (1, classes), and this net has {outputs}",
         )
-    return image, scores[-1]
+    return scores[-1]
 
 
-def _finite(text: str) -> float:
-    if not math.isfinite(float(text)):
-        raise argparse.ArgumentTypeError(f"{text} is not a finite number")
-    return float(text)
+def _try_batch(net: Net, scores: str, size: int) -> int:
+    """Sets the batch to `size`, or to 1 if the net would not keep several images apart."""
+    layers = (node.layer for node in net._graph.nodes)
+    if not any(isinstance(layer, BatchNorm) and not layer.use_global_stats for layer in layers):
+        wanted = (size, *net.blobs[scores].shape[1:])
+        with contextlib.suppress(ShapeError):
+            _set_batch(net, size)
+            if net.blobs[scores].shape == wanted:
+                return size
+    _set_batch(net, 1)
+    return 1
 
 
-def _mean(text: str | None, shape: Shape) -> HostArray:
-    """A mean image of another size than the input gives each channel's mean."""
-    text = text or "0"
-    try:
-        mean = np.array([float(word) for word in text.split(",")], np.float32)
-    except ValueError:
-        mean = _read_mean(text)
-    mean = mean[0] if mean.ndim == 4 and len(mean) == 1 else mean
-    if mean.ndim not in (1, 3) or len(mean) not in (1, shape[0]) or not np.isfinite(mean).all():
-        raise UsageError(
-            f"-mean has shape {mean.shape}; give a finite value or an image for each of the "
-            f"input's {shape[0]} channel(s)"
-        )
-    return mean if mean.shape == shape else mean.reshape(len(mean), -1).mean(1)[:, None, None]
-
-
-def _read_mean(path: str) -> HostArray:
-    if not path.endswith(".npy"):
-        blob = read_blob(path)
-        return np.asarray(blob.data, np.float32).reshape(blob.shape)
-    try:
-        return np.array(np.load(path, mmap_mode="r"), np.float32)
-    except (ValueError, TypeError, EOFError) as error:
-        raise FormatError(Where(path), "it is not a NumPy file of numbers") from error
+def _results(
+    net: Net, scores: str, preparation: Preparation, paths: list[str], most: int
+) -> Iterator[tuple[str, HostArray | DataError]]:
+    """All passes have one size, so that the net is planned once, and the least that serves."""
+    size = _try_batch(net, scores, math.ceil(len(paths) / math.ceil(len(paths) / most)))
+    for start in range(0, len(paths), size):
+        some, batch = paths[start : start + size], np.zeros((size, *preparation.shape), np.float32)
+        images = preparation.read_many(some)
+        for row, image in zip(batch, images):
+            row[...] = 0 if isinstance(image, DataError) else image
+        net.blobs[net.inputs[0]].storage.store(batch)
+        rows = net.forward()[scores].reshape(size, -1).copy()
+        for path, image, row in zip(some, images, rows):
+            yield path, image if isinstance(image, DataError) else row

@@ -15,12 +15,12 @@ import argparse
 from pycaffe_lite.cli import options
 from pycaffe_lite.cli.flags import FlagParser
 from pycaffe_lite.cli.outputs import add_output, chosen_output
-from pycaffe_lite.cli.summary import summarize
 from pycaffe_lite.core import log
 from pycaffe_lite.core.errors import DataError, printable
 from pycaffe_lite.formats.files import write_bytes
 from pycaffe_lite.graph.build import build_graph
 from pycaffe_lite.graph.selection import select_layers
+from pycaffe_lite.graph.summary import summarize
 from pycaffe_lite.pictures import FORMATS, network
 
 

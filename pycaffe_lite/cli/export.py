@@ -1,37 +1,37 @@
-"""Writes a net's TEST phase as an ONNX model, after checking it in ONNX Runtime.
+"""Writes a net's TEST phase as an ONNX model, or as a PyTorch module.
 
-The model has standard operators only, the net's input and output names, and a free batch size.
+An ONNX model has standard operators only, the net's input and output names, and a free batch size.
+It is checked in ONNX Runtime first. A file that ends in .py gets the source of a torch.nn.Module,
+and its weights go beside it, in a .safetensors file of the same name.
 
 examples:
   caffe export -model deploy.prototxt -weights net.caffemodel -output net.onnx
   caffe export train_val.prototxt -weights net.caffemodel -outputs fc7 -output features.onnx
+  caffe export pets -int8 photos -output pets.onnx
+  caffe export pets -output model.py
 """
 
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from pathlib import Path
 
 from pycaffe_lite.backends import runtime
-from pycaffe_lite.cli import options
+from pycaffe_lite.cli import models, options
 from pycaffe_lite.cli.flags import FlagParser, UsageError, comma_list
-from pycaffe_lite.cli.outputs import add_output, chosen_output
+from pycaffe_lite.cli.outputs import add_output, checked_output, chosen_output
 from pycaffe_lite.core import log
 from pycaffe_lite.core.errors import printable
-from pycaffe_lite.formats.files import write_bytes
-from pycaffe_lite.graph.dag import Node
-from pycaffe_lite.layers.base import SourceLayer
+from pycaffe_lite.graph.part import Part, select_part
 from pycaffe_lite.net import Net
-
-if TYPE_CHECKING:
-    from onnx import ValueInfoProto
 
 
 def make_parser() -> FlagParser:
     parser = FlagParser("caffe export", __doc__)
-    options.add_file(parser, "model", "the net's prototxt")
+    options.add_file(parser, "model", "the net's prototxt, or a folder of `caffe pretrained`")
     parser.add_argument("--weights", type=comma_list, metavar="A,B", help=".caffemodel files")
-    add_output(parser, "the .onnx file to write")
+    add_output(parser, "the .onnx or .py file to write")
     parser.add_argument(
         "--outputs",
         type=comma_list,
@@ -39,45 +39,53 @@ def make_parser() -> FlagParser:
         metavar="A,B",
         help="blobs to be the model's outputs; default: the net's",
     )
+    group = parser.add_argument_group("for ONNX")
+    parser.add_switch("free_size", "leave the height and the width free", group=group)
+    group.add_argument(
+        "--int8", type=Path, metavar="FOLDER", help="quantise, with ranges from these images"
+    )
+    models.add_labels(group)
+    models.add_preparation(parser, group)
     options.add_net(parser)
     return parser
 
 
 def run(args: argparse.Namespace) -> None:
-    source = options.chosen_file(args, "model")
-    output = chosen_output(args, [source, *(args.weights or ())])
-    from pycaffe_lite.onnx_export.check import check
-    from pycaffe_lite.onnx_export.export import plan_export
-
+    model = models.chosen_model(options.chosen_file(args, "model"), args)
+    output = chosen_output(args, model.files)
     runtime.set_mode_cpu()
-    definition = options.read_definition(source, "TEST", args)
+    if output.suffix.lower() == ".py":
+        _write_pytorch(model, output, args)
+        return
+    if output.suffix.lower() != ".onnx":
+        log.warning(printable(f"{output} will be an ONNX model; for PyTorch, end the name in .py"))
+    from pycaffe_lite.cli.export_onnx import write_onnx
+    from pycaffe_lite.onnx_export.export import refuse_obstacles
+
+    write_onnx(_load(model, args, refuse_obstacles), model, output, args)
+
+
+def _load(model: models.Model, args: argparse.Namespace, refuse: Callable[[Part], object]) -> Net:
+    """`refuse` names the layers that cannot be exported, before any Python layer is imported."""
+    definition = options.read_definition(model.definition, "TEST", args)
     net = Net._build(*definition, inspect_only=True)
-    export = plan_export(net._graph, args.outputs)
+    refuse(part := select_part(net._graph, args.outputs))
     if not all(node.is_set_up for node in net._graph.nodes):
         # -outputs stops before a Python layer, but the weights load only into a whole net.
         net = Net._build(*definition)
-        export = plan_export(net._graph, args.outputs)
-    if args.weights:
-        net._copy_from(args.weights)
-    elif any(node.layer.blobs and not node.layer.spec.blobs for node in export.nodes):
+    if model.weights:
+        net._copy_from(model.weights)
+    elif any(node.layer.blobs and not node.layer.spec.blobs for node in part.nodes):
         raise UsageError("name the weights to export: -weights FILE")
-
-    def run_layer(node: Node) -> None:
-        if isinstance(node.layer, SourceLayer):  # it was built without its first batch
-            for value, values in zip(node.outputs, node.layer.initial_batch() or ()):
-                net._graph.blobs[value.blob].storage.store(values)
-        net._forward(node.index, node.index)
-
-    model = export.model()
-    difference = check(export, run_layer)
-    write_bytes(output, [model.SerializeToString()])
-    for side, ends in (("Input", model.graph.input), ("Output", model.graph.output)):
-        for end in ends:
-            log.info(f"{side} {_describe(end)}")
-    log.info(f"ONNX Runtime gives our values to within {difference:.1e} of each blob's largest.")
-    log.info(f"Wrote {printable(str(output))}")
+    return net
 
 
-def _describe(end: ValueInfoProto) -> str:
-    sizes = [size.dim_param or str(size.dim_value) for size in end.type.tensor_type.shape.dim]
-    return printable(f"{end.name}: {' x '.join(sizes) or 'a scalar'}")
+def _write_pytorch(model: models.Model, output: Path, args: argparse.Namespace) -> None:
+    from pycaffe_lite.torch_export.module import write_module
+
+    if args.int8 or args.labels or models.has_preparation(args):
+        raise UsageError("-int8, -labels, -mean, -scale and -rgb are for ONNX, not for a .py file")
+    weights = checked_output(output.with_suffix(".safetensors"), model.files)
+    net = _load(model, args, write_module)
+    write_module(select_part(net._graph, args.outputs)).save(output)
+    log.info(printable(f"Wrote {output} and {weights}. Its load() returns the module."))

@@ -17,10 +17,16 @@ def add_output(parser: FlagParser, help: str) -> None:
 def chosen_output(
     args: argparse.Namespace, sources: Iterable[str | Path], endings: Collection[str] = ()
 ) -> Path:
-    """Refuses, before any work is done, a path that could not or should not be written."""
     if not args.output:
         raise UsageError("name the file to write: -output FILE")
-    path = Path(args.output)
+    return checked_output(args.output, sources, endings)
+
+
+def checked_output(
+    name: str | Path, sources: Iterable[str | Path], endings: Collection[str] = ()
+) -> Path:
+    """Refuses, before any work is done, a path that could not or should not be written."""
+    path = Path(name)
     if endings and path.suffix[1:].lower() not in endings:
         known = ", ".join(f".{ending}" for ending in endings)
         raise UsageError(f"the ending of {path} chooses the format; use one of {known}")

@@ -1,66 +1,127 @@
-"""Writes the ImageNet ResNet-18 as Caffe files, and can set it up for fine-tuning.
+"""Writes an ImageNet ResNet as Caffe files, and can set it up for fine-tuning.
 
 With -images, which names a folder that has one folder of images for each class, it also writes
-lists, nets and a solver for those classes.
+lists, nets and a solver for those classes, with copies of the images. It can be run again: a file
+or a run that would be replaced by another is kept, with a number after its name.
 
 examples:
   caffe pretrained -output resnet18
-  caffe pretrained -output resnet18 -images photos
-  caffe train resnet18/finetune/solver.prototxt
+  caffe pretrained -output pets -images photos -arch resnet50 -epochs 10
+  caffe train pets/finetune/solver.prototxt
 """
 
 from __future__ import annotations
 
 import argparse
+import filecmp
+import itertools
 import shlex
 import shutil
+import tempfile
 from pathlib import Path
 
-from pycaffe_lite.cli.classify import add_source
-from pycaffe_lite.cli.flags import FlagParser, UsageError
+from pycaffe_lite.cli.flags import FlagParser, UsageError, positive
+from pycaffe_lite.cli.models import add_source
 from pycaffe_lite.core import log
 from pycaffe_lite.core.errors import printable
-from pycaffe_lite.formats.files import atomic_write
-from pycaffe_lite.pretrained import finetuning, store
+from pycaffe_lite.pretrained import dataset, finetuning, resnet, store
+from pycaffe_lite.pretrained.photos import Skipped
+
+#: The net halves an image five times, and a batch of the largest already takes gigabytes.
+_SIZES = range(32, 1025)
 
 
 def make_parser() -> FlagParser:
     parser = FlagParser("caffe pretrained", __doc__)
-    parser.add_argument("--output", "--o", type=Path, metavar="FOLDER", help="a new folder")
-    parser.add_argument("--images", type=Path, metavar="FOLDER", help="images to fine-tune on")
+    parser.add_argument("--output", "--o", type=Path, metavar="FOLDER", help="where to write")
     add_source(parser)
+    own = parser.add_argument_group("fine-tuning")
+    own.add_argument("--images", type=Path, metavar="FOLDER", help="images to fine-tune on")
+    own.add_argument(
+        "--validation",
+        "--val",
+        type=Path,
+        metavar="FOLDER",
+        help="images to test on; default: a fifth of -images",
+    )
+    own.add_argument(
+        "--epochs",
+        type=positive,
+        metavar="N",
+        help=f"default: {finetuning.EPOCHS}, and at least {finetuning.LEAST_ITERATIONS} iterations",
+    )
+    own.add_argument(
+        "--size", type=positive, metavar="N", help=f"the input's side; default: {resnet.SIZE}"
+    )
     return parser
 
 
 def run(args: argparse.Namespace) -> None:
-    output: Path | None = args.output
+    _check_flags(args)
+    output: Path = args.output
+    arch = resnet.ARCHITECTURES[args.arch]
+    is_new = not output.exists()
+    output.mkdir(parents=True, exist_ok=True)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".staging-", dir=output) as name:
+            staging = Path(name)
+            if args.images:
+                _set_up(staging / finetuning.SUBFOLDER, arch, args)
+            with store.converted_model(arch, args.pretrained) as converted:
+                for file in (arch.weights, store.DEFINITION):
+                    shutil.copyfile(converted / file, staging / file)
+            if names := store.class_names(args.pretrained):
+                store.write_lines(staging / store.LABELS, names)
+            for path in sorted(staging.iterdir(), reverse=True):  # the weights first
+                _install(path, output / path.name)
+    finally:
+        if is_new and not any(output.iterdir()):
+            output.rmdir()
+    log.info(printable(f"Wrote {store.DEFINITION} and {arch.weights} in {output}"))
+    if args.images:
+        solver = output / finetuning.SUBFOLDER / finetuning.SOLVER
+        log.info(printable(f"To fine-tune: caffe train {shlex.quote(str(solver))}"))
+
+
+def _check_flags(args: argparse.Namespace) -> None:
+    output = args.output
     if output is None:
         raise UsageError("name the folder to write: -output FOLDER")
-    if output.exists() and (not output.is_dir() or any(output.iterdir())):
-        raise UsageError(f"{output} exists already; name a new or empty folder")
-    if args.images:
-        _check_paths(output, args.images)
-    classes = finetuning.find_images(args.images) if args.images else None
-    with store.converted_model(args.pretrained) as converted:
-        names = store.class_names(args.pretrained)
-        output.mkdir(parents=True, exist_ok=True)
-        for name in (store.DEFINITION, store.WEIGHTS):
-            with atomic_write(output / name) as temporary:
-                shutil.copyfile(converted / name, temporary)
-    if names:
-        store.write_lines(output / store.LABELS, names)
-    log.info(printable(f"Wrote {store.DEFINITION} and {store.WEIGHTS} in {output}"))
-    if classes:
-        solver = finetuning.write_setup(output, args.images, classes)
-        log.info(f"Found {sum(map(len, classes.values()))} images of {len(classes)} classes.")
-        log.info(printable(f"To fine-tune on them: caffe train {shlex.quote(str(solver))}"))
+    is_ours = any((output / arch.weights).is_file() for arch in resnet.ARCHITECTURES.values())
+    if output.exists() and not is_ours and (not output.is_dir() or any(output.glob("[!.]*"))):
+        raise UsageError(f"{output} exists already, and holds no model; name a new or empty folder")
+    if not args.images and (args.validation or args.epochs or args.size):
+        raise UsageError("-validation, -epochs and -size go with -images")
+    if args.size and args.size not in _SIZES:
+        raise UsageError(f"-size is {args.size}; use {_SIZES[0]} to {_SIZES[-1]}")
+    if args.epochs and args.epochs > 10_000:
+        raise UsageError(f"-epochs is {args.epochs}; use at most 10000")
 
 
-def _check_paths(output: Path, images: Path) -> None:
-    """They go into the prototxts, whose strings are UTF-8 and whose `weights` splits at commas."""
+def _set_up(folder: Path, arch: resnet.Architecture, args: argparse.Namespace) -> None:
+    size, skipped = args.size or resnet.SIZE, Skipped()
+    log.info(printable(f"Checking the images in {args.images}"))
     try:
-        f"{output.absolute()}{images.absolute()}".encode()
-    except UnicodeEncodeError:
-        raise UsageError("a prototxt can name only folders whose paths are UTF-8 text") from None
-    if "," in str(output.absolute()):
-        raise UsageError(f"a solver cannot name weights in {output.absolute()}, for its comma")
+        data = dataset.gather(args.images, args.validation, args.output, folder, size, skipped)
+    finally:
+        skipped.report()
+    finetuning.write_setup(folder, arch, data, size, args.epochs)
+    store.write_lines(folder / "skipped.txt", skipped.lines())
+    log.info(
+        f"Found {len(data.train) + len(data.test)} images of {len(data.classes)} classes: "
+        f"{len(data.train)} to train on and {len(data.test)} to test on. "
+        f"Skipped {len(skipped.lines())}, listed in skipped.txt."
+    )
+
+
+def _install(new: Path, target: Path) -> None:
+    """A target that has all of the new files already stays, with any snapshots that it holds."""
+    if target.exists():
+        files = [path for path in (new, *new.rglob("*")) if path.is_file()]
+        pairs = ((file, target / file.relative_to(new)) for file in files)
+        if all(old.is_file() and filecmp.cmp(file, old, shallow=False) for file, old in pairs):
+            return
+        names = (target.with_name(f"{target.name}.{number}") for number in itertools.count(1))
+        kept = target.rename(next(name for name in names if not name.exists()))
+        log.info(printable(f"Kept the earlier {target.name} as {kept}"))
+    new.rename(target)

@@ -1,29 +1,41 @@
 """Scores a model: the mean of each output over several batches.
 
-example:
+With -report it runs over each test image once, and writes a page with a classifier's accuracy for
+each class, its confusion matrix and its worst mistakes.
+
+examples:
   caffe test -model train_val.prototxt -weights lenet_iter_10000.caffemodel -iterations 100
+  caffe test pets -report report.html
 """
 
 from __future__ import annotations
 
 import argparse
+from collections.abc import Callable
+from pathlib import Path
 
-from pycaffe_lite.cli import options
+from pycaffe_lite.cli import models, options
 from pycaffe_lite.cli.engine import add_engine, select_engine
 from pycaffe_lite.cli.flags import FlagParser, UsageError, comma_list, positive
+from pycaffe_lite.cli.outputs import checked_output
 from pycaffe_lite.cli.progress import progress
 from pycaffe_lite.core import log
 from pycaffe_lite.core.errors import printable
+from pycaffe_lite.formats.files import write_bytes
+from pycaffe_lite.net import Net
+from pycaffe_lite.pretrained import store
+from pycaffe_lite.pretrained.finetuning import TRAINING_NET
+from pycaffe_lite.solver.nets import log_setup
 from pycaffe_lite.solver.scores import MeanScores, elements, score_lines
 
 
 def make_parser() -> FlagParser:
     parser = FlagParser("caffe test", __doc__)
-    options.add_file(parser, "model", "the net's prototxt; its TEST phase is run")
+    options.add_file(parser, "model", "a prototxt, whose TEST phase is run, or a fine-tuned folder")
     parser.add_argument("--weights", type=comma_list, metavar="A,B", help=".caffemodel files")
-    parser.add_argument(
-        "--iterations", type=positive, default=50, metavar="N", help="batches; default: 50"
-    )
+    parser.add_argument("--iterations", type=positive, metavar="N", help="batches; default: 50")
+    parser.add_argument("--report", metavar="FILE.html", help="write a classifier's report")
+    models.add_labels(parser)
     options.add_device(parser)
     add_engine(parser)
     options.add_net(parser)
@@ -31,21 +43,55 @@ def make_parser() -> FlagParser:
 
 
 def run(args: argparse.Namespace) -> None:
-    model = options.chosen_file(args, "model")
-    if not args.weights:
+    model = models.chosen_model(options.chosen_file(args, "model"), args, TRAINING_NET)
+    if not model.weights:
         raise UsageError("name the weights to score: -weights FILE")
     options.select_device(args.gpu, args.precision)
     select_engine(args.engine)
-    net = options.load_net(model, "TEST", args)
-    net._copy_from(args.weights)
-    log.info(f"Running for {args.iterations} iterations.")
+    if args.report:
+        _report(model, checked_output(args.report, model.files, ("html", "htm")), args)
+    else:
+        _score(options.load_net(model.definition, "TEST", args), model, args.iterations or 50)
+
+
+def _score(
+    net: Net, model: models.Model, batches: int, after_batch: Callable[[], None] = lambda: None
+) -> None:
+    net._copy_from(model.weights)
+    log.info(f"Running for {batches} iterations.")
     means = MeanScores(net)
-    with progress("Testing", args.iterations) as bar:
-        for batch in range(args.iterations):
+    with progress("Testing", batches) as bar:
+        for batch in range(batches):
             for name, value in elements(means.add_batch()):
                 log.routine(f"Batch {batch}, {printable(name)} = {value:g}")
+            after_batch()
             bar.annotate(f"loss {means.loss:.4g}")
             bar.advance()
     log.info(f"Loss: {means.loss:g}")
     for line in score_lines(net, means.scores):
         log.info(line)
+
+
+def _report(model: models.Model, path: Path, args: argparse.Namespace) -> None:
+    from pycaffe_lite.report.evaluation import Evaluation, read_in_order
+    from pycaffe_lite.report.page import render
+
+    if args.iterations:
+        log.warning("-report sees each image once, so -iterations is not used")
+    file, state = options.read_definition(model.definition, "TEST", args)
+    read_in_order(file.message)
+    net = Net._build(file, state)
+    log_setup(net)
+    evaluation = Evaluation(net._graph)
+    labels = [f"class {index}" for index in range(evaluation.classes)]
+    if model.labels:
+        labels = store.read_labels(model.labels)
+        models.check_labels(labels, model.labels, evaluation.scores_name, evaluation.classes)
+    elif (beside := model.definition.with_name(store.LABELS)).is_file():
+        labels = found if len(found := store.read_labels(beside)) == len(labels) else labels
+    _score(net, model, evaluation.batches, evaluation.add_batch)
+    about = {"Model": str(model.definition), "Weights": ", ".join(map(str, model.weights))}
+    page = render(evaluation, labels, about | {"Scores": evaluation.scores_name})
+    write_bytes(path, [page.encode(errors="backslashreplace")])
+    right, total = evaluation.tally.right, evaluation.tally.confusion.total()
+    log.info(printable(f"Each image once: {right} of {total} are right. Wrote {path}"))

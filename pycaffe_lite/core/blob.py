@@ -121,6 +121,12 @@ class Blob:
     def __repr__(self) -> str:
         return f"<Blob {self.storage.shape}>"
 
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """For IPython. `repr` leaves the values out, since reading them can replay a pass."""
+        x = self.storage.peek()
+        values = f": {x.min():.4g} to {x.max():.4g}, mean {x.mean():.4g}" if x.size else ""
+        printer.text(f"<Blob {self.storage.shape}{values}>")
+
     def _legacy_size(self, axis: int) -> int:
         if len(self.storage.shape) > 4:
             raise ShapeError(

@@ -15,7 +15,7 @@ import simplejpeg
 from numpy.typing import NDArray
 
 from pycaffe_lite.core.errors import CaffeWarning, DataError, printable, warn
-from pycaffe_lite.data import metadata
+from pycaffe_lite.data import heic, metadata
 from pycaffe_lite.data.problems import missing
 
 if TYPE_CHECKING:
@@ -84,6 +84,8 @@ def _problem(error: Exception, data: bytes) -> str:
         return f"has more than {MAX_PIXELS:,} pixels; scale it down"
     if isinstance(error, UnidentifiedImageError):
         return f"is in no known image format (it starts with {data[:8]!r}); replace or remove it"
+    if isinstance(error, ImportError) and heic.is_heic(data):
+        return heic.ADVICE
     return f"cannot be decoded ({error}); replace or remove it"
 
 
@@ -117,7 +119,8 @@ def _decode_jpeg(data: bytes, colors: Colors, name: str, room: Room | None) -> P
 def _decode_any(data: bytes, colors: Colors) -> Pixels:
     from PIL import Image
 
-    with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+    is_heic = heic.is_heic(data)
+    with heic.open_heic(data) if is_heic else Image.open(io.BytesIO(data), "r", _FORMATS) as image:
         _check_size(image.height, image.width)
         image.decodermaxblock = len(data)  # between two blocks, the decoder needs the GIL
         if image.format == "JPEG" and colors == "gray":

@@ -41,9 +41,6 @@ def anchor_paths(message: pb.NetParameter | pb.SolverParameter, file: str) -> No
             for block, fields in _LAYER_PATHS.items():
                 anchor(getattr(layer, block), fields)
         return
-    if "," in folder and message.weights:
-        problem = "`weights` splits at the comma in its folder's path; run from inside that folder"
-        raise DefinitionError(Where(file), problem)
     anchor(message, ["net", "train_net", "snapshot_prefix"])
     message.test_net[:] = [os.path.join(folder, path) for path in message.test_net]
     weights = [path.strip() for paths in message.weights for path in paths.split(",")]

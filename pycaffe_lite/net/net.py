@@ -24,7 +24,7 @@ from pycaffe_lite.formats.files import PathLike
 from pycaffe_lite.graph.build import build_graph, close_layers
 from pycaffe_lite.graph.dag import Learnable
 from pycaffe_lite.layers.base import HostLayer
-from pycaffe_lite.net import batches, pickling
+from pycaffe_lite.net import batches, display, pickling
 from pycaffe_lite.net.arguments import as_names, fit_to_blob, read_arguments
 from pycaffe_lite.net.input_diffs import ZeroDiffWarning
 from pycaffe_lite.net.params import Params
@@ -61,6 +61,12 @@ class Net:
         self._initialise(file, state)
         if weights is not None:
             self.copy_from(weights)
+
+    def __repr__(self) -> str:
+        return display.one_line(self._graph) if hasattr(self, "_graph") else "<Net, not built>"
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self._graph)
 
     @classmethod
     def _build(

@@ -1,15 +1,22 @@
-"""Finds which sizes depend on the batch, by working the shapes out for a second batch size."""
+"""Finds which sizes depend on the batch or the image, by working the shapes out for another."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pycaffe_lite.core.arrays import Shape
 from pycaffe_lite.core.errors import ShapeError
 from pycaffe_lite.graph.dag import Graph, Node, Value
+from pycaffe_lite.graph.part import Part
 from pycaffe_lite.onnx_export.builder import Dims
 from pycaffe_lite.onnx_export.registry import converter_of
+
+#: Added to the height and the width, these change every map, whatever the net's strides.
+_FAR = (4096, 8192)
+#: What the check adds to them: the first that the net allows.
+_NEAR = ((13, 22), (32, 64), (128, 0))
 
 
 @dataclass(frozen=True)
@@ -18,8 +25,10 @@ class Batch:
 
     #: The axis that counts the batch, for each input that has one.
     axes: Mapping[Value, int] = field(default_factory=dict)
-    #: Each value's shape at a batch size other than the net's.
+    #: Each value's shape at a batch size other than the net's, and at another size of `images`.
     other_shapes: Mapping[Value, Shape] = field(default_factory=dict)
+    #: The inputs whose height and width are free, each with a shape that is quick to check at.
+    images: Mapping[Value, Shape] = field(default_factory=dict)
 
     def dims(self, value: Value, shape: Shape) -> Dims:
         other = self.other_shapes.get(value, shape)
@@ -45,6 +54,26 @@ def free_batch(graph: Graph, nodes: Sequence[Node], inputs: Sequence[Value]) -> 
     if failure:
         raise failure
     return fixed_batch(graph, nodes, inputs)
+
+
+def with_free_size(part: Part, batch: Batch) -> Batch:
+    """Frees the height and width of the largest input image, and of those of its size."""
+    shapes = {value: batch.other_shapes[value] for value in part.inputs.values()}
+    sizes = [shape[2:] for shape in shapes.values() if len(shape) == 4]
+    if not sizes:
+        raise ShapeError(part.graph.where, "nothing would change: no input is (N, C, H, W)")
+
+    def grown(rows: int, columns: int) -> dict[Value, Shape]:
+        height, width = max(sizes)
+        images = (value for value, shape in shapes.items() if shape[2:] == (height, width))
+        return {value: (*shapes[value][:2], height + rows, width + columns) for value in images}
+
+    far = _infer(part.nodes, shapes | grown(*_FAR))
+    for step in _NEAR:
+        with contextlib.suppress(ShapeError):
+            _infer(part.nodes, shapes | grown(*step))
+            return Batch(batch.axes, far, grown(*step))
+    return Batch(batch.axes, far, grown(0, 0))
 
 
 def shape_of(graph: Graph, value: Value) -> Shape:

@@ -10,6 +10,8 @@ import onnx
 from numpy.typing import ArrayLike, NDArray
 from onnx import helper, numpy_helper
 
+from pycaffe_lite.graph.part import NotExportable
+
 #: Old enough for most readers, and the first whose Softmax works along a single axis.
 OPSET = 13
 FLOAT, INT64, BOOL = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64, onnx.TensorProto.BOOL
@@ -20,10 +22,6 @@ END = 2**63 - 1
 Dims: TypeAlias = tuple[int | None, ...]
 #: A tensor's name, or values that become a float32 constant.
 Operand: TypeAlias = str | ArrayLike
-
-
-class NotExportable(Exception):
-    """Raised by a converter. The message says which of the layer's settings is in the way."""
 
 
 class Builder:
@@ -67,10 +65,22 @@ class Builder:
     def cast(self, x: str, to: int = FLOAT) -> str:
         return self.op("Cast", x, to=to)
 
-    def reshape(self, x: str, dims: Sequence[int | None]) -> str:
+    def reshape(self, x: str, dims: Sequence[int | str | None]) -> str:
+        """Each size is as in `shape`, and one may be None, for whatever is left."""
         if dims.count(None) > 1:
-            raise NotExportable("several of its axes would depend on the batch")
-        return self.op("Reshape", x, self.ints([-1 if size is None else size for size in dims]))
+            raise NotExportable("several of its axes would be free")
+        return self.op("Reshape", x, self.shape([-1 if size is None else size for size in dims]))
+
+    def shape(self, sizes: Sequence[int | str]) -> str:
+        """Each size is a number, or what `size` returned."""
+        if not any(isinstance(size, str) for size in sizes):
+            return self.ints(sizes)
+        parts = [size if isinstance(size, str) else self.ints([size]) for size in sizes]
+        return self.op("Concat", *parts, axis=0)
+
+    def sizes(self, x: str, dims: Dims) -> list[int | str]:
+        """The sizes of x, whose `dims` these are: as numbers where they are fixed."""
+        return [self.size(x, axis) if size is None else size for axis, size in enumerate(dims)]
 
     def unsqueeze(self, x: str, *axes: int) -> str:
         return self.op("Unsqueeze", x, self.ints(axes)) if axes else x
@@ -83,10 +93,9 @@ class Builder:
         return self.op("Gather", self.op("Shape", x), self.ints([axis]))
 
     def full(self, sizes: Sequence[int | str], value: float) -> str:
-        """A tensor of one value. Each size is a number, or what `size` returned."""
-        parts = [size if isinstance(size, str) else self.ints([size]) for size in sizes]
+        """A tensor of one value."""
         fill = numpy_helper.from_array(np.array([value], np.float32))
-        return self.op("ConstantOfShape", self.op("Concat", *parts, axis=0), value=fill)
+        return self.op("ConstantOfShape", self.shape(sizes), value=fill)
 
     def affine(self, x: str, scale: float, shift: float = 0) -> str:
         """scale * x + shift, without the operators that would change nothing."""

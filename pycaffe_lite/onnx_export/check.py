@@ -21,9 +21,9 @@ TOLERANCE = 1e-3
 def check(export: Export, run_layer: Callable[[Node], object]) -> float:
     """Returns the largest difference, or raises. It leaves the net at another batch size.
 
-    The input is random, and its batch is not the prototxt's if the model's is free. Before a layer
-    that would blow a rounding error up, such as an ArgMax, the two sides are compared, and ours
-    goes on from the model's values.
+    The input is random, and its sizes are not the prototxt's where the model's are free. Before a
+    layer that would blow a rounding error up, such as an ArgMax, the two sides are compared, and
+    ours goes on from the model's values.
     """
     watched = {value for node in export.nodes if _decides(node) for value in node.inputs}
     watched -= {*export.inputs.values(), *export.outputs.values()}
@@ -75,7 +75,8 @@ def _decides(node: Node) -> bool:
 
 
 def _draw(export: Export, value: Value, seed: int) -> HostArray:
-    shape, rng = export.batch.other_shapes[value], np.random.default_rng([value.blob, seed])
+    shape = export.batch.images.get(value) or export.batch.other_shapes[value]
+    rng = np.random.default_rng([value.blob, seed])
     if _holds_indices(export.graph, value):
         return rng.integers(2, size=shape).astype(np.float32)
     return np.asarray(rng.standard_normal(shape), np.float32)

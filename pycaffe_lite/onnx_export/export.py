@@ -2,27 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import onnx
 
-from pycaffe_lite.core.errors import DefinitionError, ShapeError, printable, suggestion, warn
-from pycaffe_lite.graph.dag import Graph, Node, Value
-from pycaffe_lite.layers.base import SourceLayer
-from pycaffe_lite.onnx_export.batch import Batch, fixed_batch, free_batch
+from pycaffe_lite.core.errors import DefinitionError, ShapeError, printable, warn
+from pycaffe_lite.graph.dag import Graph, Value
+from pycaffe_lite.graph.part import Part, refuse_layers, select_part
+from pycaffe_lite.onnx_export.batch import Batch, fixed_batch, free_batch, with_free_size
 from pycaffe_lite.onnx_export.model import MOST_WEIGHT_BYTES, build_model, obstacle, weight_bytes
-from pycaffe_lite.onnx_export.registry import converter_of
 
 
 @dataclass(frozen=True)
-class Export:
-    """The part of a graph that a model computes."""
-
-    graph: Graph
-    nodes: list[Node]
-    inputs: dict[str, Value]
-    outputs: dict[str, Value]
+class Export(Part):
     batch: Batch
 
     def model(self, **extra_outputs: Value) -> onnx.ModelProto:
@@ -30,28 +23,22 @@ class Export:
         return build_model(self.graph, self.nodes, self.inputs, outputs, self.batch)
 
 
-def plan_export(graph: Graph, blob_names: Sequence[str] = ()) -> Export:
-    """The layers that these blobs need, or that the net's outputs need. Raises if one has no form.
+def plan_export(graph: Graph, blob_names: Sequence[str] = (), free_size: bool = False) -> Export:
+    """Raises if a layer that these blobs need has no ONNX form."""
+    part = select_part(graph, blob_names)
+    refuse_obstacles(part)
+    nodes, inputs = part.nodes, [*part.inputs.values()]
+    batch = _freed(part, "batch size is", lambda: free_batch(graph, nodes, inputs)) or fixed_batch(
+        graph, nodes, inputs
+    )
+    if free_size:
+        batch = _freed(part, "height and width are", lambda: with_free_size(part, batch)) or batch
+    return Export(graph, nodes, part.inputs, part.outputs, batch)
 
-    The tops of data layers become inputs.
-    """
-    outputs = _named_values(graph, blob_names or _output_names(graph))
-    if not outputs:
-        raise DefinitionError(graph.where, "the net has no outputs; name some with -outputs")
-    nodes, needed = [], set(outputs.values())
-    for node in reversed(graph.nodes):
-        if needed.intersection(node.outputs) and not _is_input(graph, node):
-            nodes.append(node)
-            needed.update(node.inputs)
-    nodes.reverse()
-    inputs = {
-        value.name: value
-        for node in graph.nodes
-        for value in node.outputs
-        if _is_input(graph, node)
-        and (value in needed or (value.blob in graph.inputs and not blob_names))
-    }
-    _refuse_obstacles(graph, nodes)
+
+def refuse_obstacles(part: Part) -> None:
+    graph, nodes, inputs, outputs = part.graph, part.nodes, part.inputs, part.outputs
+    refuse_layers(graph, {node: reason for node in nodes if (reason := obstacle(graph, node))})
     if (size := weight_bytes(nodes)) > MOST_WEIGHT_BYTES:
         raise DefinitionError(
             graph.where,
@@ -70,59 +57,16 @@ def plan_export(graph: Graph, blob_names: Sequence[str] = ()) -> Export:
                 f'"{printable(name)}" is both an input and, changed in place, an output, which '
                 "ONNX cannot tell apart; give this top another name",
             )
-    return Export(graph, nodes, inputs, outputs, _choose_batch(graph, nodes, [*inputs.values()]))
 
 
-def _is_input(graph: Graph, node: Node) -> bool:
-    """Beside an Input layer, DummyData is there to make constants."""
-    return isinstance(node.layer, SourceLayer) and not (graph.inputs and converter_of(node.layer))
-
-
-def _output_names(graph: Graph) -> list[str]:
-    """Without the tops of data layers that nothing reads, such as MemoryData's labels."""
-    idle = {
-        value.blob
-        for node in graph.nodes
-        if _is_input(graph, node)
-        for value in node.outputs
-        if value.reader is None and value.blob not in graph.inputs
-    }
-    return [graph.blob_names[index] for index in graph.outputs if index not in idle]
-
-
-def _named_values(graph: Graph, names: Sequence[str]) -> dict[str, Value]:
-    last = {value.name: value for node in graph.nodes for value in node.outputs}
-    for name in names:
-        if name not in last:
-            problem = f'the net has no blob "{printable(name)}"{suggestion(name, last)}'
-            raise DefinitionError(graph.where, problem)
-    return {name: last[name] for name in names}
-
-
-def _refuse_obstacles(graph: Graph, nodes: Sequence[Node]) -> None:
-    reasons = {node: reason for node in nodes if (reason := obstacle(graph, node))}
-    if not reasons:
-        return
-    lines = [f"  {node.layer.where}: {reason}" for node, reason in reasons.items()]
-    advice = "Nothing was written. Export a deploy file without them"
-    first = next(iter(reasons))
-    if first.inputs and first.layer.spec.bottom:
-        value = first.inputs[0]
-        while (maker := graph.nodes[value.producer]).layer.type == "Split":
-            value = maker.inputs[0]
-        advice += f", or stop before them, as with -outputs {printable(value.name)}"
-    raise DefinitionError(
-        graph.where, "\n".join(["these layers cannot be exported:", *lines, f"{advice}."])
-    )
-
-
-def _choose_batch(graph: Graph, nodes: Sequence[Node], inputs: Sequence[Value]) -> Batch:
+def _freed(part: Part, what: str, attempt: Callable[[], Batch]) -> Batch | None:
+    """Warns of the layer that does not allow it, if one does not."""
     try:
-        batch = free_batch(graph, nodes, inputs)
-        for node in nodes:
-            if reason := obstacle(graph, node, batch):
+        batch = attempt()
+        for node in part.nodes:
+            if reason := obstacle(part.graph, node, batch):
                 raise ShapeError(node.layer.where, reason)
     except ShapeError as error:
-        warn(error.where, f"the model's batch size is fixed, since at another {error.problem}")
-        return fixed_batch(graph, nodes, inputs)
+        warn(error.where, f"the model's {what} fixed, since at another size {error.problem}")
+        return None
     return batch

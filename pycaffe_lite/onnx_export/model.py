@@ -11,8 +11,9 @@ import onnxruntime
 
 from pycaffe_lite.core.errors import DefinitionError, Where, printable
 from pycaffe_lite.graph.dag import Graph, Node, Value
+from pycaffe_lite.graph.part import NotExportable
 from pycaffe_lite.onnx_export.batch import Batch, shape_of
-from pycaffe_lite.onnx_export.builder import Builder, NotExportable, float_tensor
+from pycaffe_lite.onnx_export.builder import Builder, float_tensor
 from pycaffe_lite.onnx_export.registry import Site, converter_of
 
 #: Protocol Buffers cannot hold more. A little is left for the operators.
@@ -127,7 +128,10 @@ def _named_dims(graph: Graph, batch: Batch, name: str, value: Value) -> list[int
     converter = converter_of(graph.nodes[value.producer].layer)
     if converter and converter.counted_axis is not None:
         batch_sizes.clear()
+    own = {2: "height", 3: "width"} if value in batch.images else {}
     return [
-        size if size == other else "batch" if (size, other) in batch_sizes else f"{name}_{axis}"
+        size
+        if size == other
+        else own.get(axis, "batch" if (size, other) in batch_sizes else f"{name}_{axis}")
         for axis, (size, other) in enumerate(zip(shape, batch.other_shapes.get(value, shape)))
     ]

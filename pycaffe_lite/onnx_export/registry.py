@@ -27,7 +27,7 @@ class Site(Generic[LayerType]):
     #: At the net's present batch size.
     bottom_shapes: list[Shape]
     top_shapes: list[Shape]
-    #: The same, with None for each size that changes with the batch.
+    #: The same, with None for each size that is free: the batch, or a height or width.
     bottom_dims: list[Dims]
     top_dims: list[Dims]
 
@@ -42,6 +42,10 @@ class Site(Generic[LayerType]):
     @property
     def dims(self) -> Dims:
         return self.bottom_dims[0]
+
+    @property
+    def has_free_size(self) -> bool:
+        return any(None in dims[2:] for dims in self.bottom_dims)
 
     @property
     def rank(self) -> int:

@@ -1,1 +1,1 @@
-"""A published ImageNet model as Caffe files: fetched, converted, and set up for fine-tuning."""
+"""Published ImageNet models as Caffe files: fetched, converted, and set up for fine-tuning."""

@@ -1,99 +1,75 @@
-"""Writes the lists, nets and solver that fine-tune the model on a folder of images."""
+"""Writes the lists, nets and solver that fine-tune a model on a dataset."""
 
 from __future__ import annotations
 
 import math
-import random
-from collections.abc import Mapping
 from pathlib import Path
 
-from pycaffe_lite.core.errors import DataError, Where, warn
 from pycaffe_lite.formats import caffe_pb2 as pb
-from pycaffe_lite.pretrained import resnet18
-from pycaffe_lite.pretrained.store import LABELS, WEIGHTS, write_definition, write_lines
+from pycaffe_lite.pretrained import resnet
+from pycaffe_lite.pretrained.dataset import Dataset
+from pycaffe_lite.pretrained.resnet import Architecture
+from pycaffe_lite.pretrained.store import DEFINITION, LABELS, write_definition, write_lines
 
-_ENDINGS = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
-#: One image in so many of each class is held out for testing.
-_HELD_OUT = 5
-_BATCH, _EPOCHS, _LEAST_ITERATIONS = 16, 5, 60
+#: The new files go here, beside those of the original model.
+SUBFOLDER = "finetune"
+SOLVER, TRAINING_NET = "solver.prototxt", "train_val.prototxt"
+EPOCHS, LEAST_ITERATIONS = 5, 60
+_BATCH = 16
+#: How many times a run tests and snapshots.
+_CHECKPOINTS = 4
 #: A new name, so that the layer is learned afresh.
 _HEAD = "fc_own"
 #: The layers before this one keep their weights, which suits a few hundred images and is quick.
 _FIRST_TRAINED = "res5a_branch1"
-#: The new files go here, beside those of the original model.
-SUBFOLDER = "finetune"
+_AUGMENTATION = {
+    "mirror": True,
+    "random_aspect_ratio_param": {"min_area_ratio": 0.6, "aspect_ratio_change": 0.75},
+    "distort_param": {
+        "brightness_prob": 0.5,
+        "brightness_delta": 24,
+        "contrast_prob": 0.5,
+        "contrast_lower": 0.8,
+        "contrast_upper": 1.25,
+    },
+}
 
 
-def find_images(root: Path) -> dict[str, list[str]]:
-    """For each folder in `root`, the paths from `root` of the images anywhere inside it."""
-    where = Where(str(root))
-    advice = "give a folder with one folder of images for each class"
-    if not root.is_dir():
-        raise DataError(where, f"there is no such folder; {advice}")
-    classes = {}
-    for folder in sorted(root.iterdir()):
-        if folder.is_dir() and not folder.name.startswith("."):
-            found = (path.relative_to(root) for path in folder.rglob("*") if path.is_file())
-            classes[folder.name] = sorted(path.as_posix() for path in found if _is_listable(path))
-    if len(classes) < 2:
-        raise DataError(where, f"it has {len(classes)} folder(s); {advice}, and at least two")
-    for name, paths in classes.items():
-        if len(paths) < 2:
-            problem = f"it has {len(paths)} image(s); a class needs one to train and one to test on"
-            raise DataError(Where(str(root / name)), problem)
-    return classes
-
-
-def _is_listable(path: Path) -> bool:
-    if path.suffix.lower() not in _ENDINGS or any(part.startswith(".") for part in path.parts):
-        return False
-    if {"\n", "\r"} & set(str(path)):
-        warn(Where(str(path)), "it is left out, as a list cannot hold a name with a line break")
-        return False
-    return True
-
-
-def write_setup(model: Path, root: Path, classes: Mapping[str, list[str]]) -> Path:
-    """`model` is the folder of the converted model. Returns the path of the solver."""
-    folder = model.absolute() / SUBFOLDER
-    folder.mkdir()
-    lines: dict[str, list[str]] = {"TRAIN": [], "TEST": []}
-    for label, paths in enumerate(classes.values()):
-        for position, path in enumerate(random.Random(label).sample(paths, len(paths))):
-            quoted = path.replace('"', '""')
-            is_plain = path == path.strip() and not path.startswith('"')
-            line = f"{path} {label}" if is_plain else f'"{quoted}" {label}'
-            lines["TRAIN" if position % _HELD_OUT else "TEST"].append(line)
+def write_setup(
+    folder: Path, arch: Architecture, data: Dataset, size: int, epochs: int | None
+) -> None:
+    """The converted model has to be in the folder above, once training starts."""
     # A batch that divides the test images, so that a test sees each of them once.
-    tested = len(lines["TEST"])
-    batches = {"TRAIN": _BATCH, "TEST": max(n for n in range(1, _BATCH + 1) if tested % n == 0)}
+    test_batch = max(n for n in range(1, _BATCH + 1) if len(data.test) % n == 0)
+    net = pb.NetParameter(name=arch.title, paths_from_file=True)
+    for phase, split, batch in (("TRAIN", data.train, _BATCH), ("TEST", data.test, test_batch)):
+        layer = net.layer.add(name="data", type="ImageData", top=["data", "label"])
+        layer.include.add(phase=phase)
+        images = layer.image_data_param
+        images.source, images.root_folder, images.batch_size = (
+            f"{phase.lower()}.txt",
+            split.root,
+            batch,
+        )
+        images.new_height = images.new_width = size
+        write_lines(folder / images.source, split.lines())
+    net.layer[0].MergeFrom(
+        pb.LayerParameter(
+            image_data_param={"shuffle": True}, transform_param={"crop_size": size, **_AUGMENTATION}
+        )
+    )
+    _add_model(net, arch, len(data.classes))
+    deploy = resnet.deploy_definition(arch, len(data.classes), _HEAD, size)
+    iterations = (epochs or EPOCHS) * len(data.train) / _BATCH
+    iterations = iterations if epochs else max(iterations, LEAST_ITERATIONS)
+    write_definition(folder / TRAINING_NET, net)
+    write_definition(folder / DEFINITION, deploy)
+    write_definition(folder / SOLVER, _solver(arch, iterations, len(data.test) // test_batch))
+    write_lines(folder / LABELS, data.classes)
 
-    net = pb.NetParameter(name="ResNet-18")
-    for phase, entries in lines.items():
-        source = folder / f"{phase.lower()}.txt"
-        write_lines(source, sorted(entries))
-        _add_images(net, phase, source, root.absolute(), batches[phase])
-    _add_model(net, len(classes))
-    write_definition(folder / "train_val.prototxt", net)
-    write_definition(folder / "deploy.prototxt", resnet18.deploy_definition(len(classes), _HEAD))
-    write_lines(folder / LABELS, list(classes))
-    solver = _solver(folder, len(lines["TRAIN"]), tested // batches["TEST"])
-    write_definition(folder / "solver.prototxt", solver)
-    return model / SUBFOLDER / "solver.prototxt"
 
-
-def _add_images(net: pb.NetParameter, phase: str, source: Path, root: Path, batch: int) -> None:
-    layer = net.layer.add(name="data", type="ImageData", top=["data", "label"])
-    layer.include.add(phase=phase)
-    images = layer.image_data_param
-    images.source, images.root_folder, images.batch_size = str(source), f"{root}/", batch
-    images.new_height = images.new_width = resnet18.SIZE
-    if phase == "TRAIN":
-        images.shuffle = layer.transform_param.mirror = True
-
-
-def _add_model(net: pb.NetParameter, classes: int) -> None:
-    resnet18.ResNet18(net, classes, _HEAD)
+def _add_model(net: pb.NetParameter, arch: Architecture, classes: int) -> None:
+    resnet.ResNet(net, arch, classes, _HEAD)
     frozen = True
     for layer in net.layer:
         frozen &= layer.name != _FIRST_TRAINED
@@ -105,24 +81,29 @@ def _add_model(net: pb.NetParameter, classes: int) -> None:
     head.param.add(lr_mult=10, decay_mult=0)
     head.inner_product_param.weight_filler.MergeFrom(pb.FillerParameter(type="gaussian", std=0.01))
     scored = ["scores", "label"]
-    net.layer.add(name="loss", type="SoftmaxWithLoss", bottom=scored, top=["loss"])
+    loss = net.layer.add(name="loss", type="SoftmaxWithLoss", bottom=scored, top=["loss"])
+    loss.loss_param.label_smoothing = 0.1
     accuracy = net.layer.add(name="accuracy", type="Accuracy", bottom=scored, top=["accuracy"])
     accuracy.include.add(phase="TEST")
 
 
-def _solver(folder: Path, images: int, test_batches: int) -> pb.SolverParameter:
-    interval = math.ceil(max(_EPOCHS * images / _BATCH, _LEAST_ITERATIONS) / 6)
+def _solver(arch: Architecture, iterations: float, test_batches: int) -> pb.SolverParameter:
+    interval = math.ceil(iterations / _CHECKPOINTS)
     return pb.SolverParameter(
-        net=str(folder / "train_val.prototxt"),
-        weights=[str(folder.parent / WEIGHTS)],
-        base_lr=0.001,
-        lr_policy="poly",
-        power=1,
+        paths_from_file=True,
+        net=TRAINING_NET,
+        weights=[f"../{arch.weights}"],
+        type="AdamW",
+        base_lr=0.0005,
         momentum=0.9,
-        weight_decay=0.0001,
-        max_iter=6 * interval,
-        test_interval=2 * interval,
+        weight_decay=0.01,
+        lr_policy="cosine",
+        warmup_iter=math.ceil(iterations / 10),
+        warmup_start_lr=0.00005,
+        max_iter=_CHECKPOINTS * interval,
+        test_interval=interval,
         test_iter=[test_batches],
         display=math.ceil(interval / 5),
-        snapshot_prefix=str(folder / "own"),
+        snapshot=interval,
+        snapshot_prefix="own",
     )

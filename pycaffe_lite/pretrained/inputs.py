@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 
+from pycaffe_lite.backends.cpu import threads
 from pycaffe_lite.core.arrays import HostArray, Shape
+from pycaffe_lite.core.errors import DataError
 from pycaffe_lite.data.images import Pixels, read_image
 from pycaffe_lite.data.resize import resize
 
 #: timm scores its model on this central share of each image's shorter side.
 _CROPPED_SHARE = 0.95
+#: A shrunk image's shorter side, over that of the net's input.
+_SPARE = 1.5
 
 
 @dataclass(frozen=True)
@@ -25,13 +31,59 @@ class Preparation:
     rgb: bool = False
     #: Whether to cut the centre out as timm does, or else to squeeze the whole image as Caffe does.
     centre: bool = False
+    #: Whether a large image is first shrunk, as those were that the model was fine-tuned on.
+    shrinks: bool = False
 
     def read(self, path: str) -> HostArray:
         channels, height, width = self.shape
         pixels = read_image(path, "color" if channels == 3 else "gray")
+        pixels = shrink(pixels, height) if self.shrinks else pixels
         pixels = _centre(pixels, height) if self.centre else resize(pixels, height, width)
         planes = pixels.transpose(2, 0, 1)
         return ((planes[::-1] if self.rgb else planes) - self.mean) * np.float32(self.scale)
+
+    def read_many(self, paths: Sequence[str]) -> list[HostArray | DataError]:
+        """On all cores. An image that cannot be read gives its error."""
+
+        def attempt(path: str) -> HostArray | DataError:
+            try:
+                return self.read(path)
+            except DataError as problem:
+                return problem
+
+        with ThreadPoolExecutor(threads.count()) as pool:
+            return list(pool.map(attempt, paths))
+
+    def describe(self) -> dict[str, object]:
+        """For a program that has to do the same."""
+        channels, height, width = self.shape
+        colors = "gray" if channels == 1 else "RGB" if self.rgb else "BGR"
+        resizing = {"mode": "stretch", "filter": "bilinear", "antialias": self.shrinks}
+        if self.centre:
+            resizing = {"mode": "center_crop", "share": _CROPPED_SHARE, "filter": "bicubic"}
+        mean = self.mean if self.mean.shape[1:] != (1, 1) else self.mean.ravel()
+        return {
+            "resize": {"height": height, "width": width, "antialias": True, **resizing},
+            "layout": "NCHW",
+            "colors": colors,
+            "pixel_range": [0, 255],
+            "formula": "scale * (pixels - mean)",
+            "mean": mean.tolist(),
+            "scale": self.scale,
+        }
+
+
+def shrink(pixels: Pixels, size: int) -> Pixels:
+    """With just enough pixels for crops of `size`. Unlike Caffe's resizing, it averages them."""
+    from PIL import Image
+
+    height, width = pixels.shape[:2]
+    factor = _SPARE * size / min(height, width)
+    if factor >= 1:
+        return pixels
+    image = Image.fromarray(np.ascontiguousarray(pixels))
+    smaller = round(width * factor), round(height * factor)
+    return np.asarray(image.resize(smaller, Image.Resampling.BILINEAR, reducing_gap=3))
 
 
 def _centre(pixels: Pixels, size: int) -> Pixels:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,45 +11,45 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from pycaffe_lite.core import log
+from pycaffe_lite.core import log, settings
 from pycaffe_lite.core.errors import FormatError, Where, printable, warn
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.files import write_bytes
 from pycaffe_lite.formats.text import read_text
-from pycaffe_lite.pretrained import resnet18
+from pycaffe_lite.pretrained import resnet
+from pycaffe_lite.pretrained.resnet import RESNET18, Architecture
 
-WEIGHTS_REPOSITORY, TENSORS = "timm/resnet18.a1_in1k", "model.safetensors"
-NAMES_REPOSITORY, CONFIG = "microsoft/resnet-50", "config.json"
-#: The files of a converted model.
-DEFINITION, WEIGHTS, LABELS = "deploy.prototxt", "resnet18.caffemodel", "labels.txt"
+TENSORS, CONFIG = "model.safetensors", "config.json"
+NAMES_REPOSITORY, NAMES_REVISION = "microsoft/resnet-50", "34c2154c194f829b11125337b98c8f5f9965ff19"
+#: The files of a converted model, beside its architecture's `weights`.
+DEFINITION, LABELS = "deploy.prototxt", "labels.txt"
 
 
-def cache_folder() -> Path:
-    """Its name changes whenever the conversion does."""
-    root = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(root) / "pycaffe-lite" / "resnet18-1"
+def cache_folder(arch: Architecture) -> Path:
+    """Its name changes whenever the conversion or the revision does."""
+    return settings.cache_folder() / f"{arch.name}-1"
 
 
 @contextlib.contextmanager
-def converted_model(source: Path | None) -> Iterator[Path]:
-    """A folder with DEFINITION and WEIGHTS. `source` is one already, or else holds TENSORS."""
-    folder = source or cache_folder()
-    if (folder / DEFINITION).is_file() and (folder / WEIGHTS).is_file():
+def converted_model(arch: Architecture, source: Path | None) -> Iterator[Path]:
+    """A folder with DEFINITION and the weights. `source` is one already, or else holds TENSORS."""
+    folder = source or cache_folder(arch)
+    if (folder / DEFINITION).is_file() and (folder / arch.weights).is_file():
         yield folder
     elif source is None:
-        tensors = _download(WEIGHTS_REPOSITORY, TENSORS)
+        tensors = _download(arch.repository, arch.revision, TENSORS)
         folder.mkdir(parents=True, exist_ok=True)
-        _convert(tensors, folder)
-        log.info(f"Converted {WEIGHTS_REPOSITORY} into {printable(str(folder))}")
+        _convert(arch, tensors, folder)
+        log.info(f"Converted {arch.repository} into {printable(str(folder))}")
         yield folder
     elif (source / TENSORS).is_file():
         with tempfile.TemporaryDirectory() as scratch:  # the user's folder is only read
-            _convert(source / TENSORS, Path(scratch))
+            _convert(arch, source / TENSORS, Path(scratch))
             yield Path(scratch)
     else:
         raise FormatError(
             Where(str(source)),
-            f"this is not a folder with {TENSORS} from {WEIGHTS_REPOSITORY}, nor one that "
+            f"this is not a folder with {TENSORS} from {arch.repository}, nor one that "
             "`caffe pretrained` wrote",
         )
 
@@ -61,11 +60,11 @@ def class_names(source: Path | None) -> list[str] | None:
         return read_labels(source / LABELS)
     if source and (source / CONFIG).is_file() and (names := _id2label(source / CONFIG)):
         return names
-    cached = cache_folder() / LABELS
+    cached = cache_folder(RESNET18) / LABELS
     if cached.is_file():
         return read_labels(cached)
     try:
-        names = _id2label(_download(NAMES_REPOSITORY, CONFIG))
+        names = _id2label(_download(NAMES_REPOSITORY, NAMES_REVISION, CONFIG))
     except FormatError as error:
         warn(None, f"the classes go by their numbers: {error}")
         return None
@@ -90,10 +89,10 @@ def write_definition(path: Path, message: pb.NetParameter | pb.SolverParameter) 
     write_bytes(path, [f"{about * isinstance(message, pb.NetParameter)}{message}".encode()])
 
 
-def _convert(tensors: Path, folder: Path) -> None:
+def _convert(arch: Architecture, tensors: Path, folder: Path) -> None:
     """Each file appears whole or not at all, so an interrupted conversion is simply repeated."""
-    resnet18.convert(_read_tensors(tensors), Where(str(tensors))).save(folder / WEIGHTS)
-    write_definition(folder / DEFINITION, resnet18.deploy_definition())
+    resnet.convert(arch, _read_tensors(tensors), Where(str(tensors))).save(folder / arch.weights)
+    write_definition(folder / DEFINITION, resnet.deploy_definition(arch))
 
 
 def _read_tensors(path: Path) -> dict[str, NDArray[Any]]:
@@ -116,12 +115,12 @@ def _id2label(path: Path) -> list[str] | None:
         raise FormatError(Where(str(path)), problem) from error
 
 
-def _download(repository: str, name: str) -> Path:
+def _download(repository: str, revision: str, name: str) -> Path:
     from huggingface_hub import hf_hub_download
 
     log.info(f"Fetching {name} of {repository} from Hugging Face")
     try:
-        return Path(hf_hub_download(repository, name))
+        return Path(hf_hub_download(repository, name, revision=revision))
     except Exception as error:  # which kinds depends on the HTTP library of the hub's client
         cause = printable(str(error).strip().partition("\n")[0])
         raise FormatError(

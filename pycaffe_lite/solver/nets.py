@@ -26,8 +26,7 @@ def build_nets(solver: SolverFile) -> tuple[Net, list[Net]]:
     param = solver.message
     train_field = _train_field(solver)
     test_fields = _test_fields(solver, train_field)
-    listed = (path.strip() for paths in param.weights for path in paths.split(","))
-    weights = [local_path(path) for path in listed if path]
+    weights = [local_path(path) for paths in param.weights for path in _listed(paths) if path]
 
     log.detail(f"Creating training net from {_describe(param, train_field, None)}")
     train_file = _read(solver, train_field, None)
@@ -96,6 +95,11 @@ def warn_if_it_cannot_learn(net: Net) -> None:
             f"the weights of {names} are all zero, which a hidden "
             'layer cannot learn from; add weight_filler { type: "xavier" }, or load weights',
         )
+
+
+def _listed(paths: str) -> list[str]:
+    """A comma parts two paths, unless the whole is a file."""
+    return [paths] if os.path.isfile(local_path(paths)) else [*map(str.strip, paths.split(","))]
 
 
 def _train_field(solver: SolverFile) -> str:

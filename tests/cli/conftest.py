@@ -1,7 +1,11 @@
 import pytest
 
+from pycaffe_lite import TEST, Net
 from pycaffe_lite.backends import runtime
 from pycaffe_lite.cli import main
+from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.pretrained import resnet
+from tests.support.weights import fill_weights
 
 
 @pytest.fixture(autouse=True)
@@ -32,3 +36,25 @@ def gpu_flags(device, monkeypatch):
     if device == "mirror":
         monkeypatch.setattr(runtime, "describe_device", lambda device_id: {"Name": "Mirror"})
     return [] if device == "cpu" else ["-gpu", "0"]
+
+
+@pytest.fixture
+def no_hub(monkeypatch, tmp_path):
+    def fail(repository, name, revision):
+        assert len(revision) == 40  # a commit, which cannot change under us
+        raise ConnectionError("no route")
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(pytest.importorskip("huggingface_hub"), "hf_hub_download", fail)
+
+
+@pytest.fixture(scope="session")
+def tensors():
+    """A ResNet-18's state dict, with seeded values."""
+    net = Net(resnet.deploy_definition(resnet.RESNET18), TEST)
+    fill_weights(net)
+    state = {}
+    for name, module in resnet.ResNet(pb.NetParameter(), resnet.RESNET18).modules.items():
+        parts = ("running_mean", "running_var") if name.startswith("bn") else ("weight", "bias")
+        state |= {f"{module}.{part}": b.data.copy() for part, b in zip(parts, net.params[name])}
+    return state

@@ -1,4 +1,4 @@
-"""`caffe classify` and `caffe pretrained`, without the hub. The real model: tests/pretrained/."""
+"""`caffe classify`, without the hub. The real model: tests/pretrained/."""
 
 import json
 from pathlib import Path
@@ -7,11 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pycaffe_lite import TEST, CaffeWarning, Net, get_solver
-from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite import TEST, Net
 from pycaffe_lite.formats.blobs import write_blob
-from pycaffe_lite.pretrained import resnet18
-from tests.support.weights import fill_weights
 
 #: Its scores are the means of the input's channels.
 MEANS = """
@@ -30,26 +27,6 @@ def _files(_work_in_tmp_path, tmp_path, monkeypatch):
     Net(MEANS, TEST).save("net.caffemodel")
     Path("labels.txt").write_bytes(b"\r\nfirst\r\n \r\nsecond \x1b[2J\r\nthird\r\n")
     Image.new("RGB", (9, 7), (200, 100, 30)).save("orange.png")
-
-
-@pytest.fixture
-def no_hub(monkeypatch):
-    def fail(repository, name):
-        raise ConnectionError("no route")
-
-    monkeypatch.setattr(pytest.importorskip("huggingface_hub"), "hf_hub_download", fail)
-
-
-@pytest.fixture(scope="module")
-def tensors():
-    """A state dict of the right form, with seeded values."""
-    net = Net(resnet18.deploy_definition(), TEST)
-    fill_weights(net)
-    state = {}
-    for name, module in resnet18.ResNet18(pb.NetParameter(), 1000).modules.items():
-        parts = ("running_mean", "running_var") if name.startswith("bn") else ("weight", "bias")
-        state |= {f"{module}.{part}": b.data.copy() for part, b in zip(parts, net.params[name])}
-    return state
 
 
 def save_folder(tensors):
@@ -131,36 +108,38 @@ def test_other_tensors_are_refused(caffe, no_hub, tensors):
     assert "download it again" in caffe("classify", "orange.png", *flags, status=1).err
 
 
-def test_fine_tuning_on_a_folder(caffe, no_hub, tensors, monkeypatch):
-    monkeypatch.setattr(resnet18, "SIZE", 32)
-    for name, color in {"red, 1": (200, 0, 0), '"blue"': (0, 0, 200)}.items():
-        Path("photos", name, "inner").mkdir(parents=True)
-        Path("photos", name, "notes.txt").touch()
-        for number in range(5):
-            Image.new("RGB", (9, 7), color).save(f"photos/{name}/inner/a {number}.PNG")
-    command = ["pretrained", "-output", "out", "-images", "photos", *save_folder(tensors)]
-    assert "Found 10 images of 2 classes" in caffe(*command).err
-    assert "exists already" in caffe(*command, status=1).err
-
-    folder = Path("out/finetune")
-    train, test = ((folder / name).read_text().splitlines() for name in ("train.txt", "test.txt"))
-    assert (len(train), len(test), len({*train, *test})) == (8, 2, 10)
-    with pytest.warns(CaffeWarning, match='no weights for "fc_own",'):
-        solver = get_solver(folder / "solver.prototxt")
-    before = {name: blobs[0].data.copy() for name, blobs in solver.net.params.items()}
-    np.testing.assert_array_equal(before["res5b_branch2b"], tensors["layer4.1.conv2.weight"])
-    solver.step(1)
-    changed = {n for n, blobs in solver.net.params.items() if (blobs[0].data != before[n]).any()}
-    assert {name[:4] for name in changed} == {"res5", "scal", "fc_o"}
-    assert "scale4b_branch2b" not in changed
-
-    solver.net.save("own.caffemodel")
-    own = ["-model", folder / "deploy.prototxt", "-weights", "own.caffemodel"]
-    printed = caffe("classify", "orange.png", *own, "-labels", folder / "labels.txt")
-    assert scores(printed).keys() == {"red, 1", '"blue"'}
+def test_folders_batches_and_json(caffe, monkeypatch):
+    Path("photos/inner").mkdir(parents=True)
+    for red in range(100, 105):
+        Image.new("RGB", (9, 7), (red, 0, 0)).save(f"photos/inner/{red}.png")
+    Path("photos/notes.txt").touch()
+    Path("photos/inner/102a.jpg").touch()
+    sizes, forward = [], Net.forward
+    monkeypatch.setattr(Net, "forward", lambda n: sizes.append(n.blobs["data"].num) or forward(n))
+    flags = ["-json", "-top", "1", "-batch_size", "4", "-labels", "labels.txt"]
+    printed = caffe("classify", "photos", *OWN, *flags, status=1)
+    entries = json.loads(printed.out)
+    assert "no known image format" in entries.pop(3)["error"]
+    assert entries == [
+        {
+            "file": f"photos/inner/{red}.png",
+            "classes": [{"index": 2, "label": "third", "score": red}],
+        }
+        for red in range(100, 105)
+    ]
+    assert sizes == [3, 3]
+    assert "Skipped 1 file(s) that are not images" in printed.err
 
 
-def test_a_folder_without_classes_writes_nothing(caffe, no_hub):
-    said = caffe("pretrained", "-output", "out", "-images", ".", status=1).err
-    assert "one folder of images for each class" in said
-    assert not Path("out").exists()
+@pytest.mark.parametrize(
+    "last",
+    [
+        'type: "Reshape" reshape_param { shape { dim: [1, -1] } }',
+        'type: "BatchNorm" batch_norm_param { use_global_stats: false }',
+    ],
+)
+def test_a_net_that_would_mix_images_takes_them_singly(caffe, last):
+    Path("net.prototxt").write_text(MEANS + f'layer {{ bottom: "mean" top: "y" {last} }}')
+    Image.new("RGB", (9, 7), (1, 2, 3)).save("dark.png")
+    alone = [caffe("classify", name, *OWN).out for name in ("orange.png", "dark.png")]
+    assert caffe("classify", "orange.png", "dark.png", *OWN).out == "".join(alone)

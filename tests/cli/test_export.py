@@ -1,10 +1,12 @@
 import dataclasses
+import json
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from pycaffe_lite import TEST, Net
 from pycaffe_lite.layers.relu import ReLU
@@ -150,3 +152,45 @@ def test_an_end_without_a_name_is_refused(caffe, bottom, top):
     Path("bare.prototxt").write_text(f"""input: "{bottom}" input_dim: [1, 1, 1, 1]
         layer {{ name: "r" type: "ReLU" bottom: "{bottom}" top: "{top}" }}""")
     assert "needs a name" in caffe("export", "bare.prototxt", "-output", "m.onnx", status=1).err
+
+
+def test_an_unknown_ending_gets_onnx_and_a_warning(caffe):
+    seeded(LENET)
+    said = caffe("export", LENET, "-weights", "net.caffemodel", "-o", "net.pt").err
+    assert "net.pt will be an ONNX model" in said
+    assert not onnx.load("net.pt").metadata_props
+
+
+def test_a_free_size_where_the_net_allows(caffe):
+    for name, sizes in (("resnet18", ["height", "width"]), ("lenet", [28, 28])):
+        seeded(model := ROOT / "models" / name / "deploy.prototxt")
+        said = caffe(
+            "export", model, "-weights", "net.caffemodel", "-o", "n.onnx", "-free_size"
+        ).err
+        assert declared_shapes(onnx.load("n.onnx").graph.input)["data"][2:] == sizes
+    assert '"ip1" (InnerProduct): the model\'s height and width are fixed' in said
+
+
+def test_int8_with_labels_and_preprocessing(caffe):
+    net = seeded(LENET)
+    Path("labels.txt").write_text("\n".join('é"bcdefghi'), "utf-8")
+    Path("images").mkdir()
+    command = ["export", LENET, "-weights", "net.caffemodel", "-o", "n.onnx", "-int8", "images"]
+    command += ["-labels", "labels.txt", "-mean", "128", "-scale", "0.015625"]
+    assert "found 0 readable image(s)" in caffe(*command, status=1).err
+    pixels = generator("images").randint(256, size=(28, 28), dtype=np.uint8)
+    for name in "abcd":
+        Image.fromarray(pixels).save(f"images/{name}.png")
+    said = caffe(*command).err
+
+    model = onnx.load("n.onnx")
+    onnx.checker.check_model(model, full_check=True)
+    metadata = {entry.key: json.loads(entry.value) for entry in model.metadata_props}
+    assert metadata["labels"] == list('é"bcdefghi')
+    recipe = metadata["preprocessing"]
+    x = np.float32(recipe["scale"] * (pixels[None, None] - np.array(recipe["mean"])))
+    exact, rough = net.forward(data=x)["prob"], run_model("n.onnx", {"data": x})["prob"]
+    moved = np.linalg.norm(exact - rough) / np.linalg.norm(exact)
+    assert 0 < moved < 0.1
+    assert f"prob moved by {moved:.2%}" in said
+    assert Path("n.onnx").stat().st_size < 0.3 * Path("net.caffemodel").stat().st_size

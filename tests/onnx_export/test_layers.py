@@ -10,26 +10,12 @@ import caffe
 from pycaffe_lite import ShapeError
 from tests.support import goldens
 from tests.support.onnx_models import declared_shapes, export_model, run_model
-from tests.support.weights import fill_weights, generator
+from tests.support.small_exports import FORK_CASES, layer, make_net, random_pooling
+from tests.support.weights import generator
 
 # isort: split
 from pycaffe_lite.onnx_export.check import check
 from pycaffe_lite.onnx_export.export import plan_export
-
-
-def make_net(layers, **shapes):
-    tops = " ".join(f'top: "{name}"' for name in shapes)
-    dims = " ".join(f"shape {{ dim: {list(shape)} }}" for shape in shapes.values())
-    net = caffe.Net(
-        f'layer {{ type: "Input" {tops} input_param {{ {dims} }} }} {layers}', caffe.TEST
-    )
-    fill_weights(net)
-    return net
-
-
-def layer(kind, settings="", bottoms="x", tops="y"):
-    ends = [f'bottom: "{b}"' for b in bottoms.split()] + [f'top: "{t}"' for t in tops.split()]
-    return f'layer {{ name: "{tops}" type: "{kind}" {" ".join(ends)} {settings} }} '
 
 
 def assert_agrees(net, model, axis=0, factor=3, draw=lambda name, values: values):
@@ -47,51 +33,7 @@ def assert_agrees(net, model, axis=0, factor=3, draw=lambda name, values: values
     return ours
 
 
-POOL = layer("Pooling", "pooling_param { kernel_size: 2 stride: 2 }", tops="p mask")
-GATE = layer("Pooling", "pooling_param { pool: AVE global_pooling: true }", tops="a")
-CASES = {
-    "Permute": layer("Permute", "permute_param { order: [2, 0] }"),
-    "Transpose": layer("Transpose", "transpose_param { dim: [0, 2, 3, 1] }"),
-    "ShuffleChannel": layer("ShuffleChannel", "shuffle_channel_param { group: 2 }"),
-    "ReLU6": layer("Power", "power_param { scale: 5 }", tops="z") + layer("ReLU6", bottoms="z"),
-    "leaky ReLU6": layer("Power", "power_param { scale: 5 }", tops="z")
-    + layer("ReLU6", "relu6_param { negative_slope: 0.1 }", "z"),
-    "Axpy": GATE + layer("TanH", tops="t") + layer("Axpy", bottoms="a x t"),
-    "flat Axpy": GATE + layer("Flatten", "", "a", "f") + layer("Axpy", bottoms="f x x"),
-    "PSPNet's BN": layer("BN", "bn_param { frozen: true }"),
-    "SegNet's BN": layer("BN", "bn_param { bn_mode: INFERENCE }"),
-    "SegNet's learning BN": layer("BN", "bn_param { bn_mode: LEARN }"),
-    "NVCaffe's BatchNorm": layer("BatchNorm", "batch_norm_param { scale_bias: true }", tops="n")
-    + layer("Scale", "scale_param { bias_term: true }", "n"),
-    "a BatchNorm read twice": layer("BatchNorm", tops="n")
-    + layer("Scale", "", "n", "s")
-    + layer("Eltwise", bottoms="n s"),
-    "Normalize": layer("Normalize"),
-    "Normalize by cell": layer(
-        "Normalize", "norm_param { across_spatial: false channel_shared: false }"
-    ),
-    "zooming Interp": layer("Interp", "interp_param { zoom_factor: 3 pad_beg: -1 pad_end: -2 }"),
-    "shrinking Interp": layer("Interp", "interp_param { shrink_factor: 2 }"),
-    "Interp to one row": layer("Interp", "interp_param { height: 1 width: 20 }"),
-    "Upsample": layer("Upsample", "upsample_param { scale: 3 }"),
-    "unpooling": POOL
-    + layer("Upsample", "upsample_param { pad_out_h: true pad_out_w: true }", "p mask"),
-    "depthwise": layer(
-        "ConvolutionDepthwise", "convolution_param { num_output: 1 kernel_size: 3 }"
-    ),
-    "Dropout that scales": layer("Dropout", "dropout_param { scale_train: false }"),
-    "ContinuationIndicator": layer(
-        "ContinuationIndicator", "continuation_indicator_param { time_step: 4 }"
-    ),
-    "Lstm": layer("Lstm", "lstm_param { num_output: 5 batch_size: 2 }"),
-    "Swish": layer("Swish", "swish_param { beta: 1.5 }"),
-    "Clip": layer("Clip", "clip_param { min: -0.5 max: 1 }"),
-    "stochastic pooling": layer("AbsVal", tops="a")
-    + layer("Pooling", "pooling_param { pool: STOCHASTIC kernel_size: 3 stride: 3 }", "a"),
-}
-
-
-@pytest.mark.parametrize("layers", CASES.values(), ids=CASES)
+@pytest.mark.parametrize("layers", FORK_CASES.values(), ids=FORK_CASES)
 def test_layers_that_real_caffe_lacks(layers):
     net = make_net(layers, x=(2, 6, 7, 9))
     model = export_model(net)
@@ -122,16 +64,7 @@ def test_random_poolings(seed):
     """Rounding, padding, overhang and windows that miss the input, in two and three dimensions."""
     rng, tried = np.random.default_rng(seed), 0
     for _ in range(30):
-        kernel = rng.integers(1, 5)
-        method, tops = [("MAX", "y"), ("MAX", "y mask"), ("AVE", "y"), ("AVE", "y")][
-            rng.integers(4)
-        ]
-        settings = (
-            f"pool: {method} kernel_size: {kernel} stride: {rng.integers(1, 5)} "
-            f"pad: {rng.integers(kernel)} round_mode: {rng.choice(['CEIL', 'FLOOR'])}"
-        )
-        pooling = layer("Pooling", f"pooling_param {{ {settings} }}", tops=tops)
-        shape = (1, 2, *rng.integers(2, 9, size=rng.choice([2, 2, 3])).tolist())
+        pooling, shape = random_pooling(rng)
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", caffe.CaffeWarning)
@@ -191,3 +124,48 @@ def test_no_detections():
     net = detector("confidence_threshold: 100")
     rows = assert_agrees(net, export_model(net))["y"][0, 0]
     assert rows.tolist() == [[image] + [-1] * 6 for image in range(3)]
+
+
+def assert_agrees_at_other_sizes(net, sizes):
+    export = plan_export(net._graph, free_size=True)
+    model = export.model()
+    assert declared_shapes(model.graph.input)["x"][2:] == ["height", "width"]
+    for size in sizes:
+        net.blobs["x"].reshape(*net.blobs["x"].shape[:2], *size)
+        assert_agrees(net, model, factor=1)
+
+
+FIXED = ("unpooling", "Lstm", "stochastic pooling")
+FREE = {name: layers for name, layers in FORK_CASES.items() if name not in FIXED} | {
+    "Reshape": layer("Reshape", "reshape_param { shape { dim: [2, -1] } axis: 1 num_axes: 1 }"),
+    "Flatten": layer("Flatten", "flatten_param { end_axis: 2 }"),
+    "Crop": layer("Pooling", "pooling_param { kernel_size: 2 stride: 2 }", tops="p")
+    + layer("Crop", "crop_param { offset: 1 }", "x p"),
+    "a window of the input's size": layer("Pooling", "pooling_param { kernel_h: 7 kernel_w: 9 }"),
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("layers", FREE.values(), ids=FREE)
+def test_a_free_size(layers):
+    assert_agrees_at_other_sizes(make_net(layers, x=(2, 6, 7, 9)), [(7, 9), (8, 13), (21, 10)])
+
+
+@pytest.mark.parametrize("name", FIXED)
+def test_a_size_that_cannot_be_free_stays_fixed(name):
+    net = make_net(FORK_CASES[name], x=(2, 6, 7, 9))
+    with pytest.warns(caffe.CaffeWarning, match="height and width are fixed"):
+        model = plan_export(net._graph, free_size=True).model()
+    assert declared_shapes(model.graph.input) == {"x": ["batch", 6, 7, 9]}
+
+
+@pytest.mark.parametrize("method", ["MAX", "AVE"])
+@pytest.mark.parametrize("rounding", ["CEIL", "FLOOR"])
+@pytest.mark.parametrize(
+    "window", [(2, 2, 0), (3, 2, 0), (3, 2, 1), (3, 1, 1), (4, 3, 3), (2, 4, 1)]
+)
+def test_pooling_rounds_as_caffe_does_at_every_size(method, rounding, window):
+    settings = "kernel_size: {} stride: {} pad: {}".format(*window)
+    pooling = f"pooling_param {{ pool: {method} round_mode: {rounding} {settings} }}"
+    net = make_net(layer("Pooling", pooling), x=(1, 2, 8, 8))
+    assert_agrees_at_other_sizes(net, [(4, 5), (6, 7), (9, 8)])

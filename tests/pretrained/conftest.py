@@ -1,16 +1,19 @@
 import pytest
 
 from pycaffe_lite.core.errors import FormatError
-from pycaffe_lite.pretrained import store
+from pycaffe_lite.pretrained import resnet, store
 
 
 @pytest.fixture(scope="session")
 def published_tensors():
-    """The path of timm's weights."""
+    """For each architecture, the path of timm's weights."""
     pytest.importorskip("huggingface_hub")
     pytest.importorskip("safetensors")
     try:
-        store._download(store.NAMES_REPOSITORY, store.CONFIG)
-        return store._download(store.WEIGHTS_REPOSITORY, store.TENSORS)
+        store._download(store.NAMES_REPOSITORY, store.NAMES_REVISION, store.CONFIG)
+        return {
+            arch: store._download(arch.repository, arch.revision, store.TENSORS)
+            for arch in resnet.ARCHITECTURES.values()
+        }
     except FormatError as error:
         pytest.skip(f"Hugging Face cannot be reached: {error}")

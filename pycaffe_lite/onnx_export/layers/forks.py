@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from pycaffe_lite.graph.part import NotExportable
 from pycaffe_lite.layers.forks.axpy import Axpy
 from pycaffe_lite.layers.forks.bn import BN
 from pycaffe_lite.layers.forks.interp import Interp
@@ -11,7 +12,7 @@ from pycaffe_lite.layers.forks.permute import Permute, ShuffleChannel
 from pycaffe_lite.layers.forks.relu6 import CEILING, ReLU6
 from pycaffe_lite.layers.forks.sequences import ContinuationIndicator, Lstm
 from pycaffe_lite.layers.forks.upsample import Upsample
-from pycaffe_lite.onnx_export.builder import BOOL, INT64, Builder, NotExportable
+from pycaffe_lite.onnx_export.builder import BOOL, END, INT64, Builder
 from pycaffe_lite.onnx_export.layers.normalization import Normalisation, scale_channels, standardise
 from pycaffe_lite.onnx_export.layers.recurrent import lstm_cell, scan
 from pycaffe_lite.onnx_export.registry import Site, converts
@@ -24,9 +25,9 @@ def permute(b: Builder, s: Site[Permute]) -> str:
 
 @converts(ShuffleChannel)
 def shuffle_channel(b: Builder, s: Site[ShuffleChannel]) -> str:
-    items, group = s.dims[0], s.layer.group
-    rows = b.reshape(s.x, (items, group, s.shape[1] // group, *s.dims[2:]))
-    return b.reshape(b.op("Transpose", rows, perm=[0, 2, 1, *range(3, s.rank + 1)]), s.dims)
+    sizes, group = (None, *b.sizes(s.x, s.dims)[1:]), s.layer.group
+    rows = b.reshape(s.x, (None, group, s.shape[1] // group, *sizes[2:]))
+    return b.reshape(b.op("Transpose", rows, perm=[0, 2, 1, *range(3, s.rank + 1)]), sizes)
 
 
 @converts(ReLU6)
@@ -60,8 +61,17 @@ def bn(b: Builder, s: Site[BN]) -> str:
 def interp(b: Builder, s: Site[Interp]) -> str:
     x, (before, after) = s.x, s.layer.cut
     for axis in (2, 3) if before or after else ():
-        x = b.slice(x, axis, before, s.shape[axis] - after)
-    sizes = b.op("Concat", b.size(x, 0), b.ints(s.top_shapes[0][1:]), axis=0)
+        x = b.slice(x, axis, before, -after or END)
+
+    def size(axis: int) -> int | str:
+        if (fixed := s.top_dims[0][axis]) is not None:
+            return fixed
+        if len(s.bottoms) == 2:
+            return b.size(s.bottoms[1], axis)
+        steps = b.op("Div", b.op("Sub", b.size(x, axis), b.ints(1)), b.ints(s.layer.shrink))
+        return b.op("Add", b.op("Mul", steps, b.ints(s.layer.zoom)), b.ints(1))
+
+    sizes = b.shape([b.size(x, 0), s.shape[1], size(2), size(3)])
     aligned = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
     return b.op("Resize", x, "", "", sizes, **aligned)
 
@@ -72,6 +82,8 @@ def upsample(b: Builder, s: Site[Upsample]) -> str:
         nearest = {"nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
         return b.op("Resize", s.x, "", [1, 1, *s.layer.scales], mode="nearest", **nearest)
     _, channels, *size = s.top_shapes[0]
+    if s.has_free_size:
+        raise NotExportable("its unpooling would need other settings")
     values, mask = (b.op("Reshape", x, b.ints([0, 0, -1])) for x in s.bottoms)
     zeros = b.full([b.size(s.x, 0), channels, math.prod(size)], 0)
     maps = b.op("ScatterElements", zeros, b.cast(mask, INT64), values, axis=2)

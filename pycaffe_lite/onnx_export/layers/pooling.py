@@ -9,6 +9,7 @@ import numpy as np
 
 from pycaffe_lite.core.arrays import Shape
 from pycaffe_lite.core.windows import Window
+from pycaffe_lite.graph.part import NotExportable
 from pycaffe_lite.layers.pool_methods import empty_windows
 from pycaffe_lite.layers.pooling import Pooling
 from pycaffe_lite.layers.spp import SPP
@@ -18,12 +19,44 @@ from pycaffe_lite.onnx_export.registry import Site, converts
 
 @converts(Pooling, decides=lambda layer: len(layer.spec.top) > 1 or layer.method == "STOCHASTIC")
 def pooling(b: Builder, s: Site[Pooling]) -> list[str]:
+    if s.has_free_size:
+        return [_pool_any_size(b, s)]
     window, size, out = s.layer.window(s.shape), s.shape[2:], s.top_shapes[0][2:]
     return pool(b, s.x, s.layer.method, window, size, out, with_mask=len(s.top_shapes) > 1)
 
 
+def _pool_any_size(b: Builder, s: Site[Pooling]) -> str:
+    """Up to stride - 1 more cells at the end round the count up. Padding is area, and they are not.
+
+    They stay below a kernel, so that no window lies beyond the input, as in Caffe with a pad.
+    """
+    layer, window, x = s.layer, s.layer.window(s.shape), s.x
+    kind = {"MAX": "MaxPool", "AVE": "AveragePool"}.get(layer.method)
+    if kind is None or len(s.top_shapes) > 1:
+        raise NotExportable("a mask or a stochastic pooling has no ONNX form")
+    if layer.global_pooling:
+        return b.op(f"Global{kind}", x)
+    pads, axes = list(window.pad), list(zip(window.kernel, window.stride, window.pad))
+    if layer.round_up and not any(pads) and any(kernel < stride for kernel, stride, _ in axes):
+        raise NotExportable("a window may lie beyond the input; use `round_mode: FLOOR`")
+    ends = [min(pad + (stride - 1) * layer.round_up, kernel - 1) for kernel, stride, pad in axes]
+    geometry = {"kernel_shape": window.kernel, "strides": window.stride}
+    if kind == "MaxPool":
+        return b.op(kind, x, pads=pads + ends, **geometry)
+    if ends == pads or not any(pads):
+        return b.op(kind, x, pads=pads + ends, count_include_pad=int(any(pads)), **geometry)
+    # ONNX Runtime would merge a Pad into the pooling and count all cells alike, so this scales.
+    ones = b.full([1, 1, *b.sizes(x, s.dims)[2:]], 1)
+    area = b.op("Pad", ones, b.ints([0, 0, *pads, 0, 0, *pads]), 1)
+    overhang = [0] * len(pads) + [end - pad for end, pad in zip(ends, pads)]
+    shares = b.op(kind, area, pads=overhang, count_include_pad=1, **geometry)
+    return b.op("Div", b.op(kind, x, pads=pads + ends, count_include_pad=1, **geometry), shares)
+
+
 @converts(SPP)
 def spp(b: Builder, s: Site[SPP]) -> str:
+    if s.has_free_size:
+        raise NotExportable("its bins would be others")
     plans = [s.layer._pool(s.shape, level) for level in range(s.layer.height)]
     levels = [pool(b, s.x, s.layer.method, p.window, p.size, p.out)[0] for p in plans]
     if len(levels) == 1:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.graph.part import NotExportable
 from pycaffe_lite.layers.argmax import ArgMax
 from pycaffe_lite.layers.base import Layer
 from pycaffe_lite.layers.batch_reindex import BatchReindex
@@ -18,7 +19,7 @@ from pycaffe_lite.layers.slice import Slice
 from pycaffe_lite.layers.sources.dummy_data import DummyData
 from pycaffe_lite.layers.split import Split
 from pycaffe_lite.layers.tile import Tile
-from pycaffe_lite.onnx_export.builder import END, INT64, Builder, NotExportable
+from pycaffe_lite.onnx_export.builder import END, INT64, Builder
 from pycaffe_lite.onnx_export.registry import Site, always, converts
 
 
@@ -33,8 +34,18 @@ def parameter(b: Builder, s: Site[Parameter]) -> str:
 
 
 @converts(Flatten, Reshape)
-def reshape(b: Builder, s: Site[Layer]) -> str:
-    return b.reshape(s.x, s.top_dims[0])
+def reshape(b: Builder, s: Site[Flatten | Reshape]) -> str:
+    if s.top_dims[0].count(None) < 2:
+        return b.reshape(s.x, s.top_dims[0])
+    sizes = b.sizes(s.x, s.dims)
+    if isinstance(s.layer, Reshape):
+        start, stop = s.layer._replaced_axes(s.shape)
+        given = s.layer.spec.reshape_param.shape.dim
+        middle = [size or sizes[axis] for axis, size in enumerate(given, start)]
+    else:
+        param = s.layer.spec.flatten_param
+        start, stop, middle = param.axis % s.rank, param.end_axis % s.rank + 1, [-1]
+    return b.reshape(s.x, [*sizes[:start], *middle, *sizes[stop:]])
 
 
 @converts(Concat)

@@ -10,10 +10,11 @@ import numpy as np
 
 from pycaffe_lite.core.arrays import Device
 from pycaffe_lite.core.context import Context
+from pycaffe_lite.graph.part import NotExportable
 from pycaffe_lite.layers.forks.detection_output import COLUMNS, DetectionOutput
 from pycaffe_lite.layers.forks.normalize import Normalize
 from pycaffe_lite.layers.forks.prior_box import PriorBox
-from pycaffe_lite.onnx_export.builder import BOOL, Builder, NotExportable
+from pycaffe_lite.onnx_export.builder import BOOL, Builder
 from pycaffe_lite.onnx_export.registry import Site, always, converts
 
 
@@ -28,6 +29,8 @@ def normalize(b: Builder, s: Site[Normalize]) -> str:
 @converts(PriorBox)
 def prior_box(b: Builder, s: Site[PriorBox]) -> str:
     """A constant, since only the sizes of the bottoms count."""
+    if s.has_free_size:
+        raise NotExportable("its boxes would be others")
     top = np.empty(s.top_shapes[0], np.float32)
     bottoms = [np.broadcast_to(np.float32(0), shape) for shape in s.bottom_shapes]
     host = cast(Device, SimpleNamespace(xp=np, constant=np.asarray))  # all that the layer asks for

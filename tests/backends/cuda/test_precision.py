@@ -19,7 +19,7 @@ def measure(model, precision):
         caffe.set_random_seed(1)
         net = Ours(Workload(model, training, 8)).net
         logits = net.bottom_names[net._layer_names[-1]][0]
-        peer = Peer(net, training, precision, ["loss", logits] if training else [logits])
+        peer = Peer(net, training, precision)
         held = net.blobs[logits].data  # so that the plan writes it, in its own precision
         net.forward()
         sides[0].append(held.copy())

@@ -1,13 +1,13 @@
-"""torchvision's and timm's ResNet-18 as a Caffe net, and its tensors as that net's weights.
+"""torchvision's and timm's ResNets as Caffe nets, and their tensors as those nets' weights.
 
-The net takes what Caffe's data layers give, BGR pixels from 0 to 255, and needs no mean. It uses
+A net takes what Caffe's data layers give, BGR pixels from 0 to 255, and needs no mean. It uses
 only what Caffe 1.0 has.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,20 +22,48 @@ CLASSES = 1000
 _MEAN, _STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 
 
-class ResNet18:
+class Architecture(NamedTuple):
+    name: str
+    title: str
+    #: How many blocks each stage has, and whether a block has three convolutions or two.
+    blocks: tuple[int, ...]
+    bottleneck: bool
+    #: The commit of its repository on Hugging Face that was checked against PyTorch.
+    revision: str
+
+    @property
+    def repository(self) -> str:
+        return f"timm/{self.name}.a1_in1k"
+
+    @property
+    def weights(self) -> str:
+        return f"{self.name}.caffemodel"
+
+
+RESNET18 = Architecture(
+    "resnet18", "ResNet-18", (2, 2, 2, 2), False, "491b427b45c94c7fb0e78b5474cc919aff584bbf"
+)
+RESNET50 = Architecture(
+    "resnet50", "ResNet-50", (3, 4, 6, 3), True, "767268603ca0cb0bfe326fa87277f19c419566ef"
+)
+ARCHITECTURES = {arch.name: arch for arch in (RESNET18, RESNET50)}
+
+
+class ResNet:
     """Adds the layers from "data" to "scores" to a net."""
 
-    def __init__(self, net: pb.NetParameter, classes: int, head: str = "fc1000") -> None:
-        self._net = net
+    def __init__(
+        self, net: pb.NetParameter, arch: Architecture, classes: int = CLASSES, head: str = "fc1000"
+    ) -> None:
+        self._net, self._bottleneck = net, arch.bottleneck
         #: For each layer with weights, the PyTorch module that has them.
         self.modules: dict[str, str] = {head: "fc"}
         x = self._add("standardize", "Scale", ["data"], scale_param={"bias_term": True})
         x = self._relu(self._convolve("conv1", "_conv1", x, 64, 7, 2, "conv1", "bn1"))
         x = self._pool(x)
-        for stage, width in enumerate((64, 128, 256, 512), start=2):
-            for number, letter in enumerate("ab"):
-                stride = 2 if stage > 2 and number == 0 else 1
-                x = self._block(f"{stage}{letter}", f"layer{stage - 1}.{number}", x, width, stride)
+        for stage, blocks in enumerate(arch.blocks):
+            for number in range(blocks):
+                x = self._block(x, stage, number)
         average = {"pool": "AVE", "global_pooling": True}
         x = self._add("pool5", "Pooling", [x], pooling_param=average)
         self._add(head, "InnerProduct", [x], "scores", inner_product_param={"num_output": classes})
@@ -70,30 +98,42 @@ class ResNet18:
         self._add(f"bn{suffix}", "BatchNorm", [y], y, batch_norm_param={"use_global_stats": True})
         return self._add(f"scale{suffix}", "Scale", [y], y, scale_param={"bias_term": True})
 
-    def _block(self, block: str, module: str, x: str, width: int, stride: int) -> str:
-        def branch(name: str, x: str, kernel: int, stride: int, *parts: str) -> str:
+    def _block(self, x: str, stage: int, number: int) -> str:
+        block, module = f"{stage + 2}{'abcdef'[number]}", f"layer{stage + 1}.{number}"
+        width, stride = 64 << stage, 2 if stage and not number else 1
+
+        def branch(name: str, x: str, width: int, kernel: int, stride: int, *parts: str) -> str:
             suffix, modules = f"{block}_branch{name}", (f"{module}.{part}" for part in parts)
             return self._convolve(f"res{suffix}", suffix, x, width, kernel, stride, *modules)
 
-        shortcut = branch("1", x, 1, stride, "downsample.0", "downsample.1") if stride > 1 else x
-        y = self._relu(branch("2a", x, 3, stride, "conv1", "bn1"))
-        y = branch("2b", y, 3, 1, "conv2", "bn2")
-        return self._relu(self._add(f"res{block}", "Eltwise", [shortcut, y]))
+        # The width, kernel and stride of each convolution.
+        path = [(width, 3, stride), (width, 3, 1)]
+        if self._bottleneck:
+            path = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
+        shortcut = x
+        if not number and (stage or self._bottleneck):
+            shortcut = branch("1", x, path[-1][0], 1, stride, "downsample.0", "downsample.1")
+        for at, (letter, step) in enumerate(zip("abc", path), start=1):
+            x = branch(f"2{letter}", x, *step, f"conv{at}", f"bn{at}")
+            x = self._relu(x) if at < len(path) else x
+        return self._relu(self._add(f"res{block}", "Eltwise", [shortcut, x]))
 
 
-def deploy_definition(classes: int = CLASSES, head: str = "fc1000") -> pb.NetParameter:
-    net = pb.NetParameter(name="ResNet-18")
+def deploy_definition(
+    arch: Architecture, classes: int = CLASSES, head: str = "fc1000", size: int = SIZE
+) -> pb.NetParameter:
+    net = pb.NetParameter(name=arch.title)
     source = net.layer.add(name="data", type="Input", top=["data"])
-    source.input_param.shape.add(dim=[1, 3, SIZE, SIZE])
-    ResNet18(net, classes, head)
+    source.input_param.shape.add(dim=[1, 3, size, size])
+    ResNet(net, arch, classes, head)
     net.layer.add(name="prob", type="Softmax", bottom=["scores"], top=["prob"])
     return net
 
 
-def convert(tensors: Mapping[str, NDArray[Any]], where: Where) -> Net:
+def convert(arch: Architecture, tensors: Mapping[str, NDArray[Any]], where: Where) -> Net:
     """The deploy net, with the weights of a PyTorch state dict."""
-    net = Net(deploy_definition(), pb.TEST)
-    modules = ResNet18(pb.NetParameter(), CLASSES).modules
+    net = Net(deploy_definition(arch), pb.TEST)
+    modules = ResNet(pb.NetParameter(), arch).modules
     unused = {key for key in tensors if not key.endswith("num_batches_tracked")}
     for name, module in modules.items():
         is_norm = net.layer_dict[name].type == "BatchNorm"
@@ -102,7 +142,7 @@ def convert(tensors: Mapping[str, NDArray[Any]], where: Where) -> Net:
             key = f"{module}.{part}"
             if key not in tensors or tensors[key].shape != blob.shape:
                 found = f"has shape {tensors[key].shape}" if key in tensors else "is missing"
-                raise _not_resnet18(where, f'"{key}" {found}, and should have shape {blob.shape}')
+                raise _mismatch(arch, where, f'"{key}" {found}, and should have shape {blob.shape}')
             blob.storage.store(
                 tensors[key][:, ::-1] if name == "conv1" else tensors[key]
             )  # RGB to BGR
@@ -110,12 +150,13 @@ def convert(tensors: Mapping[str, NDArray[Any]], where: Where) -> Net:
         if is_norm:
             net.params[name][2].storage.store([1])  # the divisor of the other two
     if unused:
-        raise _not_resnet18(where, f"it also has {min(unused)!r}")
+        raise _mismatch(arch, where, f"it also has {min(unused)!r}")
     factor, shift = net.params["standardize"]
     factor.storage.store(1 / (255 * _STD[::-1]))
     shift.storage.store(-(_MEAN / _STD)[::-1])
     return net
 
 
-def _not_resnet18(where: Where, problem: str) -> WeightsError:
-    return WeightsError(where, f"it is not timm's or torchvision's ImageNet ResNet-18: {problem}")
+def _mismatch(arch: Architecture, where: Where, problem: str) -> WeightsError:
+    what = f"timm's or torchvision's ImageNet {arch.title}"
+    return WeightsError(where, f"it is not {what}: {problem}; check -arch")

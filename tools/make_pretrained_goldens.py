@@ -1,4 +1,4 @@
-"""Records the logits that PyTorch gives for timm/resnet18.a1_in1k, for tests/pretrained/.
+"""Records the logits that PyTorch gives for timm's two ResNets, for tests/pretrained/.
 
 Run it in an environment of its own, with `pip install torch timm`. It imports nothing of ours.
 """
@@ -13,8 +13,8 @@ from PIL import Image
 FOLDER = Path(__file__).resolve().parent.parent / "tests" / "golden" / "pretrained"
 
 
-def main() -> None:
-    model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+def record(arch: str) -> None:
+    model = timm.create_model(f"{arch}.a1_in1k", pretrained=True).eval()
     mean, std = (np.array(model.pretrained_cfg[key]) for key in ("mean", "std"))
     photo = np.asarray(Image.open(FOLDER / "cat.png").convert("RGB"))
     noise = np.random.RandomState(0).randint(256, size=(101, 135, 3))  # odd sizes pool otherwise
@@ -23,9 +23,10 @@ def main() -> None:
         x = ((pixels / 255 - mean) / std).transpose(2, 0, 1)[None]
         with torch.no_grad():
             logits[name] = model(torch.tensor(x, dtype=torch.float32)).numpy()
-    np.savez(FOLDER / "resnet18_logits.npz", **logits)
+    np.savez(FOLDER / f"{arch}_logits.npz", **logits)
     print(f"Recorded with PyTorch {torch.__version__} and timm {timm.__version__}")
 
 
 if __name__ == "__main__":
-    main()
+    record("resnet18")
+    record("resnet50")

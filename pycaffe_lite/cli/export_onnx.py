@@ -1,0 +1,120 @@
+"""What `caffe export` does for an ONNX model. Importing it needs the `onnx` extra."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import random
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pycaffe_lite.cli import models
+from pycaffe_lite.core import log
+from pycaffe_lite.core.arrays import HostArray
+from pycaffe_lite.core.errors import DataError, Where, printable
+from pycaffe_lite.formats.files import write_bytes
+from pycaffe_lite.graph.dag import Node
+from pycaffe_lite.layers.base import SourceLayer
+from pycaffe_lite.net import Net
+from pycaffe_lite.onnx_export.batch import shape_of
+from pycaffe_lite.onnx_export.check import check
+from pycaffe_lite.onnx_export.export import Export, plan_export
+from pycaffe_lite.pretrained import store
+from pycaffe_lite.pretrained.inputs import Preparation
+from pycaffe_lite.pretrained.photos import Skipped, find_images
+
+if TYPE_CHECKING:
+    from onnx import ModelProto, ValueInfoProto
+
+#: Half of them calibrate, and the others are compared on. More change little.
+_MOST_IMAGES = 400
+
+
+def write_onnx(net: Net, model: models.Model, output: Path, args: argparse.Namespace) -> None:
+    export = plan_export(net._graph, args.outputs, args.free_size)
+    shapes = {name: shape_of(net._graph, value) for name, value in export.inputs.items()}
+    result = export.model()
+    if model.labels and (args.labels or not args.outputs):
+        result.metadata_props.add(key="labels", value=json.dumps(_labels(model.labels, export)))
+    if model.folder or args.int8 or models.has_preparation(args):
+        preparation = model.preparation(shapes, args)
+        result.metadata_props.add(key="preprocessing", value=json.dumps(preparation.describe()))
+    paths = _readable_images(args.int8, preparation) if args.int8 else []
+
+    def run_layer(node: Node) -> None:
+        if isinstance(node.layer, SourceLayer):  # it was built without its first batch
+            for value, values in zip(node.outputs, node.layer.initial_batch() or ()):
+                net._graph.blobs[value.blob].storage.store(values)
+        net._forward(node.index, node.index)
+
+    difference = check(export, run_layer)
+    for side, ends in (("Input", result.graph.input), ("Output", result.graph.output)):
+        for end in ends:
+            log.info(f"{side} {_describe(end)}")
+    log.info(f"ONNX Runtime gives our values to within {difference:.1e} of each blob's largest.")
+    if paths:
+        result = _quantized(result, paths, preparation, net._graph.where)
+    write_bytes(output, [result.SerializeToString()])
+    log.info(f"Wrote {printable(str(output))}")
+
+
+def _labels(path: Path, export: Export) -> list[str]:
+    """They have to fit the second axis of an output."""
+    names = store.read_labels(path)
+    sizes = {name: (*shape_of(export.graph, v), 1, 1)[1] for name, v in export.outputs.items()}
+    if len(names) not in sizes.values():
+        models.check_labels(names, path, *sizes.popitem())
+    return names
+
+
+def _describe(end: ValueInfoProto) -> str:
+    sizes = [size.dim_param or str(size.dim_value) for size in end.type.tensor_type.shape.dim]
+    return printable(f"{end.name}: {' x '.join(sizes) or 'a scalar'}")
+
+
+def _readable_images(folder: Path, preparation: Preparation) -> list[str]:
+    """A seeded sample, in a random order."""
+    skipped, readable = Skipped(), list[str]()
+    paths = list(map(str, find_images(folder, skipped))) if folder.is_dir() else []
+    for path in random.Random(0).sample(paths, len(paths)):
+        if len(readable) == _MOST_IMAGES:
+            break
+        try:
+            preparation.read(path)
+            readable.append(path)
+        except DataError as problem:
+            skipped.add("image(s) that cannot be read", problem)
+    skipped.report()
+    if len(readable) < 2:
+        raise DataError(
+            Where(str(folder)),
+            f"-int8 found {len(readable)} readable image(s); give a folder with at least two, and "
+            "better a hundred, like those that the model will see",
+        )
+    return readable
+
+
+def _quantized(
+    model: ModelProto, paths: list[str], preparation: Preparation, where: Where
+) -> ModelProto:
+    from pycaffe_lite.onnx_export.quantize import drift, quantize
+
+    rows = model.graph.input[0].type.tensor_type.shape.dim[0].dim_value or 1  # if it is fixed
+
+    def batches(some: list[str]) -> Iterator[HostArray]:
+        return (np.stack([preparation.read(path)] * rows) for path in some)
+
+    seen, unseen = paths[::2], paths[1::2]
+    quantised = quantize(model, batches(seen), where)
+    log.info(f"Quantised to int8 on {len(seen)} images. On {len(unseen)} others:")
+    for name, moved in drift(model, quantised, batches(unseen), where).items():
+        line = (
+            f"{name} moved by {moved.relative:.2%} in L2 norm, and by {moved.largest:.3g} at most"
+        )
+        if moved.agreement is not None:
+            line += f"; its top class stayed the same in {moved.agreement:.1%}"
+        log.info(printable(f"  {line}."))
+    return quantised

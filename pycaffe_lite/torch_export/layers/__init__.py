@@ -1,0 +1,9 @@
+"""For each kind of layer, a function that returns its expression. `site.py` has the rules."""
+
+from pycaffe_lite.torch_export.layers import (  # noqa: F401
+    elementwise,
+    normalization,
+    products,
+    rearranging,
+    windows,
+)

@@ -1,0 +1,76 @@
+"""Nets of a layer or two, which the tests of both exports use."""
+
+import caffe
+from tests.support.weights import fill_weights
+
+
+def make_net(layers, **shapes):
+    tops = " ".join(f'top: "{name}"' for name in shapes)
+    dims = " ".join(f"shape {{ dim: {list(shape)} }}" for shape in shapes.values())
+    net = caffe.Net(
+        f'layer {{ type: "Input" {tops} input_param {{ {dims} }} }} {layers}', caffe.TEST
+    )
+    fill_weights(net)
+    return net
+
+
+def layer(kind, settings="", bottoms="x", tops="y"):
+    ends = [f'bottom: "{b}"' for b in bottoms.split()] + [f'top: "{t}"' for t in tops.split()]
+    return f'layer {{ name: "{tops}" type: "{kind}" {" ".join(ends)} {settings} }} '
+
+
+def random_pooling(rng):
+    """A layer, and the shape of its input."""
+    kernel = rng.integers(1, 5)
+    method, tops = [("MAX", "y"), ("MAX", "y mask"), ("AVE", "y"), ("AVE", "y")][rng.integers(4)]
+    settings = (
+        f"pool: {method} kernel_size: {kernel} stride: {rng.integers(1, 5)} "
+        f"pad: {rng.integers(kernel)} round_mode: {rng.choice(['CEIL', 'FLOOR'])}"
+    )
+    pooling = layer("Pooling", f"pooling_param {{ {settings} }}", tops=tops)
+    shape = (1, 2, *rng.integers(2, 9, size=rng.choice([2, 2, 3])).tolist())
+    return pooling, shape
+
+
+POOL = layer("Pooling", "pooling_param { kernel_size: 2 stride: 2 }", tops="p mask")
+GATE = layer("Pooling", "pooling_param { pool: AVE global_pooling: true }", tops="a")
+FORK_CASES = {
+    "Permute": layer("Permute", "permute_param { order: [2, 0] }"),
+    "Transpose": layer("Transpose", "transpose_param { dim: [0, 2, 3, 1] }"),
+    "ShuffleChannel": layer("ShuffleChannel", "shuffle_channel_param { group: 2 }"),
+    "ReLU6": layer("Power", "power_param { scale: 5 }", tops="z") + layer("ReLU6", bottoms="z"),
+    "leaky ReLU6": layer("Power", "power_param { scale: 5 }", tops="z")
+    + layer("ReLU6", "relu6_param { negative_slope: 0.1 }", "z"),
+    "Axpy": GATE + layer("TanH", tops="t") + layer("Axpy", bottoms="a x t"),
+    "flat Axpy": GATE + layer("Flatten", "", "a", "f") + layer("Axpy", bottoms="f x x"),
+    "PSPNet's BN": layer("BN", "bn_param { frozen: true }"),
+    "SegNet's BN": layer("BN", "bn_param { bn_mode: INFERENCE }"),
+    "SegNet's learning BN": layer("BN", "bn_param { bn_mode: LEARN }"),
+    "NVCaffe's BatchNorm": layer("BatchNorm", "batch_norm_param { scale_bias: true }", tops="n")
+    + layer("Scale", "scale_param { bias_term: true }", "n"),
+    "a BatchNorm read twice": layer("BatchNorm", tops="n")
+    + layer("Scale", "", "n", "s")
+    + layer("Eltwise", bottoms="n s"),
+    "Normalize": layer("Normalize"),
+    "Normalize by cell": layer(
+        "Normalize", "norm_param { across_spatial: false channel_shared: false }"
+    ),
+    "zooming Interp": layer("Interp", "interp_param { zoom_factor: 3 pad_beg: -1 pad_end: -2 }"),
+    "shrinking Interp": layer("Interp", "interp_param { shrink_factor: 2 }"),
+    "Interp to one row": layer("Interp", "interp_param { height: 1 width: 20 }"),
+    "Upsample": layer("Upsample", "upsample_param { scale: 3 }"),
+    "unpooling": POOL
+    + layer("Upsample", "upsample_param { pad_out_h: true pad_out_w: true }", "p mask"),
+    "depthwise": layer(
+        "ConvolutionDepthwise", "convolution_param { num_output: 1 kernel_size: 3 }"
+    ),
+    "Dropout that scales": layer("Dropout", "dropout_param { scale_train: false }"),
+    "ContinuationIndicator": layer(
+        "ContinuationIndicator", "continuation_indicator_param { time_step: 4 }"
+    ),
+    "Lstm": layer("Lstm", "lstm_param { num_output: 5 batch_size: 2 }"),
+    "Swish": layer("Swish", "swish_param { beta: 1.5 }"),
+    "Clip": layer("Clip", "clip_param { min: -0.5 max: 1 }"),
+    "stochastic pooling": layer("AbsVal", tops="a")
+    + layer("Pooling", "pooling_param { pool: STOCHASTIC kernel_size: 3 stride: 3 }", "a"),
+}
