@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from pycaffe_lite.core.errors import FormatError
 from pycaffe_lite.formats.definitions import read_net, read_solver
 from pycaffe_lite.layers import layer_types
 from tests.support import detectors, goldens
@@ -39,15 +38,12 @@ def test_a_detector_finds_its_object_and_not_in_a_picture_without_it(
 
 
 @pytest.mark.filterwarnings("ignore::pycaffe_lite.core.errors.CaffeWarning")
-def test_every_definition_is_read_except_ssds_training_net(shared):
+def test_every_definition_is_read(shared):
     with open(shared / "zoo" / "MANIFEST.tsv", encoding="utf-8") as manifest:
         rows = [row for row in csv.DictReader(manifest, delimiter="\t") if row["needs"] != "-"]
     for row in rows:
         path = shared / "zoo" / row["file"]
-        if row["file"] == "mobilenet-ssd/train.prototxt":
-            with pytest.raises(FormatError, match=r"(?s)AnnotatedData.*MultiBoxLoss.*weiliu89"):
-                read_net(path)
-        elif row["kind"] == "solver":
+        if row["kind"] == "solver":
             assert read_solver(path).message.base_lr > 0
         elif row["kind"] != "weights":
             assert {layer.type for layer in read_net(path).message.layer} <= set(layer_types())

@@ -13,13 +13,10 @@ _YJXIONG = "yjxiong/caffe"
 
 # Layer types and field names, by fork. Each changes the results, so a file that has one is refused.
 _ADDITIONS = {
-    _SSD: """AnnotatedData DetectionEvaluate MultiBoxLoss annotated_data_param
-        detection_evaluate_param multibox_loss_param noise_param emit_constraint
-        expand_param plateau_winsize""",
+    _SSD: "noise_param plateau_winsize",
     "SegNet (alexgkendall/caffe-segnet)": """DenseImageData dense_image_data_param
         weight_by_label_freqs class_weighting""",
-    "MobileNet-YOLO (eric612/MobileNet-YOLO)": """GaussianYolov3 YoloDetectionOutput YoloSeg Yolov3
-        Yolov3DetectionOutput""",
+    "MobileNet-YOLO (eric612/MobileNet-YOLO)": "GaussianYolov3 YoloSeg yolo_seg_param",
     _NVCAFFE: """momentum_policy max_momentum momentum_power larc larc_policy larc_eta larc_turbo
         weight_decay_policy weight_decay_power max_weight_decay torch_pooling""",
 }
@@ -35,7 +32,6 @@ HOW_TO_SUPPLY = (
 # Fields that steer a fork's own machinery: its reports, threads, number formats and choice of
 # kernels. The net and its training are the same without them. By fork and message.
 _MACHINERY = {
-    (_SSD, "SolverParameter"): "eval_type ap_version show_per_class_result",
     (_YJXIONG, "SolverParameter"): "richness",
     (_YJXIONG, "NetParameter"): "mem_param",
     (_NVCAFFE, "SolverParameter"): """solver_data_type store_blobs_in_old_format

@@ -137,6 +137,8 @@ class _Parser:
         line, offset = tokens.line, tokens.offset
         name = self._name()
         spec = fields_of(block.type).get(name)
+        if name == "resize_param" and name in block.lines:  # one fork repeats it
+            spec = fields_of(block.type).get("more_resize_param", spec)
         if spec is None:
             self._refuse_misplaced(name, line, offset)
             for value in self._untyped_values(name, len(self.open)):

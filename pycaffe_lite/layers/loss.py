@@ -46,6 +46,7 @@ class NormalizedLoss(Loss):
             self.normalization = pb.LossParameter.NormalizationMode.Name(param.normalization)
         elif param.HasField("normalize"):
             self.normalization = "VALID" if param.normalize else "BATCH_SIZE"
+        self.fixed_divisor: float = param.pre_fixed_normalizer
         self.label_smoothing: float = param.label_smoothing
         if self.label_smoothing and not (self.smooths_labels and 0 < self.label_smoothing <= 1):
             advice = "use 0 to 1" if self.smooths_labels else "only SoftmaxWithLoss has it"
@@ -61,7 +62,8 @@ class NormalizedLoss(Loss):
         """
         if self.normalization == "VALID" and self.ignore_label is not None:
             return np.maximum(valid.sum(), 1).astype(like.dtype)
-        return max({"BATCH_SIZE": batch_size, "NONE": 1}.get(self.normalization, valid.size), 1)
+        given = {"BATCH_SIZE": batch_size, "NONE": 1, "PRE_FIXED": self.fixed_divisor}
+        return max(given.get(self.normalization, valid.size), 1)
 
 
 def count_classes(layer: Layer, bottoms: Sequence[Shape], axis: int) -> int:

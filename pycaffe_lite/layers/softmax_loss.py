@@ -42,7 +42,8 @@ class SoftmaxWithLoss(NormalizedLoss):
     def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
         if len(tops) > 1 or not (sizes := as_rows(bottoms[0], self.axis)):
             return None
-        divisor = {"VALID": 0, "NONE": 1}.get(self.normalization, sizes[0])
+        given = {"VALID": 0, "NONE": 1, "PRE_FIXED": max(self.fixed_divisor, 1)}
+        divisor = given.get(self.normalization, sizes[0])
         return ops.SoftmaxLoss(
             *sizes, self.ignore_label, float(divisor), float(self.label_smoothing)
         )

@@ -24,9 +24,9 @@ PRODUCT = layer("InnerProduct", "x", "y", "inner_product_param { num_output: 1 b
 def test_one_error_lists_all_the_layers_that_we_lack():
     with pytest.raises(FormatError) as caught:
         read_net(
-            'layer { name: "a" type: "MultiBoxLoss" multibox_loss_param { nms { eta: -1.5 } } }\n'
-            'layer { name: "b" type: "MultiBoxLoss" multibox_loss_param { } }\n'
-            'layer { name: "c" type: "Yolov3" }\n'
+            'layer { name: "a" type: "YoloSeg" yolo_seg_param { nms { eta: -1.5 } } }\n'
+            'layer { name: "b" type: "YoloSeg" yolo_seg_param { } }\n'
+            'layer { name: "c" type: "GaussianYolov3" }\n'
             'layer { name: "d" type: "Permute" permute_param { order: 1 } }\n'
             'layer { name: "e" type: "Data" transform_param { noise_param { } } }\n'
             'layer { name: "f" type: "Odd" odd_param { mode: FAST } }\n'
@@ -34,9 +34,9 @@ def test_one_error_lists_all_the_layers_that_we_lack():
     first, *listed, advice = str(caught.value).split("\n")
     assert first == "<text>:1: these layers are not supported:"
     assert listed == [
-        "  MultiBoxLoss with multibox_loss_param, from SSD (weiliu89/caffe): "
+        "  YoloSeg with yolo_seg_param, from MobileNet-YOLO (eric612/MobileNet-YOLO): "
         '"a" (line 1), "b" (line 2)',
-        '  Yolov3, from MobileNet-YOLO (eric612/MobileNet-YOLO): "c" (line 3)',
+        '  GaussianYolov3, from MobileNet-YOLO (eric612/MobileNet-YOLO): "c" (line 3)',
         '  Data with noise_param, from SSD (weiliu89/caffe): "e" (line 5)',
         '  Odd with odd_param: "f" (line 6)',
     ]
@@ -62,10 +62,8 @@ def test_a_layer_of_the_users_own_replaces_a_forks(monkeypatch):
 
 
 def test_a_forks_machinery_gets_one_warning():
-    with pytest.warns(
-        CaffeWarning, match="<text>:2: ignoring eval_type, ap_version, .* SSD"
-    ) as seen:
-        solver = read_solver("base_lr: 1\neval_type: 'detection'\nap_version: '11point'")
+    with pytest.warns(CaffeWarning, match="<text>:2: ignoring richness, .* yjxiong") as seen:
+        solver = read_solver("base_lr: 1\nrichness: 2")
     assert (len(seen), solver.message.base_lr) == (1, 1)
     with pytest.warns(CaffeWarning, match="default_forward_type, forward_math, engine, .* NVCaffe"):
         read_net(

@@ -118,14 +118,14 @@ def test_every_slip_in_a_field_name_is_mentioned(error_of):
 
 def test_one_error_lists_all_the_layers_that_we_lack(error_of):
     error = error_of(
-        'layer { name: "a" type: "MultiBoxLoss" multibox_loss_param { nms { eta: -1.5 } } }\n'
+        'layer { name: "a" type: "YoloSeg" yolo_seg_param { nms { eta: -1.5 } } }\n'
         'layer { name: "b" type: "ReLU" }\n'
         'layer { name: "c" type: "Odd" odd_param { mode: FAST } }\n'
     )
     first, *listed, advice = error.split("\n")
     assert first == "net.prototxt:1: these layers are not supported:"
     assert listed == [
-        '  MultiBoxLoss with multibox_loss_param, from SSD (weiliu89/caffe): "a" (line 1)',
+        '  YoloSeg with yolo_seg_param, from MobileNet-YOLO (eric612/MobileNet-YOLO): "a" (line 1)',
         '  Odd with odd_param: "c" (line 3)',
     ]
     assert "register_layer" in advice
