@@ -143,9 +143,8 @@ def convert(arch: Architecture, tensors: Mapping[str, NDArray[Any]], where: Wher
             if key not in tensors or tensors[key].shape != blob.shape:
                 found = f"has shape {tensors[key].shape}" if key in tensors else "is missing"
                 raise _mismatch(arch, where, f'"{key}" {found}, and should have shape {blob.shape}')
-            blob.storage.store(
-                tensors[key][:, ::-1] if name == "conv1" else tensors[key]
-            )  # RGB to BGR
+            values = tensors[key]
+            blob.storage.store(values[:, ::-1] if name == "conv1" else values)  # RGB to BGR
             unused.discard(key)
         if is_norm:
             net.params[name][2].storage.store([1])  # the divisor of the other two

@@ -118,9 +118,8 @@ class Loop:
                         break
                 self._iterate()
                 requests = self._snapshot_if_requested(self._agree(end), end)
-            self._snapshot_if_requested(
-                requests, end
-            )  # a snapshot may be wanted though no iteration has ended
+            # A snapshot may be wanted though no iteration has ended.
+            self._snapshot_if_requested(requests, end)
 
     def apply_update(self) -> None:
         with self._with_team():
@@ -145,7 +144,7 @@ class Loop:
         param, monitor, iteration = self.param, self.monitor, self.iteration
         test = self._due(param.test_interval) and (iteration > 0 or param.test_initialization)
         requests = Requests(monitor.stop_wanted, iteration >= end(), monitor.snapshot_wanted, test)
-        if self.team and (requests := self.team.agree(requests, iteration)).stop:
+        if self.team and (requests := self.team.agree(requests, iteration, self._settle)).stop:
             monitor.stop_wanted = True
         return requests
 
@@ -321,9 +320,8 @@ class Loop:
     def _test(self, number: int) -> Scores | None:
         log.info(f"Iteration {self.iteration}, Testing net (#{number})")
         net, batches = self.test_nets[number], self.param.test_iter[number]
-        share_weights(
-            net._graph, self.net._graph
-        )  # again, in case a script has shared either net with another
+        # Again, in case a script has shared either net with another.
+        share_weights(net._graph, self.net._graph)
         means = MeanScores(net)
         for batch in range(batches):
             self.monitor.testing(batch, batches)
