@@ -66,10 +66,10 @@ class Model(nn.Module):
         nodes = [node for node in net._graph.nodes if node.layer.type == "Dropout"]
         for name, node in zip(names, nodes, strict=True):
             setattr(self.body, name, _Dropout(node))
-        ours = {blob._data: blob for blobs in net.params.values() for blob in blobs}
+        ours = {blob.storage.data: blob for blobs in net.params.values() for blob in blobs}
         #: The param of ours that each of PyTorch's stands for.
         self.counterparts = [
-            (parameter, ours[written.tensors[key].blob._data])
+            (parameter, ours[written.tensors[key].blob.storage.data])
             for key, parameter in self.body.named_parameters()
         ]
 

@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,8 @@ from tests.support.mirror import MirrorBackend
 
 ROOT = Path(__file__).resolve().parent.parent
 _MIRROR = MirrorBackend()
+# A shell starts a background job with Ctrl-C ignored, and some tests wait for one.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

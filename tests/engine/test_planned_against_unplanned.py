@@ -1,18 +1,23 @@
 """Whatever a user does, a planned net shows what a net run layer by layer shows."""
 
 import os
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
+import caffe
 from pycaffe_lite.backends import runtime
 from pycaffe_lite.engine.runner import Runner
+from tests.support.interrupts import interrupt
 from tests.support.random_nets import feed, random_net, solver_for
 
 SEEDS = range(int(os.environ.get("PROPERTY_SEEDS", "30")))
 ODDS = {
     "step": 3, "forward": 3, "both": 2, "backward": 1, "feed": 1, "read": 3, "hold": 1, "drop": 1,
     "write": 1, "write_held": 1, "part_forward": 1, "part_backward": 1, "clear": 1, "reshape": 1,
+    "load": 1, "restore": 1, "replace": 1, "repeat_part": 2, "interrupt": 1, "two_threads": 1,
 }  # fmt: skip
 pytestmark = pytest.mark.filterwarnings("ignore::pycaffe_lite.CaffeWarning")
 
@@ -27,7 +32,10 @@ class User:
 
     def __init__(self, text, seed, planned):
         self.rng = np.random.default_rng(seed)
-        self.solver = solver_for(text, seed, planned, f"iter_size: {1 + seed % 3 // 2}")
+        self.folder = tempfile.TemporaryDirectory()
+        settings = f'iter_size: {1 + seed % 3 // 2} snapshot_prefix: "{self.folder.name}/s"'
+        self.solver = solver_for(text, seed, planned, settings)
+        self.solver.net.save(f"{self.folder.name}/first")
         self.nets = [self.solver.net, self.solver.test_nets[0]]
         self.held = []
 
@@ -86,6 +94,42 @@ class User:
 
     def part_backward(self, net):
         net._backward(*self.layer_range(net)[::-1])
+
+    def repeat_part(self, net):
+        """Often enough to be planned, with backward calls that may cut it up."""
+        first, last = self.layer_range(net)
+        cut = self.pick(range(first, last + 1))
+        calls = self.pick([[], [(last, first)], [(last, cut), (cut, first)], [(cut, 0)]])
+        for _ in range(4):
+            net._forward(first, last)
+            for call in calls:
+                net._backward(*call)
+
+    def load(self, net):
+        net.copy_from(f"{self.folder.name}/first")
+
+    def restore(self, net):
+        self.solver.snapshot()
+        self.solver.step(1)
+        self.solver.restore("latest")
+
+    def replace(self, net):
+        blobs = net.params[self.pick(name for name in net.params if name.startswith("inner"))]
+        new = caffe.Blob(blobs[0].shape)
+        new.data[...] = 0.9 * blobs[0].data
+        blobs[0] = new
+
+    def interrupt(self, net):
+        """How far the pass gets differs, so it is the test net's, and a whole one follows."""
+        net = self.nets[1]
+        interrupt(net.forward, self.pick(range(300)))
+        feed(net, self.rng)
+        return net.forward().values()
+
+    def two_threads(self, net):
+        with ThreadPoolExecutor(2) as pool:
+            for call in [pool.submit(net.forward) for net in self.nets[1:] * 2]:
+                call.result()
 
     def clear(self, net):
         net.clear_param_diffs()

@@ -9,6 +9,7 @@ import caffe
 import pycaffe_lite
 from caffe.proto import caffe_pb2
 from pycaffe_lite import DefinitionError, ShapeError
+from tests.support.goldens import GOLDEN
 
 TEXT = """name: "tiny" force_backward: true
 input: "x" input_shape { dim: [2, 3] }
@@ -135,6 +136,15 @@ def test_a_copy_is_whole_and_separate(net, duplicate):
     net.params["fc"][0].data[...] = 0
     assert twin.note == "mine"
     assert_array_equal(twin.forward()["y"], np.full((4, 2), 12))
+
+
+def test_a_net_that_the_first_release_pickled_opens(device):
+    """It is the net of the test above, pickled at 7f00619 with another's params and an error."""
+    net, blobs, error = pickle.loads((GOLDEN / "pickles" / "version1.pickle").read_bytes())
+    assert net.note == "mine"
+    assert_array_equal(net.forward()["y"], np.full((4, 2), 12))
+    assert [blob.data.sum() for blob in blobs] == [6, 0]
+    assert isinstance(error, ShapeError)
 
 
 def test_dlpack_on_the_cpu_is_the_live_array():

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from pycaffe_lite.backends import cuda, runtime
-from pycaffe_lite.backends.cuda import driver
+from pycaffe_lite.backends.cuda import installation
 from pycaffe_lite.cli import options, train
 from pycaffe_lite.core import ranks
 from pycaffe_lite.core.errors import CaffeWarning
@@ -21,6 +21,19 @@ def nccl(monkeypatch):
     return stand_in
 
 
+@pytest.fixture
+def opened(monkeypatch):
+    """Those of four cards that have been opened."""
+    opened = set()
+    monkeypatch.setattr(runtime, "device_count", lambda: 4)
+    monkeypatch.setattr(runtime, "describe_device", lambda number: {"Name": "card"})
+    monkeypatch.setattr(runtime, "_gpu", runtime._gpu.__wrapped__)
+    monkeypatch.setattr(installation, "check_libraries", lambda number: None)
+    monkeypatch.setattr(installation, "open_backend", lambda n: opened.add(n) or MirrorBackend())
+    yield opened
+    runtime.set_device(0)
+
+
 @pytest.mark.parametrize(
     ("flag", "solver", "seat", "card"),
     [
@@ -31,21 +44,18 @@ def nccl(monkeypatch):
         ("", "solver_mode: GPU device_id: 1", 3, 1),
     ],
 )
-def test_ranks_take_their_machines_cards_in_turn(monkeypatch, flag, solver, seat, card):
-    opened = set()
-    monkeypatch.setattr(runtime, "device_count", lambda: 4)
-    monkeypatch.setattr(runtime, "describe_device", lambda number: {"Name": "card"})
-    monkeypatch.setattr(runtime, "_gpu", runtime._gpu.__wrapped__)
-    monkeypatch.setattr(
-        driver, "open_backend", lambda n, stay: opened.add((n, stay)) or MirrorBackend()
-    )
+def test_ranks_take_their_machines_cards_in_turn(opened, flag, solver, seat, card):
     ranks.set_solver_count(8)
     gpus = train._gpus(flag, read_solver(f"base_lr: 1 {solver}").message, several_ranks=True)
-    try:
-        options.select_device(gpus, None, training=True, seat=seat)
-    finally:
-        runtime.set_device(0)
-    assert opened == {(card, True)}
+    options.select_device(gpus, None, training=True, seat=seat)
+    assert opened == {card}
+
+
+def test_gpu_mode_before_set_device_opens_only_that_card(opened):
+    runtime.set_mode_gpu()
+    runtime.set_device(2)
+    runtime.current_backend()
+    assert opened == {2}
 
 
 def route(rank, *answers):

@@ -123,6 +123,30 @@ def test_only_the_best_snapshot_is_kept(device, mode, iteration, score):
     assert Net("net.prototxt", solver.best.weights, TEST).forward()["loss"] == score
 
 
+def test_a_resumed_run_knows_the_best_so_far():
+    solver = get_solver(write_solver("test_iter: 1 test_interval: 2 snapshot: 3"))
+    solver.keep_best("loss")
+    solver.step(3)
+    resumed = get_solver("solver.prototxt")
+    resumed.restore("solver_iter_3.solverstate")
+    resumed.keep_best("loss")
+    assert resumed.best == solver.best
+    resumed.step(2)
+    assert snapshots("*best") == ["solver_best_iter_4.caffemodel", "solver_best_iter_4.solverstate"]
+
+
+@pytest.mark.parametrize("format", ["BINARYPROTO", "HDF5"])
+def test_what_piles_up_in_a_constant_is_in_the_snapshot(device, format):
+    bias = 'layer { type: "Bias" bottom: "x" top: "x" bias_param { filler { value: 0.5 } } }'
+    net = NET.replace('layer {\n  name: "line"', bias + 'layer {\n  name: "line"')
+    path = write_solver(f"max_iter: 8 snapshot: 4 snapshot_format: {format}", 0.001, net=net)
+    whole, resumed = get_solver(path), get_solver(path)
+    whole.solve()
+    resumed.solve("solver_iter_4.solverstate" + ".h5" * (format == "HDF5"))
+    assert whole.net.blobs["x"].data > 4
+    assert resumed.net.params["line"][0].data == whole.net.params["line"][0].data
+
+
 def test_keep_best_needs_an_output_of_a_test_net():
     with pytest.raises(DefinitionError, match="no test net"):
         get_solver(write_solver()).keep_best("loss")

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from pycaffe_lite.core.precision import PRECISIONS
+
 #: The operands' type and the compute type, as the table of cublasGemmStridedBatchedEx pairs them.
 FLOAT32, BFLOAT16, COMPUTE_32F, COMPUTE_32F_FAST_TF32 = 0, 14, 68, 77
 
@@ -29,6 +31,6 @@ def test_cublas_gets_only_documented_pairs_of_types(gpu, monkeypatch, precision,
 
     monkeypatch.setattr(cublas, "_call", watched)
     a, b = np.random.default_rng(0).integers(-4, 5, (2, side, side)).astype(np.float32)
-    product = cublas.matmul(cupy.asarray(a), cupy.asarray(b), None, False, precision)
+    product = cublas.matmul(cupy.asarray(a), cupy.asarray(b), None, False, PRECISIONS[precision])
     assert pairs == [pair]
     np.testing.assert_array_equal(product.get(), a @ b)

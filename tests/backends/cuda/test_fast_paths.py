@@ -8,6 +8,8 @@ import pytest
 import caffe
 from pycaffe_lite.backends import runtime
 from pycaffe_lite.backends.cuda.ops import products, tiles
+from pycaffe_lite.core.precision import PRECISIONS
+from pycaffe_lite.solver.passes import start_pass
 from tests.support.random_nets import random_net, solver_for
 from tests.support.weights import fill_weights
 
@@ -40,7 +42,7 @@ layer { name: "l" type: "LSTM" bottom: "x" bottom: "cont" top: "l"
 
 
 def program(net):
-    return net._engine.stages[-1]._forward.runner._program
+    return net._engine.stages[-1]._passes[-1].planned.runner._program
 
 
 def step_names(net):
@@ -94,7 +96,7 @@ def test_random_nets_in_bf16_stay_near_fp32(seed):
     for precision in ("fp32", "bf16"):
         caffe.set_precision(precision)
         net = solver_for(random_net(seed), seed, planned=True).net
-        loss = net._train_pass()
+        loss = start_pass(net, lambda: None).loss()
         results.append((loss, np.concatenate([p.blob.diff.ravel() for p in net._learnables])))
     (loss, gradient), (narrow_loss, narrow_gradient) = results
     assert narrow_loss == pytest.approx(loss, rel=0.03)
@@ -214,7 +216,7 @@ def test_inference_keeps_only_prepared_filters_on_the_card_and_follows_changes()
     for factor in (2, 4, 8):
         weights.data[...] *= 2
         np.testing.assert_array_equal(net.forward()["b"], factor * before)
-    weights.storage.data.modify(runtime.current_backend())[...] /= 2
+    weights.storage.modify(runtime.current_backend())[...] /= 2
     np.testing.assert_array_equal(net.forward()["b"], 4 * before)
 
 
@@ -245,7 +247,7 @@ def test_lstm_cells(units, precision, limit):
     caffe.set_precision(precision)
     net, errors = errors_against_cpu(LSTM.replace("96", str(units)))
     cells = program(net).steps["backward"][0].function.__self__._code
-    assert cells._product == (precision if units == 96 else None)
+    assert cells._product == (PRECISIONS[precision] if units == 96 else None)
     assert max(errors.values()) < limit, errors
 
 
@@ -314,7 +316,7 @@ def test_changing_sizes_neither_compile_nor_grow(monkeypatch):
     net = caffe.Net(CONVOLUTIONS.partition("\n")[2], caffe.TEST)
     net.blobs["x"].reshape(1, 16, 200, 200)
     net.forward()
-    monkeypatch.setattr(type(caffe.Blob._current_device()), "compile", None)
+    monkeypatch.setattr(type(runtime.current_backend()), "compile", None)
     used = []
     for size in range(199, 100, -1):
         net.blobs["x"].reshape(1, 16, size, size)

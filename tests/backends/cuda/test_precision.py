@@ -26,7 +26,7 @@ def measure(model, precision):
         sides[1].append(peer.first_results()[-1])
         if training:
             net.backward()
-            assert net._engine.stages[-1]._forward.is_spent
+            assert net._engine.stages[-1]._passes[-1].planned
             pairs = peer.model.counterparts
             sides[0].append(np.concatenate([blob.diff.ravel() for _, blob in pairs]))
             sides[1].append(np.concatenate([p.grad.cpu().numpy().ravel() for p, _ in pairs]))
