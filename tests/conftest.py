@@ -6,6 +6,7 @@ import pytest
 
 from pycaffe_lite.backends import runtime
 from pycaffe_lite.core import ranks
+from tests.support import emulator
 from tests.support.mirror import MirrorBackend
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -29,11 +30,23 @@ def _default_runtime():
     ranks.set_solver_count(1)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--emulate", action="store_true", help="run the GPU's tests on the emulator")
+
+
 @pytest.fixture
-def gpu():
+def gpu(request, monkeypatch):
+    if request.config.getoption("emulate"):
+        return emulator.install(monkeypatch)
     if not runtime.device_count():
         pytest.skip("no NVIDIA GPU")
-    runtime.set_mode_gpu()
+    return runtime.set_mode_gpu()
+
+
+@pytest.fixture
+def any_gpu(monkeypatch):
+    """A GPU, or without one the emulator."""
+    runtime.set_mode_gpu() if runtime.device_count() else emulator.install(monkeypatch)
 
 
 @pytest.fixture(params=["cpu", "mirror", "gpu"])

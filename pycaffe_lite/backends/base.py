@@ -12,6 +12,10 @@ from pycaffe_lite.core.updates import Operands, Rule, Settings
 from pycaffe_lite.data.batch import RawImages
 from pycaffe_lite.plan.ir import Plan, Port
 
+#: Takes one solver step. Given a loss scale, it skips a step whose gradients have overflowed, and
+#: adjusts the scale.
+Update = Callable[[Settings, Array | None], None]
+
 
 class Program(Protocol):
     """A plan made ready to run on fixed arrays."""
@@ -25,6 +29,10 @@ class Program(Protocol):
 
 class Backend(Device, Protocol):
     name: str
+
+    @property
+    def has_quick_plans(self) -> bool:
+        """Whether it heeds `Plan.shared`."""
 
     def synchronize(self) -> None:
         """Waits for the device, and raises any error that it has met."""
@@ -43,7 +51,7 @@ class Backend(Device, Protocol):
     def clearer(self, arrays: Sequence[Array]) -> Callable[[], None]:
         """A function that zeroes these arrays."""
 
-    def updater(self, rule: Rule, params: Sequence[Operands]) -> Callable[[Settings], None]:
+    def updater(self, rule: Rule, params: Sequence[Operands]) -> Update:
         """A function that takes one solver step on these arrays.
 
         The step changes nothing if the device has met an error that is yet to be raised.

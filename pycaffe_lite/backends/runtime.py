@@ -37,7 +37,7 @@ def set_device(device_id: int) -> None:
 
 
 def set_precision(name: str) -> None:
-    """Chooses `fp32` (the default), `tf32` or `bf16` for the GPU. The CPU is always fp32."""
+    """Chooses `fp32` (the default), `tf32`, `bf16` or `fp16` for the GPU. The CPU is fp32."""
     settings.precision.set(settings.precision_named(name))
 
 

@@ -1,8 +1,8 @@
 """What a layer computes, in terms that the planner and the backends know.
 
 A layer's `describe` gives one of these, and its plain code stays the reference. Unless an op says
-otherwise it works on (N, C, H, W), with one top. A number that names a param is its position among
-the layer's blobs.
+otherwise it works on maps (N, C, H, W) or volumes (N, C, D, H, W), with one top. A number that
+names a param is its position among the layer's blobs.
 """
 
 from __future__ import annotations
@@ -23,6 +23,11 @@ class Op:
 
 
 @dataclass(frozen=True)
+class Traced(Op):
+    """The layer's plain code can run on symbolic arrays. A pass finds that out; any shapes."""
+
+
+@dataclass(frozen=True)
 class View(Op):
     """Each top is the bottom, perhaps under another shape. Any shapes."""
 
@@ -37,8 +42,17 @@ class Conv(Op):
 
 
 @dataclass(frozen=True)
+class Deconv(Op):
+    """The transpose of a convolution of maps with the filters in param 0."""
+
+    window: Window
+    group: int
+    bias: int | None
+
+
+@dataclass(frozen=True)
 class Statistics:
-    """Params 0 to 2: a decaying sum of means, one of variances, and the sum of their weights."""
+    """A decaying sum of means, one of variances, and the sum of their weights."""
 
     eps: float
     fraction: float
@@ -46,27 +60,36 @@ class Statistics:
     from_batch: bool
     #: Whether the first two are averages already, as in NVCaffe. The third is then not used.
     are_averages: bool
+    #: The params that hold them.
+    positions: tuple[int, ...] = (0, 1, 2)
+    #: As in PSPNet: averages that start from what is stored, of variances that are not corrected.
+    is_plain_average: bool = False
 
     def stored(self, params: Sequence[Array]) -> tuple[Array, Array]:
         """The stored mean and 1 / standard deviation, as columns. A weight of 0 gives 0 sums."""
-        mean, variance, weight = params[:3]
+        mean, variance = (param.reshape(-1) for param in params[:2])
         if not self.are_averages:
-            factor = (weight != 0) / (weight + (weight == 0))
+            factor = (params[2] != 0) / (params[2] + (params[2] == 0))
             mean, variance = mean * factor, variance * factor
         return mean[:, None], 1 / np.sqrt(variance[:, None] + self.eps)
 
     def remember(self, mean: Array, variance: Array, count: int, params: Sequence[Array]) -> None:
         """Takes in the mean and variance of a batch with `count` values in each channel."""
-        means, variances, weight = params[:3]
-        variance = variance * (count / max(count - 1, 1))
-        if self.are_averages:
+        means, variances = params[:2]
+        mean, variance = mean.reshape(means.shape), variance.reshape(means.shape)
+        if not self.is_plain_average:
+            variance = variance * (count / max(count - 1, 1))
+        keep: Array
+        if self.is_plain_average:
+            keep, add = self.fraction, 1 - self.fraction
+        elif self.are_averages:
             # The first batch replaces the initial zeros. NVCaffe counts iterations to know it;
             # asking the blob instead also holds after resuming and when fine-tuning.
             keep = (variances != 0).any().astype(mean.dtype) * self.fraction
             add = 1 - keep
         else:
             keep, add = self.fraction, 1
-            weight[...] = keep * weight + 1
+            params[2][...] = keep * params[2] + 1
         means[...] = keep * means + add * mean
         variances[...] = keep * variances + add * variance
 
@@ -100,12 +123,20 @@ class Pool(Op):
 
 @dataclass(frozen=True)
 class Lrn(Op):
-    """Across `size` channels."""
+    """Across `size` channels of a map."""
 
     size: int
     k: float
     alpha: float
     beta: float
+
+
+@dataclass(frozen=True)
+class Resize(Op):
+    """Bilinear, of a map, with the corners' centres in place. A second bottom only gives a size."""
+
+    #: The cells that are first cut from the start and from the end of both axes.
+    cut: tuple[int, int]
 
 
 @dataclass(frozen=True)

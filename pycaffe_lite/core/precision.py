@@ -23,6 +23,11 @@ class Precision(NamedTuple):
         """Whether operands take 16 bits."""
         return self.maps != "float32"
 
+    @property
+    def scales_loss(self) -> bool:
+        """Whether maps have so small a range that their gradients must be scaled into it."""
+        return self.maps == "float16"
+
     def __repr__(self) -> str:
         return repr(self.name)
 
@@ -30,7 +35,8 @@ class Precision(NamedTuple):
 FP32 = Precision("fp32", "float32", "float32", 1e-3)
 TF32 = Precision("tf32", "float32", "tensorfloat32", 2e-2)
 BF16 = Precision("bf16", "bfloat16", "bfloat16", 1e-1)
-PRECISIONS = {precision.name: precision for precision in (FP32, TF32, BF16)}
+FP16 = Precision("fp16", "float16", "float16", 2e-2)
+PRECISIONS = {precision.name: precision for precision in (FP32, TF32, BF16, FP16)}
 
 
 class Arithmetic(NamedTuple):

@@ -76,6 +76,9 @@ class Window:
         """The cells from the first tap to the last."""
         return tuple(d * (k - 1) + 1 for k, d in zip(self.kernel, self.dilation))
 
+    def last_two(self) -> Window:
+        return Window(self.kernel[-2:], self.stride[-2:], self.pad[-2:], self.dilation[-2:])
+
     def patches(self, x: Array, out: Shape, ctx: Context, fill: float = 0.0) -> Array:
         """Every window, as a read-only view (..., *kernel, *out). Cells outside `x` are `fill`."""
         return self._view(self._padded(x, out, ctx, fill), out, ctx)

@@ -2,51 +2,90 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable
+from typing import Any
 
 from pycaffe_lite.engine.runner import Runner
 
-_MOST_RUNNERS = 32
+_MOST_TUNED, _MOST_QUICK = 32, 256
 _MOST_COUNTS = 1024
 #: Besides the largest runner, others may hold this much, or as much again as it does.
 _SPARE_BYTES = 256 << 20
+#: A key is regular once it has come this often in as many recent calls as the deque holds.
+_RECENT, _REGULAR, _REGULAR_IF_QUICK = 64, 8, 24
+#: A job is a span and what is wanted of it. Its sizes are the shapes of its blobs.
+_Key = tuple[Hashable, Hashable]
+#: Given what the quick plans of its job share it makes one of those, and given None a tuned one.
+_Compile = Callable[[dict[Hashable, Any] | None], Runner]
 
 
 class RunnerCache:
-    """Compiling takes as long as many passes, so only the first key and those that repeat are.
+    """Tuning takes as long as many passes, so it is for the first key and those that come back.
 
-    A detector that sees a new shape on each call therefore runs layer by layer, at no extra cost.
+    A job that keeps changing its sizes gets a quick plan for each, if the backend has those, and
+    otherwise runs layer by layer.
     """
 
     def __init__(self) -> None:
-        self._runners: OrderedDict[Hashable, Runner] = OrderedDict()
+        self._tuned: OrderedDict[_Key, Runner] = OrderedDict()
+        self._quick: OrderedDict[_Key, Runner] = OrderedDict()
         #: How many more times each key must come before it is compiled.
-        self._waits: OrderedDict[Hashable, int] = OrderedDict()
+        self._waits: OrderedDict[_Key, int] = OrderedDict()
+        #: By job: the sizes that it first came with, and what its quick plans share.
+        self._jobs: OrderedDict[Hashable, tuple[Hashable, dict[Hashable, Any]]] = OrderedDict()
+        self._recent: deque[int] = deque(maxlen=_RECENT)
         #: Doubles at each eviction, so that a cycle too long for the cache stops compiling.
         self._patience = 1
-        self._is_new = True
 
-    def get(self, key: Hashable, compile: Callable[[], Runner], urgent: bool) -> Runner | None:
-        if key in self._runners:
-            self._runners.move_to_end(key)
-            return self._runners[key]
-        wait = self._waits.pop(key, 0 if self._is_new or urgent else self._patience)
-        self._is_new = False
-        if wait:
-            self._waits[key] = wait - 1
-            if len(self._waits) > _MOST_COUNTS:
-                self._waits.popitem(last=False)
+    def get(self, key: _Key, compile: _Compile, urgent: bool, has_quick: bool) -> Runner | None:
+        self._recent.append(hash(key))
+        if key in self._tuned:
+            self._tuned.move_to_end(key)
+            return self._tuned[key]
+        is_first, count = not self._jobs, self._recent.count(hash(key))
+        first_sizes, shared = self._jobs[key[0]] = self._jobs.pop(key[0], (key[1], {}))
+        _trim(self._jobs, _MOST_TUNED)
+        if has_quick and (shared or key[1] != first_sizes):
+            if count < _REGULAR_IF_QUICK:
+                self._quick[key] = runner = self._quick.pop(key, None) or compile(shared)
+                _evict(self._quick, _MOST_QUICK)
+                return runner
+            self._quick.pop(key, None)
+        elif not (is_first or urgent or count >= _REGULAR) and self._must_wait(key):
             return None
-        self._runners[key] = runner = compile()
-        while len(self._runners) > 1 and self._is_overfull():
-            self._runners.popitem(last=False)
-            self._patience *= 2
+        self._tuned[key] = runner = compile(None)
+        self._patience <<= min(_evict(self._tuned, _MOST_TUNED), 1)
         return runner
 
-    def clear(self) -> None:
-        self._runners.clear()
+    def _must_wait(self, key: _Key) -> bool:
+        if wait := self._waits.pop(key, self._patience):
+            self._waits[key] = wait - 1
+            _trim(self._waits, _MOST_COUNTS)
+        return wait > 0
 
-    def _is_overfull(self) -> bool:
-        sizes = sorted(runner.nbytes for runner in self._runners.values())
-        return len(sizes) > _MOST_RUNNERS or sum(sizes[:-1]) > max(sizes[-1], _SPARE_BYTES)
+    def clear(self) -> None:
+        """For when the blobs have new buffers."""
+        self._tuned.clear()
+        self._quick.clear()
+
+    def free_memory(self) -> None:
+        self.clear()
+        for _, shared in self._jobs.values():
+            shared.clear()
+
+
+def _trim(entries: OrderedDict[Any, Any], most: int) -> None:
+    if len(entries) > most:
+        entries.popitem(last=False)
+
+
+def _evict(runners: OrderedDict[_Key, Runner], most: int) -> int:
+    """Drops the oldest until the rest fit, and returns how many those were."""
+    count = len(runners)
+    while len(runners) > 1:
+        sizes = [runner.nbytes for runner in runners.values()]
+        if len(sizes) <= most and sum(sizes) - max(sizes) <= max(*sizes, _SPARE_BYTES):
+            break
+        runners.popitem(last=False)
+    return count - len(runners)

@@ -72,7 +72,8 @@ class Runner:
         #: The buffers that the program uses in place. It copies other weights as it prepares.
         self._bound: set[Memory] = set()
         self._program = backend.compile(plan, arithmetic, self._array_of)
-        self.nbytes = self._program.nbytes
+        self.nbytes, self._guards = self._program.nbytes, plan.guards
+        self._loss_scale = graph.loss_scale if plan.scales_loss else None
         self._prepared_for: list[int] | None = None
         #: Pins on the weights, which hold while `Watch.events` is still this.
         self._pins: list[Pin] = []
@@ -108,6 +109,9 @@ class Runner:
             {value.blob: place[graph.blobs[value.blob].storage.data] for value in plan.inputs},
             {node: [(s.shape, place.get(s.data)) for s in node.own] for node in nodes},
         )
+
+    def still_holds(self) -> bool:
+        return all(guard() for guard in self._guards)
 
     def forward(self, interpreter: Interpreter) -> PlannedPass:
         backend, pins = self.backend, []
@@ -173,7 +177,8 @@ class Runner:
         holders = map(interpreter.holder, self._displaced)
         displaced = zip(((s.data, s.count) for s in holders), forward.displaced)
         return (
-            all(memory.promise is forward.promise for memory, _ in self._fused)
+            self.still_holds()
+            and all(memory.promise is forward.promise for memory, _ in self._fused)
             and not any(memory.exposed and memory.held for memory, _ in self._calls[number].fused)
             and all(self._is_unchanged(*witness) for witness in (*forward.witnesses, *displaced))
         )
@@ -196,6 +201,8 @@ class Runner:
             memory.overwrite(backend, count)
         for memory, count in call.param_diffs:
             memory.modify(backend, count)
+        if self._loss_scale:
+            self._loss_scale.read(backend)
         sends = self._sender and self._sender.hand_over(self._buckets)
         self._program.run(SENDING if sends else backward_phase(number))
         promise = DiffPromise(record, call.nodes, seeds)

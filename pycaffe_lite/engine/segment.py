@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from typing import Any
 
 from pycaffe_lite.backends.base import Backend
 from pycaffe_lite.core import settings
@@ -73,7 +74,7 @@ class Segment:
         try:
             self._graph.mutex.run(run, backend, *arguments)
         except MemoryError as error:
-            self._cache.clear()
+            self._cache.free_memory()
             problem = f"the {backend.name} ran out of memory ({str(error).rstrip('.')})"
             raise advice.out_of_memory(self._graph, problem) from None
 
@@ -148,11 +149,20 @@ class Segment:
         arithmetic = settings.arithmetic()
         data = span.data_reads.blobs_to_keep()
         diffs = span.diff_reads.blobs_to_keep() if calls else frozenset()
+        scales = for_solver and arithmetic.precision.scales_loss
 
-        def compile() -> Runner:
+        def compile(shared: dict[Hashable, Any] | None) -> Runner:
             backward = [Boundary(self._graph, call) for call in calls]
             plan = boundary.plan(backward, data, diffs)
+            plan.shared, plan.scales_loss = shared, scales
             return Runner(boundary, backward, plan, backend, arithmetic)
 
-        key = (span, calls, id(backend), arithmetic, span.shapes, data, diffs)
-        return self._cache.get(key, compile, urgent=for_solver and not (data or diffs))
+        key = (span, calls, id(backend), arithmetic, scales, data, diffs), span.shapes
+        # Which kind of plan a size gets depends on the past, and the two round differently.
+        has_quick = backend.has_quick_plans and not arithmetic.deterministic
+        urgent = for_solver and not (data or diffs)
+        runner = self._cache.get(key, compile, urgent, has_quick)
+        if runner and not runner.still_holds():
+            self._cache.clear()
+            return self._cache.get(key, compile, urgent, has_quick)
+        return runner

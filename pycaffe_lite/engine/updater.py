@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from pycaffe_lite.backends import runtime
+from pycaffe_lite.backends.base import Update
 from pycaffe_lite.core.blob import Blob
 from pycaffe_lite.core.errors import ShapeError, printable
 from pycaffe_lite.core.memory import Memory
+from pycaffe_lite.core.settings import arithmetic
 from pycaffe_lite.core.storage import Storage
 from pycaffe_lite.core.updates import RULES, Operands, Settings
 from pycaffe_lite.graph.dag import Graph
+
+FIRST_LOSS_SCALE = 2.0**16
 
 
 class Updater:
@@ -23,12 +25,13 @@ class Updater:
             for _ in range(self._rule.histories)
             for learnable in graph.learnables
         ]
-        for blob in self.history:
-            blob.storage.join(graph.revision, graph.mutex)
+        for storage in (graph.loss_scale, *(blob.storage for blob in self.history)):
+            storage.join(graph.revision, graph.mutex)
+        graph.loss_scale.store([FIRST_LOSS_SCALE, 1 / FIRST_LOSS_SCALE, 0])
         #: The weights before the latest step. Blobs that it fused away are replayed from them.
         self._spares = [Memory(learnable.blob.count) for learnable in graph.learnables]
         self._key: list[object] = []
-        self._update: Callable[[Settings], None] = lambda settings: None
+        self._update: Update = lambda settings, loss_scale: None
 
     def old_weights(self) -> dict[Storage, Storage]:
         """What each learnable blob held before the latest step."""
@@ -69,4 +72,5 @@ class Updater:
                     for i, (learnable, (w, diff, old)) in enumerate(zip(learnables, arrays))
                 ]  # fmt: skip
                 self._update, self._key = backend.updater(self._rule, params), key
-            self._update(settings)
+            scales = arithmetic().precision.scales_loss and not backend.is_host
+            self._update(settings, self._graph.loss_scale.modify(backend) if scales else None)

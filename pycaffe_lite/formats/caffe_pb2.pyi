@@ -615,10 +615,14 @@ class BestProgress(_message.Message):
     def __init__(self, test_net: _Optional[int] = ..., output: _Optional[str] = ..., is_highest: _Optional[bool] = ..., iter: _Optional[int] = ..., score: _Optional[float] = ...) -> None: ...
 
 class NetProgress(_message.Message):
-    __slots__ = ("layer",)
+    __slots__ = ("layer", "loss_scale", "steps_at_scale")
     LAYER_FIELD_NUMBER: _ClassVar[int]
+    LOSS_SCALE_FIELD_NUMBER: _ClassVar[int]
+    STEPS_AT_SCALE_FIELD_NUMBER: _ClassVar[int]
     layer: _containers.RepeatedCompositeFieldContainer[LayerProgress]
-    def __init__(self, layer: _Optional[_Iterable[_Union[LayerProgress, _Mapping]]] = ...) -> None: ...
+    loss_scale: float
+    steps_at_scale: int
+    def __init__(self, layer: _Optional[_Iterable[_Union[LayerProgress, _Mapping]]] = ..., loss_scale: _Optional[float] = ..., steps_at_scale: _Optional[int] = ...) -> None: ...
 
 class LayerProgress(_message.Message):
     __slots__ = ("name", "type", "seed", "rows", "state", "top")

@@ -185,6 +185,8 @@ class Graph:
     revision: Revision = field(default_factory=Revision)
     sender: Sender | None = None
     has_solver: bool = False
+    #: For a solver in fp16: the scale, its inverse, and the steps since it last changed.
+    loss_scale: Storage = field(default_factory=lambda: Storage((3,)))
     #: Held throughout a user's call on the net, so that calls take turns.
     turn: Any = field(default_factory=threading.RLock)
     #: Held while its buffers are worked on.

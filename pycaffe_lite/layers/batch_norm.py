@@ -97,7 +97,7 @@ class BatchNorm(Layer):
 
     def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
         learned = (3, 4) if self.scale_bias else ()
-        return ops.Norm(self.statistics, *learned) if len(bottoms[0]) == 4 else None
+        return ops.Norm(self.statistics, *learned) if len(bottoms[0]) in (4, 5) else None
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         x, y = fold(bottoms[0], 1), fold(tops[0], 1)

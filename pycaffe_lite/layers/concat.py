@@ -50,7 +50,8 @@ class Concat(Layer):
             start = stop
 
     def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
-        return ops.Concat() if len(tops[0]) == 4 and self.axis % 4 == 1 else None
+        rank = len(tops[0])
+        return ops.Concat() if rank in (4, 5) and self.axis % rank == 1 else None
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         for x, part in zip(bottoms, self._parts(bottoms, tops[0])):

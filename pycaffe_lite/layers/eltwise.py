@@ -44,9 +44,8 @@ class Eltwise(Layer):
         return [bottoms[0]]
 
     def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
-        return (
-            ops.Add() if (self.operation, self.coeffs, len(tops[0])) == ("SUM", (1, 1), 4) else None
-        )
+        is_sum = (self.operation, self.coeffs) == ("SUM", (1, 1))
+        return ops.Add() if is_sum and len(tops[0]) in (4, 5) else None
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         (y,) = tops

@@ -150,7 +150,7 @@ class Pooling(Layer):
 
     def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
         (x,), y, window = bottoms, tops[0], self.window(bottoms[0])
-        is_usual = len(x) == 4 and len(tops) == 1 and self.method != "STOCHASTIC"
+        is_usual = len(tops) == 1 and self.method != "STOCHASTIC"
         if is_usual and not any(empty_windows(window, x[2:], y[2:])):
             return ops.Pool(window, largest=self.method == "MAX")
         return None

@@ -22,7 +22,7 @@ class ReLU(Layer):
         self.backward_reads = ("bottom",) if self.slope < 0 else ("top",)
 
     def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
-        return ops.Relu(self.slope) if len(bottoms[0]) == 4 else None
+        return ops.Relu(self.slope) if len(bottoms[0]) in (4, 5) else None
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         (x,), (y,) = bottoms, tops

@@ -113,7 +113,7 @@ class Scale(_Broadcasting):
         return params
 
     def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
-        is_map = len(bottoms) == 1 and len(bottoms[0]) == 4
+        is_map = len(bottoms) == 1 and len(bottoms[0]) in (4, 5)
         if is_map and self._learned == bottoms[0][1:2] and self.first_axis(bottoms) == 1:
             return ops.Norm(gamma=0, beta=1 if self.bias_term else None)
         return None

@@ -17,7 +17,9 @@ _MOST_TO_SORT = 1500
 
 
 def assign_offsets(
-    steps: Mapping[str, list[Step]], rest: Callable[[Buffer], int] = lambda buffer: 0
+    steps: Mapping[str, list[Step]],
+    rest: Callable[[Buffer], int] = lambda buffer: 0,
+    quickly: bool = False,
 ) -> int:
     """Sets each buffer's offset, and returns the arena's size in bytes.
 
@@ -28,7 +30,7 @@ def assign_offsets(
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}
     for position, step in enumerate(ordered):
-        for buffer in (*step.reads, *step.writes):
+        for buffer in step.buffers:
             if buffer.port is None:
                 first.setdefault(buffer, position)
                 last[buffer] = position
@@ -44,11 +46,19 @@ def assign_offsets(
     def end(offsets: dict[_Life, int]) -> int:
         return max((offset + life.size for life, offset in offsets.items()), default=0)
 
-    ways = [_in_order_of_use] + [_largest_first] * (len(lives) <= _MOST_TO_SORT)
+    ways = [_in_order_of_use] + [_largest_first] * (len(lives) <= _MOST_TO_SORT and not quickly)
     offsets = min((way(lives) for way in ways), key=end)
     for life, offset in offsets.items():
         life.buffer.offset = base + offset
     return base + end(offsets)
+
+
+def prepared_buffers(steps: Mapping[str, list[Step]]) -> list[Buffer]:
+    """Those that `prepare` fills for the passes."""
+    used = {b for phase, of in steps.items() if phase != "prepare" for s in of for b in s.buffers}
+    return [
+        b for b in dict.fromkeys(t.buffer for s in steps["prepare"] for t in s.writes) if b in used
+    ]
 
 
 class _Life(NamedTuple):
@@ -131,6 +141,6 @@ def array_of(tensor: Tensor, arena: Array, port_array: Callable[[Any], Array]) -
         span = arena[buffer.offset : buffer.offset + count * ITEM_BYTES[dtype]]
         flat = span.view("uint16" if dtype == "bfloat16" else dtype)
     array = flat.reshape(shape)
-    if tensor.all_channels:
+    if tensor.is_slice:
         return array[..., tensor.first_channel : tensor.first_channel + tensor.shape[1]]
     return array

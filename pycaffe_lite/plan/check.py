@@ -39,9 +39,10 @@ class OpCheck:
         for node in self._op.nodes:
             ctx = self._contexts[node] = node.context(self._cpu, [next(arrays) for _ in node.own])
             values.update((v, np.empty(self._shapes[v], np.float32)) for v in node.outputs)
-            node.layer.forward(
-                [values[v] for v in node.inputs], [values[v] for v in node.outputs], ctx
-            )
+            if node.layer.is_view:
+                values[node.outputs[0]].flat[:] = values[node.inputs[0]]
+            else:
+                node.layer.forward(_of(values, node.inputs), _of(values, node.outputs), ctx)
 
     def after_forward(self, outputs: list[Array]) -> None:
         for value, found in zip(self._op.outputs, outputs):
@@ -60,16 +61,20 @@ class OpCheck:
             wanted = [learns and node.runs_backward for learns in node.param_gradients]
             ctx.param_diffs = [np.zeros_like(p) if w else None for p, w in zip(ctx.params, wanted)]
             gradients.update((v, np.zeros_like(values[v])) for v in node.inputs if v.has_gradient)
-            if node.runs_backward:
+            if node.runs_backward and node.layer.is_view:
+                gradients[node.inputs[0]].flat[:] = gradients[node.outputs[0]]
+            elif node.runs_backward:
                 node.layer.backward(
                     _of(values, node.inputs), _of(values, node.outputs),
                     _of(gradients, node.outputs), _of(gradients, node.inputs), ctx,
                 )  # fmt: skip
         tolerance = min(_GRADIENT_SLACK * self._tolerance, 0.5)
-        for value, found in zip((v for v in op.inputs if v.has_gradient), bottom_diffs):
-            self._compare(
-                f'the diff of "{value.name}"', _on_host(found), gradients[value], tolerance
-            )
+        inputs = [value for value in op.inputs if value.has_gradient]
+        pairs = [(_on_host(found), gradients[v]) for v, found in zip(inputs, bottom_diffs)]
+        if op.branches and pairs:  # the first input takes the gradients of all
+            pairs = [np.sum(pairs, axis=0)]
+        for value, (found, plain) in zip(inputs, pairs):
+            self._compare(f'the diff of "{value.name}"', found, plain, tolerance)
         expected = [d for n in op.nodes for d in self._contexts[n].param_diffs if d is not None]
         added = [_on_host(now) - before for now, before in zip(param_diffs, self._diffs_before)]
         if expected:  # together, since a bias before a BatchNorm has only rounding for a gradient

@@ -25,11 +25,11 @@ def gamma_and_beta(op: FusedOp) -> tuple[ParamRef | None, ParamRef | None]:
 
 
 def statistics_of(op: FusedOp) -> tuple[Statistics | None, list[ParamRef]]:
-    """Its statistics, if it normalises, and the three params that store them."""
+    """Its statistics, if it normalises, and the params that store them."""
     norm = op.find(Norm)
     if not (norm and norm.statistics):
         return None, []
-    return norm.statistics, [ParamRef(op.node_of(Norm), position) for position in range(3)]
+    return norm.statistics, [ParamRef(op.node_of(Norm), at) for at in norm.statistics.positions]
 
 
 def uses_batch_statistics(op: FusedOp) -> bool:

@@ -41,14 +41,11 @@ class ChannelConcat(NodeLowering):
     """Backward takes no steps: each input's gradient is a slice of the output's."""
 
     def forward(self) -> None:
-        b = self.b
-        parts = [b.value(value, b.native) for value in self.node.inputs]
-        self.join(parts, b.output(self.node.outputs[0], b.native))
-
-    def join(self, parts: list[Tensor], whole: Tensor) -> None:
-        first = 0
-        for part in parts:
-            self.b.combine([part], whole.channels(first, part.shape[1]))
+        b, first = self.b, 0
+        whole = b.output(self.node.outputs[0], b.native)
+        for value in self.node.inputs:
+            part = b.value(value, b.native)
+            b.combine([part], whole.channels(first, part.shape[1]))
             first += part.shape[1]
 
     def backward(self) -> None:

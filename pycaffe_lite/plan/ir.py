@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from pycaffe_lite.core.ops import Op
+from pycaffe_lite.core.ops import Op, Traced
 from pycaffe_lite.core.storage import Storage
 from pycaffe_lite.graph.dag import Graph, Node, Value
 
@@ -45,18 +45,20 @@ class Part(NamedTuple):
         return None if position is None else ParamRef(self.node, position)
 
 
-@dataclass
+@dataclass(eq=False)
 class FusedOp:
     """One or more layers that run as one. The values between them stay out of memory.
 
-    The first part is its head, whose kind chooses the lowering.
+    The kind of its head chooses the lowering. That is its first part, unless any part is traced.
     """
 
     parts: list[Part]
+    #: If it is several ops side by side that read one value: those ops.
+    branches: list[FusedOp] = field(default_factory=list)
 
     @property
     def head(self) -> Op:
-        return self.parts[0].op
+        return self.find(Traced) or self.parts[0].op
 
     @property
     def nodes(self) -> list[Node]:
@@ -106,6 +108,13 @@ class Plan:
     backward: list[Backward]
     #: Why some neighbours were not fused, and some ops not tuned.
     notes: list[str] = field(default_factory=list)
+    #: Whether gradients in float16 are multiplied by the graph's `loss_scale`.
+    scales_loss: bool = False
+    #: The plan is right only as long as each of these returns True.
+    guards: list[Callable[[], bool]] = field(default_factory=list)
+    #: Given to a quick plan, for one size among many. It must cost no compiling and no search, and
+    #: may keep here what the plans for the other sizes can use too.
+    shared: dict[Hashable, Any] | None = None
 
     @property
     def training(self) -> bool:

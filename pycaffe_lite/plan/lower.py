@@ -55,6 +55,8 @@ class Builder(Emitter):
         #: Each value in the formats that it has been made in. A Split's tops share one list.
         self._values: dict[Value, list[Tensor]] = {}
         self._terms: dict[Value, list[Tensor]] = {}
+        #: By the index of a layer, the op that it is part of, unless that runs plain code.
+        self.described: dict[int, FusedOp] = {}
         #: Set it to the CPU to have each tuned op checked there.
         self.checker: Device | None = None
 
@@ -62,6 +64,8 @@ class Builder(Emitter):
         """Fills `steps`."""
         plan = self.plan
         run_passes(plan, self.fusions)
+        tuned = (op for op in plan.ops if type(op.head) is not Op)
+        self.described = {node.index: op for op in tuned for node in op.nodes}
         for value in plan.inputs:
             self._values[value] = [self._import(value, diff=False, changes=value.overwritten)]
         lowered = [pair for op in plan.ops for pair in self._forward(op)]
@@ -84,7 +88,8 @@ class Builder(Emitter):
         except RefusalError as reason:
             self.plan.notes.append(f"{op} is not tuned: {reason}")
             if len(op.parts) > 1:
-                return [pair for part in op.parts for pair in self._forward(FusedOp([part]))]
+                pieces = op.branches or [FusedOp([part]) for part in op.parts]
+                return [pair for piece in pieces for pair in self._forward(piece)]
             make, lowering = plain, plain(self, op)
         if self.checker and make is not plain and not isinstance(op.head, View):
             lowering = _Checked(
@@ -93,7 +98,7 @@ class Builder(Emitter):
         lowering.forward()
         for value in op.outputs:
             if value in self.plan.outputs:
-                self._export(self._values[value][0], self.port(self._storage(value)))
+                self._export(self._values[value][0], self.port(self._storage(value)), self._copy)
         return [(op, lowering)]
 
     def _backward(self, call: Backward, lowered: list[tuple[FusedOp, Lowering]]) -> None:
@@ -107,7 +112,8 @@ class Builder(Emitter):
             lowering.backward()
             for value in op.inputs:
                 if value in call.outputs:
-                    self._export(self.gradient(value), self.port(self._storage(value), diff=True))
+                    port = self.port(self._storage(value), diff=True)
+                    self._export(self.gradient(value), port, self.copy_gradient)
 
     # Blobs and params.
 
@@ -129,13 +135,13 @@ class Builder(Emitter):
     def shape(self, value: Value) -> Shape:
         return self._storage(value).shape
 
-    def value(self, value: Value, format: Format | None = None) -> Tensor:
-        """The value in `format`, or as it was made."""
+    def value(self, value: Value, format: Format | None = None, sliced: bool = False) -> Tensor:
+        """The value in `format`, or as it was made. Only then, or if `sliced`, is it a slice."""
         made = self._values[value]
         if format is None:
             return made[0]
         for tensor in made:
-            if same := tensor.seen_as(format):
+            if (same := tensor.seen_as(format)) and (sliced or not same.is_slice):
                 return same
         made.append(self.converted(made[0], format))
         return made[-1]
@@ -145,8 +151,11 @@ class Builder(Emitter):
         # A thread that looks at a view must see no halfway values, and backward no later ones.
         in_blob = value in self.plan.outputs and not (self.device.is_host or value.overwritten)
         tensor = self.port(self._storage(value)).seen_as(format) if in_blob else None
-        self._values[value] = [tensor or self.new(self.shape(value), format)]
-        return self._values[value][0]
+        return self.define(value, tensor or self.new(self.shape(value), format))
+
+    def define(self, value: Value, tensor: Tensor) -> Tensor:
+        self._values[value] = [tensor]
+        return tensor
 
     def alias(self, value: Value, source: Value) -> None:
         """Defines the value as another, perhaps under a new shape."""
@@ -177,7 +186,7 @@ class Builder(Emitter):
     def terms(self, value: Value, format: Format, most: int) -> list[Tensor]:
         """One to `most` tensors, perhaps slices, whose sum is the value's gradient."""
         terms = [
-            term.seen_as(format) or self.converted(term, format)
+            term.seen_as(format) or self._converted_gradient(term, format)
             for term in self._terms.get(value, ())
         ]
         if not 1 <= len(terms) <= most:
@@ -191,8 +200,19 @@ class Builder(Emitter):
         """The value's gradient as one whole tensor, in `format` or in whichever is at hand."""
         found = self._terms.get(value)
         (total,) = self.terms(value, found[0].format if found else format or PLAIN, most=1)
-        whole = None if total.all_channels else total.seen_as(format or total.format)
-        return whole or self.converted(total, format or total.format)
+        whole = None if total.is_slice else total.seen_as(format or total.format)
+        return whole or self._converted_gradient(total, format or total.format)
+
+    def copy_gradient(self, source: Tensor, target: Tensor) -> None:
+        """For a backend that keeps gradients scaled in some format."""
+        self._copy(source, target)
+
+    def _converted_gradient(self, tensor: Tensor, format: Format) -> Tensor:
+        self.copy_gradient(tensor, target := self.new(tensor.shape, format))
+        return target
+
+    def _copy(self, source: Tensor, target: Tensor) -> None:
+        self.combine([source], target)
 
     def _storage(self, value: Value) -> Storage:
         return self.plan.graph.blobs[value.blob].storage
@@ -203,9 +223,9 @@ class Builder(Emitter):
         tensor = self.port(self._storage(value), diff)
         return self.converted(tensor, PLAIN) if changes else tensor
 
-    def _export(self, tensor: Tensor, port: Tensor) -> None:
+    def _export(self, tensor: Tensor, port: Tensor, copy: Callable[[Tensor, Tensor], None]) -> None:
         if tensor.buffer is not port.buffer:
-            self.combine([tensor], port)
+            copy(tensor, port)
 
 
 class _Checked:

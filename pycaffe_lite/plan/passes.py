@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from pycaffe_lite.core import settings
-from pycaffe_lite.core.ops import Add, Conv, Norm, Pool, Relu
+from pycaffe_lite.core.ops import Add, Concat, Conv, Lrn, Norm, Pool, Relu, Traced, View
 from pycaffe_lite.graph.dag import Value
 from pycaffe_lite.plan.epilogues import slope_of, uses_batch_statistics
 from pycaffe_lite.plan.ir import FusedOp, Plan
@@ -17,6 +19,9 @@ Pass: TypeAlias = Callable[[Plan], None]
 _Rule: TypeAlias = Callable[[FusedOp, FusedOp, bool], bool | str]
 
 _NO_BACKWARD = "folded filters have no backward pass"
+#: A reader that is this many times larger than its input would compute that again too often.
+_MOST_GROWTH = 8
+_LONGEST_RUN = 12
 
 
 def run_passes(plan: Plan, passes: Iterable[Pass]) -> None:
@@ -90,9 +95,9 @@ def add_into_producer(op: FusedOp, add: FusedOp, backward: bool) -> bool | str:
 
 @pairwise
 def relu_into_producer(op: FusedOp, relu: FusedOp, backward: bool) -> bool | str:
-    if not (isinstance(op.head, Conv | Norm | Add) and isinstance(relu.head, Relu)) or op.find(
-        Relu
-    ):
+    if not (isinstance(op.head, Conv | Norm | Add) and isinstance(relu.head, Relu)):
+        return False
+    if op.find(Relu):
         return False
     if op.find(Conv) and relu.head.slope:
         return "a convolution fuses only with a plain ReLU"
@@ -105,9 +110,58 @@ def pool_into_producer(op: FusedOp, pool: FusedOp, backward: bool) -> bool | str
     first, and all the rest works on the smaller map, in both directions."""
     if not (isinstance(op.head, Conv | Norm | Relu) and isinstance(pool.head, Pool)):
         return False
+    if pool.head.window.rank > 2:
+        return False
     if not pool.head.largest or op.find(Add) or op.find(Pool) or (slope_of(op) or 0) < 0:
         return False
     return not (backward and _has_folded_filters(op)) or _NO_BACKWARD
+
+
+@pairwise
+def pool_into_lrn(lrn: FusedOp, pool: FusedOp, backward: bool) -> bool | str:
+    """The pooling normalises each cell as it reads it, so the larger map is never written."""
+    is_max = isinstance(pool.head, Pool) and pool.head.largest
+    return isinstance(lrn.head, Lrn) and is_max and not lrn.find(Pool)
+
+
+@pairwise
+def join_traced(op: FusedOp, reader: FusedOp, backward: bool) -> bool | str:
+    """A traced layer takes in those of its neighbours whose plain code can be traced too."""
+    if not (op.find(Traced) or reader.find(Traced)) or len(op.outputs) > 1:
+        return False
+    simple = Traced | Norm | Add | Relu | View
+    if not all(isinstance(part.op, simple | Concat) for part in op.parts):
+        return False
+    if not all(isinstance(part.op, simple) for part in reader.parts):
+        return False
+    if isinstance(reader.head, View) and len(reader.outputs) > 1:
+        return False
+    if uses_batch_statistics(reader):
+        return "batch statistics need the whole input first"
+    made, used = (max(map(math.prod, one.nodes[-1].top_shapes)) for one in (op, reader))
+    if used > _MOST_GROWTH * made:
+        return "its reader would compute each value many times"
+    return len(op.parts) + len(reader.parts) <= _LONGEST_RUN or "the run is long enough"
+
+
+def join_siblings(plan: Plan) -> None:
+    """1x1 convolutions of one value become one, which reads it once and has one gradient for it."""
+    splits = {op.nodes[0].index for op in plan.ops if isinstance(op.head, View)}
+    families: dict[object, list[FusedOp]] = defaultdict(list)
+    for op in plan.ops:
+        conv, node = op.head, op.nodes[0]
+        if not (isinstance(conv, Conv) and conv.window.kernel == (1, 1) and conv.group == 1):
+            continue
+        x, calls = node.inputs[0], plan.calls_through(node)
+        is_simple = not (op.find(Add) or op.find(Pool)) and node.top_shapes[0][1] % 8 == 0
+        if is_simple and x.producer in splits and not any(x in call.outputs for call in calls):
+            gradients = x.has_gradient, plan.runs_backward(op), node.param_gradients[0]
+            kinds = tuple(type(part.op) for part in op.parts)
+            families[x.producer, conv, kinds, gradients, tuple(map(id, calls))].append(op)
+    for family in (family for family in families.values() if len(family) > 1):
+        joined = FusedOp([part for op in family for part in op.parts], family)
+        plan.ops[plan.ops.index(family[0])] = joined
+        plan.ops = [op for op in plan.ops if op not in family]
 
 
 def _has_folded_filters(op: FusedOp) -> bool:

@@ -33,7 +33,7 @@ def with_sends(
     """Each bucket goes after its last writer, and after the bucket before it."""
     sender = plan.graph.sender
     assert sender is not None
-    ends = {buffer: at + 1 for at, step in enumerate(backward) for buffer in step.writes}
+    ends = {t.buffer: at + 1 for at, step in enumerate(backward) for t in step.writes}
     steps: list[Step] = []
     done = 0
     for number in finished_buckets(plan):

@@ -12,7 +12,7 @@ from pycaffe_lite.core.arrays import Shape
 #: A kernel reads up to this many terms of a gradient at once: `Terms` in kernels/common.cuh.
 MOST_TERMS = 4
 
-ITEM_BYTES = {"float32": 4, "bfloat16": 2, "uint8": 1, "int32": 4}
+ITEM_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2, "uint8": 1, "int32": 4}
 
 
 class Format(NamedTuple):
@@ -56,6 +56,8 @@ class Tensor:
 
     def channels(self, first: int, count: int) -> Tensor:
         assert self.format.channels_last
+        if count == self.shape[1]:
+            return self
         return replace(
             self,
             shape=(self.shape[0], count, *self.shape[2:]),
@@ -63,12 +65,23 @@ class Tensor:
             all_channels=self.pitch,
         )
 
+    @property
+    def is_slice(self) -> bool:
+        return self.all_channels is not None
+
+    def overlaps(self, other: Tensor) -> bool:
+        """Given that their buffers do."""
+        if not (self.buffer is other.buffer and self.is_slice and other.pitch == self.pitch):
+            return True
+        gap = other.first_channel - self.first_channel
+        return -other.shape[1] < gap < self.shape[1]
+
     def seen_as(self, format: Format) -> Tensor | None:
         """This tensor in another format, if that is the same bytes."""
         if format == self.format:
             return self
-        flat = len(self.shape) == 4 and 1 in (self.shape[1], self.shape[2] * self.shape[3])
-        if flat and format.dtype == self.format.dtype and self.all_channels is None:
+        flat = len(self.shape) >= 4 and 1 in (self.shape[1], math.prod(self.shape[2:]))
+        if flat and format.dtype == self.format.dtype and not self.is_slice:
             return replace(self, format=format)
         return None
 
@@ -89,19 +102,22 @@ class Step:
     #: It runs a layer's plain code, which allocates as it goes.
     plain: bool = False
     capturable: bool = True
-    reads: list[Buffer] = field(init=False)
-    writes: list[Buffer] = field(init=False)
+    reads: list[Tensor] = field(init=False)
+    writes: list[Tensor] = field(init=False)
 
     def __post_init__(self) -> None:
         leaves = list(_leaves(self.arguments))
-        self.reads = [leaf.buffer for leaf in leaves if isinstance(leaf, Tensor)]
-        self.writes = [leaf.tensor.buffer for leaf in leaves if type(leaf) is Out and leaf.tensor]
+        self.reads = [leaf for leaf in leaves if type(leaf) is Tensor]
+        self.writes = [leaf.tensor for leaf in leaves if type(leaf) is Out and leaf.tensor]
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [tensor.buffer for tensor in (*self.reads, *self.writes)]
 
     @property
     def nbytes(self) -> int:
         """The least that it must move: each of its tensors, once."""
-        leaves = (leaf.tensor if type(leaf) is Out else leaf for leaf in _leaves(self.arguments))
-        return sum(t.size * ITEM_BYTES[t.format.dtype] for t in leaves if isinstance(t, Tensor))
+        return sum(t.size * ITEM_BYTES[t.format.dtype] for t in (*self.reads, *self.writes))
 
     def bound_arguments(self, array_of: Callable[[Tensor], Any]) -> list[Any]:
         return [_bind(argument, array_of) for argument in self.arguments]

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
-from pycaffe_lite.plan.steps import Buffer, Step
+from pycaffe_lite.plan.steps import Buffer, Step, Tensor
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Placement:
 
 def dependencies(steps: list[Step]) -> list[set[int]]:
     """For each step, the earlier ones that touch the same bytes, unless both only read them."""
-    buffers = {b for step in steps for b in (*step.reads, *step.writes) if b.port is None}
+    buffers = {b for step in steps for b in step.buffers if b.port is None}
     edges = sorted({edge for b in buffers for edge in (b.offset, b.offset + b.nbytes)})
 
     def regions(buffer: Buffer) -> Iterable[Hashable]:
@@ -28,18 +28,21 @@ def dependencies(steps: list[Step]) -> list[set[int]]:
         stop = buffer.offset + buffer.nbytes
         return range(bisect.bisect_left(edges, buffer.offset), bisect.bisect_left(edges, stop))
 
-    writer: dict[Hashable, int] = {}
-    readers: dict[Hashable, list[int]] = defaultdict(list)
+    #: By region, its uses since it was last written whole: the step, its tensor, and if it wrote.
+    uses: dict[Hashable, list[tuple[int, Tensor, bool]]] = defaultdict(list)
     result = []
     for index, step in enumerate(steps):
-        reads = [region for buffer in step.reads for region in regions(buffer)]
-        writes = [region for buffer in step.writes for region in regions(buffer)]
-        before = {writer[region] for region in (*reads, *writes) if region in writer}
-        for region in reads:
-            readers[region].append(index)
-        for region in writes:
-            before.update(readers.pop(region, ()))
-            writer[region] = index
+        before: set[int] = set()
+        for tensors, writes in (step.reads, False), (step.writes, True):
+            for tensor in tensors:
+                for region in regions(tensor.buffer):
+                    earlier = uses[region]
+                    before.update(
+                        at for at, t, wrote in earlier if (wrote or writes) and t.overlaps(tensor)
+                    )
+                    if writes and not tensor.is_slice:
+                        earlier.clear()
+                    earlier.append((index, tensor, writes))
         result.append(before - {index})
     return result
 

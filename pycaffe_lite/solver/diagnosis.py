@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from pycaffe_lite.backends.runtime import current_backend
-from pycaffe_lite.core import log
+from pycaffe_lite.core import log, settings
 from pycaffe_lite.core.blob import Blob
 from pycaffe_lite.core.errors import printable
 from pycaffe_lite.core.storage import Storage
@@ -40,6 +40,8 @@ def bad_loss(
     `earlier` has what the pass saw in the blobs that have changed since.
     """
     graph, problem = net._graph, f"the loss is {loss} at iteration {iteration}"
+    if settings.arithmetic().precision.scales_loss and not current_backend().is_host:
+        problem += " (in fp16 no value may pass 65,504; try the precision bf16 or fp32)"
     if empty := advice.without_statistics(graph):
         return DivergenceError(empty.layer.where, f"{problem}; {advice.EMPTY_STATISTICS}")
 

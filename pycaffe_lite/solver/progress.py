@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Sequence
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from pycaffe_lite.core.blob import Blob
 from pycaffe_lite.data.sampling import Place
+from pycaffe_lite.engine.updater import FIRST_LOSS_SCALE
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.graph.dag import Graph, Node
 from pycaffe_lite.layers.base import SourceLayer
@@ -18,6 +20,9 @@ from pycaffe_lite.net import Net
 
 def read_progress(net: Net) -> pb.NetProgress:
     progress = pb.NetProgress()
+    scale, _, steps = net._graph.loss_scale.peek().tolist()
+    if scale and (scale, steps) != (FIRST_LOSS_SCALE, 0):
+        progress.loss_scale, progress.steps_at_scale = scale, int(steps)
     for node in _carrying_nodes(net._graph):
         entry = progress.layer.add(name=node.name, type=node.layer.type)
         if place := _place(node):
@@ -37,6 +42,9 @@ def restore_progress(net: Net, progress: pb.NetProgress) -> list[str]:
     stored: dict[tuple[str, str], deque[pb.LayerProgress]] = defaultdict(deque)
     for entry in progress.layer:
         stored[entry.name, entry.type].append(entry)
+    if net._graph.has_solver:
+        scale = progress.loss_scale if 0 < progress.loss_scale < math.inf else FIRST_LOSS_SCALE
+        net._graph.loss_scale.store([scale, 1 / scale, progress.steps_at_scale])
     left_out = []
     for node in _carrying_nodes(net._graph):
         entries = stored[node.name, node.layer.type]  # several, if the name is repeated

@@ -162,7 +162,7 @@ def assert_same_blobs(planned, unplanned):
 @pytest.mark.parametrize("interrupted", [False, True])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_actions(seed, interrupted, device):
-    text = random_net(seed, interrupted)
+    text = random_net(seed, interrupted, varied=seed % 2)
     planned, unplanned = User(text, seed, True), User(text, seed, False)
     history = []
     for _ in range(25):
@@ -181,13 +181,24 @@ def test_untouched_steps_run_planned_and_agree(seed, device, monkeypatch):
     for name in ("forward", "backward"):
         run = getattr(Runner, name)
         monkeypatch.setattr(Runner, name, lambda *a, run=run: calls.append(run) or run(*a))
-    text = random_net(1000 + seed)
+    text = random_net(1000 + seed, varied=seed % 2)
     users = User(text, 0, True), User(text, 0, False)
     for user in users:
         for _ in range(4):
             user.solver.step(1)
             user.nets[1].forward()
     assert len(calls) >= 4 * 2 + 3
+    assert_same_blobs(*users)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_new_size_for_every_step(seed, device):
+    text = random_net(2000 + seed, varied=True)
+    users = User(text, 0, True), User(text, 0, False)
+    for user in users:
+        for turn in range(12):
+            user.reshape(user.nets[turn % 2])
+            user.solver.step(1)
     assert_same_blobs(*users)
 
 

@@ -94,6 +94,18 @@ def test_a_cycle_of_shapes_too_long_for_the_cache_stops_compiling(count):
     assert totals[7] == totals[-1]
 
 
+def test_a_long_run_of_shapes_does_not_stop_a_later_one_from_being_planned(count):
+    net = caffe.Net(TEXT, caffe.TEST)
+    for size in [*range(80, 0, -1)] * 8:
+        net.blobs["x"].reshape(1, 2, size, size)
+        net.forward()
+    compiles = count(Runner, "__init__")
+    net.blobs["x"].reshape(1, 2, 3, 4)
+    for _ in range(10):
+        net.forward()
+    assert len(compiles) == 1
+
+
 def test_steps_move_nothing_but_what_is_held(device):
     if device != "mirror":
         pytest.skip("only the stand-in counts its transfers")

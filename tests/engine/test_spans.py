@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-import caffe
 from pycaffe_lite.engine.interpreter import Interpreter
 from tests.support.cpu_plans import convolution, layer, make_net, noise
 

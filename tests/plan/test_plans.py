@@ -78,6 +78,7 @@ def random_steps(seed):
 
 
 def overlap(a, b):
+    a, b = a.buffer, b.buffer
     return a.offset < b.offset + b.nbytes and b.offset < a.offset + a.nbytes
 
 
@@ -85,12 +86,12 @@ def overlap(a, b):
 def test_no_buffer_is_overwritten_before_its_last_reader(seed):
     steps = random_steps(seed)
     size = arena.assign_offsets(steps, lambda buffer: seed % 3)
-    assert size < sum(step.writes[0].nbytes for step in steps["forward"]) * 0.7
+    assert size < sum(step.writes[0].buffer.nbytes for step in steps["forward"]) * 0.7
     intact = set()
     for step in steps["prepare"] + 2 * steps["forward"]:
         intact = {b for b in intact if not overlap(b, step.writes[0])} | {step.writes[0]}
         assert intact.issuperset(step.reads)
-        assert step.writes[0].offset + step.writes[0].nbytes <= size
+        assert step.writes[0].buffer.offset + step.writes[0].buffer.nbytes <= size
 
 
 @pytest.mark.parametrize("seed", range(10))

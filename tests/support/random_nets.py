@@ -24,8 +24,8 @@ class Halve(Layer):
 
 
 class _Writer:
-    def __init__(self, rng):
-        self.rng, self.lines = rng, []
+    def __init__(self, rng, varied):
+        self.rng, self.lines, self.varied = rng, [], varied
 
     def pick(self, *choices):
         return choices[self.rng.integers(len(choices))]
@@ -71,6 +71,8 @@ class _Writer:
 
     def activate(self, x):
         kind = self.pick("ReLU", "ReLU", "ReLU", "leaky", "TanH", "Dropout", None)
+        if self.varied and self.chance(0.5):
+            kind = self.pick("PReLU", "PReLU", "ReLU6", "Sigmoid", "ELU", "Swish")
         if kind == "leaky":
             return self.layer("ReLU", [x], "relu_param { negative_slope: 0.2 }", True)
         return self.layer(kind, [x], "", True) if kind else x
@@ -84,6 +86,8 @@ class _Writer:
         """Returns the top and its channels."""
         kind = self.pick("conv", "conv", "residual", "inception", "pool", "lrn")
         out = self.pick(3, 4, 6, 8, 16)
+        if self.varied and self.chance(0.6):
+            return self.other_block(x, channels)
         if kind == "conv":
             return self.activate(self.normalise(self.conv(x, channels, out, self.pick(1, 2)))), out
         if kind == "residual":
@@ -101,6 +105,38 @@ class _Writer:
             return self.pool(x, 2), channels
         options = f"local_size: {self.pick(3, 5)} alpha: 0.5 beta: {self.pick(0.75, 0.5)}"
         return self.layer("LRN", [x], f"lrn_param {{ {options} }}"), channels
+
+    def other_block(self, x, channels):
+        kind = self.pick("gate", "shuffle", "skip", "siblings", "resize", "bn")
+        if kind == "gate":
+            means = self.layer("Pooling", [x], "pooling_param { pool: AVE global_pooling: true }")
+            gate = self.layer("Sigmoid", [means], "", True)
+            added = self.layer("Axpy", [gate, self.conv(x, channels, channels), x])
+            return self.activate(added), channels
+        if kind == "shuffle":
+            both = self.layer("Concat", [x, self.activate(self.conv(x, channels, channels))])
+            mixed = self.layer("ShuffleChannel", [both], "shuffle_channel_param { group: 2 }")
+            halves = [self.layer("Slice", [mixed], f'top: "half{len(self.lines)}"')]
+            halves.append(f"half{len(self.lines) - 1}")
+            options = f"eltwise_param {{ operation: {self.pick('SUM', 'PROD', 'MAX')} }}"
+            return self.layer("Eltwise", halves, options), channels
+        if kind == "skip":
+            options = f"""convolution_param {{ num_output: {channels} kernel_size: 4 stride: 2
+                group: {self.pick(1, channels)} weight_filler {_NOISE} bias_filler {_NOISE} }}"""
+            larger = self.layer("Deconvolution", [self.pool(x, 2)], options)
+            cut = self.layer("Crop", [larger, x], "crop_param { offset: 1 }")
+            return self.layer("Eltwise", [cut, x]), channels
+        if kind == "siblings":
+            options = f"convolution_param {{ num_output: 8 kernel_size: 1 weight_filler {_NOISE} }}"
+            a, b = (
+                self.layer("ReLU", [self.layer("Convolution", [x], options)], "", True)
+                for _ in "ab"
+            )
+            return self.layer("Concat", [a, self.activate(self.conv(b, 8, 8))]), 16
+        if kind == "resize":
+            return self.layer("Interp", [x], "interp_param { height: 5 width: 6 }"), channels
+        options = f"bn_param {{ eps: 0.1 slope_filler {_POSITIVE} bias_filler {_NOISE} }}"
+        return self.activate(self.layer("BN", [x], options)), channels
 
     def interruption(self, x, channels):
         """A layer that cuts the plan in two, or a pair that shares its params."""
@@ -132,9 +168,9 @@ class _Writer:
             self.layer("Softmax", [x])
 
 
-def random_net(seed, interrupted=False):
-    """Prototxt text, with the inputs `data` and `label` (0..2)."""
-    writer = _Writer(np.random.default_rng(seed))
+def random_net(seed, interrupted=False, varied=False):
+    """Prototxt text, with the inputs `data` and `label` (0..2). `varied` adds rarer layers."""
+    writer = _Writer(np.random.default_rng(seed), varied)
     channels, size = writer.pick(1, 3, 8), writer.pick((7, 7), (9, 12))
     writer.lines.append(
         f"force_backward: {writer.pick('true', 'false')} "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from pycaffe_lite.backends.base import Program
+from pycaffe_lite.backends.base import Program, Update
 from pycaffe_lite.backends.cpu import threads
 from pycaffe_lite.backends.cpu.device import CpuDevice
 from pycaffe_lite.backends.cpu.program import CpuProgram
@@ -20,6 +20,8 @@ _UPDATE_BLOCK = 1 << 16
 
 
 class CpuBackend(CpuDevice):
+    has_quick_plans = False
+
     def transform(self, images: RawImages, out: Array) -> None:
         pieces = threads.batches(out) if out.size else []
         threads.each(lambda items: images.transform(out, items), pieces)
@@ -35,14 +37,14 @@ class CpuBackend(CpuDevice):
 
         return clear
 
-    def updater(self, rule: Rule, params: Sequence[Operands]) -> Callable[[Settings], None]:
+    def updater(self, rule: Rule, params: Sequence[Operands]) -> Update:
         blocks = [
             (param, slice(start, start + _UPDATE_BLOCK))
             for param in params
             for start in range(0, param.weights.size, _UPDATE_BLOCK)
         ]
 
-        def update(settings: Settings) -> None:
+        def update(settings: Settings, loss_scale: Array | None) -> None:
             scale = 1 / settings.iter_size
             if settings.clip >= 0:
                 norm = math.sqrt(sum(float(p.diff[part] @ p.diff[part]) for p, part in blocks))

@@ -85,6 +85,7 @@ def _fill_table(
     mean: Array, inverse_std: Array, gamma: Array | None, beta: Array | None, table: Array
 ) -> None:
     table[2], table[3] = mean, inverse_std
+    gamma, beta = (None if param is None else param.reshape(-1) for param in (gamma, beta))
     table[0] = inverse_std if gamma is None else inverse_std * gamma
     table[1] = (0 if beta is None else beta) - mean * table[0]
 
@@ -180,7 +181,7 @@ def _backward(
         weighted *= inverse_std
         for diff, gradient in (gamma_diff, weighted), (beta_diff, total):
             if diff is not None:
-                diff += gradient
+                diff += gradient.reshape(diff.shape)
     if dx is None:
         return
     if not batch:

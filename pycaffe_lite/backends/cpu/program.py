@@ -14,20 +14,32 @@ from pycaffe_lite.core import ops, settings
 from pycaffe_lite.core.arrays import Array
 from pycaffe_lite.core.precision import FP32
 from pycaffe_lite.plan import arena, generic, passes
-from pycaffe_lite.plan.ir import Plan, Port
-from pycaffe_lite.plan.lower import Builder, Table
+from pycaffe_lite.plan.ir import FusedOp, Plan, Port
+from pycaffe_lite.plan.lower import Builder, Lowering, RefusalError, Table
 from pycaffe_lite.plan.steps import Format, Out, Tensor
+
+
+def _of_maps(
+    make: Callable[[Builder, FusedOp], Lowering],
+) -> Callable[[Builder, FusedOp], Lowering]:
+    def lower(builder: Builder, op: FusedOp) -> Lowering:
+        if len(builder.shape(op.inputs[0])) != 4:
+            raise RefusalError("the CPU has no tuned form for volumes")
+        return make(builder, op)
+
+    return lower
+
 
 _LOWERINGS: Table = {
     ops.Op: generic.Plain,
     ops.View: generic.View,
-    ops.Conv: conv.Conv,
-    ops.Norm: norm.Norm,
-    ops.Add: norm.Norm,
-    ops.Relu: norm.Norm,
-    ops.Pool: pool.Pool,
+    ops.Conv: _of_maps(conv.Conv),
+    ops.Norm: _of_maps(norm.Norm),
+    ops.Add: _of_maps(norm.Norm),
+    ops.Relu: _of_maps(norm.Norm),
+    ops.Pool: _of_maps(pool.Pool),
     ops.Lrn: lrn.Lrn,
-    ops.Concat: generic.ChannelConcat,
+    ops.Concat: _of_maps(generic.ChannelConcat),
 }
 _LEAST_ROWS = 4
 

@@ -15,7 +15,7 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from pycaffe_lite.backends.base import Program
+from pycaffe_lite.backends.base import Program, Update
 from pycaffe_lite.backends.cpu.device import CpuDevice
 from pycaffe_lite.backends.cuda import driver, feeding
 from pycaffe_lite.backends.cuda.capability import AMPERE, capability
@@ -33,8 +33,8 @@ from pycaffe_lite.backends.cuda.updater import Clearer, Updater
 from pycaffe_lite.core import settings
 from pycaffe_lite.core.arrays import Array, HostArray, Shape
 from pycaffe_lite.core.errors import DeviceError
-from pycaffe_lite.core.precision import FP32, Arithmetic
-from pycaffe_lite.core.updates import Operands, Rule, Settings
+from pycaffe_lite.core.precision import BF16, FP32, TF32, Arithmetic
+from pycaffe_lite.core.updates import Operands, Rule
 from pycaffe_lite.core.windows import Window
 from pycaffe_lite.data.batch import RawImages
 from pycaffe_lite.plan import arena
@@ -78,6 +78,10 @@ class CudaBackend:
             self._staging, self._faults = Staging(), Faults()
         self._target = Target(Arithmetic(), library, properties["multiProcessorCount"])
         self.indices = self._faults.indices
+
+    @property
+    def has_quick_plans(self) -> bool:
+        return not settings.disabled("quick")
 
     def active(self) -> contextlib.AbstractContextManager[object]:
         """Usually the bare lock, which Ctrl-C cannot leave locked."""
@@ -140,10 +144,10 @@ class CudaBackend:
 
     def download(self, source: Array, target: HostArray) -> None:
         with self.active():
-            source.data.copy_to_host(target.ctypes.data, target.nbytes)
+            self._staging.download(source, target)
 
     def download_soon(self, arrays: Sequence[Array]) -> Callable[[], list[HostArray]]:
-        copies, done = self._staging.download(arrays)
+        copies, done = self._staging.download_soon(arrays)
 
         def wait() -> list[HostArray]:
             done.synchronize()
@@ -182,9 +186,9 @@ class CudaBackend:
         target += (sums.view(np.int64) * unit).astype(np.float32)
 
     def uniform(self, stream: Array, shape: Shape) -> Array:
-        out = cupy.empty(shape, np.float32)
-        kernel("feed", "draw_uniform").over(out.size)(stream, out, out.size)
-        kernel("feed", "advance").on((1,), (1,))(stream)
+        out, key = cupy.empty(shape, np.float32), cupy.empty(2, np.uint32)
+        kernel("feed", "next_key").on((1,), (1,))(stream, key)
+        kernel("feed", "draw_uniform").over(out.size)(key, out, out.size)
         return out
 
     def transform(self, images: RawImages, out: Array) -> None:
@@ -194,19 +198,23 @@ class CudaBackend:
     def compile(
         self, plan: Plan, arithmetic: Arithmetic, array_of: Callable[[Port], Array]
     ) -> Program:
-        if arithmetic.precision.is_narrow and not self._has_bf16:
-            raise DeviceError(None, f"the {self.name} has no bfloat16; use the precision fp32")
-        if not self._has_bf16:  # nor tf32, in whose place cuDNN might take float16
-            arithmetic = arithmetic._replace(precision=FP32)
+        if arithmetic.precision == BF16 and not self._has_bf16:
+            raise DeviceError(None, f"the {self.name} has no bfloat16; use the precision fp16")
+        wide = TF32 if self._has_bf16 else FP32  # without tf32, cuDNN might take float16 for it
+        if arithmetic.precision == TF32:
+            arithmetic = arithmetic._replace(precision=wide)
+        target = replace(self._target, arithmetic=arithmetic, is_quick=plan.shared is not None)
         device = copy.copy(self)  # for plain layers: float32 arrays, but tensor cores if allowed
-        device._target = replace(self._target, arithmetic=arithmetic)
-        builder = CudaBuilder(plan, device, device._target)
+        device._target = target
+        if plan.training and arithmetic.precision.scales_loss:  # their gradients are not scaled
+            device._target = replace(target, arithmetic=arithmetic._replace(precision=wide))
+        builder = CudaBuilder(plan, device, target)
         builder.checker = CpuDevice() if settings.checks_steps() else None
         builder.build()
-        return CudaProgram(builder.steps, array_of)
+        return CudaProgram(builder.steps, array_of, plan)
 
     def clearer(self, arrays: Sequence[Array]) -> Callable[[], None]:
         return Clearer(arrays)
 
-    def updater(self, rule: Rule, params: Sequence[Operands]) -> Callable[[Settings], None]:
+    def updater(self, rule: Rule, params: Sequence[Operands]) -> Update:
         return Updater(rule, params, self._faults.flag)

@@ -26,6 +26,13 @@ class Problem:
     deterministic: bool
     #: For "y", what follows the convolution: some of "residual", "bias" and "relu".
     epilogue: tuple[str, ...] = ()
+    #: If x or y is a slice of a wider map, the channels of that.
+    x_pitch: int = 0
+    y_pitch: int = 0
+
+    @property
+    def groups(self) -> int:
+        return self.x[1] // self.w[1]
 
     @property
     def multiplications(self) -> int:

@@ -9,7 +9,7 @@ import cupy
 import numpy as np
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
-from pycaffe_lite.backends.cuda.launch import to_bfloat16
+from pycaffe_lite.backends.cuda.launch import narrowed
 from pycaffe_lite.backends.cuda.matmul import is_small, small_matmul
 from pycaffe_lite.core.arrays import Array
 from pycaffe_lite.core.errors import DeviceError
@@ -17,7 +17,7 @@ from pycaffe_lite.core.precision import Precision
 
 _WORKSPACE_BYTES = 4 << 20
 _STRICT, _TF32 = 68, 77  # cublasComputeType_t
-_TYPES = {4: 0, 2: 14}  # cudaDataType_t by item size: float32 and bfloat16
+_TYPES = {"float32": 0, "float16": 2, "uint16": 14}  # cudaDataType_t; uint16 holds bfloat16
 _DEFAULT_ALGORITHM, _ALLOCATION_FAILED = -1, 3
 #: Converting the operands pays once every side of a product is this long.
 _LEAST_TO_NARROW = 384
@@ -67,7 +67,7 @@ class Cublas:
             return
         self._follow_stream()
         if precision.is_narrow and min(*a.shape[-2:], *b.shape[-2:]) >= _LEAST_TO_NARROW:
-            a, b = to_bfloat16(a), to_bfloat16(b)
+            a, b = narrowed(a, precision.maps), narrowed(b, precision.maps)
         # TF32 is a way to round float32 operands, and cuBLAS lists it for no others.
         compute = _TF32 if not precision.is_strict and a.dtype == np.float32 else _STRICT
         # cuBLAS is column-major, so it is asked for the transpose, b^T a^T.
@@ -120,4 +120,4 @@ def _pitch(x: Array) -> int:
 
 def _describe(x: Array) -> tuple[Any, ...]:
     between = x.strides[0] // x.itemsize if x.ndim == 3 and len(x) > 1 else 0
-    return ctypes.c_void_p(x.data.ptr), _TYPES[x.itemsize], _pitch(x), ctypes.c_longlong(between)
+    return ctypes.c_void_p(x.data.ptr), _TYPES[x.dtype.name], _pitch(x), ctypes.c_longlong(between)

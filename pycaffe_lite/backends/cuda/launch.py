@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib import resources
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pycaffe_lite.core import settings
 from pycaffe_lite.core.arrays import Array
@@ -18,7 +19,7 @@ from pycaffe_lite.plan.steps import ITEM_BYTES, Tensor
 
 THREADS = 256
 OPTIONS = ("--std=c++17",)
-C_TYPES = {"float32": "float", "bfloat16": "bf16", "uint8": "u8", "int32": "u32"}
+C_TYPES = {"float32": "float", "bfloat16": "bf16", "float16": "f16", "uint8": "u8", "int32": "u32"}
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,9 @@ def _compiled(kernel: Kernel) -> Any:
     return cupy.RawKernel(kernel.source, kernel.name, OPTIONS)
 
 
+_ready: set[tuple[object, int]] = set()
+
+
 def precompile(kernels: Iterable[Kernel]) -> None:
     """Compiles side by side, since each takes a good part of a second and NVRTC frees the GIL."""
     import cupy
@@ -105,19 +109,40 @@ def precompile(kernels: Iterable[Kernel]) -> None:
     def compile(kernel: Kernel) -> None:
         device.use()
         _compiled(kernel).compile()
+        _ready.add((_compiled(kernel), device.id))
 
-    with ThreadPoolExecutor(min(settings.core_count(), 8)) as pool:
-        list(pool.map(compile, set(kernels)))
+    if new := {kernel for kernel in kernels if (_compiled(kernel), device.id) not in _ready}:
+        with ThreadPoolExecutor(min(settings.core_count(), 8)) as pool:
+            list(pool.map(compile, new))
 
 
-def to_bfloat16(x: Array) -> Array:
-    """A float32 device array as a new contiguous one of bfloat16, held as uint16."""
+def narrowed(x: Array, dtype: str) -> Array:
+    """A float32 device array as a new contiguous one of 16-bit numbers. bfloat16 is uint16."""
     import cupy
 
-    x, out, width = cupy.ascontiguousarray(x), cupy.empty(x.shape, np.uint16), math.gcd(x.size, 4)
+    x, width = cupy.ascontiguousarray(x), math.gcd(x.size, 4)
+    out = cupy.empty(x.shape, np.uint16 if dtype == "bfloat16" else dtype)
     width = width if x.data.ptr % 16 == 0 else 1
-    kernel("layout", "narrow", V=width).over(x.size // width)(x, out, x.size // width)
+    run = kernel("layout", "narrow", T=C_TYPES[dtype], V=width).over(x.size // width)
+    run(x, out, x.size // width)
     return out
+
+
+def divisor(value: int) -> tuple[int, int, int]:
+    """It, and the factor and shift of Granlund and Montgomery's division by multiplying."""
+    value = max(value, 1)
+    shift = (value - 1).bit_length()
+    return value, (((1 << shift) - value) << 32) // value + 1, shift
+
+
+def struct(numbers: Sequence[int]) -> NDArray[Any]:
+    """A C struct of 32-bit words. CuPy passes an array of one element by value."""
+    return np.array([number % 2**32 for number in numbers], np.uint32).view(_words(len(numbers)))
+
+
+@functools.cache
+def _words(count: int) -> np.dtype[Any]:
+    return np.dtype([("words", np.uint32, (count,))])
 
 
 def vector_width(*tensors: Tensor) -> int:
@@ -137,7 +162,7 @@ def term_arguments(terms: list[Tensor]) -> list[Tensor | int | None]:
     return [*given, *[None, 0] * (4 - len(terms))]
 
 
-def over_rows(kernel: Kernel, rows: int, packs: int, blocks: int) -> Launch:
+def over_rows(kernel: Kernel, rows: int, packs: int, blocks: int, least_rows: int = 4) -> Launch:
     """For a kernel whose threads each keep one of `packs` groups of channels, and walk the rows.
 
     At most `blocks` are used. Each spans up to 16 packs, so that its reads are 256-byte runs and
@@ -147,5 +172,5 @@ def over_rows(kernel: Kernel, rows: int, packs: int, blocks: int) -> Launch:
     lanes = -(-packs // groups)
     height = THREADS // lanes
     return kernel.on(
-        (groups, max(min(-(-rows // (4 * height)), blocks // groups), 1)), (lanes, height)
+        (groups, max(min(-(-rows // (least_rows * height)), blocks // groups), 1)), (lanes, height)
     )

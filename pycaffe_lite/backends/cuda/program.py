@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from typing import Any
 
 import cupy
 import numpy as np
@@ -14,10 +15,12 @@ from pycaffe_lite.backends.cuda import launch, replay
 from pycaffe_lite.core import settings
 from pycaffe_lite.core.arrays import Array
 from pycaffe_lite.plan import arena, streams
-from pycaffe_lite.plan.ir import Port
+from pycaffe_lite.plan.ir import Plan, Port
 from pycaffe_lite.plan.steps import Buffer, Step, Tensor
 
 _Call = Callable[[], object]
+#: A quick plan is recorded after this many runs. A tuned one is after its first.
+_RUNS_BEFORE_RECORDING = 3
 
 
 def _place_buffers(steps: dict[str, list[Step]]) -> int:
@@ -50,10 +53,63 @@ def _allocate(nbytes: int, port_array: Callable[[Port], Array]) -> Callable[[Ten
     return array_of
 
 
+@dataclass
+class _Prepared:
+    """What `prepare` leaves for the passes of all sizes, and the weights that it was made from."""
+
+    steps: Hashable
+    arrays: list[Array]
+    weights: object = None
+
+
+def _borrow(
+    steps: dict[str, list[Step]], shared: dict[Hashable, Any], port_array: Callable[[Port], Array]
+) -> tuple[Callable[[Tensor], Array], _Prepared, int]:
+    """Quick plans never run at once, so all use one arena, and one copy of what is prepared."""
+    lasting = arena.prepared_buffers(steps)
+    how = [(s.name, getattr(s.function, "kernel", None)) for s in steps["prepare"]]
+    key = (*how, *(buffer.nbytes for buffer in lasting))
+    if "prepared" not in shared or shared["prepared"].steps != key:
+        shared["prepared"] = _Prepared(key, [cupy.empty(b.nbytes, np.uint8) for b in lasting])
+    prepared = shared["prepared"]
+    for buffer, array in zip(lasting, prepared.arrays):
+        buffer.port = _Own(array)
+    nbytes = arena.assign_offsets(steps, quickly=True)
+    if len(shared.get("arena", ())) < nbytes:  # with room to grow, since older plans keep theirs
+        shared["arena"] = cupy.empty(nbytes * 5 // 4 if "arena" in shared else nbytes, np.uint8)
+    memory = shared.get("arena")
+
+    def array_of(tensor: Tensor) -> Array:
+        if type(own := tensor.buffer.port) is _Own:
+            return arena.array_of(replace(tensor, buffer=Buffer(0)), own.array, port_array)
+        return arena.array_of(tensor, memory, port_array)
+
+    return array_of, prepared, nbytes
+
+
+@dataclass(eq=False)
+class _Own:
+    array: Array
+
+
 class CudaProgram:
-    def __init__(self, steps: dict[str, list[Step]], port_array: Callable[[Port], Array]) -> None:
-        self.nbytes = _place_buffers(steps)
-        array_of = _allocate(self.nbytes, port_array)
+    def __init__(
+        self, steps: dict[str, list[Step]], port_array: Callable[[Port], Array], plan: Plan
+    ) -> None:
+        self._weights = [
+            blob.storage for op in plan.ops for n in op.nodes for blob in n.layer.blobs
+        ]
+        #: Recorded plain steps keep using the memory that they were given from this pool.
+        self._pool = cupy.cuda.MemoryPool()
+        self._prepared: _Prepared | None = None
+        if plan.shared is None or settings.disabled("memory"):
+            self.nbytes = _place_buffers(steps)
+            array_of = _allocate(self.nbytes, port_array)
+        else:
+            array_of, self._prepared, nbytes = _borrow(steps, plan.shared, port_array)
+            # In training, plain steps keep what they saved for backward.
+            self.nbytes = nbytes if plan.training else 0
+            self._pool = self._pool if plan.training else plan.shared.setdefault("pool", self._pool)
         functions = [step.function for of in steps.values() for step in of]
         launch.precompile(f.kernel for f in functions if isinstance(f, launch.Launch))
         self.steps = steps
@@ -63,18 +119,24 @@ class CudaProgram:
             ]
             for phase, of in steps.items()
         }
-        #: Recorded plain steps keep using the memory that they were given from this pool.
-        self._pool = cupy.cuda.MemoryPool()
-        self._warm: set[str] = set()
+        self._runs_left = dict.fromkeys(steps, _RUNS_BEFORE_RECORDING if self._prepared else 1)
         self.recorded: dict[str, list[_Call]] = {}
         self._may_record = not settings.disabled("replay")
         settings.show(1, f"{self.nbytes:,} bytes of feature maps")
         settings.show(2, "\n".join(step.name for of in steps.values() for step in of))
 
     def run(self, phase: str) -> None:
-        if phase not in self.recorded and phase in self._warm and self._may_record:
+        if phase == "prepare" and self._prepared:
+            weights = [(storage.data, storage.data.version) for storage in self._weights]
+            if weights != self._prepared.weights:
+                self._prepared.weights = None
+                for call in self.calls[phase]:
+                    call()
+                self._prepared.weights = weights
+            return
+        if not self._runs_left[phase] and self._may_record:
             self._record(phase)
-        self._warm.add(phase)
+        self._runs_left[phase] -= 1
         for call in self.recorded.get(phase, self.calls[phase]):
             call()
 

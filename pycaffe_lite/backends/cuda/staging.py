@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import mmap
 import weakref
 from collections import deque
@@ -44,7 +45,21 @@ class Staging:
             (target.data + start).copy_from_host_async(pinned.ptr, len(chunk), stream)
             self.keep(pinned)
 
-    def download(self, sources: Sequence[Array]) -> tuple[list[NDArray[Any]], Any]:
+    def download(self, source: Array, target: NDArray[Any]) -> None:
+        """Returns when `target` is filled. The driver's own staging takes a single core."""
+        if target.nbytes <= _PIECE_BYTES or self._is_registered(target):
+            source.data.copy_to_host(target.ctypes.data, target.nbytes)
+            return
+        step = _CHUNK_BYTES // target.itemsize
+        chunks = [slice(start, start + step) for start in range(0, len(target), step)]
+        coming = self.download_soon([source[chunks[0]]])
+        for chunk, following in itertools.zip_longest(chunks, chunks[1:]):
+            ((values,), arrived) = coming
+            coming = self.download_soon([source[following]] if following else [])
+            arrived.synchronize()
+            _copy(values.view(np.uint8), target[chunk].view(np.uint8))
+
+    def download_soon(self, sources: Sequence[Array]) -> tuple[list[NDArray[Any]], Any]:
         """Queues copies on the current stream. They are valid once the event has passed."""
         copies = []
         for source in sources:

@@ -56,13 +56,13 @@ class Updater:
         self._update = kernel("update", "update", RULE=rule.name).on(self._grid)
         self._partial, self._clip = cupy.empty(self._grid, np.float32), cupy.empty(1, np.float32)
 
-    def __call__(self, s: Settings) -> None:
+    def __call__(self, s: Settings, loss_scale: Array | None) -> None:
         clip = None
-        if s.clip >= 0:
+        if s.clip >= 0 or loss_scale is not None:
             clip = self._clip
             kernel("update", "sum_squares").on(self._grid)(self._table, self._partial)
             kernel("update", "clip_factor").on((1,))(
-                self._partial, *self._grid, float(s.clip), clip
+                self._partial, *self._grid, float(s.clip), clip, loss_scale
             )
         is_adam, is_adamw = self._rule.name in ("Adam", "AdamW"), self._rule.name == "AdamW"
         self._update(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from pycaffe_lite.core import ops
 from pycaffe_lite.core.arrays import Array, Shape
 from pycaffe_lite.core.context import Context
 from pycaffe_lite.core.errors import DefinitionError
@@ -69,6 +70,13 @@ class BN(BatchNorm):
     def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
         statistics = [(1, self.channels, 1, 1)] * (len(self.spec.top) - 1)
         return [*super().infer_shapes(bottoms), *statistics]
+
+    def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
+        if len(bottoms[0]) not in (4, 5):
+            return None
+        if self.segnet:
+            return ops.Norm(gamma=0, beta=1) if self.use_global_stats else None
+        return ops.Norm(replace(self.statistics, positions=(2, 3), is_plain_average=True), 0, 1)
 
     def _as_batch_norm(self, ctx: Context, statistics: Sequence[Array] = ()) -> Context:
         """With params as BatchNorm has them. SegNet's `statistics` go to tops, not to blobs."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pycaffe_lite.core import ops
 from pycaffe_lite.core.arrays import Array, Shape
 from pycaffe_lite.core.context import Context
 from pycaffe_lite.core.errors import DefinitionError, ShapeError
@@ -61,6 +62,9 @@ class Interp(Layer):
         size = map_size(self, 1, bottoms[1]) if len(bottoms) == 2 else self.size
         scaled = ((n - 1) // self.shrink * self.zoom + 1 for n in cells)
         return [(*bottoms[0][:2], *(size or scaled))]
+
+    def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
+        return ops.Resize(self.cut)
 
     def _weights(self, x: Array, y: Array, axis: int, ctx: Context) -> Array:
         """The matrix (top's cells, bottom's cells) for one axis."""

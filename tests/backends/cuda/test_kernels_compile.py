@@ -3,57 +3,79 @@
 import re
 from importlib import resources
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 from pycaffe_lite import TRAIN, Net
 from pycaffe_lite.backends.cuda import feeding, launch
 from pycaffe_lite.backends.cuda.matmul import small_matmul
-from pycaffe_lite.backends.cuda.ops import lstm
+from pycaffe_lite.backends.cuda.ops import filters, lstm
+from pycaffe_lite.backends.cuda.ops.base import Target
 from pycaffe_lite.backends.cuda.ops.builder import CudaBuilder
-from pycaffe_lite.core.precision import Arithmetic
+from pycaffe_lite.core.precision import BF16, FP16, FP32, Arithmetic
 from pycaffe_lite.core.updates import RULES
 from pycaffe_lite.plan.boundary import Boundary
+from tests.support.mirror import MirrorBackend
 from tests.support.random_nets import random_net
+from tests.support.signatures import check_arguments
 
 KERNELS = resources.files("pycaffe_lite.backends.cuda") / "kernels"
 WITHOUT_VARIANTS = {
-    "feed": ["check_indices", "draw_uniform", "advance"],
+    "feed": ["check_indices", "draw_uniform", "next_key"],
     "softmax": ["softmax_rows", "log_loss", "log_loss_backward"],
     "update": ["clear_diffs", "sum_squares", "clip_factor"],
 }
 
 
-def planned_kernels():
-    library = SimpleNamespace(
-        has_bf16=True, find=lambda problem: SimpleNamespace(workspace_bytes=0)
-    )
+@pytest.fixture(scope="module")
+def launches():
+    """The steps of many plans that launch one of our kernels."""
+    routine = SimpleNamespace(workspace_bytes=0)
+    library, found = SimpleNamespace(has_bf16=True, find=lambda problem: routine), []
     for seed in range(30):
-        graph = Net(random_net(seed), TRAIN)._graph
-        plan = Boundary(graph, graph.nodes[1:]).plan(seed % 4 > 0, set(), set())
-        for precision in ("fp32", "bf16"):
-            builder = CudaBuilder(plan, None, Arithmetic(precision), library, 132)
-            for steps in builder.build().values():
-                yield from (s.function.kernel for s in steps if type(s.function) is launch.Launch)
+        graph = Net(random_net(seed, varied=seed % 2), TRAIN)._graph
+        boundary = Boundary(graph, range(1, len(graph.nodes)))
+        for precision in (FP32, FP16 if seed % 3 else BF16):
+            plan = boundary.plan([boundary] * (seed % 4 > 0))
+            plan.scales_loss = precision.scales_loss
+            builder = CudaBuilder(
+                plan, MirrorBackend(), Target(Arithmetic(precision), library, 132)
+            )
+            with mock.patch.object(filters, "LEAST_TO_TURN", 0):
+                builder.build()
+            found += (step for steps in builder.steps.values() for step in steps)
+    return [step for step in found if type(step.function) is launch.Launch]
+
+
+def test_launches_fit_their_signatures(launches):
+    for step in launches:
+        kernel = step.function.kernel
+        check_arguments(kernel.source, kernel.name, step.arguments)
+    with pytest.raises(AssertionError, match="argument 1 is no"):
+        check_arguments(launch.kernel("feed", "draw_uniform").source, "draw_uniform", [None, 1, 1])
 
 
 @pytest.fixture(scope="module")
-def kernels():
-    """Enough variants that each kernel meets each value of each of its defines."""
+def kernels(launches):
+    """Enough variants that each kernel meets each value of its defines, and some generated ones."""
     chosen = [launch.kernel(f, name) for f, names in WITHOUT_VARIANTS.items() for name in names]
     chosen += [launch.kernel("update", "update", RULE=rule) for rule in RULES]
-    chosen += [launch.kernel("layout", "narrow", V=4)]
+    chosen += [launch.kernel("layout", "narrow", T="f16", V=4)]
     chosen += [launch.kernel("images", "transform", T=name) for name in ("u8", "float")]
     chosen += [feeding.resample_kernel(1, False), feeding.resample_kernel(3, True)]
     chosen += [feeding.rotate_kernel()]
     chosen += [small_matmul(512, 512, flipped, flipped).kernel for flipped in (False, True)]
     for name in ("lstm_forward", "lstm_backward"):
         chosen += [launch.kernel("lstm", name, PRODUCT=value) for value in lstm.PRODUCTS.values()]
+    for name in ("turn_filters", "turn_filter_gradient"):
+        chosen += [launch.kernel("conv", name, T="bf16", TAPS=9, FRAMES=3, RUN=96)]
     seen = set()
-    for kernel in planned_kernels():
-        settings = {(kernel.name, define) for define in (None, *kernel.defines)}
-        if not settings <= seen:
-            seen |= settings
+    for kernel in (step.function.kernel for step in launches):
+        varied = ("V", "ALONG_ROWS") if kernel.name == "generated" else dict(kernel.defines)
+        settings = {(kernel.name, *define) for define in kernel.defines if define[0] in varied}
+        if not {kernel.name, *settings} <= seen:
+            seen |= {kernel.name, *settings}
             chosen.append(kernel)
     return chosen
 

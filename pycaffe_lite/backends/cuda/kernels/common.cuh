@@ -1,9 +1,9 @@
 // Put in front of every kernel file by launch.py, after the #defines that choose the variant.
 //   KERNEL_name  selects one kernel of the file.
-//   T            float or bf16: how feature maps are stored. Arithmetic is always float32.
+//   T            float, bf16 or f16: how feature maps are stored. Arithmetic is always float32.
 //   V            channels in one load: 16 bytes' worth if the shapes allow it.
 // No sum uses atomics, so reruns match bit for bit, and all are safe to capture in a graph.
-// We convert bfloat16 ourselves, because including cuda_bf16.h triples the time to compile.
+// We convert 16-bit numbers ourselves, because including cuda_bf16.h triples the time to compile.
 
 #define KERNEL extern "C" __global__ void
 #define INLINE __device__ __forceinline__
@@ -27,6 +27,25 @@ struct bf16 {
 #endif
   }
   INLINE operator float() const { return __uint_as_float((u32)bits << 16); }
+};
+
+INLINE unsigned short float_to_half(float x) {
+  unsigned short bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+}
+
+INLINE float half_to_float(unsigned short bits) {
+  float x;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+  return x;
+}
+
+struct f16 {
+  unsigned short bits;
+  f16() = default;
+  INLINE f16(float x) : bits(float_to_half(x)) {}
+  INLINE operator float() const { return half_to_float(bits); }
 };
 
 // N elements that move in one instruction.
@@ -60,6 +79,17 @@ INLINE void store(E* target, const From* values) {
 
 INLINE size_t thread_index() { return (size_t)blockIdx.x * blockDim.x + threadIdx.x; }
 
+// Filled by `launch.divisor`.
+struct Divisor {
+  u32 value, magic, shift;
+  // Returns the quotient, and leaves the remainder in `n`, which must be below 2^31.
+  INLINE u32 divide(u32& n) const {
+    const u32 quotient = (__umulhi(n, magic) + n) >> shift;
+    n -= quotient * value;
+    return quotient;
+  }
+};
+
 // A kernel that is launched early (early.py) calls this before it touches what others write or
 // read. Its pointers to those must not be __restrict__, or the compiler may load them sooner.
 INLINE void await_earlier_kernels() {
@@ -84,6 +114,55 @@ INLINE float block_sum(float x) {
   UNROLLED for (int i = 0; i < THREADS / 32; ++i) total += warps[i];
   return total;
 }
+
+// Reference: core/randomness.py. `key` is that of one draw.
+INLINE u32 mix(u32 x) {
+  x = (x ^ x >> 16) * 0x7feb352du;
+  x = (x ^ x >> 15) * 0x846ca68bu;
+  return x ^ x >> 16;
+}
+INLINE float uniform(const u32* key, u32 index) {
+  return (mix(mix(index + key[0]) ^ key[1]) >> 8) * 0x1p-24f;
+}
+
+#if defined(HALF)
+// __powf spends most of its instructions on numbers too small to matter here.
+INLINE float power(float base, float exponent) {
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(base));
+  base *= exponent;
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(base));
+  return base;
+}
+
+// The V channels at `channel` and REACH more on either side, which are zero beyond the ends.
+template <int REACH>
+INLINE void load_around(const T* row, int channel, int channels, float (&values)[V + 2 * REACH]) {
+  constexpr int PACKS = (REACH + V - 1) / V;
+  UNROLLED for (int p = -PACKS; p <= PACKS; ++p) {
+    const int at = channel + p * V;
+    const bool inside = at >= 0 && at < channels;
+    const Pack<T, V> pack = load<V>(row + (inside ? at : channel));
+    UNROLLED for (int i = 0; i < V; ++i) {
+      const int slot = p * V + i + REACH;
+      if (slot >= 0 && slot < V + 2 * REACH) values[slot] = inside ? (float)pack.at[i] : 0.f;
+    }
+  }
+}
+
+// See lrn.cu.
+INLINE float lrn_base(const float* x, float k, float alpha) {
+  float sum = 0;
+  UNROLLED for (int i = 0; i <= 2 * HALF; ++i) sum += x[i] * x[i];
+  return k + alpha * sum;
+}
+
+INLINE void lrn(const T* row, int channel, int channels, float k, float alpha, float beta,
+                float (&out)[V]) {
+  float xs[V + 2 * HALF];
+  load_around<HALF>(row, channel, channels, xs);
+  UNROLLED for (int i = 0; i < V; ++i) out[i] = xs[i + HALF] * power(lrn_base(xs + i, k, alpha), -beta);
+}
+#endif
 
 #if defined(TERMS)
 // A gradient as the sum of TERMS matrices (rows, channels), each perhaps a slice of a wider one.

@@ -1,69 +1,139 @@
-// Puts images and filters into the form that cuDNN is fastest on, and filter gradients back.
-// Layout:   Caffe's filters are [K, C, R, S]; ours are [K, taps_down, taps_across, depth].
-//           With a `block` above 1, each block x block square of pixels, and of taps, becomes one
-//           of block * block * C channels: (y * block + x) * C + c. Any further ones are zero.
-// Writes:   `add_filter_gradient` adds to the diff; the others overwrite. Launch: ops/conv.py.
+// Puts images and filters into the form that the products are fastest on, and filter gradients back.
+// Layout:   Caffe's filters are [K, C, D, R, S]; ours are [maps, taps_down, taps_across, depth], and
+//           these K start at `first`. Along the depth lie `merged` groups, of which a filter uses its
+//           own. In a group, channel c of cell i is at i * C + c. A cell is one of the D frames, or
+//           with a `block` above 1, y * block + x in a square of pixels and of taps. The rest is zero.
+// Writes:   the gradients are added to the diff; the others overwrite. Launch: ops/filters.py.
+
+struct Layout {
+  int K, C, D, R, S, block, depth, per_group, merged, first, maps;
+
+  INLINE int down() const { return (R + block - 1) / block; }
+  INLINE int across() const { return (S + block - 1) / block; }
+  INLINE int group_start(int k) const { return k / per_group % merged * C * D; }
+};
+
+#define FILTER_PARAMETERS                                                   \
+  const float* __restrict__ weights, const float* bias, const float* table, \
+  T* __restrict__ filters, T* shift, float* shift_table, Layout l
+
+// `table` (see norm.cu) is folded into filters and bias. The bias goes to `shift` for the product's
+// epilogue, or to `shift_table` for `normalise`.
+INLINE void write_shift(const float* bias, const float* table, T* shift, float* shift_table,
+                        const Layout& l, int k) {
+  const float total = (bias ? (table ? table[k] : 1.f) * bias[k] : 0.f) + (table ? table[l.K + k] : 0.f);
+  if (shift) shift[l.first + k] = total;
+  if (shift_table) shift_table[l.first + k] = 1, shift_table[l.maps + l.first + k] = total;
+}
 
 #if defined(KERNEL_pack_image)
-// float32 [N, C, height, width] to [N, out_height, out_width, DEPTH]. One thread a target pixel.
+// float32 [N, CHANNELS, height, width] to [N, out_height, out_width, DEPTH]. One thread a target pixel.
 KERNEL pack_image(const float* __restrict__ x, T* __restrict__ target, int pixels, int height,
                   int width, int out_height, int out_width, int pad_h, int pad_w) {
   const int pixel = thread_index();
   if (pixel >= pixels) return;
   const int left = pixel % out_width * BLOCK - pad_w;
   const int top = pixel / out_width % out_height * BLOCK - pad_h;
-  x += (size_t)(pixel / out_width / out_height) * C * height * width;
+  x += (size_t)(pixel / out_width / out_height) * CHANNELS * height * width;
   float values[DEPTH] = {};
-  UNROLLED for (int i = 0; i < BLOCK * BLOCK * C; ++i) {
-    const int row = top + i / C / BLOCK, column = left + i / C % BLOCK;
+  UNROLLED for (int i = 0; i < BLOCK * BLOCK * CHANNELS; ++i) {
+    const int row = top + i / CHANNELS / BLOCK, column = left + i / CHANNELS % BLOCK;
     if (row >= 0 && row < height && column >= 0 && column < width)
-      values[i] = x[((size_t)(i % C) * height + row) * width + column];
+      values[i] = x[((size_t)(i % CHANNELS) * height + row) * width + column];
   }
   UNROLLED for (int i = 0; i < DEPTH; i += V) store<V>(target + (size_t)pixel * DEPTH + i, values + i);
 }
 #endif
 
 #if defined(KERNEL_arrange_filters)
-// Also folds `table` (see norm.cu) into filters and bias. The bias goes to `shift` for cuDNN, or
-// to `shift_table` for `normalise`. One thread for each filter and channel; the grid's rows share
-// the taps.
-KERNEL arrange_filters(const float* __restrict__ weights, const float* bias, const float* table,
-                       T* __restrict__ filters, T* shift, float* shift_table, int K, int C, int R,
-                       int S, int block, int depth) {
+// One thread for each filter and channel; the grid's rows share the taps.
+KERNEL arrange_filters(FILTER_PARAMETERS) {
   const size_t index = thread_index();
-  if (index >= (size_t)K * depth) return;
-  const int k = index / depth, d = index % depth;
-  const int down = (R + block - 1) / block, across = (S + block - 1) / block;
-  const int c = d % C, y = d / C / block, x = d / C % block;
+  if (index >= (size_t)l.K * l.depth) return;
+  const int k = index / l.depth, d = index % l.depth, own = d - l.group_start(k);
+  const int c = own % l.C, cell = own / l.C, frame = cell / (l.block * l.block);
+  const int taps = l.down() * l.across();
   const float gain = table ? table[k] : 1.f;
-  for (int tap = blockIdx.y; tap < down * across; tap += gridDim.y) {
-    const int r = tap / across * block + y, s = tap % across * block + x;
-    const bool real = y < block && r < R && s < S;
-    filters[((size_t)k * down * across + tap) * depth + d] =
-        real ? gain * weights[(((size_t)k * C + c) * R + r) * S + s] : 0.f;
+  for (int tap = blockIdx.y; tap < taps; tap += gridDim.y) {
+    const int r = tap / l.across() * l.block + cell / l.block % l.block;
+    const int s = tap % l.across() * l.block + cell % l.block;
+    const bool real = own >= 0 && frame < l.D && r < l.R && s < l.S;
+    filters[((size_t)(l.first + k) * taps + tap) * l.depth + d] =
+        real ? gain * weights[((((size_t)k * l.C + c) * l.D + frame) * l.R + r) * l.S + s] : 0.f;
   }
-  if (d || blockIdx.y) return;
-  const float total = (bias ? gain * bias[k] : 0.f) + (table ? table[K + k] : 0.f);
-  if (shift) shift[k] = total;
-  if (shift_table) shift_table[k] = 1, shift_table[K + k] = total;
+  if (!d && !blockIdx.y) write_shift(bias, table, shift, shift_table, l, k);
 }
 #endif
 
 #if defined(KERNEL_add_filter_gradient)
-// `gradient` is `parts` sets of filters, `part_size` apart, to be added up. Each sum has 2^spread
-// neighbouring threads, at most a warp.
-KERNEL add_filter_gradient(const T* __restrict__ gradient, int parts, int part_size, int spread,
-                           float* __restrict__ diff, int count, int C, int R, int S, int block, int depth) {
+// `gradient` is `parts` sets of filters, to be added up. Each sum has 2^spread neighbouring threads,
+// at most a warp. scale[1] undoes the scale of the loss.
+KERNEL add_filter_gradient(const T* __restrict__ gradient, int parts, const float* scale,
+                           float* __restrict__ diff, Layout l, int count, int spread) {
   const u32 index = thread_index() >> spread, lanes = 1 << spread, lane = threadIdx.x & lanes - 1;
   if (index >= count) parts = 0;
-  const int s = index % S, r = index / S % R, c = index / S / R % C, k = index / S / R / C;
-  const int down = (R + block - 1) / block, across = (S + block - 1) / block;
-  const size_t tap = ((size_t)k * down + r / block) * across + s / block;
-  gradient += tap * depth + (r % block * block + s % block) * C + c;
+  const u32 line = index / l.S, plane = line / l.R, channel = plane / l.D;
+  const int s = index % l.S, r = line % l.R, c = channel % l.C, k = channel / l.C;
+  const int cell = (plane % l.D * l.block + r % l.block) * l.block + s % l.block;
+  const size_t tap = ((size_t)(l.first + k) * l.down() + r / l.block) * l.across() + s / l.block;
+  const size_t part_size = (size_t)l.maps * l.down() * l.across() * l.depth;
+  gradient += tap * l.depth + l.group_start(k) + cell * l.C + c;
   float sum = 0;
 #pragma unroll 8
-  for (int part = lane; part < parts; part += lanes) sum += gradient[(size_t)part * part_size];
+  for (int part = lane; part < parts; part += lanes) sum += gradient[part * part_size];
   for (int step = lanes / 2; step; step /= 2) sum += __shfl_xor_sync(~0u, sum, step);
-  if (parts && !lane) diff[index] += sum;
+  if (parts && !lane) diff[index] += scale ? scale[1] * sum : sum;
+}
+#endif
+
+#if defined(TAPS)
+// For large filters, of depth D x C. A block turns RUN channels of one filter in shared memory, so
+// that both sides move in long runs. A channel has FRAMES x TAPS cells.
+constexpr int CELLS = FRAMES * TAPS, ODD = CELLS | 1;
+#define FOR_EACH_ELEMENT(i) UNROLLED for (int i = threadIdx.x, n = 0; n * THREADS < RUN * CELLS; i += THREADS, ++n)
+
+struct Run {
+  int k, channels;
+  size_t theirs, ours;
+
+  INLINE Run(const Layout& l) {
+    const int runs = (l.C + RUN - 1) / RUN, first = blockIdx.x % runs * RUN;
+    k = blockIdx.x / runs, channels = min(l.C - first, RUN);
+    theirs = ((size_t)k * l.C + first) * CELLS, ours = (size_t)(l.first + k) * l.C * CELLS + first;
+  }
+  INLINE bool has(int i) const { return i < RUN * CELLS && i % RUN < channels; }
+  // Of our element i.
+  INLINE size_t place(const Layout& l, int i) const {
+    return ours + (i / RUN % TAPS * FRAMES + i / RUN / TAPS) * l.C + i % RUN;
+  }
+};
+#endif
+
+#if defined(KERNEL_turn_filters)
+KERNEL turn_filters(FILTER_PARAMETERS) {
+  __shared__ float tile[RUN * ODD];
+  const Run run(l);
+  FOR_EACH_ELEMENT(i) if (i < run.channels * CELLS) tile[i / CELLS * ODD + i % CELLS] = weights[run.theirs + i];
+  __syncthreads();
+  const float gain = table ? table[run.k] : 1.f;
+  FOR_EACH_ELEMENT(i) if (run.has(i)) filters[run.place(l, i)] = gain * tile[i % RUN * ODD + i / RUN];
+  if (!threadIdx.x && run.theirs % (l.C * CELLS) == 0) write_shift(bias, table, shift, shift_table, l, run.k);
+}
+#endif
+
+#if defined(KERNEL_turn_filter_gradient)
+KERNEL turn_filter_gradient(const T* __restrict__ gradient, int parts, const float* scale,
+                            float* __restrict__ diff, Layout l) {
+  __shared__ float tile[RUN * ODD];
+  const Run run(l);
+  float sums[(RUN * CELLS + THREADS - 1) / THREADS] = {}, old[sizeof sums / 4];
+  FOR_EACH_ELEMENT(i) old[n] = i < run.channels * CELLS ? diff[run.theirs + i] : 0.f;
+  for (int part = 0; part < parts; ++part, gradient += (size_t)l.maps * l.C * CELLS)
+    FOR_EACH_ELEMENT(i) sums[n] += run.has(i) ? (float)gradient[run.place(l, i)] : 0.f;
+  FOR_EACH_ELEMENT(i) if (run.has(i)) tile[i % RUN * ODD + i / RUN] = sums[n];
+  __syncthreads();
+  const float unscale = scale ? scale[1] : 1.f;
+  FOR_EACH_ELEMENT(i)
+    if (i < run.channels * CELLS) diff[run.theirs + i] = old[n] + unscale * tile[i / CELLS * ODD + i % CELLS];
 }
 #endif

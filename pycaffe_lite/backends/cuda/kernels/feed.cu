@@ -20,21 +20,17 @@ KERNEL check_indices(const float* __restrict__ values, int* __restrict__ out, in
 }
 #endif
 
-// Reference: randomness.py.
-INLINE u32 mix(u32 x) {
-  x = (x ^ x >> 16) * 0x7feb352du;
-  x = (x ^ x >> 15) * 0x846ca68bu;
-  return x ^ x >> 16;
-}
-
-#if defined(KERNEL_draw_uniform)
-KERNEL draw_uniform(const u32* __restrict__ stream, float* __restrict__ out, int count) {
-  const u32 index = thread_index(), draw = mix(stream[2]);
-  if (index >= count) return;
-  out[index] = (mix(mix(index + mix(stream[0] + draw)) ^ mix(stream[1] + draw)) >> 8) * 0x1p-24f;
+#if defined(KERNEL_next_key)
+// One thread. Reference: core/randomness.py.
+KERNEL next_key(u32* stream, u32* key) {
+  const u32 draw = mix(stream[2]++);
+  key[0] = mix(stream[0] + draw), key[1] = mix(stream[1] + draw);
 }
 #endif
 
-#if defined(KERNEL_advance)
-KERNEL advance(u32* stream) { stream[2] += 1; }
+#if defined(KERNEL_draw_uniform)
+KERNEL draw_uniform(const u32* __restrict__ key, float* __restrict__ out, int count) {
+  const u32 index = thread_index();
+  if (index < count) out[index] = uniform(key, index);
+}
 #endif

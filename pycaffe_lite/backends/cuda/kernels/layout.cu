@@ -23,18 +23,18 @@ add_terms(TERM_PARAMETERS, T* __restrict__ target, int pitch, int rows, int chan
 #if defined(KERNEL_join)
 // Lays up to four matrices side by side. A missing one has no channels.
 KERNEL __launch_bounds__(THREADS, 4)
-join(const T* part0, int width0, const T* part1, int width1, const T* part2, int width2,
-     const T* part3, int width3, T* __restrict__ target, int pitch, int rows, int channels) {
+join(TERM_PARAMETERS, int width0, int width1, int width2, T* __restrict__ target, int pitch,
+     int rows, int channels) {
   const int channel = MY_CHANNEL;
   if (channel >= channels) return;
-  const T* part = part0;
-  int at = channel, width = width0;
-  if (at >= width) at -= width, part = part1, width = width1;
-  if (at >= width) at -= width, part = part2, width = width2;
-  if (at >= width) at -= width, part = part3, width = width3;
+  const T* part = term0;
+  int at = channel, width = width0, own_pitch = pitch0;
+  if (at >= width) at -= width, part = term1, width = width1, own_pitch = pitch1;
+  if (at >= width) at -= width, part = term2, width = width2, own_pitch = pitch2;
+  if (at >= width) at -= width, part = term3, own_pitch = pitch3;
   FOR_EACH_TILE(first, 4) {
     Pack<T, V> values[4];
-    FOR_EACH_ROW(d, row, first, 4) values[d] = load<V>(part + row * width + at);
+    FOR_EACH_ROW(d, row, first, 4) values[d] = load<V>(part + row * own_pitch + at);
     FOR_EACH_ROW(d, row, first, 4) store<V>(target + row * pitch + channel, values[d].at);
   }
 }
@@ -42,9 +42,11 @@ join(const T* part0, int width0, const T* part1, int width1, const T* part2, int
 
 #if defined(KERNEL_transpose)
 // Each image is a matrix [height, width] in `source` and [width, height] in `target`.
-// A block of 32 x 8 threads moves one tile of 32 x 32.
+// A block of 32 x 8 threads moves one tile of 32 x 32. Unless `scale` is null, the values are
+// multiplied by scale[which].
 KERNEL transpose(const FROM* __restrict__ source, int source_pitch, TO* __restrict__ target,
-                 int target_pitch, int height, int width) {
+                 int target_pitch, int height, int width, const float* scale, int which) {
+  const float factor = scale ? scale[which] : 1.f;
   __shared__ float tile[32][33];
   const int across = (width + 31) / 32, down = (height + 31) / 32;
   const int left = blockIdx.x % across * 32, top = blockIdx.x / across % down * 32;
@@ -55,12 +57,13 @@ KERNEL transpose(const FROM* __restrict__ source, int source_pitch, TO* __restri
   __syncthreads();
   UNROLLED for (int i = threadIdx.y; i < 32; i += 8)
     if (left + i < width && top + threadIdx.x < height)
-      target[(image * width + left + i) * target_pitch + top + threadIdx.x] = tile[threadIdx.x][i];
+      target[(image * width + left + i) * target_pitch + top + threadIdx.x] =
+          factor * tile[threadIdx.x][i];
 }
 #endif
 
 #if defined(KERNEL_narrow)
-KERNEL narrow(const float* __restrict__ source, bf16* __restrict__ target, int count) {
+KERNEL narrow(const float* __restrict__ source, T* __restrict__ target, int count) {
   const size_t index = thread_index();
   if (index < count) store<V>(target + index * V, load<V>(source + index * V).at);
 }

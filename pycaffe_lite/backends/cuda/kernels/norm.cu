@@ -90,7 +90,8 @@ sum_moments(const T* __restrict__ x, float* __restrict__ partial, int rows, int 
 #endif
 
 #if defined(KERNEL_batch_table)
-// `keep` is null for BVLC's decaying sums, and otherwise holds the old share of NVCaffe's averages.
+// Reference: `Statistics.remember`. `weight` is null unless the stored values are decaying sums,
+// and `keep` unless they are NVCaffe's averages, whose old share it holds.
 KERNEL batch_table(const float* partial, int parts, const T* x, int rows, int channels, float eps,
                    float fraction, const float* keep, float* means, float* variances, float* weight,
                    const float* gamma, const float* beta, float* table) {
@@ -101,10 +102,11 @@ KERNEL batch_table(const float* partial, int parts, const T* x, int rows, int ch
   const double offset = total[0] / rows, spread = total[1] / rows - offset * offset;
   const float mean = centre + offset, variance = spread < 0 ? 0 : spread;
   fill_table(table, channels, c, mean, 1 / sqrtf(variance + eps), gamma, beta);
-  const float old = keep ? *keep : fraction, fresh = keep ? 1 - old : 1;
+  const float old = keep ? *keep : fraction, fresh = weight ? 1 : 1 - old;
+  const float correction = weight || keep ? (float)rows / max(rows - 1, 1) : 1.f;
   means[c] = old * means[c] + fresh * mean;
-  variances[c] = old * variances[c] + fresh * variance * ((float)rows / max(rows - 1, 1));
-  if (c == 0 && !keep) *weight = old * *weight + 1;
+  variances[c] = old * variances[c] + fresh * variance * correction;
+  if (c == 0 && weight) *weight = old * *weight + 1;
 }
 #endif
 
@@ -132,10 +134,10 @@ KERNEL stored_table(const float* means, const float* variances, const float* wei
 
 #if defined(KERNEL_normalise)
 // y = relu(gain * x + shift + z). Bit i of mask[row, channel / V] tells if that sum was positive.
-// y may be x.
+// y may be x, and either may be a slice.
 KERNEL __launch_bounds__(THREADS, 4)
-normalise(const T* x, const float* __restrict__ table, const T* __restrict__ z,
-          float slope, T* y, u8* __restrict__ mask, int rows, int channels) {
+normalise(const T* x, int x_pitch, const float* __restrict__ table, const T* __restrict__ z,
+          float slope, T* y, int y_pitch, u8* __restrict__ mask, int rows, int channels) {
   const int channel = MY_CHANNEL;
   if (channel >= channels) return;
   float gain[V], shift[V];
@@ -147,7 +149,7 @@ normalise(const T* x, const float* __restrict__ table, const T* __restrict__ z,
   FOR_EACH_TILE(first, DEPTH) {
     Pack<T, V> xs[DEPTH], zs[DEPTH];
     FOR_EACH_ROW(d, row, first, DEPTH) {
-      xs[d] = load<V>(x + row * channels + channel);
+      xs[d] = load<V>(x + row * x_pitch + channel);
       if (RESIDUAL) zs[d] = load<V>(z + row * channels + channel);
     }
     FOR_EACH_ROW(d, row, first, DEPTH) {
@@ -159,7 +161,7 @@ normalise(const T* x, const float* __restrict__ table, const T* __restrict__ z,
         bits |= (sum > 0) << i;
         out[i] = sum < 0 ? (slope == 0 ? 0.f : slope * sum) : sum;  // a slope of 1 is no ReLU
       }
-      store<V>(y + row * channels + channel, out);
+      store<V>(y + row * y_pitch + channel, out);
       if (mask) mask[(row * channels + channel) / V] = bits;
     }
   }
@@ -170,9 +172,9 @@ normalise(const T* x, const float* __restrict__ table, const T* __restrict__ z,
 // g = the terms' sum, through the ReLU (GATE 1: by `mask`; 2: by the sign of `y`). Stores g if
 // asked to, and sums g and, with HAS_X, g * (x - mean).
 KERNEL __launch_bounds__(THREADS, 4)
-sum_gradients(TERM_PARAMETERS, const u8* __restrict__ mask, const T* __restrict__ y, float slope,
-              const T* __restrict__ x, const float* __restrict__ table, T* __restrict__ g,
-              float* __restrict__ partial, int rows, int channels) {
+sum_gradients(TERM_PARAMETERS, const u8* __restrict__ mask, const T* __restrict__ y, int y_pitch,
+              float slope, const T* __restrict__ x, const float* __restrict__ table,
+              T* __restrict__ g, int g_pitch, float* __restrict__ partial, int rows, int channels) {
   const int channel = MY_CHANNEL;
   float sums[2][V] = {};
   if (channel < channels) {
@@ -187,7 +189,7 @@ sum_gradients(TERM_PARAMETERS, const u8* __restrict__ mask, const T* __restrict_
         const size_t row = rows - 1 - from_end, at = row * channels + channel;
         LOAD_TERMS(dy[d], row, channel);
         if (GATE == 1) bits[d] = mask[at / V];
-        if (GATE == 2) ys[d] = load<V>(y + at);
+        if (GATE == 2) ys[d] = load<V>(y + row * y_pitch + channel);
         if (HAS_X) xs[d] = load<V>(x + at);
       }
       FOR_EACH_ROW(d, from_end, first, DEPTH) {
@@ -198,7 +200,7 @@ sum_gradients(TERM_PARAMETERS, const u8* __restrict__ mask, const T* __restrict_
           sums[0][i] += out[i];
           if (HAS_X) sums[1][i] += out[i] * (xs[d].at[i] - mean[i]);
         }
-        if (g) store<V>(g + (rows - 1 - from_end) * channels + channel, out);
+        if (g) store<V>(g + (rows - 1 - from_end) * g_pitch + channel, out);
       }
     }
   }
@@ -209,14 +211,15 @@ sum_gradients(TERM_PARAMETERS, const u8* __restrict__ mask, const T* __restrict_
 #if defined(KERNEL_finish_gradients)
 // Adds to the params' diffs, and gives `input_gradient` its two rows of `pull`.
 KERNEL finish_gradients(const float* partial, int parts, int rows, int channels, const float* table,
-                        float* gamma_diff, float* beta_diff, float* pull) {
+                        const float* scale, float* gamma_diff, float* beta_diff, float* pull) {
   const int c = blockIdx.x * 8 + threadIdx.x;
   double total[2];
   if (!total_sums(partial, parts, channels, c, total)) return;
-  if (beta_diff) beta_diff[c] += total[0];
+  const double unscale = scale ? scale[1] : 1;
+  if (beta_diff) beta_diff[c] += total[0] * unscale;
   if (!table) return;
   const double gain = table[c], inverse_std = table[3 * channels + c];
-  if (gamma_diff) gamma_diff[c] += total[1] * inverse_std;
+  if (gamma_diff) gamma_diff[c] += total[1] * inverse_std * unscale;
   if (!pull) return;
   pull[c] = -gain * total[1] * inverse_std * inverse_std / rows;
   pull[channels + c] = -gain * total[0] / rows;

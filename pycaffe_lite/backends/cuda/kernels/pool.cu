@@ -25,9 +25,10 @@
 
 #if defined(KERNEL_pool_forward)
 // With GAINS, `table` (see norm.cu) is still to be applied, so where a channel's gain is negative
-// its smallest cell is taken, and where it is zero, its first.
-KERNEL pool_forward(const T* __restrict__ x, const float* __restrict__ table, T* __restrict__ y,
-                    CHOICE* __restrict__ choice, GEOMETRY) {
+// its smallest cell is taken, and where it is zero, its first. With HALF, each cell first goes
+// through the LRN that `k`, `alpha` and `beta` describe.
+KERNEL pool_forward(const T* __restrict__ x, const float* __restrict__ table, float k, float alpha,
+                    float beta, T* __restrict__ y, CHOICE* __restrict__ choice, GEOMETRY) {
   const u32 index = thread_index(), packs = channels / V;
   if (index >= count) return;
   const u32 pixel = index / packs, line = pixel / out_width;
@@ -45,7 +46,13 @@ KERNEL pool_forward(const T* __restrict__ x, const float* __restrict__ table, T*
     _Pragma("unroll 7") for (int s = 0; s < WINDOW_WIDTH; ++s) {
       // Loading from a clamped place, whether or not it counts, puts all loads in flight at once.
       const int row = min(max(top + r, 0), height - 1), column = min(max(left + s, 0), width - 1);
-      const Pack<T, V> cell = load<V>(x + (u32)((row * width + column) * channels));
+      const T* source = x + (u32)((row * width + column) * channels);
+#if defined(HALF)
+      Pack<float, V> cell;
+      lrn(source - index % packs * V, index % packs * V, channels, k, alpha, beta, cell.at);
+#else
+      const Pack<T, V> cell = load<V>(source);
+#endif
       if (row != top + r || column != left + s) continue;
       UNROLLED for (int i = 0; i < V; ++i) {
         const float value = GAINS ? sign[i] * cell.at[i] : (float)cell.at[i];
@@ -70,6 +77,41 @@ KERNEL pool_forward(const T* __restrict__ x, const float* __restrict__ table, T*
     out[i] = sign[i] ? sign[i] * out[i] : (float)x[(max(top, 0) * width + max(left, 0)) * channels + i];
   store<V>(y + (size_t)index * V, out);
   if (CHOOSES) store<V>(choice + (size_t)index * V, taps);
+}
+#endif
+
+#if defined(KERNEL_pool_wide)
+// For large windows, without `choice`. A block takes blockDim.x packs of one window, and its rows of
+// threads share the taps.
+KERNEL __launch_bounds__(4 * THREADS)
+pool_wide(const T* __restrict__ x, T* __restrict__ y, int kernel_h, int kernel_w, int stride_h,
+          int stride_w, GEOMETRY) {
+  __shared__ float all[V][4 * THREADS];
+  const int channel = (blockIdx.y * blockDim.x + threadIdx.x) * V, line = blockIdx.x / out_width;
+  const int top = line % out_height * stride_h - pad_h, left = blockIdx.x % out_width * stride_w - pad_w;
+  const int first_row = max(top, 0), rows = min(top + kernel_h, height) - first_row;
+  const int first_column = max(left, 0), columns = min(left + kernel_w, width) - first_column;
+  x += (((size_t)(line / out_height) * height + first_row) * width + first_column) * channels + channel;
+  auto combine = [](float a, float b) { return !LARGEST ? a + b : a > b || a != a ? a : b; };
+  float out[V];
+  UNROLLED for (int i = 0; i < V; ++i) out[i] = LARGEST ? -INFINITE : 0.f;
+  const int taps = channel < channels ? rows * columns : 0;
+  _Pragma("unroll 4") for (int tap = threadIdx.y; tap < taps; tap += blockDim.y) {
+    const u32 cell = columns == width ? tap : tap / columns * width + tap % columns;
+    const Pack<T, V> cells = load<V>(x + cell * channels);
+    UNROLLED for (int i = 0; i < V; ++i) out[i] = combine(out[i], cells.at[i]);
+  }
+  const int me = threadIdx.y * blockDim.x + threadIdx.x;
+  for (int step = blockDim.y / 2; step; step /= 2) {
+    if (threadIdx.y < 2 * step) UNROLLED for (int i = 0; i < V; ++i) all[i][me] = out[i];
+    __syncthreads();
+    if (threadIdx.y < step)
+      UNROLLED for (int i = 0; i < V; ++i) out[i] = combine(out[i], all[i][me + step * blockDim.x]);
+  }
+  if (threadIdx.y || channel >= channels) return;
+  const int area = (min(top + kernel_h, height + pad_h) - top) * (min(left + kernel_w, width + pad_w) - left);
+  UNROLLED for (int i = 0; !LARGEST && i < V; ++i) out[i] /= area;
+  store<V>(y + (size_t)blockIdx.x * channels + channel, out);
 }
 #endif
 

@@ -5,6 +5,7 @@
 //           V channels, in the order (run of channels, tap, pack in the run), so that a pixel's
 //           other taps find it in the L1 cache. A pixel's last pack may be part empty: then X_UNIT,
 //           which divides the channels, and Y_UNIT, which divides the outputs, move at a time.
+// Groups:   blockIdx.y is the group, and `channels` and `outputs` are those of one.
 // Tiles:    a warp keeps MT x NT tiles of 16 x 8 sums, and a block has WM x WN x WK warps.
 // Writes:   overwrites. Launch: ops/products.py, which fills the structs; ops/tiles.py.
 
@@ -26,16 +27,6 @@ INLINE void store_first(E* target, const float* values, int count) {
     if (!i || i < count) store<UNIT>(target + i, values + i);
 }
 
-struct Divisor {
-  u32 value, magic, shift;
-  // Returns the quotient, and leaves the remainder in `n`, which must be below 2^31.
-  INLINE u32 divide(u32& n) const {
-    const u32 quotient = (__umulhi(n, magic) + n) >> shift;
-    n -= quotient * value;
-    return quotient;
-  }
-};
-
 // A pixel or a tap. Adding one of each gives a cell's offset, and its row and column in 16 bits each.
 struct Place {
   u32 offset, spot;
@@ -44,7 +35,7 @@ struct Place {
 
 // The windows of a source map: `pixels` of them in a grid of `rows` x `columns` an image.
 struct Windows {
-  u32 height, width, channels, pixels, packs;
+  u32 height, width, channels, pitch, pixels, packs;
   int stride_h, stride_w, top, left, step_h, step_w;
   Divisor rows, columns, down, across, run;
 
@@ -53,7 +44,7 @@ struct Windows {
   INLINE Place pixel(u32 index) const {
     u32 q = index, p = columns.divide(q);
     const u32 image = rows.divide(p), h = p * stride_h + top, w = q * stride_w + left;
-    return {((image * height + h) * width + w) * channels,
+    return {((image * height + h) * width + w) * pitch,
             SIGNS + (index < pixels ? (h << 16) + w : NOWHERE)};
   }
   // Returns the pack's first channel.
@@ -65,7 +56,7 @@ struct Windows {
   INLINE Place tap(u32 pack) const {
     u32 r, s;
     const u32 channel = locate(pack, r, s), h = r * step_h, w = s * step_w;
-    return {(h * width + w) * channels + channel, pack < packs ? (h << 16) + w : NOWHERE,
+    return {(h * width + w) * pitch + channel, pack < packs ? (h << 16) + w : NOWHERE,
             int(channels - channel)};
   }
   // Zeros, outside the map. Each half's top bit tells that its number is not negative.
@@ -84,6 +75,15 @@ struct Strides {
 // A pack is WORDS fragments of four channels: its parts if it is float32, or else its pieces.
 constexpr int WORDS = sizeof(T) == 4 ? PARTS : V / 4;
 
+// What the tensor cores multiply.
+#if IS_FP16
+typedef f16 Half;
+#define HALF_TYPES "f16.f16"
+#else
+typedef bf16 Half;
+#define HALF_TYPES "bf16.bf16"
+#endif
+
 INLINE u32 round_pair(float first, float second) {
   u32 pair;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
@@ -91,7 +91,7 @@ INLINE u32 round_pair(float first, float second) {
 }
 
 INLINE void multiply_add(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." HALF_TYPES ".f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
@@ -163,13 +163,14 @@ INLINE void add_products(float (&sums)[MT][2][4], const u32 (&a)[WORDS][MT][4],
 // Splits the filters and lays them out as `convolve` reads them: [step, pair, word, lane]. A step is
 // four packs, and a pair is 16 outputs, so ordered that each lane ends up with four neighbours.
 KERNEL pack_filters(const T* __restrict__ filters, uint4* __restrict__ packed, int count, int pairs,
-                    int outputs, Windows windows, Strides at) {
+                    int outputs, int group_size, Windows windows, Strides at) {
   const u32 index = thread_index(), lane = index % 32, line = lane / 4;
   if (index >= count) return;
   const u32 pack = index / 32 / pairs * 4 + lane % 4;
   u32 r, s;
   const u32 channel = windows.locate(pack, r, s);
-  filters += at.origin + r * at.down + s * at.across + channel * at.inner;
+  packed += (size_t)blockIdx.y * count * WORDS;
+  filters += blockIdx.y * group_size + at.origin + r * at.down + s * at.across + channel * at.inner;
   uint2 words[2][WORDS];
   UNROLLED for (int half = 0; half < 2; ++half) {
     const u32 output = index / 32 % pairs * 16 + line / 2 * 4 + half * 2 + line % 2;
@@ -200,7 +201,8 @@ convolve(const T* x, const uint4* filters, T* y, const T* __restrict__ bias,
   const u32 first_pixel = (blockIdx.x / across * WM + warp / WK / WN) * 16 * MT + lane / 4;
   const int first_output = (blockIdx.x % across * WN + column) * 8 * NT + lane % 4 * 4;
   const int my_word = column * PAIRS * WORDS * 32 + lane;
-  filters += blockIdx.x % across * WIDE;
+  filters += ((size_t)blockIdx.y * steps * across + blockIdx.x % across) * WIDE;
+  x += blockIdx.y * windows.channels;
   Place pixels[2 * MT];
   UNROLLED for (int i = 0; i < 2 * MT; ++i) pixels[i] = windows.pixel(first_pixel + 8 * i);
   float sums[PAIRS][MT][2][4] = {};
@@ -245,9 +247,10 @@ convolve(const T* x, const uint4* filters, T* y, const T* __restrict__ bias,
     const bool real = item < ITEMS && q < windows.pixels && output < outputs;
     u32 p = windows.columns.divide(q);
     const u32 image = windows.rows.divide(p);
-    const u32 offset = at.origin + image * at.outer + p * at.down + q * at.across + output;
+    const u32 channel = blockIdx.y * outputs + output;
+    const u32 offset = at.origin + image * at.outer + p * at.down + q * at.across + channel;
     const int count = outputs - output;
-    return Ending{real, offset, count, load_if(real && bias, bias + output, count),
+    return Ending{real, offset, count, load_if(real && bias, bias + channel, count),
                   load_if(real && residual, residual + offset, count)};
   };
   auto finish = [&](const Ending& ending, Pack<float, 4> out) {
@@ -328,7 +331,7 @@ convolve(const T* x, const uint4* filters, T* y, const T* __restrict__ bias,
 #if defined(KERNEL_filter_gradient)
 // dw[slice] = dy^T x windows, over one slice of the pixels, 16 at a time. Four warps pass both
 // operands through shared memory, as panels of 16 pixels x 32 channels that ldmatrix transposes.
-// V is 4, and for bfloat16 PARTS is 1.
+// V is 4, and for 16-bit maps PARTS is 1. With ADDS there is one slice, and it is added to dw.
 KERNEL __launch_bounds__(128, RESIDENT)
 filter_gradient(const T* __restrict__ x, const T* __restrict__ dy, float* __restrict__ dw,
                 int outputs, int slice_pixels, Windows windows, Strides at) {
@@ -339,9 +342,11 @@ filter_gradient(const T* __restrict__ x, const T* __restrict__ dy, float* __rest
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   const int row = threadIdx.x / 8, pack = threadIdx.x % 8;
   const int across = (windows.packs + 8 * RIGHT - 1) / (8 * RIGHT);
-  const int first_output = blockIdx.x / across * 32 * LEFT;
+  const int tiles = (outputs + 32 * LEFT - 1) / (32 * LEFT) * across, slice = blockIdx.x / tiles;
+  const int first_output = blockIdx.x % tiles / across * 32 * LEFT, all_outputs = gridDim.y * outputs;
   const int first_pack = blockIdx.x % across * 8 * RIGHT;
-  const u32 start = blockIdx.y * slice_pixels, stop = min(start + slice_pixels, windows.pixels);
+  const u32 start = slice * slice_pixels, stop = min(start + slice_pixels, windows.pixels);
+  x += blockIdx.y * windows.channels, dy += blockIdx.y * outputs;
   Place taps[RIGHT];
   UNROLLED for (int i = 0; i < RIGHT; ++i) taps[i] = windows.tap(first_pack + 8 * i + pack);
   uint4 cells[LEFT + RIGHT];
@@ -350,7 +355,7 @@ filter_gradient(const T* __restrict__ x, const T* __restrict__ dy, float* __rest
     UNROLLED for (int i = 0; i < LEFT; ++i) {
       const int output = first_output + 32 * i + 4 * pack;
       const bool real = index < stop && output < outputs;
-      cells[i] = load_first<4, Y_UNIT>(real, dy + (index * outputs + output), outputs - output);
+      cells[i] = load_first<4, Y_UNIT>(real, dy + (index * all_outputs + output), outputs - output);
     }
     UNROLLED for (int i = 0; i < RIGHT; ++i) cells[LEFT + i] = windows.read(x, pixel, taps[i]);
   };
@@ -380,7 +385,7 @@ filter_gradient(const T* __restrict__ x, const T* __restrict__ dy, float* __rest
       add_products(sums[pair], a, b);
     }
   }
-  dw += (size_t)blockIdx.y * outputs * at.outer;
+  dw += ((size_t)slice * all_outputs + blockIdx.y * outputs) * at.outer;
   UNROLLED for (int tile = 0; tile < NT; ++tile) {
     const u32 mine = first_pack + (warp % WN * NT + tile) * 2 + lane % 4 / 2;
     u32 r, s;
@@ -388,10 +393,11 @@ filter_gradient(const T* __restrict__ x, const T* __restrict__ dy, float* __rest
     const int count = windows.channels - channel;
     UNROLLED for (int i = 0; i < 2 * MT; ++i) {
       const int output = first_output + warp / WN * 16 * MT + 8 * i + lane / 4;
-      if (mine < windows.packs && output < outputs && (X_UNIT == 4 || count > 0))
-        store_first<2, X_UNIT == 1 ? 1 : 2>(
-            dw + (output * at.outer + r * at.down + s * at.across + channel),
-            sums[tile / 2][i / 2][tile % 2] + i % 2 * 2, count);
+      if (mine >= windows.packs || output >= outputs || (X_UNIT < 4 && count <= 0)) continue;
+      float* target = dw + (output * at.outer + r * at.down + s * at.across + channel);
+      float* pair = sums[tile / 2][i / 2][tile % 2] + i % 2 * 2;
+      if (ADDS) pair[0] += target[0], pair[1] += target[count > 1];
+      store_first<2, X_UNIT == 1 ? 1 : 2>(target, pair, count);
     }
   }
 }

@@ -32,12 +32,21 @@ KERNEL sum_squares(const Piece* pieces, float* partial) {
 #endif
 
 #if defined(KERNEL_clip_factor)
-// One block.
-KERNEL clip_factor(const float* partial, int parts, float limit, float* factor) {
+// One block. A `limit` below 0 is none. With a loss `scale` (see graph/dag.py), an overflow halves it
+// and gives the factor -1, and a long time without one doubles it. If even the least scale does not
+// help, the step is taken, and shows as a divergence.
+KERNEL clip_factor(const float* partial, int parts, float limit, float* factor, float* scale) {
   float sum = 0;
   for (int i = threadIdx.x; i < parts; i += THREADS) sum += partial[i];
   const float norm = sqrtf(block_sum(sum));
-  if (threadIdx.x == 0) *factor = norm > limit ? limit / norm : 1.f;
+  if (threadIdx.x) return;
+  *factor = limit >= 0 && norm > limit ? limit / norm : 1.f;
+  if (!scale) return;
+  const bool overflows = !(norm < INFINITE) && scale[0] > 0x1p-14f;
+  if (overflows) *factor = -1;
+  if (!overflows && ++scale[2] < 2000) return;
+  scale[0] = overflows ? scale[0] / 2 : fminf(scale[0] * 2, 0x1p60f);
+  scale[1] = 1 / scale[0], scale[2] = 0;
 }
 #endif
 
@@ -91,12 +100,13 @@ INLINE void update_at(const Piece& piece, int at, const Numbers& numbers) {
 }
 
 // AdamW adds its decay to the step, so its `decay` has the rate in it, and takes `lr_mult` too.
-// After a `fault`, such as a bad label, it only fills `old`.
+// After a `fault`, such as a bad label, or an overflow, it takes a step of 0.
 KERNEL update(const Piece* pieces, const int* fault, const float* clip, float scale, float decay,
               int l1, float rate, float momentum, float keep, float delta) {
   const Piece piece = pieces[blockIdx.x];
-  if (*fault) {
-    for (int i = threadIdx.x; i < piece.count; i += THREADS) piece.old[i] = piece.weights[i];
+  if (*fault || (clip && *clip < 0)) {
+    for (int i = threadIdx.x; i < piece.count; i += THREADS)
+      piece.old[i] = piece.weights[i], piece.diff[i] = 0;
     return;
   }
   if (RULE == AdamW) decay *= piece.lr_mult;

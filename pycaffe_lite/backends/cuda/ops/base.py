@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from pycaffe_lite.backends.cuda import launch
 from pycaffe_lite.backends.cuda.convolutions import Library
-from pycaffe_lite.core import settings
+from pycaffe_lite.core import ops, settings
 from pycaffe_lite.core.arrays import Device
 from pycaffe_lite.core.precision import Arithmetic
-from pycaffe_lite.graph.dag import Value
+from pycaffe_lite.graph.dag import Node, Value
 from pycaffe_lite.plan.emitter import Emitter
 from pycaffe_lite.plan.ir import ParamRef, Plan
 from pycaffe_lite.plan.lower import Builder
@@ -24,6 +24,8 @@ class Target:
     arithmetic: Arithmetic
     library: Library
     processors: int
+    #: Whether kernels are to be chosen without regard to sizes, and without a search.
+    is_quick: bool = False
 
     @property
     def native(self) -> Format:
@@ -39,10 +41,17 @@ class GpuEmitter(Emitter):
     target: Target
 
     def over_rows(
-        self, kernel: launch.Kernel, rows: int, packs: int, resident: int = 4
+        self, kernel: launch.Kernel, rows: int, packs: int, resident: int = 4, least_rows: int = 4
     ) -> launch.Launch:
         """`resident` is how many of the kernel's blocks fit one processor at a time."""
-        return launch.over_rows(kernel, rows, packs, resident * self.target.processors)
+        return launch.over_rows(kernel, rows, packs, resident * self.target.processors, least_rows)
+
+    def scale_of(self, format: Format) -> Tensor | None:
+        """What gradients in this format have been multiplied by, and then its inverse."""
+        return None
+
+    def dense(self, tensor: Tensor) -> Tensor:
+        return self.converted(tensor, tensor.format) if tensor.is_slice else tensor
 
 
 class GpuBuilder(Builder, GpuEmitter):
@@ -51,6 +60,7 @@ class GpuBuilder(Builder, GpuEmitter):
         self.target = target
         #: Emits the steps that compute a value again from what backward keeps anyway.
         self.remakers: dict[Value, Callable[[], Tensor]] = {}
+        self._joined: dict[Node, Tensor] = {}
 
     def build(self) -> None:
         try:
@@ -58,13 +68,45 @@ class GpuBuilder(Builder, GpuEmitter):
         finally:
             self.remakers.clear()  # they refer back to this, which would keep the net alive
 
+    def scale_of(self, format: Format) -> Tensor | None:
+        is_scaled = self.plan.scales_loss and format == self.native
+        return self.port(self.plan.graph.loss_scale) if is_scaled else None
+
+    def output(self, value: Value, format: Format, sliced: bool = False) -> Tensor:
+        """With `sliced`, it may be the value's place in a Concat that is still to come."""
+        place = self._place_of(value) if sliced and format == self.native else None
+        return self.define(value, place) if place else super().output(value, format)
+
+    def joined(self, concat: Node) -> Tensor:
+        """The Concat's output, in which its inputs may be written before it runs."""
+        if concat not in self._joined:
+            (value,) = concat.outputs
+            self._joined[concat] = self._place_of(value) or self.new(self.shape(value), self.native)
+        return self._joined[concat]
+
+    def _place_of(self, value: Value) -> Tensor | None:
+        reader = self.described.get(-1 if value.reader is None else value.reader)
+        if not reader or settings.disabled("slices"):
+            return None
+        node = reader.nodes[0]
+        if isinstance(reader.head, ops.View) and node.top_shapes[0] == node.bottom_shapes[0]:
+            # The other readers of a Split may need a copy, but only in training do most.
+            places = (self._place_of(top) for top in node.outputs if not self.training)
+            return next(filter(None, places), None)
+        if not isinstance(reader.head, ops.Concat):
+            return None
+        widths, at = [shape[1] for shape in node.bottom_shapes], node.inputs.index(value)
+        if any(width % 8 for width in widths):  # every load must still take 16 bytes
+            return None
+        return self.joined(node).channels(sum(widths[:at]), widths[at])
+
     def param_to_prepare(self, param: ParamRef) -> Tensor:
         """For a param that only `prepare` reads, and that inference need not keep on the card."""
         if self.training:
             return self.port(param.storage)
-        copy = self.new((param.storage.count,))
+        copy = self.new(param.storage.shape)
         self.emit(
-            "fetch weights", param.storage.data.copy_to, self.device, Out(copy), phase="prepare",
-            capturable=False,
+            "fetch weights", param.storage.data.copy_to, self.device,
+            Out(Tensor(copy.buffer, (copy.size,))), phase="prepare", capturable=False,
         )  # fmt: skip
         return copy

@@ -4,22 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pycaffe_lite.backends.cuda.ops import conv, dense, layout, lstm, norm, softmax, windows
+from pycaffe_lite.backends.cuda.ops import (
+    conv,
+    deconv,
+    dense,
+    generated,
+    layout,
+    lstm,
+    norm,
+    softmax,
+    windows,
+)
 from pycaffe_lite.backends.cuda.ops.base import GpuBuilder
 from pycaffe_lite.core import ops
-from pycaffe_lite.plan import generic, passes
+from pycaffe_lite.plan import generic, passes, tracing
 from pycaffe_lite.plan.lower import Table
 from pycaffe_lite.plan.steps import Tensor
 
 _LOWERINGS: Table = {
     ops.Op: generic.Plain,
     ops.View: generic.View,
+    ops.Traced: generated.Generated,
     ops.Conv: conv.Conv,
+    ops.Deconv: deconv.Deconv,
     ops.Norm: norm.Norm,
     ops.Add: norm.Norm,
     ops.Relu: norm.Norm,
     ops.Pool: windows.Pool,
     ops.Lrn: windows.Lrn,
+    ops.Resize: windows.Resize,
     ops.Concat: layout.Concat,
     ops.Dense: dense.Dense,
     ops.Softmax: softmax.Softmax,
@@ -36,7 +49,18 @@ class CudaBuilder(GpuBuilder):
         passes.add_into_producer,
         passes.relu_into_producer,
         passes.pool_into_producer,
+        passes.pool_into_lrn,
+        tracing.trace_layers,
+        passes.join_traced,
+        passes.join_siblings,
     )
 
     def combine(self, terms: Sequence[Tensor], target: Tensor) -> None:
         layout.combine(self, list(terms), target)
+
+    def copy_gradient(self, source: Tensor, target: Tensor) -> None:
+        undo, apply = self.scale_of(source.format), self.scale_of(target.format)
+        if undo == apply:
+            super().copy_gradient(source, target)
+        else:
+            layout.transpose(self, source, target, undo or apply, which=int(bool(undo)))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+import os
 
 from pycaffe_lite.backends.cuda import launch
 from pycaffe_lite.backends.cuda.convolutions import Problem
 from pycaffe_lite.backends.cuda.ops.base import GpuEmitter
-from pycaffe_lite.plan.steps import Out, Tensor
+from pycaffe_lite.plan.steps import Format, Out, Tensor
 
 #: A thread keeps its channels' filters in registers.
 _LONGEST_FILTER = 7
@@ -20,11 +21,16 @@ def fits(p: Problem) -> bool:
 
 
 class Depthwise:
+    writes_slices = False
+
     def __init__(self, b: GpuEmitter, problem: Problem) -> None:
         self.b, self.problem = b, problem
 
     def fuses(self, epilogue: tuple[str, ...]) -> bool:
         return True
+
+    def taken(self, x: Tensor) -> Tensor:
+        return self.b.dense(x)
 
     def forward(
         self,
@@ -42,23 +48,30 @@ class Depthwise:
         run, geometry = self._launch("depthwise", dx, dy, backward=True)
         self.b.emit("depthwise input gradient", run, dy, w, Out(dx), None, None, False, *geometry)
 
-    def filter_gradient(self, x: Tensor, dy: Tensor) -> Tensor:
+    def filter_gradient(self, x: Tensor, dy: Tensor, diff: Out | None = None) -> Tensor:
         run, geometry = self._launch("depthwise_filter_gradient", dy, x)
         channels, *taps = self.problem.w
-        dw = self.b.new((run.grid[1] * channels, *taps), self.b.native)
+        dw = self.b.new((run.grid[1] * channels, *taps), Format(channels_last=True))
         self.b.emit("depthwise filter gradient", run, x, dy, Out(dw), *geometry)
         return dw
 
     def _launch(
         self, name: str, mine: Tensor, other: Tensor, backward: bool = False
-    ) -> tuple[launch.Launch, tuple[int, ...]]:
+    ) -> tuple[launch.Launch, tuple[object, ...]]:
         p = self.problem
         channels, _, down, across = p.w
         width = math.gcd(channels, 4 if down * across <= 9 else 2 if down * across <= 25 else 1)
+        # Neighbouring pixels share most of their windows, if registers allow a strip of them.
+        has_strips = p.dilation[1] == 1 and across > 1 and not (backward and p.stride[1] > 1)
+        strip = (4 if p.precision.is_narrow and p.stride[1] == 1 else 2) if has_strips else 1
+        strip = int(os.environ.get("PROBE_STRIP", strip)) if has_strips else 1
         kernel = launch.kernel(
-            "depthwise", name, **launch.storage(mine, width), R=down, S=across,
+            "depthwise", name, **launch.storage(mine, width), R=down, S=across, STRIP=strip,
             STRIDE_H=p.stride[0], STRIDE_W=p.stride[1], BACKWARD=backward,
         )  # fmt: skip
-        rows = mine.size // channels
-        run = self.b.over_rows(kernel, rows, channels // width, resident=2)
-        return run, (rows, channels, *mine.shape[2:], *other.shape[2:], *p.pad, *p.dilation)
+        strips = -(-mine.shape[3] // strip)
+        rows = mine.shape[0] * mine.shape[2] * strips
+        run = self.b.over_rows(kernel, rows, channels // width, 2, 1 if name == "depthwise" else 4)
+        geometry = *mine.shape[2:], *other.shape[2:], *p.pad, *p.dilation
+        divisors = *launch.divisor(strips), *launch.divisor(mine.shape[2])
+        return run, (rows, launch.struct([channels, *geometry, *divisors]))

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pycaffe_lite.backends.cuda.convolutions import Problem
-from pycaffe_lite.backends.cuda.ops import conv, layout
+from pycaffe_lite.backends.cuda.ops import conv, filters, layout
 from pycaffe_lite.backends.cuda.ops.base import GpuEmitter, Target
 from pycaffe_lite.core import settings
 from pycaffe_lite.plan import arena
@@ -47,7 +47,7 @@ def convolution(problem: Problem, target: Target) -> tuple[list[Step], int] | No
     b = _Steps(target)
     try:
         # Timing cuDNN's routines would take longer than the passes that come this way.
-        products = conv.products_for(b, replace(problem, deterministic=True), [result])
+        products = conv.products_for(b, replace(problem, deterministic=True), [result], False)
     except RefusalError:
         return None
     shapes = {"x": problem.x, "w": problem.w, "y": problem.y}
@@ -57,10 +57,10 @@ def convolution(problem: Problem, target: Target) -> tuple[list[Step], int] | No
         for name, port in ports.items()
     )
     if result == "w":
-        geometry = (*problem.w[1:], 1, problem.w[1])
-        conv.add_filter_gradient(
-            b, products.filter_gradient(x, y), w.size, Out(ports["w"]), geometry
-        )
+        dw = products.filter_gradient(x, y)
+        assert dw
+        layout_of_w = filters.Layout.of(problem.w, problem, problem.groups)
+        filters.add_gradient(b, layout_of_w, dw, Out(ports["w"]))
     elif result == "x":
         products.input_gradient(x, w, y)
         b.combine([x], ports["x"])

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
+from pycaffe_lite.backends.cuda import launch
 from pycaffe_lite.backends.cuda.convolutions import Problem
 from pycaffe_lite.core.arrays import Shape
 
@@ -22,10 +22,10 @@ def fits(p: Problem) -> bool:
     """Whether the kernels can compute this convolution."""
     reach = max(k * d + pad for k, d, pad in zip(p.w[2:], p.dilation, p.pad))
     return (
-        p.x[1] == p.w[1]
-        and reach <= _LONGEST_REACH
+        reach <= _LONGEST_REACH
         and max(*p.x[2:], *p.y[2:]) <= _LONGEST_SIDE
         and max(map(math.prod, (p.x, p.w, p.y))) < 2**31
+        and p.groups < 2**16
     )
 
 
@@ -38,14 +38,19 @@ class Strides(NamedTuple):
 
     @property
     def struct(self) -> NDArray[Any]:
-        return _struct(self)
+        return launch.struct(self)
 
 
 @dataclass(frozen=True)
 class Gather:
-    """target[pixel, output] = the sum of source[the pixel's window] x filters[output]."""
+    """target[pixel, output] = the sum of source[the pixel's window] x filters[output].
+
+    Channels and outputs are those of one group.
+    """
 
     source: Shape
+    #: Elements from one pixel of the source to the next.
+    pitch: int
     #: The channels in a pack.
     width: int
     outputs: int
@@ -83,17 +88,18 @@ class Gather:
     def windows(self) -> NDArray[Any]:
         packs = self._packs_of_pixel
         run = next(size for size in (8, 4, packs) if packs % size == 0)
-        sizes = (*self.source[2:], self.source[1], self.pixels, self.packs)
-        divisors = itertools.chain(*map(_divisor, (*self.grid, *self.taps, run)))
-        return _struct([*sizes, *self.stride, *self.corner, *self.step, *divisors])
+        sizes = (*self.source[2:], self.source[1], self.pitch, self.pixels, self.packs)
+        divisors = itertools.chain(*map(launch.divisor, (*self.grid, *self.taps, run)))
+        return launch.struct([*sizes, *self.stride, *self.corner, *self.step, *divisors])
 
 
 def forward(p: Problem, width: int) -> Gather:
     """The filter gradient has the same windows."""
     corner = tuple(-pad for pad in p.pad)
     return Gather(
-        p.x, width, p.y[1], p.y[2:], p.w[2:], p.stride, corner, p.dilation,
-        _channels_last(p.w), _channels_last(p.y),
+        (p.x[0], p.w[1], *p.x[2:]), p.x_pitch or p.x[1], width, p.y[1] // p.groups, p.y[2:],
+        p.w[2:], p.stride, corner, p.dilation, _channels_last(p.w),
+        _channels_last((p.y[0], p.y_pitch or p.y[1], *p.y[2:])),
     )  # fmt: skip
 
 
@@ -111,7 +117,10 @@ def backward(p: Problem, width: int) -> Iterator[Gather]:
             first[0] * x.down + first[1] * x.across,
             x.outer, p.stride[0] * x.down, p.stride[1] * x.across,
         )  # fmt: skip
-        yield Gather(p.y, width, p.x[1], grid, taps, (1, 1), corner, step, filters, target)
+        source = (p.y[0], p.y[1] // p.groups, *p.y[2:])
+        yield Gather(
+            source, p.y[1], width, p.w[1], grid, taps, (1, 1), corner, step, filters, target
+        )
 
 
 def _classes(size: int, kernel: int, stride: int, pad: int, dilation: int) -> Iterator[Shape]:
@@ -126,16 +135,3 @@ def _classes(size: int, kernel: int, stride: int, pad: int, dilation: int) -> It
 
 def _channels_last(shape: Shape) -> Strides:
     return Strides(0, math.prod(shape[1:]), shape[3] * shape[1], shape[1])
-
-
-def _divisor(value: int) -> tuple[int, int, int]:
-    """Granlund and Montgomery's division by multiplying."""
-    value = max(value, 1)
-    shift = (value - 1).bit_length()
-    return value, (((1 << shift) - value) << 32) // value + 1, shift
-
-
-def _struct(numbers: Sequence[int]) -> NDArray[Any]:
-    """CuPy passes an array of one element by value."""
-    words = np.array([number % 2**32 for number in numbers], np.uint32)
-    return words.view([("words", np.uint32, len(words))])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 
 from pycaffe_lite.backends.cuda import launch
@@ -17,7 +18,7 @@ def combine(b: GpuEmitter, terms: list[Tensor], target: Tensor) -> None:
     if not terms:
         b.emit("zero", _zero, Out(target))
     elif terms[0].format != target.format:
-        _transpose(b, terms[0], target)
+        transpose(b, terms[0], target)
     elif len(terms) > MOST_TERMS:
         subtotal = b.new(target.shape, target.format)
         combine(b, terms[:MOST_TERMS], subtotal)
@@ -47,7 +48,9 @@ def _add(b: GpuEmitter, terms: list[Tensor], target: Tensor) -> None:
     )  # fmt: skip
 
 
-def _transpose(b: GpuEmitter, source: Tensor, target: Tensor) -> None:
+def transpose(
+    b: GpuEmitter, source: Tensor, target: Tensor, scale: Tensor | None = None, which: int = 0
+) -> None:
     images, channels, pixels = source.shape[0], source.shape[1], math.prod(source.shape[2:])
     if target.format.channels_last:
         pitches, size = (pixels, target.pitch), (channels, pixels)
@@ -56,10 +59,12 @@ def _transpose(b: GpuEmitter, source: Tensor, target: Tensor) -> None:
     types = {"FROM": launch.C_TYPES[source.format.dtype], "TO": launch.C_TYPES[target.format.dtype]}
     tiles = images * -(-channels // 32) * -(-pixels // 32)
     run = launch.kernel("layout", "transpose", **types).on((tiles,), (32, 8))
-    b.emit("transpose", run, source, pitches[0], Out(target), pitches[1], *size)
+    b.emit("transpose", run, source, pitches[0], Out(target), pitches[1], *size, scale, which)
 
 
 class Concat(ChannelConcat):
+    """It copies only the parts that were not written in their places."""
+
     b: GpuBuilder
 
     def __init__(self, builder: GpuBuilder, op: FusedOp) -> None:
@@ -67,16 +72,25 @@ class Concat(ChannelConcat):
         if all(builder.value(value).format == PLAIN for value in op.inputs):
             raise RefusalError("its inputs may be labels, which 16 bits would round")
 
-    def join(self, parts: list[Tensor], whole: Tensor) -> None:
-        first = 0
-        for start in range(0, len(parts), MOST_TERMS):
-            group = parts[start : start + MOST_TERMS]
-            channels = sum(part.shape[1] for part in group)
-            target, rows = whole.channels(first, channels), whole.size // whole.shape[1]
-            width = launch.vector_width(*group, target)
-            kernel = launch.kernel("layout", "join", **launch.storage(whole, width))
-            self.b.emit(
-                "join", self.b.over_rows(kernel, rows, channels // width),
-                *launch.term_arguments(group), Out(target), target.pitch, rows, channels,
-            )  # fmt: skip
-            first += channels
+    def forward(self) -> None:
+        b, inputs = self.b, self.node.inputs
+        whole = b.define(self.node.outputs[0], b.joined(self.node))
+        starts = itertools.accumulate((b.shape(value)[1] for value in inputs), initial=0)
+        parts = zip(starts, (b.value(value, b.native, sliced=True) for value in inputs))
+        for is_there, run in itertools.groupby(
+            parts, lambda part: part[1] == whole.channels(part[0], part[1].shape[1])
+        ):
+            left = [] if is_there else list(run)
+            for at in range(0, len(left), MOST_TERMS):
+                self._join([part for _, part in left[at : at + MOST_TERMS]], whole, left[at][0])
+
+    def _join(self, parts: list[Tensor], whole: Tensor, first: int) -> None:
+        widths = [part.shape[1] for part in parts]
+        target, rows = whole.channels(first, sum(widths)), whole.size // whole.shape[1]
+        width = launch.vector_width(*parts, target)
+        kernel = launch.kernel("layout", "join", TERMS=MOST_TERMS, **launch.storage(whole, width))
+        self.b.emit(
+            "join", self.b.over_rows(kernel, rows, sum(widths) // width),
+            *launch.term_arguments(parts), *[*widths, 0, 0][:3], Out(target), target.pitch, rows,
+            sum(widths),
+        )  # fmt: skip

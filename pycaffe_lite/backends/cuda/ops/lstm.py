@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 
-from pycaffe_lite.backends.cuda.launch import kernel, to_bfloat16
+from pycaffe_lite.backends.cuda.launch import kernel, narrowed
 from pycaffe_lite.backends.cuda.ops.base import GpuBuilder
 from pycaffe_lite.core import ops
 from pycaffe_lite.core.arrays import Array
 from pycaffe_lite.core.context import Context
-from pycaffe_lite.core.precision import Precision
+from pycaffe_lite.core.precision import TF32, Precision
 from pycaffe_lite.plan.generic import Plain
 from pycaffe_lite.plan.ir import FusedOp
 from pycaffe_lite.plan.steps import ITEM_BYTES
@@ -21,10 +22,13 @@ PRODUCTS = {None: 0, "bfloat16": 1, "tensorfloat32": 2, "float32": 3}
 #: Each 16 streams read all of W_h again, and from this many bytes cuBLAS is the faster.
 _MOST_BYTES_READ_AGAIN = 32 << 20
 
+_bf16 = functools.partial(narrowed, dtype="bfloat16")
+
 
 class Lstm(Plain):
     def __init__(self, builder: GpuBuilder, op: FusedOp) -> None:
-        cell, precision = op.head, builder.precision
+        # Its gradients are not scaled, so float16 would lose the small ones.
+        cell, precision = op.head, TF32 if builder.precision.scales_loss else builder.precision
         assert isinstance(cell, ops.Lstm)
         read_again = (cell.streams - 1) // 16 * 4 * cell.size**2 * ITEM_BYTES[precision.maps]
         pays = cell.size % 32 == 0 and cell.streams <= 128 and read_again <= _MOST_BYTES_READ_AGAIN
@@ -58,7 +62,7 @@ class _FusedCells:
         np.multiply(h, cont[0, :, None], out=h_in[0])
         narrow = []
         if self._is_narrow:
-            w_h, narrow = to_bfloat16(w_h), [to_bfloat16(h_in[0]), ctx.xp.empty(h.shape, np.uint16)]
+            w_h, narrow = _bf16(w_h), [_bf16(h_in[0]), ctx.xp.empty(h.shape, np.uint16)]
         for t in range(len(y)):
             if not self._product:
                 ctx.matmul(h_in[t], w_h.T, out=gates[t], add=True)
@@ -86,7 +90,7 @@ class _FusedCells:
         dh, dc = layer.last_state_diffs(top_diffs, ctx)
         narrow, columns = [], None
         if self._is_narrow:
-            columns, narrow = to_bfloat16(w_h.T), [*ctx.xp.empty((2, *dz.shape[1:]), np.uint16)]
+            columns, narrow = _bf16(w_h.T), [*ctx.xp.empty((2, *dz.shape[1:]), np.uint16)]
         elif self._product:
             columns = w_h.T.copy(order="C")
         for t in reversed(range(len(dy))):

@@ -47,8 +47,9 @@ class Maps:
         mask: Tensor | None = None,
     ) -> None:
         self.b.emit(
-            "normalise", self.walk("normalise", RESIDUAL=residual is not None), x, table,
-            residual, 1.0 if slope is None else slope, Out(y), Out(mask), self.rows, self.channels,
+            "normalise", self.walk("normalise", RESIDUAL=residual is not None), x, x.pitch, table,
+            residual, 1.0 if slope is None else slope, Out(y), y.pitch, Out(mask), self.rows,
+            self.channels,
         )  # fmt: skip
 
     def gradient_terms(self, op: FusedOp) -> list[Tensor]:
@@ -84,13 +85,13 @@ class Maps:
         run = self.walk("sum_gradients", TERMS=len(terms), GATE=gate, HAS_X=x is not None)
         partial = self.new_partial(run) if needs_sums else None
         self.b.emit(
-            "sum gradients", run, *launch.term_arguments(terms), mask, y, slope, x, table,
-            Out(g), Out(partial), self.rows, self.channels,
+            "sum gradients", run, *launch.term_arguments(terms), mask, y, y.pitch if y else 0,
+            slope, x, table, Out(g), g.pitch if g else 0, Out(partial), self.rows, self.channels,
         )  # fmt: skip
         if needs_sums:
             self.b.emit(
                 "finish gradients", self.finish("finish_gradients"), partial, run.grid[1],
-                population, self.channels, table, *diffs, Out(pull),
+                population, self.channels, table, self.b.scale_of(self.b.native), *diffs, Out(pull),
             )  # fmt: skip
 
 
@@ -100,20 +101,25 @@ class Norm:
 
     def forward(self) -> None:
         b, op = self.b, self.op
-        self.x = b.value(op.inputs[0], b.native)
+        is_one_pass = not (
+            b.plan.runs_backward(op) or uses_batch_statistics(op) or op.find(ops.Pool)
+        )
+        self.x = b.value(op.inputs[0], b.native, sliced=is_one_pass)
         residual = b.value(added, b.native) if (added := residual_of(op)) else None
-        self.table = self._batch_table() if uses_batch_statistics(op) else stored_table(b, op)
+        self.table = (
+            batch_table(b, op, self.x) if uses_batch_statistics(op) else stored_table(b, op)
+        )
         #: The cells of x that reach y.
         self.chosen, self.pooler = self.x, None
         if op.find(ops.Pool):
             self.chosen = b.new(b.shape(op.outputs[0]), b.native)
-            self.pooler = Pooler(b, op, self.table)
+            self.pooler = Pooler.of(b, op, self.table)
             self.pooler.forward(self.x, self.chosen)
         self.maps = maps = Maps(b, self.chosen)
         self.mask = None
         if op.find(ops.Relu) and b.plan.runs_backward(op):
             self.mask = b.new((self.chosen.size // maps.width,), Format("uint8"))
-        y = b.output(op.outputs[0], b.native)
+        y = b.output(op.outputs[0], b.native, sliced=True)
         maps.normalise(self.chosen, self.table, residual, slope_of(op), y, self.mask)
         if (
             uses_batch_statistics(op)
@@ -126,26 +132,6 @@ class Norm:
         y = self.b.new(self.chosen.shape, self.b.native)
         self.maps.normalise(self.chosen, self.table, None, slope_of(self.op), y)
         return y
-
-    def _batch_table(self) -> Tensor:
-        b, op, maps = self.b, self.op, Maps(self.b, self.x)
-        statistics, params = statistics_of(op)
-        assert statistics
-        stored = list(map(b.param, params))
-        keep = b.new((1,)) if statistics.are_averages else None
-        if keep:
-            run = kernel("norm", "old_share").on((1,))
-            b.emit("old share", run, stored[1], maps.channels, statistics.fraction, Out(keep))
-        run = maps.walk("sum_moments")
-        partial, table = maps.new_partial(run), b.new((4, maps.channels))
-        b.emit("sum moments", run, self.x, Out(partial), maps.rows, maps.channels)
-        b.emit(
-            "statistics", maps.finish("batch_table", T=launch.C_TYPES[b.native.dtype]),
-            partial, run.grid[1], self.x, maps.rows, maps.channels, statistics.eps,
-            statistics.fraction, keep, *map(Out, stored), *map(b.param, gamma_and_beta(op)),
-            Out(table),
-        )  # fmt: skip
-        return table
 
     def backward(self) -> None:
         b, op, maps = self.b, self.op, self.maps
@@ -182,19 +168,40 @@ class Norm:
         )  # fmt: skip
 
 
+def _statistics(b: GpuBuilder, op: FusedOp) -> tuple[ops.Statistics | None, list[Tensor | None]]:
+    """Also the means, the variances and their weight, each if it is used."""
+    statistics, params = statistics_of(op)
+    used = params[: 2 if statistics and statistics.are_averages else 3]
+    return statistics, [*map(b.param, used), *[None] * (3 - len(used))]
+
+
+def batch_table(b: GpuBuilder, op: FusedOp, x: Tensor) -> Tensor:
+    maps, (statistics, stored) = Maps(b, x), _statistics(b, op)
+    assert statistics
+    keep = b.new((1,)) if statistics.are_averages and not statistics.is_plain_average else None
+    if keep:
+        run = kernel("norm", "old_share").on((1,))
+        b.emit("old share", run, stored[1], maps.channels, statistics.fraction, Out(keep))
+    run = maps.walk("sum_moments")
+    partial, table = maps.new_partial(run), b.new((4, maps.channels))
+    b.emit("sum moments", run, x, Out(partial), maps.rows, maps.channels)
+    b.emit(
+        "statistics", maps.finish("batch_table", T=launch.C_TYPES[b.native.dtype]),
+        partial, run.grid[1], x, maps.rows, maps.channels, statistics.eps, statistics.fraction,
+        keep, *map(Out, stored), *map(b.param, gamma_and_beta(op)), Out(table),
+    )  # fmt: skip
+    return table
+
+
 def stored_table(b: GpuBuilder, op: FusedOp) -> Tensor | None:
     """The table of an op without batch statistics, which changes only with the weights."""
     if not op.find(ops.Norm):
         return None
-    stored: list[Tensor | None] = [None] * 3
-    eps, channels = 0.0, b.shape(op.outputs[0])[1]
-    statistics, params = statistics_of(op)
-    if statistics:
-        used = 2 if statistics.are_averages else 3
-        eps, stored[:used] = statistics.eps, map(b.param, params[:used])
+    channels, (statistics, stored) = b.shape(op.outputs[0])[1], _statistics(b, op)
     table = b.new((4, channels))
     b.emit(
-        "coefficients", kernel("norm", "stored_table").over(channels), *stored, eps,
-        *map(b.param, gamma_and_beta(op)), Out(table), channels, phase="prepare",
+        "coefficients", kernel("norm", "stored_table").over(channels), *stored,
+        statistics.eps if statistics else 0.0, *map(b.param, gamma_and_beta(op)), Out(table),
+        channels, phase="prepare",
     )  # fmt: skip
     return table

@@ -7,13 +7,14 @@ cuDNN's tiles.
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 
 from pycaffe_lite.backends.cuda import launch
 from pycaffe_lite.backends.cuda.convolutions import Problem, Routine
 from pycaffe_lite.backends.cuda.ops import gathers, tiles
-from pycaffe_lite.backends.cuda.ops.base import GpuEmitter
+from pycaffe_lite.backends.cuda.ops.base import GpuEmitter, Target
 from pycaffe_lite.plan.lower import RefusalError
 from pycaffe_lite.plan.steps import ITEM_BYTES, Format, Out, Tensor
 
@@ -23,21 +24,39 @@ LEAST_TO_ROUND = 4_000_000
 LEAST_FOR_CUDNN = 400_000_000
 
 
+def merged_groups(p: Problem, target: Target) -> Problem | None:
+    """For our kernels, if they are to take groups: as many as one, with zeros, as fill a tile."""
+    is_thin = p.w[1] < 4  # cuDNN is slow at these
+    if p.groups == 1 or not (p.precision.is_strict or target.is_quick or is_thin):
+        return None
+    divisors = (count for count in range(1, p.groups) if p.groups % count == 0)
+    wide = (n for n in divisors if n * p.w[1] >= 8 and n * p.w[0] >= 32 * p.groups)
+    merged = replace(p, w=(p.w[0], p.w[1] * next(wide, p.groups), *p.w[2:]))
+    return merged if target.has_own_products and gathers.fits(merged) else None
+
+
 class Products:
-    def __init__(self, b: GpuEmitter, problem: Problem, results: Sequence[str]) -> None:
+    def __init__(
+        self, b: GpuEmitter, problem: Problem, results: Sequence[str], own_groups: bool
+    ) -> None:
         self.b, self.problem = b, problem
         self._width = 16 // ITEM_BYTES[b.native.dtype]
-        is_strict = problem.precision.is_strict
+        is_strict, is_quick = problem.precision.is_strict, b.target.is_quick
         may = b.target.has_own_products and gathers.fits(problem)
+        may = may and (own_groups or problem.groups == 1)
+        always = is_quick or own_groups
         is_small = problem.multiplications < LEAST_FOR_CUDNN
         # cuDNN pads such channels first, with up to seven more kernels.
         is_small_and_ragged = is_small and math.gcd(problem.x[1], problem.y[1]) % self._width > 0
-        self._own_forward = may and (is_strict or is_small or problem.x[1] <= 16)
+        self._own_forward = may and (always or is_strict or is_small or problem.x[1] <= 16)
         is_image = problem.x[1] < 4  # which would leave our narrowest tile four fifths empty
-        self._own_input_gradient = may and (is_small_and_ragged or (is_strict and not is_image))
+        self._own_input_gradient = may and (
+            always or is_small_and_ragged or (is_strict and not is_image)
+        )
         is_thin = not problem.precision.is_narrow and (is_small or problem.y[1] <= 64)
-        self._own_filter_gradient = may and (is_strict or is_thin or is_small_and_ragged)
-        self._parts = 3 if is_strict and problem.multiplications < LEAST_TO_ROUND else 2
+        self._own_filter_gradient = may and (always or is_strict or is_thin or is_small_and_ragged)
+        is_tiny = problem.multiplications < LEAST_TO_ROUND and not is_quick
+        self._parts = 3 if is_strict and is_tiny else 2
         # A ReLU that rounding flips changes gradients far more than the rounding itself does, so
         # a pass that will be differentiated keeps all 24 bits.
         self._forward_parts = 3 if is_strict and b.training else self._parts
@@ -49,6 +68,13 @@ class Products:
         for result in results:
             if not own[result]:
                 self._routine(result)
+        #: cuDNN is much slower at that.
+        self.writes_slices = self._own_forward or bool(os.environ.get("PROBE_Y"))
+
+    def taken(self, x: Tensor) -> Tensor:
+        """`x`, or a copy of it if it is a slice that the forward pass cannot take."""
+        is_own = self._own_forward and x.size // x.shape[1] * x.pitch < 2**31
+        return x if is_own or os.environ.get("PROBE_X") else self.b.dense(x)
 
     def fuses(self, epilogue: tuple[str, ...]) -> bool:
         """Whether `forward` can include `epilogue`, and then beats a separate kernel.
@@ -58,9 +84,9 @@ class Products:
         p = self.problem
         if self._own_forward:
             return True
-        if p.precision.is_strict or p.x[1] != p.w[1]:
+        if p.precision.is_strict or p.groups > 1:
             return False
-        return self.b.target.library.find(replace(p, epilogue=epilogue)) is not None
+        return self._find(replace(p, epilogue=epilogue)) is not None
 
     def forward(
         self,
@@ -71,12 +97,15 @@ class Products:
         bias: Tensor | None,
         residual: Tensor | None,
     ) -> None:
+        problem = replace(self.problem, x_pitch=x.all_channels or 0, y_pitch=y.all_channels or 0)
         if self._own_forward:
-            gather = gathers.forward(self.problem, self._width)
+            gather = gathers.forward(problem, self._width)
             ending = bias, residual, "relu" in epilogue
             self._convolve("convolve", gather, self._forward_parts, x, w, y, ending)
         else:
-            self._call("convolve", self._routine("y", epilogue), x, w, Out(y), bias, residual)
+            routine = self._find(replace(problem, epilogue=epilogue))
+            assert routine
+            self._call("convolve", routine, x, w, Out(y), bias, residual)
 
     def input_gradient(self, dx: Tensor, w: Tensor, dy: Tensor) -> None:
         if not self._own_input_gradient:
@@ -85,23 +114,31 @@ class Products:
         for gather in gathers.backward(self.problem, self._width):
             self._convolve("input gradient", gather, self._parts, dy, w, dx, (None, None, False))
 
-    def filter_gradient(self, x: Tensor, dy: Tensor) -> Tensor:
-        """One or more sets of filters, which add up to the gradient."""
+    def filter_gradient(self, x: Tensor, dy: Tensor, diff: Out | None = None) -> Tensor | None:
+        """Sets of filters that add up to the gradient, or None if it has been added to `diff`."""
         b, p = self.b, self.problem
         if not self._own_filter_gradient:
             dw = b.new(p.w, b.native)
-            self._call("filter gradient", self._routine("w"), x, Out(dw), dy)
+            self._call("filter gradient", self._routine("w"), b.dense(x), Out(dw), dy)
             return dw
-        gather, parts = gathers.forward(p, 4), 1 if p.precision.is_narrow else self._parts
-        tile, pixels = tiles.for_filter_gradient(gather, parts, b.target.processors)
-        grid = tile.blocks(gather.outputs, gather.depth), -(-gather.pixels // pixels)
-        dw = b.new((grid[1] * p.w[0], *p.w[1:]), Format(channels_last=True))
-        run = self._kernel("filter_gradient", gather, parts, x, **tile._asdict())
+        gather = gathers.forward(replace(p, x_pitch=x.pitch), 4)
+        parts, processors = 1 if p.precision.is_narrow else self._parts, self._processors
+        tile, pixels = tiles.for_filter_gradient(gather, parts, processors, b.target.is_quick)
+        slices = -(-gather.pixels // pixels)
+        diff = diff if slices == 1 and not b.target.is_quick else None
+        sets = None if diff else b.new((slices * p.w[0], *p.w[1:]), Format(channels_last=True))
+        run = self._kernel("filter_gradient", gather, parts, x, ADDS=bool(diff), **tile._asdict())
+        grid = slices * tile.blocks(gather.outputs, gather.depth), p.groups
         b.emit(
-            "filter gradient", run.on(grid, (tile.threads,)), x, dy, Out(dw), gather.outputs,
-            pixels, gather.windows, gather.filters.struct,
+            "filter gradient", run.on(grid, (tile.threads,)), x, dy, diff or Out(sets),
+            gather.outputs, pixels, gather.windows, gather.filters.struct,
         )  # fmt: skip
-        return dw
+        return sets
+
+    @property
+    def _processors(self) -> int:
+        """For each group."""
+        return max(self.b.target.processors // self.problem.groups, 1)
 
     def _convolve(
         self,
@@ -113,22 +150,24 @@ class Products:
         target: Tensor,
         ending: tuple[Tensor | None, Tensor | None, bool],
     ) -> None:
-        b = self.b
-        tile = tiles.for_convolving(gather, parts, b.target.processors)
+        b, groups, windows = self.b, self.problem.groups, gather.windows
+        choose = tiles.for_any_size if b.target.is_quick else tiles.for_convolving
+        tile = choose(gather, parts, self._processors)
         pairs = -(-gather.outputs // tile.columns) * tile.columns // 16
         count = gather.steps * pairs * 32
-        packed = b.new((max(count, 1) * parts * 16,), Format("uint8"))
+        packed = b.new((groups * max(count, 1) * parts * 16,), Format("uint8"))
+        run = self._kernel("pack_filters", gather, parts, w, MT=1)
         b.emit(
-            "pack filters", self._kernel("pack_filters", gather, parts, w, MT=1).over(count), w,
-            Out(packed), count, pairs, gather.outputs, gather.windows, gather.filters.struct,
+            "pack filters", run.on((-(-count // launch.THREADS), groups)), w, Out(packed), count,
+            pairs, gather.outputs, w.size // groups, windows, gather.filters.struct,
             phase="prepare",
         )  # fmt: skip
         run = self._kernel("convolve", gather, parts, source, **tile._asdict())
-        grid = (tile.blocks(gather.pixels, gather.outputs),)
+        grid = tile.blocks(gather.pixels, gather.outputs), groups
         # It reads the filters at once, so it may start early only if they were prepared.
         b.emit(
             name, run.on(grid, (tile.threads,), early=not b.training), source, packed,
-            Out(target), *ending, gather.outputs, gather.windows, gather.target.struct,
+            Out(target), *ending, gather.outputs, windows, gather.target.struct,
         )  # fmt: skip
 
     def _kernel(
@@ -137,13 +176,16 @@ class Products:
         return launch.kernel(
             "products", name, PARTS=parts, **launch.storage(like, gather.width),
             X_UNIT=math.gcd(gather.source[1], gather.width), Y_UNIT=math.gcd(gather.outputs, 4),
-            **tile,
+            IS_FP16=like.format.dtype == "float16", **tile,
         )  # fmt: skip
 
-    def _routine(self, result: str, epilogue: tuple[str, ...] = ()) -> Routine:
-        routine = self.b.target.library.find(
-            replace(self.problem, result=result, epilogue=epilogue)
-        )
+    def _find(self, problem: Problem) -> Routine | None:
+        """A deterministic routine is found without timing any."""
+        is_untimed = problem.deterministic or self.b.target.is_quick
+        return self.b.target.library.find(replace(problem, deterministic=is_untimed))
+
+    def _routine(self, result: str) -> Routine:
+        routine = self._find(replace(self.problem, result=result))
         if routine is None:
             raise RefusalError("cuDNN has no routine for this convolution")
         return routine

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from pycaffe_lite.backends.cuda.ops.gathers import Gather
@@ -64,7 +66,12 @@ FILTER_GRADIENT = {
 }  # fmt: skip
 
 
-def for_convolving(gather: Gather, parts: int, processors: int) -> Tile:
+def for_any_size(gather: Gather, parts: int, processors: int) -> Tile:
+    large = replace(gather, source=(1, *gather.source[1:]), grid=(128, 128))
+    return for_convolving(large, parts, processors, [tile for tile in CONVOLVING if tile.WK == 1])
+
+
+def for_convolving(gather: Gather, parts: int, processors: int, among: Sequence[Tile] = ()) -> Tile:
     """The costs count tensor-core instructions. Their weights were fitted to timings on an H100."""
     products = 2 if gather.width == 8 else parts * (parts + 1) // 2
 
@@ -75,17 +82,21 @@ def for_convolving(gather: Gather, parts: int, processors: int) -> Tile:
         blocks = -(-t.blocks(gather.pixels, gather.outputs) // processors)
         return blocks * t.threads / 128 * warp + -(-blocks // t.RESIDENT) * 37 * rounds
 
-    return min((_WITH_THREE_PARTS.get(t, t) if parts == 3 else t for t in CONVOLVING), key=cost)
+    tiles = among or CONVOLVING
+    return min((_WITH_THREE_PARTS.get(t, t) if parts == 3 else t for t in tiles), key=cost)
 
 
-def for_filter_gradient(gather: Gather, parts: int, processors: int) -> tuple[Tile, int]:
+def for_filter_gradient(
+    gather: Gather, parts: int, processors: int, any_size: bool
+) -> tuple[Tile, int]:
     """The tile, and how many pixels a block sums."""
 
     def cost(t: Tile) -> float:
         return t.blocks(gather.outputs, gather.depth) * t.rows * t.columns * FILTER_GRADIENT[t]
 
     tile = min(FILTER_GRADIENT, key=cost)
-    if parts == 3 or gather.pixels * gather.outputs * gather.depth < LEAST_FOR_WIDE_TILES:
+    work = (128 * 128 if any_size else gather.pixels) * gather.outputs * gather.depth
+    if parts == 3 or work < LEAST_FOR_WIDE_TILES:
         tile = Tile(2, 4, 2, 2, 1, 3 if parts == 3 else 4)
     return tile, _slice_pixels(gather, tile, processors)
 
@@ -98,4 +109,7 @@ def _slice_pixels(gather: Gather, tile: Tile, processors: int) -> int:
         return -(-blocks * slices // at_once) * (-(-steps // slices) + 12)
 
     least = -(-steps // _MOST_STEPS)
-    return 16 * -(-steps // min(range(least, least + at_once), key=cost))
+    return 16 * -(
+        -steps
+        // min(range(least, least + min(at_once, steps, 4 * at_once // blocks + 1)), key=cost)
+    )

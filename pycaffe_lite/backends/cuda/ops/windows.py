@@ -1,11 +1,16 @@
-"""Pooling and LRN."""
+"""Pooling, LRN and resizing."""
 
 from __future__ import annotations
 
 import math
+from dataclasses import replace
+
+import numpy as np
 
 from pycaffe_lite.backends.cuda import launch
 from pycaffe_lite.core import ops
+from pycaffe_lite.core.arrays import Shape
+from pycaffe_lite.core.windows import Window
 from pycaffe_lite.plan.generic import NodeLowering
 from pycaffe_lite.plan.ir import FusedOp
 from pycaffe_lite.plan.lower import Builder, RefusalError
@@ -13,20 +18,29 @@ from pycaffe_lite.plan.steps import Format, Out, Tensor
 
 #: The LRN kernels keep a window in registers.
 _LONGEST_LRN = 15
+#: From this many taps, threads share a window. A global one always is shared.
+_WIDE = 36
 
 
 class Pooler:
-    """Emits one pooling layer's kernels. `table` is a normalisation that comes before it."""
+    """Emits the kernels that pool a map. `table` or `lrn` is a normalisation that comes before."""
 
-    def __init__(self, b: Builder, op: FusedOp, table: Tensor | None = None) -> None:
-        pool, node, training = op.find(ops.Pool), op.node_of(ops.Pool), b.plan.runs_backward(op)
-        assert pool
-        self.b, self.table = b, table
-        (x,), (y,), window, largest = node.bottom_shapes, node.top_shapes, pool.window, pool.largest
+    def __init__(
+        self,
+        b: Builder,
+        pool: ops.Pool,
+        shapes: tuple[Shape, Shape],
+        training: bool,
+        table: Tensor | None = None,
+        lrn: ops.Lrn | None = None,
+    ) -> None:
+        self.b, self.table, self.lrn, self.window = b, table, lrn, pool.window
+        (x, y), window, largest = shapes, pool.window, pool.largest
         is_global = window.kernel == x[2:] and y[2:] == (1, 1) and not any(window.pad)
         sizes = (0, 0, 1, 1) if is_global else (*window.kernel, *window.stride)
         choice = Format("uint8" if window.taps <= 256 else "int32", channels_last=True)
         self.choice = b.new(y, choice) if largest and training else None
+        self.is_wide = (is_global or window.taps >= _WIDE) and not (self.choice or table or lrn)
         self.defines: dict[str, int | str] = {
             **dict(zip(("KH", "KW", "SH", "SW"), sizes)),
             "LARGEST": largest,
@@ -36,62 +50,153 @@ class Pooler:
         }
         self.geometry = (*x[2:], *y[2:], x[1], *window.pad)
 
+    @classmethod
+    def of(cls, b: Builder, op: FusedOp, table: Tensor | None = None) -> Pooler:
+        pool, node = op.find(ops.Pool), op.node_of(ops.Pool)
+        assert pool
+        shapes = node.bottom_shapes[0], node.top_shapes[0]
+        return cls(b, pool, shapes, b.plan.runs_backward(op), table, op.find(ops.Lrn))
+
     def forward(self, x: Tensor, y: Tensor) -> None:
-        self._emit("pool_forward", x, y, x, self.table, Out(y), Out(self.choice))
+        if self.is_wide:
+            return self._forward_wide(x, y)
+        defines = {"HALF": self.lrn.size // 2} if self.lrn else {}
+        lrn = _lrn_numbers(self.lrn) if self.lrn else (0.0, 0.0, 0.0)
+        arguments = x, self.table, *lrn, Out(y), Out(self.choice)
+        return self._emit("pool_forward", x, y, *arguments, **defines)
+
+    def _forward_wide(self, x: Tensor, y: Tensor) -> None:
+        width, window = launch.vector_width(x, y), self.window
+        packs, windows = y.shape[1] // width, y.size // y.shape[1]
+        lines = min(1 << max(window.taps // 6, 1).bit_length() - 1, 128)
+        lanes = min(packs, max(8, launch.THREADS // 2 // lines))
+        defines = {"LARGEST": self.defines["LARGEST"], "KH": 0, **launch.storage(y, width)}
+        run = launch.kernel("pool", "pool_wide", **defines).on(
+            (windows, -(-packs // lanes)), (lanes, lines)
+        )
+        self.b.emit("pool", run, x, Out(y), *window.kernel, *window.stride, 0, *self.geometry)
 
     def backward(
         self, dy: Tensor, dx: Tensor, x: Tensor | None = None, pull: Tensor | None = None
     ) -> None:
         self._emit("pool_backward", dy, dx, dy, dy.pitch, self.choice, x, self.table, pull, Out(dx))
 
-    def _emit(self, name: str, source: Tensor, target: Tensor, *arguments: object) -> None:
+    def _emit(
+        self, name: str, source: Tensor, target: Tensor, *arguments: object, **defines: int
+    ) -> None:
         width = launch.vector_width(source, target, self.choice or target)
         if target.shape[2:] == (1, 1):  # few outputs, each a long sum: more threads hide the wait
             width = math.gcd(width, 2)
-        count = target.size // width
-        kernel = launch.kernel("pool", name, **launch.storage(target, width), **self.defines)
+        count, storage = target.size // width, launch.storage(target, width)
+        kernel = launch.kernel("pool", name, **storage, **self.defines, **defines)
         self.b.emit(name.replace("_", " "), kernel.over(count), *arguments, count, *self.geometry)
 
 
 class Pool(NodeLowering):
+    """A volume is pooled frame by frame, and then as a map whose rows are those frames."""
+
+    op: ops.Pool
+
     def __init__(self, builder: Builder, op: FusedOp) -> None:
         super().__init__(builder, op)
-        self.pooler = Pooler(builder, op)
+        x, y, window = self.node.bottom_shapes[0], self.node.top_shapes[0], self.op.window
+        #: The window of each stage, and the shapes as which it sees its input and its output.
+        stages = [(window, x, y)]
+        if window.rank == 3:
+            (n, c, depth, *size), (out_depth, *out) = x, y[2:]
+            frames = (n * depth, c, *size), (n * depth, c, *out)
+            stages = [(window.last_two(), *frames)]
+            if (window.kernel[0], window.stride[0]) != (1, 1):
+                along = Window(
+                    (window.kernel[0], 1), (window.stride[0], 1), (window.pad[0], 0), (1, 1)
+                )
+                cells = math.prod(out)
+                stages.append((along, (n, c, depth, cells), (n, c, out_depth, cells)))
+        self.stages = [
+            (Pooler(builder, replace(self.op, window=own), (a, z), self.training), a, z)
+            for own, a, z in stages
+        ]
 
     def forward(self) -> None:
         b, node = self.b, self.node
-        self.pooler.forward(b.value(node.inputs[0], b.native), b.output(node.outputs[0], b.native))
+        x, last = b.value(node.inputs[0], b.native), b.output(node.outputs[0], b.native)
+        for pooler, shape, out in self.stages:
+            y = replace(last, shape=out) if pooler is self.stages[-1][0] else b.new(out, b.native)
+            pooler.forward(replace(x, shape=shape), y)
+            x = y
 
     def backward(self) -> None:
         b, node = self.b, self.node
         (dy,) = b.terms(node.outputs[0], b.native, most=1)
-        self.pooler.backward(dy, b.new_gradient(node.inputs[0], b.native))
+        for pooler, shape, out in reversed(self.stages):
+            dx = b.new(shape, b.native)
+            pooler.backward(replace(dy, shape=out), dx)
+            dy = dx
+        b.add_gradient(node.inputs[0], replace(dy, shape=node.bottom_shapes[0]))
 
 
-class Lrn(NodeLowering):
-    op: ops.Lrn
-
+class Lrn:
     def __init__(self, builder: Builder, op: FusedOp) -> None:
-        super().__init__(builder, op)
-        if self.op.size > _LONGEST_LRN:
+        assert isinstance(op.head, ops.Lrn)
+        if op.head.size > _LONGEST_LRN:
             raise RefusalError(f"its kernels take at most {_LONGEST_LRN} channels at a time")
+        self.b, self.op, self.lrn = builder, op, op.head
+        self.pooler = Pooler.of(builder, op) if op.find(ops.Pool) else None
 
     def forward(self) -> None:
-        b, node = self.b, self.node
-        self.x, y = b.value(node.inputs[0], b.native), b.output(node.outputs[0], b.native)
-        self._emit("lrn_forward", self.x, self.x, Out(y))
+        b, op = self.b, self.op
+        self.x, y = b.value(op.inputs[0], b.native), b.output(op.outputs[0], b.native)
+        if self.pooler:
+            self.pooler.forward(self.x, y)
+        else:
+            self._emit("lrn_forward", self.x, self.x, Out(y))
 
     def backward(self) -> None:
-        b, node = self.b, self.node
-        (dy,) = b.terms(node.outputs[0], b.native, most=1)
-        dx = b.new_gradient(node.inputs[0], b.native)
+        b, op = self.b, self.op
+        (dy,) = b.terms(op.outputs[0], b.native, most=1)
+        if self.pooler:
+            pooled, dy = dy, b.new(self.x.shape, b.native)
+            self.pooler.backward(pooled, dy)
+        dx = b.new_gradient(op.inputs[0], b.native)
         self._emit("lrn_backward", dy, self.x, dy, dy.pitch, Out(dx))
 
     def _emit(self, name: str, source: Tensor, *arguments: object) -> None:
-        op, width = self.op, launch.vector_width(source)
+        width = launch.vector_width(source)
         count = source.size // width
-        kernel = launch.kernel("lrn", name, HALF=op.size // 2, **launch.storage(source, width))
+        kernel = launch.kernel(
+            "lrn", name, HALF=self.lrn.size // 2, **launch.storage(source, width)
+        )
         self.b.emit(
             name.replace("_", " "), kernel.over(count), *arguments, count, source.shape[1],
-            float(op.k), op.alpha / op.size, float(op.beta),
+            *_lrn_numbers(self.lrn),
         )  # fmt: skip
+
+
+def _lrn_numbers(lrn: ops.Lrn) -> tuple[float, float, float]:
+    return float(lrn.k), lrn.alpha / lrn.size, float(lrn.beta)
+
+
+class Resize(NodeLowering):
+    op: ops.Resize
+
+    def forward(self) -> None:
+        b, node = self.b, self.node
+        x, y = b.value(node.inputs[0], b.native), b.output(node.outputs[0], b.native)
+        self._emit("resize_forward", x, y, x, Out(y))
+
+    def backward(self) -> None:
+        b, node = self.b, self.node
+        if node.inputs[0].has_gradient:
+            (dy,) = b.terms(node.outputs[0], b.native, most=1)
+            dx = b.new_gradient(node.inputs[0], b.native)
+            self._emit("resize_backward", dy, dx, dy, dy.pitch, Out(dx))
+
+    def _emit(self, name: str, source: Tensor, target: Tensor, *arguments: object) -> None:
+        width, lines = launch.vector_width(source, target), []
+        for size, out in zip(self.node.bottom_shapes[0][2:], self.node.top_shapes[0][2:]):
+            last = size - sum(self.op.cut) - 1
+            step = np.float32(last / (out - 1) if out > 1 else 0).view(np.uint32)
+            lines.append(launch.struct([size, out, self.op.cut[0], last, int(step)]))
+        count = target.size // width
+        run = launch.kernel("resize", name, **launch.storage(target, width)).over(count)
+        self.b.emit(name.replace("_", " "), run, *arguments, count, target.shape[1], *lines)

@@ -1,0 +1,104 @@
+"""Caffe's weights as the channels-last filters of a product, and their gradient back again."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from pycaffe_lite.backends.cuda import launch
+from pycaffe_lite.backends.cuda.convolutions import Problem
+from pycaffe_lite.backends.cuda.ops.base import GpuEmitter
+from pycaffe_lite.core.arrays import Shape
+from pycaffe_lite.plan.steps import Out, Tensor
+
+#: With fewer threads than this the card waits for memory, so short kernels spread their loops.
+_ENOUGH_THREADS = 1 << 16
+#: From this many weights, they are turned in shared memory, which takes this many at a time.
+LEAST_TO_TURN, _TILE = 1 << 19, 3200
+
+
+class Layout(NamedTuple):
+    """The struct of that name in kernels/conv.cu."""
+
+    K: int
+    C: int
+    D: int
+    R: int
+    S: int
+    block: int
+    depth: int
+    per_group: int
+    merged: int
+    first: int
+    maps: int
+
+    @classmethod
+    def of(
+        cls, weights: Shape, problem: Problem, groups: int, block: int = 1, first: int = 0
+    ) -> Layout:
+        """`problem` may have merged some of the layer's `groups`."""
+        (count, channels), cells = weights[:2], (1, *weights[2:])[-3:]
+        return cls(
+            count, channels, cells[0], cells[1], cells[2], block, problem.w[1], count // groups,
+            groups // problem.groups, first, problem.w[0],
+        )  # fmt: skip
+
+    @property
+    def size(self) -> int:
+        return math.prod(self[:5])
+
+    @property
+    def taps(self) -> int:
+        """Of the product."""
+        return -(-self.R // self.block) * -(-self.S // self.block)
+
+    @property
+    def only_turns(self) -> bool:
+        return self.block == 1 and self.depth == self.C * self.D
+
+    @property
+    def is_caffes(self) -> bool:
+        return self.only_turns and self.size == self.maps * self.C
+
+
+def _turning(name: str, layout: Layout, like: Tensor) -> launch.Launch | None:
+    run = min(_TILE // (layout.D * layout.taps) // 32 * 32, 1 << (layout.C - 1).bit_length())
+    if not (layout.only_turns and layout.size >= LEAST_TO_TURN and run >= 32):
+        return None
+    dtype = launch.C_TYPES[like.format.dtype]
+    kernel = launch.kernel("conv", name, T=dtype, TAPS=layout.taps, FRAMES=layout.D, RUN=run)
+    return kernel.on((layout.K * -(-layout.C // run),))
+
+
+def arrange(
+    b: GpuEmitter,
+    layout: Layout,
+    weights: Tensor,
+    filters: Tensor,
+    bias: Tensor | None = None,
+    table: Tensor | None = None,
+    shifts: tuple[Tensor | None, Tensor | None] = (None, None),
+) -> None:
+    """`shifts` take the bias: the first for an epilogue, or the second as a table."""
+    threads = layout.K * layout.depth
+    rows = max(min(layout.taps, _ENOUGH_THREADS // threads, 256), 1)
+    kernel = launch.kernel("conv", "arrange_filters", T=launch.C_TYPES[filters.format.dtype])
+    run = _turning("turn_filters", layout, filters)
+    b.emit(
+        "filters", run or kernel.on((-(-threads // launch.THREADS), rows)), weights, bias, table,
+        Out(filters), *map(Out, shifts), launch.struct(layout), phase="prepare",
+    )  # fmt: skip
+
+
+def add_gradient(b: GpuEmitter, layout: Layout, dw: Tensor, diff: Out) -> None:
+    """`dw` is one or more sets of filters, which add up to the gradient."""
+    parts = dw.shape[0] // layout.maps
+    arguments = dw, parts, b.scale_of(b.native), diff, launch.struct(layout)
+    if run := _turning("turn_filter_gradient", layout, dw):
+        b.emit("add filter gradient", run, *arguments)
+        return
+    spread = max(min(parts // 4, _ENOUGH_THREADS // layout.size, 32), 1).bit_length() - 1
+    kernel = launch.kernel("conv", "add_filter_gradient", T=launch.C_TYPES[dw.format.dtype])
+    b.emit(
+        "add filter gradient", kernel.over(layout.size << spread), *arguments, layout.size, spread
+    )

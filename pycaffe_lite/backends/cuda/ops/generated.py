@@ -1,0 +1,141 @@
+"""A run of layers whose kernels are generated from their plain code."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+
+from pycaffe_lite.backends.cuda.launch import kernel
+from pycaffe_lite.backends.cuda.ops import norm
+from pycaffe_lite.backends.cuda.ops.base import GpuBuilder
+from pycaffe_lite.backends.cuda.ops.loops import Loops, prefers_channels_last
+from pycaffe_lite.core import ops
+from pycaffe_lite.graph.dag import Node, Value
+from pycaffe_lite.plan.epilogues import gamma_and_beta, uses_batch_statistics
+from pycaffe_lite.plan.ir import FusedOp, ParamRef
+from pycaffe_lite.plan.lower import RefusalError
+from pycaffe_lite.plan.steps import MOST_TERMS, PLAIN, Format, Out, Tensor
+from pycaffe_lite.plan.tracing import TracedPass
+from pycaffe_lite.symbolic.arrays import Symbolic, Trace
+from pycaffe_lite.symbolic.indices import everywhere
+from pycaffe_lite.symbolic.scalars import Load
+
+#: A kernel's arguments take at most 4 kB.
+_MOST_BLOBS = 40
+
+
+class Generated:
+    def __init__(self, builder: GpuBuilder, op: FusedOp) -> None:
+        if len(op.inputs) + len(op.outputs) > _MOST_BLOBS:
+            raise RefusalError(f"a kernel takes at most {_MOST_BLOBS} blobs")
+        self.b, self.op, self.trace = builder, op, Trace()
+        shapes = (shape for node in op.nodes for shape in (*node.bottom_shapes, *node.top_shapes))
+        self.loops = Loops(builder, max(shapes, key=lambda s: (math.prod(s), len(s) in (4, 5))))
+        #: The first layers, if they normalise by the batch's statistics. norm.cu takes those.
+        self.norm = None
+        if uses_batch_statistics(op):
+            count = 2 if isinstance(op.parts[1].op, ops.Norm) and _scales(op) else 1
+            self.norm = FusedOp(op.parts[:count])
+        self.nodes = op.nodes[len(self.norm.parts) if self.norm else 0 :]
+
+    def forward(self) -> None:
+        b, op = self.b, self.op
+        arrays = {value: self._stored(b.value(value)) for value in op.inputs}
+        if self.norm:
+            x = b.value(op.inputs[0], b.native)
+            self.x, table = self._stored(x), self._stored(norm.batch_table(b, self.norm, x))
+            self.table = [row.reshape(-1, *[1] * (len(x.shape) - 2)) for row in table]
+            arrays[self.norm.outputs[0]] = self.x * self.table[0] + self.table[1]
+        self.passes: dict[Node, TracedPass] = {}
+        for node in self.nodes:
+            params = [self._stored(b.port(blob.storage)) for blob in node.layer.blobs]
+            bottoms = [arrays[value] for value in node.inputs]
+            run = TracedPass(node, self.trace, bottoms, params, functools.partial(self._draw, node))
+            self.passes[node] = run
+            arrays.update(zip(node.outputs, run.tops))
+        outputs = {v: b.output(v, self._format(v, arrays[v]), sliced=True) for v in op.outputs}
+        self.loops.fill("generated", *((tensor, arrays[v]) for v, tensor in outputs.items()))
+        for node, run in self.passes.items():  # reading a top beats computing it again
+            tops = zip(node.outputs, run.tops)
+            run.tops = [self._stored(outputs[v]) if v in outputs else top for v, top in tops]
+
+    def _format(self, value: Value, array: Symbolic) -> Format:
+        """What is made from labels or boxes keeps float32, and so does a result of the plan."""
+        b, shape = self.b, array.shape
+        is_read = value.reader is not None and value.reader in b.described
+        follows = prefers_channels_last(array.contents()(everywhere(shape)), shape)
+        return b.native if is_read and follows and len(shape) in (4, 5) else PLAIN
+
+    def _draw(self, node: Node) -> Tensor:
+        b, key = self.b, self.b.new((2,), Format("int32"))
+        b.emit(
+            "draw", kernel("feed", "next_key").on((1,), (1,)), Out(b.port(node.own[-1])), Out(key)
+        )
+        return key
+
+    def _stored(self, tensor: Tensor) -> Symbolic:
+        return self.trace.stored(tensor, tensor.shape)
+
+    def backward(self) -> None:
+        b, op = self.b, self.op
+        gradients = {value: self._gradient(value) for value in op.outputs}
+        self.diffs: dict[Tensor, Symbolic] = {}
+        for node in reversed(self.nodes):
+            if node.runs_backward:
+                params = (ParamRef(node, at) for at in range(len(node.layer.blobs)))
+                found = self.passes[node].backward(
+                    [gradients[value] for value in node.outputs], list(map(self._diff, params))
+                )
+                gradients.update((v, g) for v, g in zip(node.inputs, found) if g is not None)
+        if self.norm and b.plan.runs_backward(self.norm):
+            gradients[op.inputs[0]] = self._through_norm(gradients[self.norm.outputs[0]])
+        stores = list(self.diffs.items())
+        for value in op.inputs:
+            if value.has_gradient:
+                stores += self._term(value, gradients[value])
+        self.loops.fill("generated backward", *stores)
+
+    def _gradient(self, value: Value) -> Symbolic:
+        b = self.b
+        terms = b.terms(value, b.value(value).format, MOST_TERMS)
+        total = functools.reduce(operator.add, map(self._stored, terms))
+        scale = b.scale_of(terms[0].format)
+        return total * self._stored(scale)[1] if scale else total
+
+    def _diff(self, param: ParamRef | None) -> Symbolic | None:
+        tensor = self.b.param_diff(param).tensor
+        return self.diffs.setdefault(tensor, self._stored(tensor)) if tensor else None
+
+    def _through_norm(self, g: Symbolic) -> Symbolic:
+        assert self.norm
+        gain, _, mean, inverse_std = self.table
+        normal, axes = (self.x - mean) * inverse_std, (0, *range(2, g.ndim))
+        tilt, offset = (part.sum(axes, keepdims=True) for part in (g * normal, g))
+        for param, total in zip(gamma_and_beta(self.norm), (tilt, offset)):
+            if (diff := self._diff(param)) is not None:
+                diff += total.reshape(diff.shape)
+        return (g - (normal * tilt + offset) * (gain.size / g.size)) * gain
+
+    def _term(self, value: Value, gradient: Symbolic) -> list[tuple[Tensor, Symbolic]]:
+        """Nothing is stored for a gradient that is zero, or that is passed on as it came."""
+        b, place = self.b, everywhere(gradient.shape)
+        scalar, format = gradient.contents()(place), b.value(value).format
+        if scalar == 0:
+            return []
+        source = scalar.source if isinstance(scalar, Load) and scalar.place == place else None
+        is_map = isinstance(source, Tensor) and not source.buffer.port
+        if is_map and isinstance(source, Tensor) and source.shape == gradient.shape:
+            b.add_gradient(value, source)
+            return []
+        scale = b.scale_of(format)
+        scaled = gradient * self._stored(scale)[0] if scale else gradient
+        return [(b.new_gradient(value, format), scaled)]
+
+
+def _scales(op: FusedOp) -> bool:
+    """Whether the second layer's scale goes into the table of the first."""
+    first, second = (part.op for part in op.parts[:2])
+    assert isinstance(first, ops.Norm)
+    assert isinstance(second, ops.Norm)
+    return first.gamma is None and not second.statistics

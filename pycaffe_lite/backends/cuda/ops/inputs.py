@@ -1,0 +1,139 @@
+"""The forms in which a convolution's input reaches a product of maps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from pycaffe_lite.backends.cuda import launch
+from pycaffe_lite.backends.cuda.convolutions import Problem
+from pycaffe_lite.backends.cuda.ops.base import GpuBuilder
+from pycaffe_lite.backends.cuda.ops.loops import Loops
+from pycaffe_lite.core import ops
+from pycaffe_lite.graph.dag import Node
+from pycaffe_lite.plan.steps import ITEM_BYTES, PLAIN, Out, Tensor
+from pycaffe_lite.symbolic.arrays import Symbolic, Trace
+
+
+class Map:
+    """The input as it is."""
+
+    #: The side of the squares of pixels that become channels.
+    block = 1
+
+    def __init__(self, b: GpuBuilder, node: Node, conv: ops.Conv, outputs: int) -> None:
+        self.b, self.value, self.conv = b, node.inputs[0], conv
+        (x,), (y,), window = node.bottom_shapes, node.top_shapes, conv.window.last_two()
+        self.shape, images = x, math.prod(y) // math.prod((y[1], *y[-2:]))
+        self.problem = Problem(
+            "y", (images, x[1], *x[-2:]), (outputs, x[1] // conv.group, *window.kernel),
+            (images, outputs, *y[-2:]), window.stride, window.pad, window.dilation,
+            *b.target.arithmetic,
+        )  # fmt: skip
+        #: Nets of 1x1 convolutions run out of memory first, so there time is traded for it.
+        self.saves_memory = conv.window.taps == 1
+
+    def _with_depth(self, depth: int) -> Problem:
+        p, groups = self.problem, self.conv.group
+        return replace(p, x=(p.x[0], depth, *p.x[2:]), w=(p.w[0], depth // groups, *p.w[2:]))
+
+    def _pack_size(self) -> int:
+        """Tensor cores want channels in runs of 16 bytes."""
+        precision = self.problem.precision
+        has_tensor_cores = self.b.target.has_own_products or not precision.is_strict
+        return 16 // ITEM_BYTES[precision.maps] if has_tensor_cores else 1
+
+    def read(self) -> Tensor:
+        return self.b.value(self.value, self.b.native, sliced=True)
+
+    def read_again(self, kept: Tensor) -> Tensor:
+        remake = self.b.remakers.get(self.value)
+        return remake() if remake and self.saves_memory else kept
+
+    def add_gradient(self, dx: Tensor) -> None:
+        self.b.add_gradient(self.value, dx)
+
+
+class Image(Map):
+    """A few channels, which get no gradient, filled up to a whole pack.
+
+    With stride 2, each 2x2 square of pixels becomes one pixel of a stride-1 convolution. On an
+    H100 that takes ResNet's first layer from 0.90 to 0.37 ms in bf16.
+    """
+
+    def __init__(self, b: GpuBuilder, node: Node, conv: ops.Conv, outputs: int) -> None:
+        super().__init__(b, node, conv, outputs)
+        p, pack, self.saves_memory = self.problem, self._pack_size(), False
+        if p.stride in ((2, 2), (4, 4)) and p.dilation == (1, 1) and pack > 1:
+            self.block = p.stride[0]
+        depth = -(-p.x[1] * self.block**2 // pack) * pack
+        self.problem = self._with_depth(depth)
+        if self.block > 1:
+            taps = [-(-size // self.block) for size in p.w[2:]]
+            x = (p.x[0], depth, *(out + count - 1 for out, count in zip(p.y[2:], taps)))
+            self.problem = replace(p, x=x, w=(p.w[0], depth, *taps), stride=(1, 1), pad=(0, 0))
+
+    def read(self) -> Tensor:
+        b = self.b
+        x, packed = b.value(self.value, PLAIN), b.new(self.problem.x, b.native)
+        images, depth, *size = packed.shape
+        pixels, storage = (
+            images * math.prod(size),
+            launch.storage(packed, launch.vector_width(packed)),
+        )
+        run = launch.kernel(
+            "conv", "pack_image", CHANNELS=x.shape[1], BLOCK=self.block, DEPTH=depth, **storage
+        )
+        pad = self.conv.window.pad if self.block > 1 else (0, 0)
+        b.emit("pack image", run.over(pixels), x, Out(packed), pixels, *x.shape[2:], *size, *pad)
+        return packed
+
+
+class Volume(Map):
+    """Each frame of the output has an image, whose channels are the frames in its window."""
+
+    def __init__(self, b: GpuBuilder, node: Node, conv: ops.Conv, outputs: int) -> None:
+        super().__init__(b, node, conv, outputs)
+        self._frames, self._depth = node.top_shapes[0][2], self.shape[1] * conv.window.kernel[0]
+        pack = self._pack_size() if conv.group == 1 else 1
+        self.problem = self._with_depth(-(-self._depth // pack) * pack)
+
+    def _pairs(self, volume: Symbolic, images: Symbolic) -> Iterator[tuple[Symbolic, Symbolic]]:
+        """For each tap, views of the same cells in both."""
+        (n, _, frames, *size), window, groups = self.shape, self.conv.window, self.conv.group
+        taps, stride = window.kernel[0], window.stride[0]
+        volume = volume.reshape(n, groups, -1, frames, *size).transpose(0, 3, 1, 2, 4, 5)
+        images = images.reshape(n, self._frames, groups, taps, -1, *size)
+        for tap in range(taps):
+            shift = tap * window.dilation[0] - window.pad[0]
+            inside = [at for at in range(self._frames) if 0 <= at * stride + shift < frames]
+            if inside:
+                cells = volume[:, inside[0] * stride + shift :: stride][:, : len(inside)]
+                yield cells, images[:, inside[0] : inside[-1] + 1, :, tap]
+
+    def read(self) -> Tensor:
+        b, trace, shape = self.b, Trace(), self.problem.x
+        images = trace.zeros((shape[0], self._depth, *shape[2:]))
+        for cells, place in self._pairs(trace.stored(b.value(self.value), self.shape), images):
+            place[...] = cells
+        padded, x = trace.zeros(shape), b.new(shape, b.native)
+        padded[:, : self._depth] = images
+        Loops(b).fill("unfold frames", (x, padded))
+        return x
+
+    def read_again(self, kept: Tensor) -> Tensor:
+        return self.read()
+
+    def add_gradient(self, dx: Tensor) -> None:
+        b, trace = self.b, Trace()
+        total = trace.zeros(self.shape)
+        for cells, part in self._pairs(total, trace.stored(dx, dx.shape)[:, : self._depth].copy()):
+            cells += part
+        Loops(b).fill("fold frames", (b.new_gradient(self.value, b.native), total))
+
+
+def input_of(b: GpuBuilder, node: Node, conv: ops.Conv, outputs: int, wants_dx: bool) -> Map:
+    is_image = node.bottom_shapes[0][1] <= 4 and b.value(node.inputs[0]).format == PLAIN
+    kind = Image if is_image and conv.group == 1 and not wants_dx else Map
+    return (Volume if conv.window.rank == 3 else kind)(b, node, conv, outputs)

@@ -1,0 +1,280 @@
+"""Turns symbolic arrays into steps: as few kernels as their reductions allow."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from pycaffe_lite.backends.cuda import launch
+from pycaffe_lite.backends.cuda.generate import Access, Writer
+from pycaffe_lite.backends.cuda.ops.base import GpuEmitter
+from pycaffe_lite.core.arrays import Shape
+from pycaffe_lite.plan.steps import ITEM_BYTES, Tensor
+from pycaffe_lite.symbolic import indices
+from pycaffe_lite.symbolic.arrays import Symbolic
+from pycaffe_lite.symbolic.indices import ZERO, Axis, Condition, Index, Place
+from pycaffe_lite.symbolic.scalars import Inside, Load, Position, Reduction, Scalar, leaves
+
+#: A thread of a reduction takes at least this many rows, and one of any other kernel a quarter.
+_LEAST_ROWS = 8
+
+
+class _Space(NamedTuple):
+    shape: Shape
+    #: The axes, from the slowest to the fastest.
+    order: Shape
+
+
+@dataclass(eq=False)
+class _Job:
+    """A tensor to fill, or a reduction along `axes` of the space."""
+
+    target: Tensor | Reduction
+    space: _Space
+    scalar: Scalar
+    axes: frozenset[int] | None = None
+
+    @functools.cached_property
+    def needs(self) -> list[Reduction]:
+        sources = (leaf.source for leaf in leaves([self.scalar]) if isinstance(leaf, Load))
+        return [source for source in sources if isinstance(source, Reduction)]
+
+
+class Loops:
+    """It remembers the reductions that it has worked out, so backward can use forward's."""
+
+    def __init__(self, b: GpuEmitter, like: Shape = ()) -> None:
+        """`like` is the shape of the maps, which a layer may have folded before reducing them."""
+        self._b, self._like = b, like
+        #: Each with the space and the axes that it was reduced along.
+        self._totals: dict[Reduction, tuple[Tensor, _Space, frozenset[int]]] = {}
+
+    def fill(self, name: str, *stores: tuple[Tensor, Symbolic], phase: str | None = None) -> None:
+        jobs = []
+        for tensor, array in stores:
+            assert tensor.shape == array.shape
+            space = _Space(
+                array.shape, storage_order(len(array.shape), tensor.format.channels_last)
+            )
+            jobs.append(_Job(tensor, space, array.contents()(indices.everywhere(array.shape))))
+        self._run(name, jobs, phase)
+
+    def _run(self, name: str, jobs: list[_Job], phase: str | None) -> None:
+        known = set(self._totals)
+        for job in jobs:
+            new = [total for total in dict.fromkeys(job.needs) if total not in known]
+            known.update(new)
+            jobs += map(self._reducing, new)
+        while jobs:
+            ready = [job for job in jobs if all(total in self._totals for total in job.needs)]
+            first = next((job for job in ready if job.axes), ready[0])
+            group = [j for j in ready if j.space == first.space and j.axes in (None, first.axes)]
+            jobs = [job for job in jobs if job not in group]
+            self._emit(name, group, _Loop(group, first.axes, self._located), phase)
+
+    def _reducing(self, total: Reduction) -> _Job:
+        shape, axes = _unfolded(total.shape, total.axes, self._like)
+        scalar = total.contents(indices.reshaped(indices.everywhere(shape), shape, total.shape))
+        space = _Space(shape, storage_order(len(shape), prefers_channels_last(scalar, shape)))
+        return _Job(total, space, scalar, axes)
+
+    def _located(self, load: Load) -> tuple[Tensor, Index, list[Condition]]:
+        tensor: Any = load.source
+        place = load.place
+        if isinstance(total := tensor, Reduction):
+            tensor, (shape, order), axes = self._totals[total]
+            kept = [1 if axis in total.axes else n for axis, n in enumerate(total.shape)]
+            own = [1 if axis in axes else n for axis, n in enumerate(shape)]
+            place = indices.reshaped(place, tuple(kept), tuple(own))
+            place = (ZERO, *(place[axis] for axis in order if axis not in axes))
+        return tensor, address_of(tensor, place), list(zip(place, tensor.shape))
+
+    def _emit(self, name: str, jobs: list[_Job], loop: _Loop, phase: str | None) -> None:
+        b, writer = self._b, Writer(loop.width, loop.locate)
+        lanes, lines, grid = _geometry(loop, b.target.processors)
+        partial = []
+        for job in jobs:
+            if isinstance(job.target, Tensor):
+                writer.store(loop.locate(job), job.scalar)
+                continue
+            assert job.axes
+            sums = b.new(
+                (grid[1], *(job.space.shape[a] for a in job.space.order if a not in job.axes))
+            )
+            writer.reduce(job.target.function, job.scalar, sums)
+            self._totals[job.target] = sums, job.space, job.axes
+            partial += [(job.target, sums)] * (grid[1] > 1)
+        kernel, tensors, numbers = writer.kernel(loop.along_rows)
+        run = kernel.on(grid, (lanes * lines,))
+        b.emit(name, run, *tensors, loop.rows, loop.packs, lanes, numbers, phase=phase)
+        for total, sums in partial:
+            self._totals[total] = self._added_up(name, total, sums, phase), *self._totals[total][1:]
+
+    def _added_up(self, name: str, total: Reduction, sums: Tensor, phase: str | None) -> Tensor:
+        """The blocks' shares, reduced once more."""
+        shape = sums.shape[0], math.prod(sums.shape[1:])
+        shares = Tensor(sums.buffer, shape)
+        again = Reduction(total.function, lambda at: Load(shares, at), shape, (0,))
+        scalar = again.contents(indices.everywhere(shape))
+        job = _Job(again, _Space(shape, (0, 1)), scalar, frozenset({0}))
+        loop = _Loop([job], job.axes, self._located, in_one_block=True)
+        self._emit(f"{name} totals", [job], loop, phase)
+        return Tensor(self._totals.pop(again)[0].buffer, (1, *sums.shape[1:]))
+
+
+class _Loop:
+    """Puts the axes of a space in terms of a thread's `row`, its `pack`, and the lanes in that."""
+
+    def __init__(
+        self,
+        jobs: list[_Job],
+        reduced: frozenset[int] | None,
+        find: Any,
+        in_one_block: bool = False,
+    ) -> None:
+        shape, order = jobs[0].space
+        self.reduces, self.in_one_block = bool(reduced), in_one_block
+        place = indices.everywhere(shape)
+        #: For each leaf and store: its tensor, an index, and conditions.
+        self._found: dict[Any, tuple[Any, Index, Sequence[Condition] | None]] = {}
+        for leaf in leaves(job.scalar for job in jobs):
+            if isinstance(leaf, Load):
+                tensor, address, limits = find(leaf)
+                self._found[leaf] = tensor, address, indices.undecided(limits)
+            elif isinstance(leaf, Inside):
+                self._found[leaf] = None, ZERO, leaf.conditions
+            else:
+                self._found[leaf] = None, leaf.index, ()
+        for job in jobs:
+            if isinstance(job.target, Tensor):
+                self._found[job] = job.target, address_of(job.target, place), ()
+        axes = [axis for axis in order if shape[axis] > 1]
+        self.along_rows = bool(reduced and axes and axes[-1] in reduced)
+        tensors = [tensor for tensor, _, _ in self._found.values() if tensor]
+        widest = 16 // min((ITEM_BYTES[t.format.dtype] for t in tensors), default=4)
+        self.width = math.gcd(widest, shape[axes[-1]]) if axes and not self.along_rows else 1
+        atoms = {axis: Axis(str(axis), shape[axis] - 1) for axis in axes}
+        if reduced:
+            walked = self._runs([atoms[axis] for axis in axes if axis in reduced])
+            kept = self._runs([atoms[axis] for axis in axes if axis not in reduced])
+        else:
+            runs = self._runs(list(atoms.values()))
+            walked, kept = runs[:-1], runs[-1:]
+        self._values: dict[Axis, Index] = {}
+        self.rows, self.packs = (
+            self._spread("row", walked, 1),
+            self._spread("pack", kept, self.width),
+        )
+        self._fastest = kept[-1][-1] if self.width > 1 else None
+
+    def _runs(self, axes: list[Axis]) -> list[list[Axis]]:
+        """Neighbouring axes that every index treats as one."""
+        whole = (i for _, at, limits in self._found.values() for i in (at, *dict(limits or ())))
+        sums = [part.terms for index in whole for part in index.sums()]
+        runs = [axes[:1]] if axes else []
+        for outer, inner in itertools.pairwise(axes):
+            if all(t.get(outer, 0) == t.get(inner, 0) * (inner.high + 1) for t in sums):
+                runs[-1].append(inner)
+            else:
+                runs.append([inner])
+        return runs
+
+    def _spread(self, name: str, runs: list[list[Axis]], width: int) -> int:
+        """Lets one new axis cover the runs, and returns its extent."""
+        extents = [math.prod(axis.high + 1 for axis in run) for run in runs]
+        extents[-1:] = [extent // width for extent in extents[-1:]]
+        count = math.prod(extents)
+        # At least two, so that a size of one needs no kernel of its own.
+        place = indices.unravel(indices.along(name, max(count, 2)), tuple(extents))
+        for run, index in zip(runs, place):
+            self._values |= dict.fromkeys(run, ZERO) | {run[-1]: index}
+        if runs:
+            self._values[runs[-1][-1]] *= width
+        return count
+
+    def _by_lane(self, index: Index) -> list[Index]:
+        axis, values = self._fastest, self._values
+        if axis and any(axis in part.terms for part in itertools.islice(index.sums(), 1, None)):
+            return [index.substitute(values | {axis: values[axis] + i}) for i in range(self.width)]
+        first, step = index.substitute(values), index.terms.get(axis, 0) if axis else 0
+        return [first + step * lane for lane in range(self.width)]
+
+    def locate(self, leaf: Load | Inside | Position | _Job) -> Any:
+        tensor, index, limits = self._found[leaf]
+        if isinstance(leaf, Position):
+            return self._by_lane(index)
+        conditions: list[Any] = [None if limits is None else ()] * self.width
+        if limits:
+            lanes = zip(*([_coarse(i, extent) for i in self._by_lane(at)] for at, extent in limits))
+            conditions = list(map(indices.undecided, lanes))
+        return Access(tensor, self._by_lane(index), conditions) if tensor else conditions
+
+
+def _coarse(index: Index, extent: int) -> Condition:
+    """The same condition, in a form that neighbouring lanes share."""
+    unit = math.gcd(extent, 8, *index.terms.values())
+    return index // unit, extent // unit
+
+
+def _geometry(loop: _Loop, processors: int) -> tuple[int, int, tuple[int, int]]:
+    """A block's packs and rows, and the grid."""
+    rows, packs = loop.rows, loop.packs
+    each = _LEAST_ROWS if loop.reduces else _LEAST_ROWS // 4
+    most_lines = min(max(rows // each, 1), launch.THREADS)
+    if loop.along_rows:
+        lines = 1 << most_lines.bit_length() - 1
+        lanes = launch.THREADS // lines
+    else:
+        lanes = max(8 if loop.reduces else 32, launch.THREADS // most_lines)
+        lanes = -(-packs // -(-packs // lanes))
+        lines = min(launch.THREADS // lanes, most_lines)
+    across = -(-packs // lanes)
+    down = min(rows // (lines * each), (4 if loop.reduces else 16) * processors // across)
+    is_whole = loop.in_one_block or (loop.reduces and (down < 4 or across >= processors))
+    return lanes, lines, (across, 1 if is_whole else max(down, 1))
+
+
+def storage_order(rank: int, channels_last: bool) -> Shape:
+    return (0, *range(2, rank), 1) if channels_last else tuple(range(rank))
+
+
+def address_of(tensor: Tensor, place: Place) -> Index:
+    if not tensor.format.channels_last:
+        return indices.ravel(place, tensor.shape)
+    stored = (tensor.shape[0], *tensor.shape[2:], tensor.pitch)
+    return indices.ravel((place[0], *place[2:], place[1]), stored)
+
+
+def prefers_channels_last(scalar: Scalar, shape: Shape) -> bool:
+    """Whether the formula of an array's elements reads some map's channels along its own."""
+    if len(shape) < 4:
+        return False
+    channel = Axis("1", shape[1] - 1)
+    return any(
+        shape[1] == 1 or any(channel in part.terms for part in load.place[1].sums())
+        for load in _loads([scalar])
+        if isinstance(load.source, Tensor) and load.source.format.channels_last
+    )
+
+
+def _loads(scalars: Iterable[Scalar]) -> list[Load]:
+    return [leaf for leaf in leaves(scalars) if isinstance(leaf, Load)]
+
+
+def _unfolded(shape: Shape, axes: Shape, like: Shape) -> tuple[Shape, frozenset[int]]:
+    """A reduction in terms of `like`, if each of its axes is some of those taken together."""
+    found: set[int] = set()
+    stop = 0
+    for axis, extent in enumerate(shape):
+        start = stop
+        while math.prod(like[start:stop]) < extent and stop < len(like):
+            stop += 1
+        if math.prod(like[start:stop]) != extent:
+            return shape, frozenset(axes)
+        found.update(range(start, stop) if axis in axes else ())
+    is_same = math.prod(like) == math.prod(shape)
+    return (like, frozenset(found)) if is_same else (shape, frozenset(axes))

@@ -1,0 +1,107 @@
+"""Runs a layer's plain code on symbolic arrays."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+from pycaffe_lite.core.arrays import Shape
+from pycaffe_lite.core.ops import Op, Traced
+from pycaffe_lite.graph.dag import Node
+from pycaffe_lite.plan.ir import Plan
+from pycaffe_lite.symbolic.arrays import Symbolic, Trace
+
+#: Layers whose code did not do the same in two runs. It must then run in every pass.
+_changeable: weakref.WeakSet[Node] = weakref.WeakSet()
+
+
+class TracedPass:
+    """One layer's forward pass. `draw` makes the key of its stream's next random numbers."""
+
+    def __init__(
+        self,
+        node: Node,
+        trace: Trace,
+        bottoms: list[Symbolic],
+        params: list[Symbolic],
+        draw: Callable[[], Hashable],
+    ) -> None:
+        self._node, self._trace, self.bottoms = node, trace, bottoms
+        device: Any = SimpleNamespace(
+            xp=trace, is_host=False, uniform=lambda stream, shape: trace.uniform(draw(), shape)
+        )
+        own = [*map(Symbolic.frozen, params), *[object()] * len(node.state)]
+        self._ctx = node.context(device, own)
+        if node.layer.is_view:
+            self.tops = [bottoms[0].reshape(shape) for shape in node.top_shapes]
+            return
+        self.tops = list(map(self._blank, node.top_shapes))
+        node.layer.forward(_read_only(bottoms), self.tops, self._ctx)
+
+    def backward(
+        self, top_diffs: list[Symbolic], param_diffs: Sequence[Symbolic | None]
+    ) -> list[Symbolic | None]:
+        """Adds to the params' diffs, and returns the bottoms'."""
+        node, self._ctx.param_diffs = self._node, param_diffs
+        if node.layer.is_view:
+            return [top_diffs[0].reshape(node.bottom_shapes[0])]
+        wanted = zip(node.inputs, node.bottom_shapes)
+        diffs = [self._blank(shape) if value.has_gradient else None for value, shape in wanted]
+        bottoms, tops, given = map(_read_only, (self.bottoms, self.tops, top_diffs))
+        node.layer.backward(bottoms, tops, given, diffs, self._ctx)
+        return diffs
+
+    def _blank(self, shape: Shape) -> Symbolic:
+        return self._trace.empty(shape, "float32")
+
+
+def _read_only(arrays: list[Symbolic]) -> list[Symbolic]:
+    return [array.copy().frozen() for array in arrays]
+
+
+def _log(node: Node, backward: bool) -> list[Hashable] | str:
+    """What the layer's code does, or why it cannot be traced."""
+    trace = Trace()
+
+    def stored(shapes: list[Shape]) -> list[Symbolic]:
+        return [trace.stored(None, shape) for shape in shapes]
+
+    try:
+        run = TracedPass(node, trace, stored(node.bottom_shapes), stored(node.param_shapes), int)
+        if backward:
+            diffs = zip(stored(node.param_shapes), node.param_gradients)
+            run.backward(stored(node.top_shapes), [d if wanted else None for d, wanted in diffs])
+    except Exception as error:  # a real mistake comes again when the plain code runs
+        return str(error)
+    return trace.log
+
+
+def can_trace(plan: Plan, node: Node) -> bool:
+    """A user's layer may depend on any Python value, so the plan gets a guard that reruns it."""
+    if sum(node.changed_by_forward) > node.layer.random or node in _changeable:
+        return False
+    backward = node.runs_backward and bool(plan.calls_through(node))
+    log = _log(node, backward)
+    if isinstance(log, str):
+        plan.notes.append(f"{node.name} is not traced: {log}")
+        return False
+    if node.layer.capturable:
+        return True
+
+    def guard() -> bool:
+        if _log(node, backward) != log:
+            _changeable.add(node)
+        return node not in _changeable
+
+    if guard():
+        plan.guards.append(guard)
+    return node not in _changeable
+
+
+def trace_layers(plan: Plan) -> None:
+    """Finds the layers without an op of their own for which kernels can be generated."""
+    for op in plan.ops:
+        if type(op.head) is Op and can_trace(plan, op.nodes[0]):
+            op.parts[0] = op.parts[0]._replace(op=Traced())

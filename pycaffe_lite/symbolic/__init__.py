@@ -1,0 +1,1 @@
+"""Runs `np.*` code on arrays that hold formulas, from which a backend can generate kernels."""

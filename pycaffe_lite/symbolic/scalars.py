@@ -1,0 +1,90 @@
+"""The formula of one element. Every value is a float; truth is 1 or 0."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from pycaffe_lite.core.arrays import Shape
+from pycaffe_lite.symbolic.indices import Condition, Index, Place
+
+#: The NumPy functions that a formula may use, and their C.
+FUNCTIONS = {
+    "add": "{} + {}", "subtract": "{} - {}", "multiply": "{} * {}", "divide": "{} / {}",
+    "negative": "-{}", "positive": "{}", "reciprocal": "1 / {}", "square": "{0} * {0}",
+    "maximum": "{0} > {1} || {0} != {0} ? {0} : {1}",
+    "minimum": "{0} < {1} || {0} != {0} ? {0} : {1}",
+    "sign": "{0} > 0 ? 1.f : {0} < 0 ? -1.f : {0}", "where": "{} ? {} : {}",
+    "less": "{} < {}", "less_equal": "{} <= {}", "greater": "{} > {}", "greater_equal": "{} >= {}",
+    "equal": "{} == {}", "not_equal": "{} != {}", "isnan": "{0} != {0}",
+    "isfinite": "{0} - {0} == 0", "logical_and": "{} && {}", "logical_or": "{} || {}",
+    "logical_not": "!{}", "logical_xor": "!{} != !{}", "absolute": "fabsf({})",
+    "arctan": "atanf({})", "power": "powf({}, {})", "arctan2": "atan2f({}, {})",
+    "logaddexp": "{0} == {1} ? {0} + 0.69314718f : fmaxf({0}, {1}) + log1pf(expf(-fabsf({0} - {1})))",  # noqa: E501
+    **{name: f"{name}f({{}}, {{}})" for name in ("fmax", "fmin", "copysign", "hypot")},
+    **{
+        name: f"{name}f({{}})"
+        for name in (
+            "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "cbrt", "sin", "cos",
+            "tan", "sinh", "cosh", "tanh", "floor", "ceil", "rint", "trunc", "fabs",
+        )
+    },
+}  # fmt: skip
+
+
+@dataclass(eq=False, slots=True)
+class Apply:
+    function: str
+    operands: tuple[Scalar, ...]
+
+
+@dataclass(eq=False, slots=True)
+class Load:
+    """An element of a backend's array or of a `Reduction`. Beyond its shape, any value will do."""
+
+    source: Hashable
+    place: Place
+
+
+@dataclass(eq=False, slots=True)
+class Inside:
+    """Whether all the conditions hold."""
+
+    conditions: tuple[Condition, ...]
+
+
+@dataclass(eq=False, slots=True)
+class Position:
+    """The index itself, or with the `key` of a random draw, that draw's number there."""
+
+    index: Index
+    key: Hashable = None
+
+
+Scalar: TypeAlias = Apply | Load | Inside | Position | float
+#: What an array holds at one moment.
+Contents: TypeAlias = Callable[[Place], Scalar]
+
+
+@dataclass(eq=False)
+class Reduction:
+    """An array that must be worked out first. Its reduced axes stay, with the size 1."""
+
+    function: str
+    contents: Contents
+    shape: Shape
+    axes: tuple[int, ...]
+
+
+def leaves(scalars: Iterable[Scalar]) -> list[Load | Inside | Position]:
+    found, seen, waiting = [], set(), list(scalars)
+    while waiting:
+        scalar = waiting.pop()
+        if not isinstance(scalar, float) and scalar not in seen:
+            seen.add(scalar)
+            if isinstance(scalar, Apply):
+                waiting += scalar.operands
+            else:
+                found.append(scalar)
+    return found

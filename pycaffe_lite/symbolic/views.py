@@ -1,0 +1,77 @@
+"""NumPy's views, as maps between places."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from pycaffe_lite.core.arrays import Shape
+from pycaffe_lite.symbolic.indices import ZERO, Condition, Place, reshaped
+
+
+class View(NamedTuple):
+    shape: Shape
+    #: From a place in the view to the same element in the array beneath.
+    down: Callable[[Place], Place]
+    #: The way back, with the conditions under which the view has that element.
+    up: Callable[[Place], tuple[Place, list[Condition]]]
+
+
+def reshape(shape: Shape, new: Shape) -> View:
+    return View(new, lambda at: reshaped(at, new, shape), lambda at: (reshaped(at, shape, new), []))
+
+
+def transpose(shape: Shape, order: Shape) -> View:
+    back = [order.index(axis) for axis in range(len(shape))]
+    return View(
+        tuple(shape[axis] for axis in order),
+        lambda at: tuple(at[axis] for axis in back),
+        lambda at: (tuple(at[axis] for axis in order), []),
+    )
+
+
+def broadcast(shape: Shape, at: Place) -> Place:
+    """The element of an array of this shape that broadcasting puts `at` a place."""
+    own = at[len(at) - len(shape) :]
+    return tuple(index if extent > 1 else ZERO for index, extent in zip(own, shape))
+
+
+def subscript(shape: Shape, key: Any) -> View:
+    """`array[key]`, for whole numbers, slices, None and the Ellipsis."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    if not any(item is ... for item in items):
+        items.append(...)
+    gap = next(at for at, item in enumerate(items) if item is ...)
+    missing = len(shape) + 1 - sum(item is not None for item in items)
+    items[gap : gap + 1] = [slice(None)] * missing
+    #: For each axis of the array: the cells that are taken, and the view's axis if it has one.
+    cuts: list[tuple[range, int | None]] = []
+    new: list[int] = []
+    for item in items:
+        if item is None:
+            new.append(1)
+        elif isinstance(item, slice):
+            cuts.append((range(shape[len(cuts)])[item], len(new)))
+            new.append(len(cuts[-1][0]))
+        elif isinstance(item, bool):
+            raise TypeError("a truth value is a mask, not an index")
+        else:
+            cell = range(shape[len(cuts)])[operator.index(item)]
+            cuts.append((range(cell, cell + 1), None))
+
+    def down(at: Place) -> Place:
+        return tuple((ZERO if a is None else at[a] * cut.step) + cut.start for cut, a in cuts)
+
+    def up(at: Place) -> tuple[Place, list[Condition]]:
+        place, conditions = [ZERO] * len(new), []
+        for index, (cut, axis), extent in zip(at, cuts, shape):
+            if cut != range(extent):
+                distance = (index + -cut.start) * (1 if cut.step > 0 else -1)
+                index, between = divmod(distance, abs(cut.step))
+                conditions += [(index, len(cut)), (between, 1)]
+            if axis is not None:
+                place[axis] = index
+        return tuple(place), conditions
+
+    return View(tuple(new), down, up)

@@ -1,0 +1,190 @@
+"""Layers that have a tuned form or a generated kernel, against the CPU, in each precision.
+
+Without a GPU, one precision of each runs on the emulator.
+"""
+
+import pytest
+
+import caffe
+from pycaffe_lite.backends import runtime
+from pycaffe_lite.backends.cuda.ops import filters
+from tests.support.gpu_nets import errors_against_cpu, own_kernels, step_names, steps
+from tests.support.small_nets import layer
+
+pytestmark = pytest.mark.filterwarnings("ignore::pycaffe_lite.CaffeWarning")
+#: Rounding to 16 bits moves a few values across a kink, which shows in a net this small.
+LIMITS = {"fp32": 3e-5, "tf32": 3e-2, "bf16": 0.15, "fp16": 5e-2}
+MAP, VOLUME = (2, 16, 7, 6), (2, 8, 5, 6, 4)
+
+
+def conv(bottom, top, settings, kind="Convolution"):
+    return layer(kind, bottom, top, f"convolution_param {{ {settings} }}")
+
+
+def pool(bottom, top, settings):
+    return layer("Pooling", bottom, top, f"pooling_param {{ {settings} }}")
+
+
+def one(kind, options="", bottoms="a"):
+    return layer(kind, bottoms, "y", options)
+
+
+def branch(top, outputs, bottom="a"):
+    return conv(bottom, top, f"num_output: {outputs} kernel_size: 1") + layer(
+        "ReLU", top, top, name=f"{top} relu"
+    )
+
+
+OTHER = layer("TanH", "a", "b")
+GATE = pool("a", "p", "pool: AVE global_pooling: true") + layer("Sigmoid", "p", "g")
+NORM = layer("BatchNorm", "a", "n") + layer(
+    "Scale", "n", "n", "scale_param { bias_term: true }", "s"
+)
+#: From the map `a`, which is in the GPU's own format, to `y`.
+GENERATED = {
+    **{kind: one(kind) for kind in ("Sigmoid", "ELU", "AbsVal", "BNLL", "Swish", "Exp", "PReLU")},
+    **{kind: one(kind) for kind in ("ReLU6", "Dropout", "Softmax", "MVN", "Normalize", "Bias")},
+    "shared PReLU": one("PReLU", "prelu_param { channel_shared: true }"),
+    "Clip": one("Clip", "clip_param { min: -0.5 max: 1 }"),
+    "Power": layer("Exp", "a", "e") + one("Power", "power_param { power: 0.7 shift: 1 }", "e"),
+    "Log": layer("Exp", "a", "e") + one("Log", "log_param { shift: 1 }", "e"),
+    "PROD": OTHER + one("Eltwise", "eltwise_param { operation: PROD }", "a b"),
+    "MAX": OTHER + one("Eltwise", "eltwise_param { operation: MAX }", "a b"),
+    "weighted SUM": OTHER + one("Eltwise", "eltwise_param { coeff: [2, -1] }", "a b"),
+    "Axpy": GATE + OTHER + layer("Axpy", "g a b", "s") + one("ReLU", "", "s"),
+    "gate": GATE + layer("Flatten", "g", "f") + one("Scale", "scale_param { axis: 0 }", "a f"),
+    "Scale of pixels": one("Scale", "scale_param { axis: 2 num_axes: 2 bias_term: true }"),
+    "norm and PReLU": NORM + OTHER + layer("Eltwise", "n b", "e") + one("PReLU", "", "e"),
+    "Slice": layer("Slice", "a", "y z w", "slice_param { slice_point: [3, 8] }"),
+    "Slice of rows": layer("Slice", "a", "y z", "slice_param { axis: 2 slice_point: 2 }"),
+    "Concat of columns": OTHER + one("Concat", "concat_param { axis: 3 }", "a b"),
+    "shuffle": OTHER + layer("Concat", "a b", "c")
+    + layer("ShuffleChannel", "c", "s", "shuffle_channel_param { group: 2 }")
+    + layer("Slice", "s", "y z"),
+    "by Permute": layer("Reshape", "a", "r", "reshape_param { shape { dim: [0, 2, 8, -1] } }")
+    + layer("Permute", "r", "p", "permute_param { order: [0, 2, 1] }")
+    + one("Reshape", f"reshape_param {{ shape {{ dim: {list(MAP)} }} }}", "p"),
+    "Permute": layer("Permute", "a", "p", "permute_param { order: [0, 2, 3, 1] }")
+    + one("Flatten", "", "p"),
+    "Crop": pool("a", "p", "kernel_size: 3") + one("Crop", "crop_param { offset: [2, 1] }", "a p"),
+    "Upsample": one("Upsample", "upsample_param { scale: 2 }"),
+    "Upsample by 3": one("Upsample", "upsample_param { scale: 3 }"),
+    "Tile": one("Tile", "tile_param { axis: 1 tiles: 3 }"),
+    "Reduction": one("Reduction", "reduction_param { operation: SUMSQ axis: 1 }"),
+    "EuclideanLoss": OTHER + one("EuclideanLoss", "", "a b"),
+}  # fmt: skip
+DECONVOLUTIONS = [
+    "num_output: 5 kernel_size: 4 stride: 2 pad: 1",
+    "num_output: 3 kernel_h: 5 kernel_w: 2 stride_h: 3 stride_w: 4 bias_term: false",
+    "num_output: 16 group: 16 kernel_size: 4 stride: 2",
+    "num_output: 8 group: 8 kernel_size: 3",
+]
+#: Each with a kernel that it must use.
+TUNED = {
+    "BN": (layer("BN", "a", "y", "bn_param { momentum: 0.9 }"), "batch_table"),
+    "frozen BN": (layer("BN", "a", "y", "bn_param { frozen: true }"), "stored_table"),
+    "SegNet's BN": (layer("BN", "a", "y", "bn_param { bn_mode: INFERENCE }"), "stored_table"),
+    **{s: (conv("a", "y", s, "Deconvolution"), "convolve") for s in DECONVOLUTIONS},
+    "thin groups": (conv("a", "y", "num_output: 64 group: 8 kernel_size: 3 stride: 2"), "convolve"),
+    "zoom": (one("Interp", "interp_param { zoom_factor: 3 }"), "resize_forward"),
+    "shrink": (one("Interp", "interp_param { height: 1 width: 3 pad_beg: -1 }"), "resize_forward"),
+    "global": (pool("a", "y", "pool: AVE global_pooling: true"), "pool_wide"),
+    "wide": (pool("a", "y", "pool: AVE kernel_size: 6 stride: 3 pad: 2"), "pool_wide"),
+    "LRN and MAX": (
+        layer("LRN", "a", "l", "lrn_param { alpha: 2 }")
+        + pool("l", "y", "kernel_size: 3 stride: 2"),
+        "lrn_backward",
+    ),
+    "inception": (
+        branch("b", 8) + branch("c", 16) + conv("c", "d", "num_output: 8 kernel_size: 3 pad: 1")
+        + pool("a", "p", "kernel_size: 3 pad: 1") + branch("e", 24, "p")
+        + one("Concat", "", "b d e"),
+        "convolve",
+    ),
+    "dense block": (
+        branch("b", 8) + layer("Concat", "a b", "c") + layer("ReLU", "c", "r") + branch("d", 8, "r")
+        + one("Concat", "", "c d"),
+        "convolve",
+    ),
+}  # fmt: skip
+VOLUMES = {
+    "3x3x3": conv("a", "c", "num_output: 8 kernel_size: 3 pad: 1") + layer("ReLU", "c", "y"),
+    "strided": conv("a", "y", "num_output: 6 group: 2 kernel_size: [2, 3, 1] stride: [3, 1, 2] "
+                    "pad: [2, 0, 0] dilation: [2, 1, 1]"),
+    "MAX": pool("a", "y", "kernel_size: 3 stride: 2 pad: 1"),
+    "AVE": pool("a", "y", "pool: AVE kernel_size: 2 stride: 2"),
+    "block": NORM + layer("Concat", "n a", "c") + pool("c", "y", "pool: AVE global_pooling: true"),
+}  # fmt: skip
+
+
+@pytest.fixture(params=LIMITS)
+def limit(request, any_gpu):
+    if not (runtime.device_count() or request.config.getoption("emulate")):
+        name = request.node.name.partition("[")[2].replace(request.param, "")
+        if request.param != ("fp32", "bf16", "fp16")[sum(name.encode()) % 3]:
+            pytest.skip("no NVIDIA GPU")
+    caffe.set_precision(request.param)
+    return LIMITS[request.param]
+
+
+def net_of(layers, shape=MAP, training=True):
+    """A Scale puts the input into the GPU's format. Its two readers keep it from being fused."""
+    start = layer("Input", "", "x", f"input_param {{ shape {{ dim: {list(shape)} }} }}")
+    start += layer("Scale", "x", "a") + layer("ReLU", "a", "aside")
+    return "force_backward: true\n" * training + start + layers
+
+
+def check(layers, limit, shape=MAP, training=True):
+    phase = caffe.TRAIN if training else caffe.TEST
+    net, errors = errors_against_cpu(net_of(layers, shape, training), phase=phase)
+    assert max(errors.values()) < limit, errors
+    assert not [step.name for step in steps(net) if step.plain]
+    return net
+
+
+@pytest.mark.parametrize("name", GENERATED)
+def test_generated(name, limit):
+    assert "generated" in own_kernels(check(GENERATED[name], limit))
+
+
+@pytest.mark.parametrize("name", ["PReLU", "gate", "Softmax"])
+@pytest.mark.parametrize("shape", [(1, 3, 40, 41), (5, 300, 1, 2)])
+def test_generated_for_other_shapes(name, shape, limit):
+    check(GENERATED[name], limit, shape)
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("name", TUNED)
+def test_tuned(name, training, limit):
+    layers, kernel = TUNED[name]
+    used = own_kernels(check(layers, limit, training=training))
+    assert kernel in used or not training
+
+
+@pytest.mark.parametrize("name", VOLUMES)
+def test_volumes(name, limit):
+    check(VOLUMES[name], limit, VOLUME)
+
+
+@pytest.mark.parametrize("shape", [(2, 40, 5, 4), (1, 32, 3, 4, 3)])
+def test_large_filters_are_turned_in_shared_memory(shape, limit, monkeypatch):
+    monkeypatch.setattr(filters, "LEAST_TO_TURN", 0)
+    net = check(conv("a", "y", "num_output: 8 kernel_size: 3 pad: 1"), limit, shape)
+    assert {"turn_filters", "turn_filter_gradient"} <= own_kernels(net)
+
+
+def test_a_run_of_layers_is_one_kernel_of_whole_loads(any_gpu):
+    caffe.set_precision("bf16")
+    layers = GENERATED["shuffle"] + branch("u", 8, "y") + branch("v", 8, "z")
+    net = check(layers, LIMITS["bf16"], training=False)
+    (step,) = (step for step in steps(net) if step.name == "c: generated")
+    body = dict(step.function.kernel.defines)["BODY"]
+    assert (body.count("store<8>"), body.count("load_or_zero<4>")) == (2, 4)
+
+
+def test_siblings_are_one_product_and_the_others_write_into_the_concat(any_gpu):
+    names = step_names(check(TUNED["inception"][0], LIMITS["fp32"]))
+    assert [name for name in names if name.endswith(("convolve", "join"))] == [
+        "b: convolve", "d: convolve", "e: convolve", "y: join",
+    ]  # fmt: skip
+    assert "c: input gradient" not in names

@@ -1,0 +1,82 @@
+"""Compiles a kernel with g++, and runs it on NumPy arrays."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import re
+import subprocess
+import tempfile
+import threading
+from pathlib import Path
+
+import numpy as np
+
+from tests.support.signatures import check_arguments
+
+_HERE = Path(__file__).parent
+#: The host's bodies for the functions that are written in PTX.
+_BODIES = {
+    "round_pair": "return pair_of<Half>(first, second);",
+    "multiply_add": "mma_m16n8k16<Half>(c, a, b0, b1);",
+    "load_transposed": "ldmatrix_transposed(to, row);",
+    "load_if": "Pack<T, 4> pack = {};"
+    "for (int i = 0; wanted && i < 4 && i < count; ++i) pack.at[i] = source[i]; return pack;",
+    "power": "return powf(base, exponent);",
+    "copy_soon": "*shared = *source;",
+    "end_copies": "",
+    "await_all_copies_but_the_last": "",
+    "float_to_half": "return __builtin_bit_cast(unsigned short, (_Float16)x);",
+    "half_to_float": "return __builtin_bit_cast(_Float16, bits);",
+}
+_turn = threading.Lock()
+
+
+@functools.cache
+def _library(text, *command):
+    """It is kept on disk, for the next run of the tests."""
+    name = hashlib.sha256(repr((text, command)).encode()).hexdigest()
+    path = Path(tempfile.gettempdir(), f"pycaffe-lite-emulator-{os.getuid()}", f"{name}.so")
+    if not path.exists():
+        path.parent.mkdir(0o700, exist_ok=True)
+        partial = f"{path}.{os.getpid()}.{threading.get_ident()}"
+        options = "-", "-O1", "-w", "-shared", "-fPIC", "-fno-strict-aliasing", "-o", partial
+        subprocess.run([*command, *options], input=text, text=True, check=True)
+        os.replace(partial, path)
+    return ctypes.CDLL(path, ctypes.RTLD_GLOBAL if command[0] == "gcc" else ctypes.RTLD_LOCAL)
+
+
+class HostKernel:
+    """Stands in for `cupy.RawKernel`."""
+
+    def __init__(self, source, name, options):
+        self._source, self._name = source, name
+
+    def compile(self):
+        text = re.sub(r"__shared__ (alignas\(\d+\))", r"\1 __shared__", self._source)
+        for name, body in _BODIES.items():
+            function = rf"^(INLINE [^(\n]*\b{name}\([^{{]*\{{)(?: [^\n]*|.*?^)\}}$"
+            text = re.sub(function, rf"\1 {body} }}", text, flags=re.M | re.S)
+        text += f'\nextern "C" void entry(void** given) {{ call({self._name}, given); }}'
+        with _turn:
+            self._threads = _library((_HERE / "threads.c").read_text(), "gcc", "-xc")
+        text = (_HERE / "cuda.h").read_text() + text
+        self._entry = _library(text, "g++", "-std=c++17", "-fno-gnu-unique", "-xc++").entry
+
+    def __call__(self, grid, block, arguments):
+        if not hasattr(self, "_entry"):
+            self.compile()
+        check_arguments(self._source, self._name, arguments)
+        sizes = np.array([(*grid, 1, 1)[:3], (*block, 1, 1)[:3]], np.uint32)
+        assert max(sizes[0, 1:]) <= 65535
+        assert sizes[1].prod() <= 1024
+        values = [np.array(_by_value(argument)) for argument in arguments]
+        addresses = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
+        with _turn:
+            self._threads.run_grid(self._entry, addresses, sizes.ctypes)
+
+
+def _by_value(argument):
+    if isinstance(argument, np.ndarray) and not argument.dtype.names:
+        return np.uint64(argument.ctypes.data)
+    return np.uint64(0) if argument is None else argument
