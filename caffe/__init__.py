@@ -49,6 +49,7 @@ from pycaffe_lite import (
     register_layer,
     set_deterministic,
     set_engine,
+    set_fork,
     set_precision,
 )
 
@@ -100,6 +101,7 @@ __all__ = [
     "set_deterministic",
     "set_device",
     "set_engine",
+    "set_fork",
     "set_mode_cpu",
     "set_mode_gpu",
     "set_multiprocess",

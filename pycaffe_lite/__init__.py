@@ -27,6 +27,7 @@ from pycaffe_lite.core.errors import (
     WeightsError,
 )
 from pycaffe_lite.core.randomness import set_random_seed
+from pycaffe_lite.formats.forks import set_fork
 from pycaffe_lite.layers.base import Param
 from pycaffe_lite.layers.own import ArrayLayer, register_layer
 from pycaffe_lite.layers.python import Layer
@@ -77,6 +78,7 @@ __all__ = [
     "set_deterministic",
     "set_device",
     "set_engine",
+    "set_fork",
     "set_mode_cpu",
     "set_mode_gpu",
     "set_precision",

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from pycaffe_lite.backends import runtime
-from pycaffe_lite.core import ranks
+from pycaffe_lite.core import ranks, settings
 from tests.support.mirror import MirrorBackend
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -13,7 +13,7 @@ _MIRROR = MirrorBackend()
 
 @pytest.fixture(autouse=True)
 def _default_runtime():
-    """No test inherits another's device, precision or rank.
+    """No test inherits another's device, precision, fork or rank.
 
     The engine is NumPy, since the default would leave later passes to ONNX Runtime.
     """
@@ -22,6 +22,7 @@ def _default_runtime():
     runtime.set_mode_cpu()
     runtime.set_precision("fp32")
     runtime.set_deterministic(False)
+    settings.fork.set("")
     ranks.set_solver_rank(0)
     ranks.set_solver_count(1)
 

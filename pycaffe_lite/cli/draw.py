@@ -1,7 +1,7 @@
 """Draws a net's graph, with each layer's output shape, parameters and multiplications.
 
-It needs no weights and never imports a Python layer. Shapes that depend on one, or on data that is
-not there, are left out.
+It needs no weights and never imports a Python layer. Shapes that depend on one, on a layer that is
+not supported, or on data that is not there, are left out.
 
 examples:
   caffe draw deploy.prototxt -o net.svg
@@ -38,7 +38,7 @@ def make_parser() -> FlagParser:
 def run(args: argparse.Namespace) -> None:
     source = options.chosen_file(args, "model")
     output = chosen_output(args, [source], FORMATS)
-    file, state = options.read_definition(source, args.phase, args)
+    file, state = options.read_definition(source, args.phase, args, lenient=True)
     title = [file.message.name or source.name]
     try:
         graph = build_graph(file, state, inspect_only=True)
@@ -56,6 +56,6 @@ def run(args: argparse.Namespace) -> None:
         params, products = map(network.rounded, (summary.params, summary.multiplications))
         title.append(f"{params} parameters, {products} multiplications for one image")
         if not all(node.is_set_up for node in graph.nodes):
-            title.append("not counting the layers whose shapes depend on a Python layer")
+            title.append("not counting the layers whose shapes depend on a Python or unknown layer")
     write_bytes(output, [network.draw(title, layers, args.rankdir, output.suffix[1:].lower())])
     log.info(f"Wrote {printable(str(output))}")

@@ -15,6 +15,8 @@ from pycaffe_lite.core.precision import PRECISIONS
 from pycaffe_lite.core.ranks import solver_count
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import NetFile, read_net
+from pycaffe_lite.formats.forks import set_fork
+from pycaffe_lite.graph.selection import warn_of_lacks, with_weights
 from pycaffe_lite.net import Net
 from pycaffe_lite.solver.nets import log_setup
 
@@ -44,6 +46,11 @@ def add_net(parser: FlagParser, phase: str | None = None) -> None:
         "--stage", type=text_list, default=[], metavar="A,B", help="the net's stages"
     )
     parser.add_argument(
+        "--fork",
+        metavar="NAME",
+        help="the fork of Caffe that the net is for, where its layers do not tell",
+    )
+    parser.add_argument(
         "--layers",
         type=comma_list,
         default=[],
@@ -52,8 +59,11 @@ def add_net(parser: FlagParser, phase: str | None = None) -> None:
     )
 
 
-def import_layers(names: list[str]) -> None:
-    for name in names:
+def prepare_layers(args: argparse.Namespace) -> None:
+    """Acts on `-fork` and `-layers`, before a net is read."""
+    if args.fork is not None:
+        set_fork(args.fork)
+    for name in args.layers:
         if name.endswith(".py"):
             runpy.run_path(name)
         elif all(part.isidentifier() for part in name.split(".")):
@@ -63,11 +73,17 @@ def import_layers(names: list[str]) -> None:
 
 
 def read_definition(
-    path: Path, phase: str, args: argparse.Namespace
+    path: Path, phase: str, args: argparse.Namespace, lenient: bool = False
 ) -> tuple[NetFile, pb.NetState]:
-    """The net's file, and the state that the flags of `add_net` ask for."""
-    import_layers(args.layers)
-    file = read_net(path)
+    """The net's file, and the state that the flags of `add_net` ask for.
+
+    With `lenient`, what we lack of it is a warning.
+    """
+    prepare_layers(args)
+    weights = vars(args).get("weights") or []
+    file = with_weights(read_net(path, lenient), [weights] if isinstance(weights, str) else weights)
+    if lenient:
+        warn_of_lacks(file)
     stages = [*file.message.state.stage, *args.stage]
     return file, pb.NetState(phase=phase, level=args.level, stage=stages)
 

@@ -1,8 +1,8 @@
 """Shows each layer's output shape, parameters and multiplications, and the memory needed.
 
 It needs no weights, needs data only where the prototxt leaves a shape open, and never imports a
-Python layer: shapes that only its code knows are shown as ?. Multiplications are those of matrix
-products and convolutions, for one image.
+Python layer: shapes that only its code knows are shown as ?, as are those after a layer that is
+not supported. Multiplications are those of matrix products and convolutions, for one image.
 
 examples:
   caffe summary deploy.prototxt
@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
 def _graph(args: argparse.Namespace) -> Graph:
     """Without `-phase`, a TEST net whose shapes need absent data gives way to the TRAIN net."""
     path = options.chosen_file(args, "model")
-    file, state = options.read_definition(path, args.phase or "TEST", args)
+    file, state = options.read_definition(path, args.phase or "TEST", args, lenient=True)
     try:
         return build_graph(file, state, inspect_only=True)
     except DataError as error:

@@ -134,7 +134,7 @@ def _train_as_rank(
 
 def _train(args: argparse.Namespace, group: Group | None = None, seat: int = 0) -> bool:
     """Returns whether SIGTERM has cut the run short."""
-    options.import_layers(args.layers)
+    options.prepare_layers(args)
     file = read_solver(options.chosen_file(args, "solver"))
     param = file.message
     options.select_device(_gpus(args.gpu, param, bool(group)), args.precision, True, seat)

@@ -54,6 +54,8 @@ engine = Choice("auto")
 #: None leaves it to PYCAFFE_LITE_PRECISION.
 precision: Choice[Precision | None] = Choice(None)
 deterministic = Choice(False)
+#: The fork whose meanings the nets that are read from now on have; empty to tell from each net.
+fork = Choice("")
 solver_rank, solver_count = Choice(0, main_only=True), Choice(1, main_only=True)
 
 

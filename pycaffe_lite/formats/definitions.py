@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError, Message
 
+from pycaffe_lite.core import settings
 from pycaffe_lite.core.errors import FormatError, Where, printable
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats import wire
@@ -20,8 +22,9 @@ from pycaffe_lite.formats.files import (
     read_bytes,
     write_bytes,
 )
-from pycaffe_lite.formats.forks import drop_machinery, keep_first_device
 from pycaffe_lite.formats.kinds import Kind, explaining_damage, kind_of, wrong_kind
+from pycaffe_lite.formats.lacking import Lack
+from pycaffe_lite.formats.machinery import drop_machinery, keep_first_device
 from pycaffe_lite.formats.paths import anchor_paths
 from pycaffe_lite.formats.prototxt import Block, parse
 from pycaffe_lite.formats.schema import fields_of
@@ -47,6 +50,12 @@ class NetFile:
     where: Where
     #: One for each of `message.layer`.
     layers: list[Where]
+    #: The fork that the user had chosen when it was read. A pickled net so keeps its meaning.
+    fork: str = ""
+    #: How many blobs the net's weights have for those layers whose meaning that tells.
+    stored_blobs: Mapping[str, int] | None = None
+    #: For a file that was read leniently, what we lack of it. Such a net can only be described.
+    lacks: tuple[Lack, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -69,14 +78,17 @@ class SolverFile:
         return _upgraded(net, where, places)
 
 
-def read_net(source: Source | NetFile) -> NetFile:
-    """A message given as `source` is copied, never changed."""
+def read_net(source: Source | NetFile, lenient: bool = False) -> NetFile:
+    """A message given as `source` is copied, never changed.
+
+    With `lenient`, layer types and fields that we lack are no error.
+    """
     if isinstance(source, NetFile):
         return source
     net = pb.NetParameter()
-    root, file = _load(source, net)
+    root, file, lacks = _load(source, net, lenient)
     anchor_paths(net, file)
-    return _upgraded(net, *_places(root, file))
+    return replace(_upgraded(net, *_places(root, file)), lacks=tuple(lacks) if lenient else None)
 
 
 def read_solver(source: Source | SolverFile) -> SolverFile:
@@ -84,7 +96,7 @@ def read_solver(source: Source | SolverFile) -> SolverFile:
     if isinstance(source, SolverFile):
         return source
     solver = pb.SolverParameter()
-    root, file = _load(source, solver)
+    root, file, _ = _load(source, solver)
     anchor_paths(solver, file)
     where = Where(file, field_lines=_solver_lines(root))
     upgrade_solver(solver, where)
@@ -118,12 +130,12 @@ def write_binary(path: PathLike, message: Message) -> None:
     write_bytes(path, [message.SerializePartialToString()])
 
 
-def _load(source: Any, message: Message) -> tuple[Block, str]:
-    """Fills `message`. Returns its block, and what to call the source in errors."""
+def _load(source: Any, message: Message, lenient: bool = False) -> tuple[Block, str, list[Lack]]:
+    """Fills `message`. Returns its block, what to call the source in errors, and what we lack."""
     wanted = message.DESCRIPTOR.name
     if type(source) is type(message):
         message.CopyFrom(source)
-        return Block("", message), ""
+        return Block("", message), "", []
     if isinstance(source, Message) and source.DESCRIPTOR.name == wanted:
         # From another package's caffe.proto, whose numbers may differ. Its names carry over.
         text, file = text_format.MessageToString(source), TEXT_NAME
@@ -141,8 +153,7 @@ def _load(source: Any, message: Message) -> tuple[Block, str]:
     root = parse(text, message, file)
     _refuse_other_definition(root, file)
     drop_machinery(root, file)
-    settle_unknown_fields(root, text, file)
-    return root, file
+    return root, file, settle_unknown_fields(root, text, file, lenient)
 
 
 def _is_text(source: str) -> bool:
@@ -199,4 +210,4 @@ def _upgraded(net: pb.NetParameter, where: Where, places: list[Where]) -> NetFil
     if len(places) != len(net.layer) + len(net.layers):  # a message has no lines
         names = [layer.name or layer.layer.name for layer in net.layers]
         places = [Where(where.file, layer=name) for name in names + [""] * len(net.layer)]
-    return NetFile(net, where, upgrade_net(net, where, places))
+    return NetFile(net, where, upgrade_net(net, where, places), settings.fork.get())

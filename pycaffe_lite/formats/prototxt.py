@@ -26,6 +26,7 @@ MAX_LAYERS = 100_000
 
 _CLOSERS = {"{": "}", "<": ">"}
 _LAYER_MESSAGES = ("LayerParameter", "V1LayerParameter")
+_FORKS_ENGINES = ("MKL2017", "MKLDNN")
 _SHOWN_CHARACTERS = 100
 #: The start of a layer's block, or a comment or a string in which to overlook one.
 _LAYER_START = re.compile(r"""#.*|"[^"\n]*"|'[^'\n]*'|\b(layers?)\s*(?::\s*)?[{<]""")
@@ -114,6 +115,13 @@ def quote_line(text: str, offset: int) -> str:
     return f"\n    {printable(legible(line))}" if line else ""
 
 
+def _is_forks_value(spec: Field, name: str) -> bool:
+    """Whether an enum lacks the value only because a fork added it."""
+    if spec.message == "Engine":
+        return name in _FORKS_ENGINES
+    return spec.message == "LayerType" and name not in spec.values
+
+
 class _Parser:
     def __init__(self, text: str, file: str) -> None:
         self.tokens = Tokens(text)
@@ -196,7 +204,9 @@ class _Parser:
             self._block(child, offset)
         elif spec.message == "LayerType" and tokens.kind == STRING:
             raise self._error('a type in quotes belongs in a "layer" block, not in "layers"')
-        elif spec.message == "LayerType" and tokens.kind == NAME and tokens.text not in spec.values:
+        elif (
+            spec.message == "LayerType" and tokens.kind == NAME and tokens.text not in spec.values
+        ) or (spec.message == "Engine" and tokens.text in _FORKS_ENGINES):
             block.unknown.append(Unknown(spec.name, tokens.advance(), line, offset))
         elif spec.repeated:
             getattr(message, spec.name).append(read_scalar(tokens, spec))

@@ -4,41 +4,62 @@ from __future__ import annotations
 
 import functools
 import json
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
-from pycaffe_lite.core.errors import FormatError, Where, intended, printable, suggestion
+from pycaffe_lite.core.errors import FormatError, Where, intended, suggestion
 from pycaffe_lite.formats import caffe_pb2 as pb
-from pycaffe_lite.formats.forks import FORK_OF, HOW_TO_SUPPLY
+from pycaffe_lite.formats.forks import origin
+from pycaffe_lite.formats.lacking import Lack, describe_lacks
 from pycaffe_lite.formats.prototxt import Block, Unknown, quote_line
 from pycaffe_lite.formats.schema import fields_of, settings_blocks
 
 #: The layer types that users have registered. Their layers may hold `*_param` blocks of their own.
 USER_TYPES: set[str] = set()
+_MAX_NAMES = 200
 
-_MAX_LISTED = 30
+#: The known layer types, given those that a file needs. `layers`, which comes later, sets it.
+layer_types: Callable[[Iterable[str]], Collection[str]] = frozenset
 
 
-def settle_unknown_fields(root: Block, text: str, file: str) -> None:
-    """Stores the settings of users' layers, and raises one FormatError for whatever is left."""
+def settle_unknown_fields(root: Block, text: str, file: str, lenient: bool = False) -> list[Lack]:
+    """Stores the settings of users' layers, and raises one FormatError for whatever is left.
+
+    With `lenient`, what forks added is returned instead. A slip is still an error.
+    """
+    if not any(block.unknown for block in root.walk()):
+        return []
     layers = [block for block in root.walk() if block.is_layer]
+    known = layer_types(layer.message.type for layer in layers if layer.type == "LayerParameter")
     for layer in layers:
         if layer.message.type in USER_TYPES:
             _keep_own_blocks(layer)
-    if not any(block.unknown for block in root.walk()):
-        return
     owners = {id(block): layer for layer in layers for block in layer.walk()}
-    types = {id(layer): layer.where(file).layer_type for layer in layers}
     found = sorted(
         ((odd, block, owners.get(id(block))) for block in root.walk() for odd in block.unknown),
         key=lambda entry: entry[0].offset,
     )
-    if any(layer and _is_addition(odd, types[id(layer)]) for odd, _, layer in found):
-        raise _unsupported_layers(layers, file)
+    if not found:
+        return []
+    lacks = [
+        Lack(Where(file, odd.line), fields=((block.name, odd.name),))
+        for odd, block, owner in found
+        if owner is None
+    ]
+    lacks += filter(None, (_lack_of(layer, file, known) for layer in layers))
+    lacks.sort(key=lambda lack: lack.where.line or 0)
     odd, block, owner = found[0]
+    is_lone = len(lacks) == 1 and (not owner or (odd.name == "type" and not lenient))
+    if (lenient or not is_lone) and any(map(_is_addition, lacks)):
+        if lenient:
+            return lacks
+        raise FormatError(Where(file, lacks[0].where.line), describe_lacks(lacks, known))
     where = replace(owner.where(file), line=odd.line) if owner else Where(file, odd.line)
-    others = sorted({other.line for other, _, _ in found} - {odd.line})
-    more = f"\nOther unknown fields are on line {_listed(others)}." if others else ""
+    others = {other.name[:100]: other.line for other, _, _ in reversed(found)}
+    del others[odd.name[:100]]
+    rest = [f"{name} (line {line})" for name, line in sorted(others.items(), key=lambda o: o[1])]
+    more = f"\nOther unknown fields: {', '.join(rest[:_MAX_NAMES])}." if rest else ""
     raise FormatError(where, _explain(odd, block) + quote_line(text, odd.offset) + more)
 
 
@@ -81,13 +102,25 @@ def _keep_own_blocks(layer: Block) -> None:
             child.unknown.clear()
 
 
-def _is_addition(odd: Unknown, layer_type: str) -> bool:
-    """Whether a fork added this field to a layer, rather than somebody misspelt it."""
-    if layer_type in FORK_OF or odd.name in FORK_OF:
-        return True
-    if not odd.name.endswith("_param") or layer_type in settings_blocks():
-        return False
-    return not _near_block(odd.name)
+def _lack_of(layer: Block, file: str, known_types: Collection[str]) -> Lack | None:
+    where = layer.where(file)
+    unknown = [(block, odd) for block in layer.walk() for odd in block.unknown]
+    if layer.type == "LayerParameter":
+        unknown_type = bool(where.layer_type) and where.layer_type not in known_types
+    else:
+        unknown_type = any(odd.name == "type" for odd in layer.unknown)
+    names = (
+        (block.name, odd.name)
+        for block, odd in unknown
+        if not (block.is_layer and odd.name == "type")
+    )
+    fields = tuple(dict.fromkeys(names))
+    return Lack(where, unknown_type, fields) if unknown_type or fields else None
+
+
+def _is_addition(lack: Lack) -> bool:
+    """Whether a fork added this, rather than somebody misspelt a field."""
+    return lack.unknown_type or any(origin(name, block) for block, name in lack.fields)
 
 
 @functools.lru_cache
@@ -101,12 +134,14 @@ def _near_block(name: str) -> str | None:
 def _explain(odd: Unknown, block: Block) -> str:
     fields = fields_of(block.type)
     if odd.name in fields:
-        return f"there is no layer type {odd.value}{suggestion(odd.value, fields[odd.name].values)}"
+        fork, known = origin(odd.value), fields[odd.name].values
+        advice = f"; it comes from {fork}" if fork else suggestion(odd.value, known)
+        return f"there is no {'layer type' if block.is_layer else odd.name} {odd.value}{advice}"
     name = odd.name[:100]
     holder = block.name or {"NetParameter": "a net", "SolverParameter": "a solver"}[block.type]
     problem = f'{holder} has no field "{name}"'
-    if name in FORK_OF:
-        return f"{problem}; it comes from {FORK_OF[name]} and is not supported, so remove it"
+    if fork := origin(name, block.name):
+        return f"{problem}; it comes from {fork} and is not supported, so remove it"
     if block.type == "LayerParameter" and name in ("blobs_lr", "weight_decay"):
         return f"{problem}; that is the old syntax for param {{ lr_mult: ... decay_mult: ... }}"
     if block.is_layer and name.endswith("_param"):
@@ -119,32 +154,3 @@ def _explain(odd: Unknown, block: Block) -> str:
     if len(present or homes) == 1:
         return f"{problem}; it belongs inside {(present or homes)[0]}"
     return problem + suggestion(name, fields)
-
-
-def _unsupported_layers(layers: list[Block], file: str) -> FormatError:
-    """Lists by type each layer that has unknown fields or is known to come from a fork."""
-    groups: dict[str, list[Where]] = {}
-    for layer in layers:
-        where = layer.where(file)
-        unknown = [odd for block in layer.walk() for odd in block.unknown]
-        if not unknown and (where.layer_type not in FORK_OF or where.layer_type in USER_TYPES):
-            continue
-        names = ", ".join(dict.fromkeys(odd.name for odd in unknown if odd.name != "type"))
-        forks = [FORK_OF.get(where.layer_type), *(FORK_OF.get(odd.name) for odd in unknown)]
-        fork = next(filter(None, forks), None)
-        title = where.layer_type + (f" with {names}" if names else "")
-        groups.setdefault(title + (f", from {fork}" if fork else ""), []).append(where)
-    lines = [
-        printable(f"{title}: " + _listed([f'"{w.layer}" (line {w.line})' for w in places]))
-        for title, places in groups.items()
-    ]
-    first = next(iter(groups.values()))[0]
-    listing = "".join(f"\n  {line}" for line in lines)
-    return FormatError(
-        Where(file, first.line), f"these layers are not supported:{listing}\n{HOW_TO_SUPPLY}"
-    )
-
-
-def _listed(items: list[Any]) -> str:
-    rest = f" and {len(items) - _MAX_LISTED} more" if len(items) > _MAX_LISTED else ""
-    return ", ".join(map(str, items[:_MAX_LISTED])) + rest

@@ -47,8 +47,9 @@ def upgrade_net(net: pb.NetParameter, where: Where, places: Sequence[Where]) -> 
     places = list(places)
     if net.layers:
         old_layers = upgrade_v0(list(zip(net.layers, places)))
-        for old, _ in old_layers:
-            _upgrade_v1(old, net.layer.add())
+        for old, place in old_layers:
+            # A type that the old enum lacks is known only to its place.
+            _upgrade_v1(old, net.layer.add(type=place.layer_type or None))
         places = [place for _, place in old_layers]
         if any(old.type == _V1.CROP for old, _ in old_layers):
             set_crop_offsets(net.layer, places)

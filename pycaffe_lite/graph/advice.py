@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from pycaffe_lite.formats.forks import meanings_of
 from pycaffe_lite.graph.dag import Graph, Node
+from pycaffe_lite.layers.base import Layer
 from pycaffe_lite.layers.batch_norm import BatchNorm
+from pycaffe_lite.layers.meanings import choices
 
 EMPTY_STATISTICS = (
     "it normalises by stored statistics, but they are all zero, so it multiplies by "
@@ -23,6 +26,13 @@ def without_statistics(graph: Graph) -> Node | None:
             if any(blob.count and not blob.storage.peek().any() for blob in needed):
                 return node
     return None
+
+
+def assumed_meaning(layer: Layer) -> str:
+    return (
+        f"nothing tells which fork's {layer.type} this is, so it has the first of these meanings; "
+        + choices(layer.type, meanings_of(layer.type))
+    )
 
 
 def out_of_memory(graph: Graph, problem: str) -> MemoryError:

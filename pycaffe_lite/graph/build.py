@@ -17,8 +17,8 @@ from pycaffe_lite.graph.gradients import mark_gradients
 from pycaffe_lite.graph.params import ParamTable, create_params
 from pycaffe_lite.graph.selection import Entry, select_layers
 from pycaffe_lite.graph.surgery import watch_params
-from pycaffe_lite.layers import layer_types
 from pycaffe_lite.layers.base import HostLayer, Layer, SourceLayer
+from pycaffe_lite.layers.missing import Missing
 from pycaffe_lite.layers.python import STAND_INS
 
 #: Caffe's name for the top of a loss layer that names none.
@@ -41,7 +41,7 @@ def build_graph(file: NetFile, state: pb.NetState, inspect_only: bool = False) -
     params = ParamTable(graph)
     try:
         for node in graph.nodes:
-            if inspect_only and _needs_user_code(graph, node):
+            if inspect_only and (_is_opaque(node.layer) or _needs_user_code(graph, node)):
                 node.is_set_up = False
                 continue
             _set_up(graph, node)
@@ -62,6 +62,11 @@ def close_layers(graph: Graph) -> None:
             node.layer.close()
 
 
+def _is_opaque(layer: Layer) -> bool:
+    """Whether we lack it, and so the shapes of its tops."""
+    return isinstance(layer, Missing) and not layer.keeps_shapes
+
+
 def _needs_user_code(graph: Graph, node: Node) -> bool:
     """Only a Python layer's code knows the shapes of its tops, and so of all that follows it."""
     python = node.layer.spec.python_param
@@ -74,7 +79,7 @@ def _connect(graph: Graph, entries: list[Entry], inspect_only: bool) -> None:
     latest: dict[str, Value] = {}
     for index, entry in enumerate(entries):
         spec = entry.spec
-        layer = layer_types()[spec.type](spec, entry.where, inspect_only)
+        layer = entry.meaning.make(spec, entry.where, inspect_only)
         top_names = list(spec.top) or [AUTOMATIC] * layer.is_loss
         _check_count(layer, "bottom", len(spec.bottom), layer.bottom_count)
         _check_count(layer, "top", len(top_names), layer.top_count)

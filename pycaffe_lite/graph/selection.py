@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from pycaffe_lite.core.errors import DefinitionError, Where, printable, suggestion
+from pycaffe_lite.core.errors import DefinitionError, Where, printable, suggestion, warn
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import NetFile
-from pycaffe_lite.formats.forks import FORK_OF, HOW_TO_SUPPLY
+from pycaffe_lite.formats.files import PathLike
+from pycaffe_lite.formats.forks import origin
+from pycaffe_lite.formats.lacking import HOW_TO_SUPPLY, Lack, describe_lacks
 from pycaffe_lite.formats.prototxt import check_layer_count
+from pycaffe_lite.formats.weights import read_weights
 from pycaffe_lite.layers import layer_types
+from pycaffe_lite.layers.meanings import Meaning, Meanings
+from pycaffe_lite.layers.missing import Missing
+
+_MISSING = Meaning(Missing)
 
 
 @dataclass
@@ -20,6 +28,7 @@ class Entry:
 
     spec: pb.LayerParameter
     where: Where
+    meaning: Meaning = _MISSING
 
 
 def select_layers(file: NetFile, state: pb.NetState) -> list[Entry]:
@@ -35,7 +44,7 @@ def select_layers(file: NetFile, state: pb.NetState) -> list[Entry]:
     if not entries:
         phase = f" for the phase {pb.Phase.Name(state.phase)}" if left_out else ""
         raise DefinitionError(file.where, f"the net has no layers{phase}")
-    _check_types(entries)
+    _give_meanings(file, entries, left_out)
     for entry in entries:
         _fill_loss_weights(entry)
     entries = list(_with_splits(entries, _find_producers(entries, left_out)))
@@ -63,31 +72,70 @@ def _matches(rule: pb.NetStateRule, state: pb.NetState) -> bool:
     )
 
 
-def _check_types(entries: list[Entry]) -> None:
+def _give_meanings(file: NetFile, entries: list[Entry], left_out: list[Entry]) -> None:
+    """The layers that we lack stay `Missing`, if the file was read leniently."""
+    known = layer_types(entry.spec.type for entry in entries)
+    if file.lacks is None and any(entry.spec.type not in known for entry in entries):
+        raise _unknown_types([*entries, *left_out])
+    lacking = {(lack.where.line, lack.where.layer) for lack in file.lacks or ()}
+    meanings = Meanings(file.message.layer, file.fork, file.stored_blobs)
+    for entry in entries:
+        if entry.spec.type in known and (entry.where.line, entry.where.layer) not in lacking:
+            entry.meaning = meanings.of(entry.spec, entry.where)
+
+
+def with_weights(file: NetFile, paths: Sequence[PathLike]) -> NetFile:
+    """The file, knowing what its weights tell of the layers that nothing else settles."""
+    known, meanings = layer_types(), Meanings(file.message.layer, file.fork)
+    open_layers = set()
+    for spec, where in zip(file.message.layer, file.layers):
+        if paths and spec.type in known and known[spec.type].told_by_weights:
+            with contextlib.suppress(DefinitionError):  # which building the net will raise
+                if meanings.of(spec, where).is_assumed:
+                    open_layers.add(spec.name)
+    if not open_layers:
+        return file
+    stored = (layer for path in paths for layer in read_weights(path).layers)
+    counts = {layer.name: len(layer.blobs) for layer in stored if layer.name in open_layers}
+    return replace(file, stored_blobs=counts)
+
+
+def _unknown_types(entries: list[Entry]) -> DefinitionError:
     known = layer_types()
     unknown: dict[str, Entry] = {}
     for entry in entries:
         if entry.spec.type not in known:
             unknown.setdefault(entry.spec.type, entry)
-    if not unknown:
-        return
 
     def describe(kind: str) -> str:
-        origin = f"; it comes from {FORK_OF[kind]}" if kind in FORK_OF else suggestion(kind, known)
-        return f'unknown layer type "{printable(kind)}"{origin}'
+        advice = f"; it comes from {origin(kind)}" if origin(kind) else suggestion(kind, known)
+        return f'unknown layer type "{printable(kind)}"{advice}'
 
     first, *others = unknown.values()
     lines = [f"{entry.where.at('type')}: {describe(entry.spec.type)}" for entry in others]
     problem = "\n".join([describe(first.spec.type), *lines, HOW_TO_SUPPLY])
-    raise DefinitionError(first.where.at("type"), problem)
+    return DefinitionError(first.where.at("type"), problem)
+
+
+def warn_of_lacks(file: NetFile) -> None:
+    """For a file that was read leniently: what loading it in earnest would be refused for."""
+    known = layer_types(spec.type for spec in file.message.layer)
+    lacks = file.lacks or [
+        Lack(where, unknown_type=True) for where in file.layers if where.layer_type not in known
+    ]
+    if lacks:
+        warn(Where(file.where.file, lacks[0].where.line), describe_lacks(lacks, known))
 
 
 def _fill_loss_weights(entry: Entry) -> None:
     spec = entry.spec
-    is_loss = layer_types()[spec.type].is_loss
+    is_loss = entry.meaning.layer_class.is_loss
     tops = max(len(spec.top), is_loss)
     if is_loss and len(spec.loss_weight) <= 1:  # the loss is the first top; any other has none
         spec.loss_weight.extend(([1.0] + [0.0] * (tops - 1))[len(spec.loss_weight) :])
+    if entry.meaning is _MISSING:  # it may be a loss, which needs no top
+        del spec.loss_weight[tops:]
+        spec.loss_weight.extend([0.0] * (tops - len(spec.loss_weight)))
     if spec.loss_weight and len(spec.loss_weight) != tops:
         raise DefinitionError(
             entry.where.at("loss_weight"),
@@ -146,7 +194,7 @@ def _check_rewrite(entry: Entry, position: int, producer: Entry, reader: Entry |
     name = spec.top[position]
     if spec.bottom[position : position + 1] != [name]:
         reason = f"{_mention(producer)} already makes it"
-    elif not layer_types()[spec.type].in_place:
+    elif not entry.meaning.layer_class.in_place:
         reason = "this type of layer cannot work in place"
     elif reader or list(spec.bottom).count(name) > 1:
         reason = f"{_mention(reader or entry)} also reads it, so it cannot be changed in place"
@@ -185,4 +233,5 @@ def _with_splits(entries: list[Entry], producers: list[list[_Top]]) -> Iterator[
                 spec.loss_weight[position] = 0
                 split.loss_weight.extend([weight] + [0.0] * (count - 1))
             branches[index, position] = iter(tops[bool(weight) :])
-            yield Entry(split, replace(entry.where, layer=split_name, layer_type="Split"))
+            where = replace(entry.where, layer=split_name, layer_type="Split")
+            yield Entry(split, where, Meaning(layer_types()["Split"]))

@@ -10,14 +10,17 @@ from pycaffe_lite.core.errors import printable
 from pycaffe_lite.graph.dag import Graph
 
 _RECURRENT = ("LSTM", "RNN")
-_UNKNOWN_NOTE = "The totals leave out the layers marked ?, whose shapes depend on a Python layer."
+_UNKNOWN_NOTE = (
+    "The totals leave out the layers marked ?, whose shapes depend on a Python layer, or on one "
+    "that is not supported."
+)
 
 
 @dataclass
 class LayerSummary:
     name: str
     type: str
-    #: None, all three, for a Python layer and the layers that depend on it.
+    #: None, all three, for a Python layer or one that we lack, and the layers that depend on it.
     top_shapes: list[Shape] | None = None
     params: int | None = None
     multiplications: int | None = None

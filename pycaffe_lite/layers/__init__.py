@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 import importlib
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
+from pycaffe_lite.formats import unknown_fields
 from pycaffe_lite.layers.base import REGISTRY, Layer
+from pycaffe_lite.layers.own import load_installed_layers
 
 
 @functools.cache
@@ -18,6 +20,12 @@ def _import_all() -> None:
     REGISTRY.update(own)
 
 
-def layer_types() -> Mapping[str, type[Layer]]:
+def layer_types(wanted: Iterable[str] = ()) -> Mapping[str, type[Layer]]:
+    """If a type in `wanted` is unknown, installed packages are asked for their layers."""
     _import_all()
+    if not REGISTRY.keys() >= set(wanted):
+        load_installed_layers()
     return REGISTRY
+
+
+unknown_fields.layer_types = layer_types

@@ -61,6 +61,14 @@ class Layer:
     updates_statistics: bool = False
     #: False if the layer waits for the device (sorting does), so that it cannot be recorded.
     capturable: bool = True
+    #: For a type with several meanings: the forks that this layer may come from, of those that
+    #: its class is registered for. If nothing tells, it has the usual meaning, which is assumed.
+    forks: tuple[str, ...] = ()
+    meaning_is_assumed: bool = False
+    #: Whether to warn, when training starts, of a meaning that is only assumed.
+    warns_if_assumed: bool = False
+    #: Whether `fits` looks at the number of stored blobs, so that the weights are read first.
+    told_by_weights: bool = False
 
     def __init__(self, spec: pb.LayerParameter, where: Where, inspect_only: bool = False) -> None:
         self.spec = spec
@@ -85,9 +93,24 @@ class Layer:
     def training(self) -> bool:
         return self.spec.phase == pb.TRAIN
 
+    @classmethod
+    def fits(cls, spec: pb.LayerParameter, fork: str, stored_blobs: int | None) -> bool:
+        """Whether the layer can have this fork's meaning, with so many blobs in its weights."""
+        counts = (len(spec.bottom), cls.bottom_count), (len(spec.top) or cls.is_loss, cls.top_count)
+        return all(least <= n and (most is None or n <= most) for n, (least, most) in counts)
+
+    @classmethod
+    def is_likely(cls, spec: pb.LayerParameter, layers: Sequence[pb.LayerParameter]) -> bool:
+        """Whether the file's `layers` work with this class's meaning, and with no other."""
+        return False
+
     def setup(self, bottoms: Sequence[Shape]) -> Sequence[Param] | None:
         """Reads and checks `self.spec`, once. Returns the learnable blobs, if there are any."""
         return None
+
+    def works_without_weights(self, bottoms: Sequence[Shape]) -> bool:
+        """Whether, as it was filled, it equals the other forks' layers that store no blobs."""
+        return False
 
     def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
         """The shape of each top. Raises ShapeError if the bottoms do not fit."""
@@ -193,14 +216,24 @@ class HostLayer(Layer):
 
 
 LayerClass = TypeVar("LayerClass", bound=type[Layer])
+#: The usual meaning of each type.
 REGISTRY: dict[str, type[Layer]] = {}
+#: By type and fork, the other meanings.
+VARIANTS: dict[str, dict[str, type[Layer]]] = {}
 
 
-def register(*names: str) -> Callable[[LayerClass], LayerClass]:
-    """A class decorator that makes a layer available under these prototxt `type`s."""
+def register(*names: str, forks: Sequence[str] = ()) -> Callable[[LayerClass], LayerClass]:
+    """A class decorator that makes a layer available under these prototxt `type`s.
+
+    With `forks`, it is what those forks mean by the type; see `meanings.py`.
+    """
 
     def add(layer_class: LayerClass) -> LayerClass:
-        REGISTRY.update(dict.fromkeys(names, layer_class))
+        for name in names:
+            if forks:
+                VARIANTS.setdefault(name, {}).update(dict.fromkeys(forks, layer_class))
+            else:
+                REGISTRY[name] = layer_class
         return layer_class
 
     return add

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable, Container, Mapping
 from typing import Any, ClassVar, TypeVar
 
 from google.protobuf.message import Message
 
-from pycaffe_lite.core.errors import DefinitionError, Where, suggestion
+from pycaffe_lite.core.blob import BlobVec
+from pycaffe_lite.core.errors import DefinitionError, Where, printable, suggestion, warn
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.schema import fields_of
 from pycaffe_lite.formats.unknown_fields import USER_TYPES, stored_settings
-from pycaffe_lite.layers.base import Layer, register
+from pycaffe_lite.layers.base import REGISTRY, Layer, register
+from pycaffe_lite.layers.python import Layer as BlobLayer
+from pycaffe_lite.layers.python import PythonLayer
+
+#: The group of entry points through which a package adds layers.
+ENTRY_POINTS = "pycaffe_lite.layers"
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
@@ -33,37 +40,90 @@ class ArrayLayer(Layer):
     def __init__(self, spec: pb.LayerParameter, where: Where, inspect_only: bool = False) -> None:
         super().__init__(spec, where, inspect_only)
         #: `defaults`, with the prototxt's values in their place.
-        self.settings = _read_block(self._given_settings(), self.defaults, where)
+        self.settings = _read_block(_given_settings(spec, self.defaults), self.defaults, where)
         if type(self).backward is Layer.backward:
             self.differentiable = False
 
-    def _given_settings(self) -> dict[str, list[Any]]:
-        """A layer that replaces one of ours has its block in the schema, and so in `spec`."""
-        known = {
-            name: values
-            for field, block in self.spec.ListFields()
-            if field.name.endswith("_param")
-            for name, values in _as_lists(block).items()
-            if name in self.defaults
-        }
-        return known | stored_settings(self.spec)
+
+class _RegisteredPythonLayer(PythonLayer):
+    """Runs a `caffe.Layer` that has a type of its own, and so needs no module and class name."""
+
+    user_class: type[BlobLayer]
+
+    def setup_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
+        self.spec.python_param.module = self.user_class.__module__
+        self.spec.python_param.layer = self.user_class.__name__
+        self.inspect_only = False  # its code is imported already
+        super().setup_blobs(bottom, top)
+
+    def _load_class(self, module_name: str, class_name: str) -> Any:
+        return self._make
+
+    def _make(self, spec: pb.LayerParameter) -> BlobLayer:
+        """It gets `settings` as an ArrayLayer does; without `defaults`, a list for each field."""
+        layer, defaults = self.user_class(spec), getattr(self.user_class, "defaults", None)
+        given = _given_settings(spec, defaults)
+        settings = given if defaults is None else _read_block(given, defaults, self.where)
+        vars(layer).setdefault("settings", settings)
+        return layer
 
 
-ArrayLayerClass = TypeVar("ArrayLayerClass", bound=type[ArrayLayer])
+OwnClass = TypeVar("OwnClass", bound=type[ArrayLayer] | type[BlobLayer])
 
 
-def register_layer(type_name: str) -> Callable[[ArrayLayerClass], ArrayLayerClass]:
-    """A class decorator that makes an ArrayLayer the meaning of `type: "<type_name>"`."""
+def register_layer(type_name: str) -> Callable[[OwnClass], OwnClass]:
+    """A class decorator that makes a layer the meaning of `type: "<type_name>"`.
+
+    The class is an ArrayLayer, or a `caffe.Layer` as written for a Python layer.
+    """
     if not isinstance(type_name, str):
         raise TypeError('register_layer takes the name of the type: @register_layer("MyType")')
 
-    def add(layer_class: ArrayLayerClass) -> ArrayLayerClass:
-        if not (isinstance(layer_class, type) and issubclass(layer_class, ArrayLayer)):
-            raise TypeError(f"register_layer takes a subclass of ArrayLayer, not {layer_class!r}")
+    def add(own_class: OwnClass) -> OwnClass:
+        if not (isinstance(own_class, type) and issubclass(own_class, ArrayLayer | BlobLayer)):
+            raise TypeError(
+                f"register_layer takes a subclass of ArrayLayer or of Layer, not {own_class!r}"
+            )
+        layer_class: Any = own_class
+        if issubclass(own_class, BlobLayer):
+            members = {"user_class": own_class, "__module__": own_class.__module__}
+            layer_class = type(own_class.__name__, (_RegisteredPythonLayer,), members)
         USER_TYPES.add(type_name)
-        return register(type_name)(layer_class)
+        register(type_name)(layer_class)
+        return own_class
 
     return add
+
+
+@functools.cache
+def load_installed_layers() -> None:
+    """An entry point is a class, named by its type, or a module that registers layers.
+
+    They are loaded only for a net that needs them, so they may add types but replace none.
+    """
+    from importlib import metadata  # slow to import, and seldom needed
+
+    known, own = dict(REGISTRY), set(USER_TYPES)
+    for entry in metadata.entry_points(group=ENTRY_POINTS):
+        try:
+            if isinstance(loaded := entry.load(), type):
+                register_layer(entry.name)(loaded)
+        except Exception as error:  # one broken package must not hide the layers of the others
+            warn(None, printable(f"the layers of {entry.value} cannot be loaded: {error!r}"))
+    REGISTRY.update(known)
+    USER_TYPES.difference_update(known.keys() - own)
+
+
+def _given_settings(spec: pb.LayerParameter, names: Container[str] | None) -> dict[str, list[Any]]:
+    """A layer that replaces one of ours has its block in the schema, and so in `spec`."""
+    known = {
+        name: values
+        for field, block in spec.ListFields()
+        if field.name.endswith("_param") and field.name != "python_param"
+        for name, values in _as_lists(block).items()
+        if names is None or name in names
+    }
+    return known | stored_settings(spec)
 
 
 def _as_lists(block: Message) -> dict[str, list[Any]]:

@@ -23,6 +23,7 @@ from pycaffe_lite.formats.definitions import NetFile, read_net
 from pycaffe_lite.formats.files import PathLike
 from pycaffe_lite.graph.build import build_graph, close_layers
 from pycaffe_lite.graph.dag import Learnable
+from pycaffe_lite.graph.selection import with_weights
 from pycaffe_lite.layers.base import HostLayer
 from pycaffe_lite.net import batches, display, pickling
 from pycaffe_lite.net.arguments import as_names, fit_to_blob, read_arguments
@@ -56,7 +57,7 @@ class Net:
         if is_path and (args[1:] or "phase" in kwargs):
             kwargs, args = {"weights": args[0], **kwargs}, args[1:]
         state, weights = read_arguments(*args, **kwargs)
-        file = read_net(network_file)
+        file = with_weights(read_net(network_file), [] if weights is None else [weights])
         state.stage[:0] = file.message.state.stage
         self._initialise(file, state)
         if weights is not None:

@@ -11,6 +11,7 @@ from pycaffe_lite.core.memory import Memory
 from pycaffe_lite.formats.blobs import StoredBlob
 from pycaffe_lite.formats.files import PathLike, path_name
 from pycaffe_lite.formats.weights import read_weights, write_weights, write_weights_hdf5
+from pycaffe_lite.graph.advice import assumed_meaning
 from pycaffe_lite.graph.dag import Graph, Node
 from pycaffe_lite.net.batch_norms import ADVICE, fit_batch_norms
 
@@ -50,10 +51,12 @@ def _match(graph: Graph, path: PathLike) -> list[tuple[Blob, StoredBlob]]:
             theirs[i].fits(ours[i].storage.shape) for i in ours
         ):
             copies += [(ours[position], theirs[position]) for position in ours]
-        else:
+        elif theirs or not node.layer.works_without_weights(node.bottom_shapes):
             misfits.append(_misfit(node, [blob.shape for blob in source.blobs]))
             if node.layer.type == "BatchNorm" and {len(ours), len(theirs)} == {3, 5}:
                 advice = [ADVICE]
+            if node.layer.meaning_is_assumed and node.layer.told_by_weights:
+                advice = [assumed_meaning(node.layer)]
     _refuse(Where(path_name(path)), misfits + advice)
     return copies
 

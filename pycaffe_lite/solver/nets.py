@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from pycaffe_lite.core import log
@@ -12,6 +13,7 @@ from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import NetFile, SolverFile, read_net
 from pycaffe_lite.formats.strings import local_path
 from pycaffe_lite.graph import advice
+from pycaffe_lite.graph.selection import with_weights
 from pycaffe_lite.net import Net
 
 _TRAIN_FIELDS = ("net", "net_param", "train_net", "train_net_param")
@@ -29,7 +31,7 @@ def build_nets(solver: SolverFile) -> tuple[Net, list[Net]]:
     weights = [local_path(path) for paths in param.weights for path in _listed(paths) if path]
 
     log.detail(f"Creating training net from {_describe(param, train_field, None)}")
-    train_file = _read(solver, train_field, None)
+    train_file = with_weights(_read(solver, train_field, None), weights)
     net = _build(train_file, pb.TRAIN, param.train_state)
     if weights:
         for path in weights:
@@ -40,6 +42,7 @@ def build_nets(solver: SolverFile) -> tuple[Net, list[Net]]:
     for number, (field, index) in enumerate(test_fields):
         log.detail(f"Creating test net (#{number}) specified by {_describe(param, field, index)}")
         net_file = train_file if index is None else _read(solver, field, index)
+        net_file = replace(net_file, stored_blobs=train_file.stored_blobs)
         state = param.test_state[number] if param.test_state else pb.NetState()
         test_net = _build(net_file, pb.TEST, state)
         if weights and test_net.params.keys() - net.params.keys():
@@ -73,6 +76,10 @@ def warn_if_it_cannot_learn(net: Net) -> None:
     nodes = net._graph.nodes
     if empty := advice.without_statistics(net._graph):
         warn(empty.layer.where, advice.EMPTY_STATISTICS)
+    for node in nodes:
+        if node.layer.meaning_is_assumed and node.layer.warns_if_assumed:
+            warn(node.layer.where, advice.assumed_meaning(node.layer))
+            break
     if not any(weight for node in nodes for weight in node.loss_weights):
         warn(
             nodes[-1].layer.where,

@@ -31,6 +31,7 @@ from pycaffe_lite.formats.solver_state import (
 )
 from pycaffe_lite.formats.strings import local_path
 from pycaffe_lite.formats.weights import read_weights
+from pycaffe_lite.graph.advice import assumed_meaning
 from pycaffe_lite.net import Net
 from pycaffe_lite.solver.progress import for_new_rank, read_progress, restore_progress
 
@@ -218,6 +219,10 @@ def _check_history(
 ) -> None:
     advice = "resume with the net and solver type that wrote it, or fine-tune from its .caffemodel"
     if len(stored) != len(history):
+        for node in net._graph.nodes:
+            if node.layer.meaning_is_assumed and node.layer.told_by_weights:
+                advice = f"{advice}\n{node.layer.where}: {assumed_meaning(node.layer)}"
+                break
         raise WeightsError(
             where,
             f"the state has {len(stored)} history blobs, but {rule} on this net has "

@@ -113,7 +113,7 @@ def test_a_spare_brace(error_of):
 
 def test_every_slip_in_a_field_name_is_mentioned(error_of):
     error = error_of(NET.replace("num_output", "outputs").replace('name: "relu"', 'nam: "relu"'))
-    assert error.endswith("Other unknown fields are on line 10.")
+    assert error.endswith("Other unknown fields: nam (line 10).")
 
 
 def test_one_error_lists_all_the_layers_that_we_lack(error_of):
@@ -191,5 +191,5 @@ def test_a_damaged_text_is_read_or_refused_cleanly(data):
 
 
 def test_a_block_beside_the_layers_own_is_not_taken_for_it(error_of):
-    error = error_of('layer { type: "Convolution" quantization_param {} convolution_param {} }')
-    assert 'no field "quantization_param"\n' in error
+    error = error_of('layer { type: "Convolution" pruning_param {} convolution_param {} }')
+    assert 'no field "pruning_param"\n' in error

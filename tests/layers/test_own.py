@@ -117,4 +117,4 @@ def test_misuse_of_the_decorator():
     with pytest.raises(TypeError, match="the name of the type"):
         caffe.register_layer(Round)
     with pytest.raises(TypeError, match="subclass of ArrayLayer"):
-        caffe.register_layer("Odd")(caffe.Layer)
+        caffe.register_layer("Odd")(dict)

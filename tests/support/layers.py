@@ -9,12 +9,12 @@ import numpy as np
 from google.protobuf import text_format
 
 from pycaffe_lite.backends.cpu.backend import CpuBackend
-from pycaffe_lite.core import randomness
+from pycaffe_lite.core import randomness, settings
 from pycaffe_lite.core.context import Context
 from pycaffe_lite.core.errors import Where
 from pycaffe_lite.formats import caffe_pb2 as pb
-from pycaffe_lite.layers import layer_types
 from pycaffe_lite.layers.base import Layer, Param
+from pycaffe_lite.layers.meanings import Meanings
 
 STEP = 1e-6
 #: Elements of each array that `check_gradients` moves one by one.
@@ -40,7 +40,8 @@ def make_layer(
     spec.phase = pb.Phase.Value(phase)
     spec.bottom.extend(f"x{i}" for i in range(len(shapes)))
     spec.top.extend(f"y{i}" for i in range(tops))
-    layer = layer_types()[spec.type](spec, Where("test.prototxt", 1, spec.name, spec.type))
+    where = Where("test.prototxt", 1, spec.name, spec.type)
+    layer = Meanings([spec], settings.fork.get()).of(spec, where).make(spec, where)
     params = list(layer.setup(shapes) or ())
     layer.infer_shapes(shapes)
     return layer, params

@@ -16,6 +16,7 @@ _SEGNET_FIELDS = {"scale_filler", "shift_filler", "bn_mode"}
 _SEGNET_EPS = 1e-9
 
 
+@register("BN", forks=["pspnet"])
 @register("BN")
 class BN(BatchNorm):
     """y = blob 0 * (x - mean) / sqrt(variance + eps) + blob 1. All blobs are (1, C, 1, 1).
@@ -28,13 +29,22 @@ class BN(BatchNorm):
     """
 
     top_count = (1, 3)
+    told_by_weights = True
+
+    @classmethod
+    def fits(cls, spec: pb.LayerParameter, fork: str, stored_blobs: int | None) -> bool:
+        if given := {field.name for field, _ in spec.bn_param.ListFields()}:
+            return bool(given & _SEGNET_FIELDS) == (fork == "segnet")
+        count = 2 if fork == "segnet" else 4
+        return max(len(spec.param), len(spec.blobs)) <= count and stored_blobs in (None, count)
 
     def setup(self, bottoms: Sequence[Shape]) -> list[Param]:
         param = self.spec.bn_param
         self.channels = self._channels(bottoms[0])
         self.scale_bias = True
         self.backward_reads = ("bottom",)
-        self.segnet = self._is_segnet()
+        self._refuse_mixed_fields()
+        self.segnet = self.forks == ("segnet",)
         shape = (1, self.channels, 1, 1)
         if self.segnet:
             self.eps = _SEGNET_EPS
@@ -56,7 +66,7 @@ class BN(BatchNorm):
             )
         return params
 
-    def _is_segnet(self) -> bool:
+    def _refuse_mixed_fields(self) -> None:
         given = {field.name for field, _ in self.spec.bn_param.ListFields()}
         segnet, others = sorted(given & _SEGNET_FIELDS), sorted(given - _SEGNET_FIELDS)
         if segnet and others:
@@ -64,7 +74,6 @@ class BN(BatchNorm):
                 self.where.at(segnet[0]),
                 f"{segnet[0]} belongs to SegNet's BN and {others[0]} to PSPNet's; use one kind",
             )
-        return bool(segnet) if given else max(len(self.spec.param), len(self.spec.blobs)) <= 2
 
     def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
         statistics = [(1, self.channels, 1, 1)] * (len(self.spec.top) - 1)
