@@ -73,11 +73,11 @@ class Blob:
 
     @property
     def shape(self) -> BlobShape:
-        return BlobShape(self.storage.shape)
+        return BlobShape(self.storage.shown)
 
     @property
     def count(self) -> int:
-        return self.storage.count
+        return math.prod(self.storage.shown)
 
     @property
     def num(self) -> int:
@@ -119,21 +119,21 @@ class Blob:
         return _rebuild, (self.storage.peek().copy(), self.storage.peek(diff=True).copy())
 
     def __repr__(self) -> str:
-        return f"<Blob {self.storage.shape}>"
+        return f"<Blob {self.storage.shown}>"
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         """For IPython. `repr` leaves the values out, since reading them can replay a pass."""
         x = self.storage.peek()
         values = f": {x.min():.4g} to {x.max():.4g}, mean {x.mean():.4g}" if x.size else ""
-        printer.text(f"<Blob {self.storage.shape}{values}>")
+        printer.text(f"<Blob {self.storage.shown}{values}>")
 
     def _legacy_size(self, axis: int) -> int:
-        if len(self.storage.shape) > 4:
+        if len(self.storage.shown) > 4:
             raise ShapeError(
                 None,
-                f"num, channels, height and width do not describe {self.storage.shape}; use shape",
+                f"num, channels, height and width do not describe {self.storage.shown}; use shape",
             )
-        return self.storage.shape[axis] if axis < len(self.storage.shape) else 1
+        return self.storage.shown[axis] if axis < len(self.storage.shown) else 1
 
 
 class BlobVec(list[Blob]):

@@ -24,10 +24,12 @@ class Revision:
 class Storage:
     """The methods that take a device give shaped arrays on it, and need the buffer's mutex."""
 
-    __slots__ = ("_revisions", "count", "data", "diff", "shape")
+    __slots__ = ("_revisions", "count", "data", "diff", "shape", "shown")
 
     def __init__(self, shape: Shape, data: Memory | None = None) -> None:
         self.shape, self.count = shape, math.prod(shape)
+        #: The shape that the host sees. Unless the last rows are padding, it is `shape`.
+        self.shown = shape
         self.data, self.diff = data or Memory(self.count), Memory(self.count)
         self._revisions: tuple[Revision, ...] = ()
 
@@ -44,6 +46,7 @@ class Storage:
     def resize(self, shape: Shape) -> None:
         if shape != self.shape:
             self.data.mutex.run(self._resize, shape, math.prod(shape))
+        self.shown = shape
 
     def _resize(self, shape: Shape, count: int) -> None:
         self._revise()
@@ -69,6 +72,9 @@ class Storage:
     def view(self, flat: Array) -> Array:
         return flat[: self.count].reshape(self.shape)
 
+    def _shown_view(self, flat: HostArray) -> HostArray:
+        return flat[: math.prod(self.shown)].reshape(self.shown)
+
     def read(self, device: Device, diff: bool = False) -> Array:
         return self.view(self.memory(diff).read(device, self.count))
 
@@ -90,13 +96,24 @@ class Storage:
         """A view for the user."""
         memory = self.memory(diff)
         memory.was_read = True
-        return memory.mutex.run(lambda: self.view(self.memory(diff).expose(self.count)))
+        return memory.mutex.run(lambda: self._shown_view(self.memory(diff).expose(self.count)))
 
     def peek(self, diff: bool = False) -> HostArray:
         """The values on the host, for our own code to read at once. Unlike a view it is free."""
         memory = self.memory(diff)
         memory.was_read = True
-        return self.view(memory.mutex.run(memory.peek, self.count))
+        return self._shown_view(memory.mutex.run(memory.peek, self.count))
+
+    def store_padded(self, table: HostArray, rows: int) -> None:
+        """Stores a (1, ..., rows, columns) table with rows of -1 after it, which only layers see.
+
+        A table whose length changes with each batch then needs no new plan.
+        """
+        padded = np.full((*table.shape[:-2], rows, table.shape[-1]), -1, np.float32)
+        padded[..., : table.shape[-2], :] = table
+        self.resize(padded.shape)
+        self.store(padded)
+        self.shown = table.shape
 
     def store(self, values: Any, diff: bool = False) -> None:
         """Overwrites the blob with a host array of the same size, without exposing it."""

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from typing import Protocol
 
+import numpy as np
+
 from pycaffe_lite.backends.base import Backend
 from pycaffe_lite.core.memory import sync_views
 from pycaffe_lite.data.batch import Batch, RawImages
 from pycaffe_lite.engine.interpreter import Interpreter
 from pycaffe_lite.graph import shapes
 from pycaffe_lite.graph.dag import Graph, Node, Value
-from pycaffe_lite.layers.base import HostLayer, SourceLayer
+from pycaffe_lite.layers.base import HostLayer, Layer, SourceLayer
+
+_LEAST_ROWS = 256
 
 
 class Stage(Protocol):
@@ -28,6 +32,10 @@ class SourceStage:
         self.span = range(node.index, node.index + 1)
         self._layer, self._mutex = layer, graph.mutex
         self._tops = shapes.blobs_of(graph, node.outputs)
+        #: The rows that a top is padded to, for those whose readers allow that.
+        self._rows = {
+            top: 0 for top, value in zip(self._tops, node.outputs) if _may_pad(graph, value)
+        }
 
     def forward(self, backend: Backend, span: range, for_solver: bool) -> None:
         self._mutex.run(self._fill, backend, self._layer.next_batch())
@@ -35,6 +43,11 @@ class SourceStage:
     def _fill(self, backend: Backend, batch: Batch) -> None:
         for top, values in zip(self._tops, batch):
             if values is None:
+                continue
+            if top in self._rows and isinstance(values, np.ndarray) and values.ndim > 1:
+                if values.shape[-2] > self._rows[top]:
+                    self._rows[top] = max(_LEAST_ROWS, 4 * values.shape[-2])
+                top.storage.store_padded(values, self._rows[top])
                 continue
             top.storage.resize(values.shape)
             if isinstance(values, RawImages):
@@ -47,6 +60,20 @@ class SourceStage:
         pass
 
 
+def _may_pad(graph: Graph, value: Value) -> bool:
+    if value.reader is None:
+        return False
+    reader = graph.nodes[value.reader]
+    if reader.layer.type == "Split":
+        return all(_may_pad(graph, copy) for copy in reader.outputs)
+    return reader.inputs.index(value) in reader.layer.padded_bottoms
+
+
+def _maker(graph: Graph, value: Value) -> Layer:
+    node = graph.nodes[value.producer]
+    return _maker(graph, node.inputs[0]) if node.layer.type == "Split" else node.layer
+
+
 class HostStage:
     """The layer is handed Blobs, so it sees and changes them exactly as a user's script does."""
 
@@ -56,6 +83,7 @@ class HostStage:
         self.span = range(node.index, node.index + 1)
         self._graph, self._node, self._layer = graph, node, layer
         self._interpreter = interpreter
+        layer.makers = [_maker(graph, value) for value in node.inputs]
         self._bottoms = shapes.blobs_of(graph, node.inputs)
         self._tops = shapes.blobs_of(graph, node.outputs)
 

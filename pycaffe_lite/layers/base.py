@@ -49,6 +49,8 @@ class Layer:
     backward_reads: tuple[str, ...] = ("bottom", "top")
     #: Bottoms that hold labels or indices. They never get a gradient.
     label_bottoms: tuple[int, ...] = ()
+    #: Bottoms that are tables, in which it skips rows of -1. A source may pad them with such rows.
+    padded_bottoms: tuple[int, ...] = ()
     #: False for a layer without `backward`. Gradients stop at it.
     differentiable: bool = True
     #: A loss gives its first top the weight 1, and gets a top if the prototxt names none.
@@ -191,6 +193,9 @@ class HostLayer(Layer):
     It is for user code, side effects and shapes that depend on values. It may keep state in
     `self`. A net is planned in separate pieces on either side of it.
     """
+
+    #: Once the net is built, the layer that each bottom comes from, past any Split.
+    makers: Sequence[Layer] = ()
 
     def setup_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
         """Called once. May add learnable blobs to `self.blobs`."""
