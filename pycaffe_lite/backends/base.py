@@ -51,6 +51,8 @@ class Backend(Device, Protocol):
 
 
 def index_error(where: Where, what: str, value: float, size: int) -> DataError:
+    if not size:  # only the ignored value is allowed, and `what` says why
+        return DataError(where, what)
     advice = "; check num_output and ignore_label, and that labels start at 0"
     return DataError(
         where,

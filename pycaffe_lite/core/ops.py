@@ -145,6 +145,39 @@ class SoftmaxLoss(Op):
 
 
 @dataclass(frozen=True)
+class MultiBoxLoss(Op):
+    """SSD's loss, of offsets, scores, priors and rows of objects. See the layer of this name."""
+
+    images: int
+    priors: int
+    classes: int
+    background: int
+    #: The boxes that each prior predicts: one, or one for each class.
+    box_sets: int
+    #: The names of the prototxt's `code_type` and `mining_type`.
+    code: str
+    mining: str
+    scales_offsets: bool
+    #: If not, the predicted boxes are matched.
+    matches_priors: bool
+    ignores_crossing: bool
+    #: The overlap from which a prior is matched though it is not an object's best.
+    threshold: float
+    negative_overlap: float
+    negative_ratio: float
+    sample_size: int
+    is_smooth: bool
+    is_logistic: bool
+    only_inside: bool
+    box_weight: float
+    class_weight: float
+    #: What the sum is divided by, or 0 for the number of matches.
+    divisor: float
+    #: The layer's method, which checks the rows.
+    read_objects: Any
+
+
+@dataclass(frozen=True)
 class Lstm(Op):
     """The cell, over a sequence of (steps, streams, size)."""
 

@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pycaffe_lite.backends.cuda.ops import conv, dense, layout, lstm, norm, softmax, windows
+from pycaffe_lite.backends.cuda.ops import (
+    conv,
+    dense,
+    layout,
+    lstm,
+    multibox,
+    norm,
+    softmax,
+    windows,
+)
 from pycaffe_lite.backends.cuda.ops.base import GpuBuilder
 from pycaffe_lite.core import ops
 from pycaffe_lite.plan import generic, passes
@@ -24,6 +33,7 @@ _LOWERINGS: Table = {
     ops.Dense: dense.Dense,
     ops.Softmax: softmax.Softmax,
     ops.SoftmaxLoss: softmax.SoftmaxLoss,
+    ops.MultiBoxLoss: multibox.MultiBoxLoss,
     ops.Lstm: lstm.Lstm,
 }
 
