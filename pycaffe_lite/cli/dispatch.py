@@ -28,6 +28,8 @@ COMMANDS = (
 #: Programs of their own, which also run as `caffe TOOL ...`, and the function of each.
 TOOLS = {
     "convert_imageset": "convert_imageset:main",
+    "convert_annoset": "convert_annoset:main",
+    "get_image_size": "get_image_size:main",
     "compute_image_mean": "compute_image_mean:main",
     "convert_mnist_data": "convert_mnist_data:main",
     "convert_cifar_data": "convert_cifar_data:main",

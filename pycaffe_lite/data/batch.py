@@ -13,6 +13,9 @@ from pycaffe_lite.core.arrays import HostArray, Shape
 from pycaffe_lite.data.augmentation import Distortion, distort, rotate
 from pycaffe_lite.data.resize import Taps, resample
 
+#: The first pixel of a tap that is padding. Any other tap without weights shows the backdrop.
+PADDING = -(1 << 30)
+
 
 @dataclass(frozen=True)
 class Resampling:
@@ -38,6 +41,8 @@ class Resampling:
     distortions: HostArray | None = None
     #: (N, 2), a cosine and a sine.
     turns: HostArray | None = None
+    #: (C, 1, 1), for windows that reach past their images. Pass the same array each time.
+    backdrop: HostArray | None = None
 
     @property
     def shape(self) -> Shape:
@@ -53,7 +58,10 @@ class Resampling:
             image = np.stack(distort(planes, Distortion(*self.distortions[item])))
         inside = rows[:, 1:].any(axis=1), columns[:, 1:].any(axis=1)
         if not (inside[0].all() and inside[1].all()):
-            image = np.where(np.outer(*inside), image, self.fill)
+            if self.backdrop is not None:
+                image = np.where(np.outer(*inside), image, self.backdrop)
+            is_padding = (rows[:, :1] == PADDING) | (columns[:, 0] == PADDING)
+            image = np.where(is_padding, self.fill, image)
         if self.turns is None:
             return image
         flat, width = image.astype(np.float32).reshape(len(image), -1), len(columns)

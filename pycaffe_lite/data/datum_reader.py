@@ -62,7 +62,7 @@ class DatumReader:
         self._transform.seed = seed
         self._epochs = Epochs(self._database.count() or 0, seed if self._shuffle else None)
 
-    def shapes(self) -> list[Shape]:
+    def _first_record(self) -> Record:
         if self._shuffle and not isinstance(self._database, LmdbFile):
             raise DataError(
                 None, "shuffle needs an LMDB, but this is a LevelDB; convert the data to LMDB"
@@ -70,6 +70,10 @@ class DatumReader:
         record = next(iter(self._database), None)
         if record is None:
             raise empty_error(self._database)
+        return record
+
+    def shapes(self) -> list[Shape]:
+        record = self._first_record()
         try:
             datum = parse_datum(record.value())
             pixels = datum_pixels(datum, self._colors, record.key)

@@ -28,8 +28,8 @@ from numpy.typing import NDArray
 from pycaffe_lite.core import settings
 from pycaffe_lite.data.images import Room
 
-#: An (H, W, C) image, and its label if it has one.
-Decoded: TypeAlias = tuple[NDArray[Any], float]
+#: An (H, W, C) image, and its label or its objects.
+Decoded: TypeAlias = tuple[NDArray[Any], Any]
 #: Decodes one image, into the room that it is offered if it can. It must survive pickling.
 Job: TypeAlias = Callable[[Room], Decoded]
 
@@ -93,15 +93,20 @@ class Decoders:
         self, jobs: Sequence[Job], buffer: Any, start: int, end: int
     ) -> list[Decoded | None]:
         """Fills that part of one of our buffers."""
+        places = self.run(functools.partial(_decode, start, end, jobs), buffer)
+        places = places or [None] * len(jobs)
+        return [p and (np.ndarray(p[0], np.uint8, buffer, p[1], p[2]), p[3]) for p in places]
+
+    def run(self, task: Callable[[NDArray[np.uint8]], Any], buffer: Any) -> Any:
+        """What a process's `task(buffer)` gives, or None if it fails or warns."""
         connection = self._idle.get()
         try:
-            connection.send((os.getcwd(), buffer.base.path, buffer.base.inode, start, end, jobs))
-            places = connection.recv()
+            connection.send((os.getcwd(), buffer.base.path, buffer.base.inode, task))
+            return connection.recv()
         except (EOFError, OSError):
-            places = [None] * len(jobs)
+            return None
         finally:
             self._idle.put(connection)
-        return [p and (np.ndarray(p[0], np.uint8, buffer, p[1], p[2]), p[3]) for p in places]
 
     def _start(self) -> None:
         ours, theirs = zip(*(Pipe() for _ in range(self._cores)))
@@ -154,21 +159,23 @@ def serve(descriptors: list[str]) -> None:
             other.close()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         while True:  # until the connection ends, which raises
-            folder, *request = connection.recv()
+            folder, path, inode, task = connection.recv()
             os.chdir(folder)
-            connection.send(_decode(*request))
+            result = None
+            with contextlib.suppress(Exception):
+                result = task(_mapped(path, inode))
+            connection.send(result)
     while children:
         children.remove(os.wait()[0])
 
 
-@functools.lru_cache(16)
+@functools.lru_cache(32)
 def _mapped(path: str, inode: int) -> NDArray[np.uint8]:
     return np.asarray(np.memmap(path, mode="r+"))
 
 
-def _decode(path: str, inode: int, start: int, end: int, jobs: Sequence[Job]) -> list[Any]:
+def _decode(start: int, end: int, jobs: Sequence[Job], buffer: NDArray[np.uint8]) -> list[Any]:
     """The shape, offset, strides and label of each image, or None."""
-    buffer = _mapped(path, inode)
 
     def room(nbytes: int) -> NDArray[np.uint8]:
         nonlocal start

@@ -7,7 +7,7 @@ Several resizings in a row become one, straight from the decoded pixels.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,6 +47,18 @@ class Frames:
         self.resized[...], self.interpolation[...] = np.maximum(size, 1), interpolation
 
 
+class Windows(NamedTuple):
+    """Parts that stand for their images in all that follows. Each field is (N, 2).
+
+    A window may reach past its image's edges, where it shows a backdrop.
+    """
+
+    start: Numbers
+    length: Numbers
+    #: The size that it is resized to first.
+    size: Numbers
+
+
 class Framing:
     """`new_size` is ImageData's own resizing, which comes first."""
 
@@ -76,10 +88,11 @@ class Framing:
             return self._fit.height, self._fit.width
         return None if self._random_steps or self._fit is not None else self.new_size
 
-    def frames(self, sizes: Numbers, chances: Numbers, dice: Dice) -> Frames:
-        """For images of these (N, 2) sizes. The (N, 2) `chances` place the crops."""
-        start, first, size = np.zeros((3, *sizes.shape), np.int64)
-        frames = Frames(start, sizes.copy(), sizes.copy(), first, size, np.full(len(sizes), LINEAR))
+    def frames(self, windows: Windows, chances: Numbers, dice: Dice) -> Frames:
+        """The (N, 2) `chances` place the crops."""
+        start, length, resized = np.array(windows)
+        first, size = np.zeros((2, *start.shape), np.int64)
+        frames = Frames(start, length, resized, first, size, np.full(len(start), LINEAR))
         if self.new_size:
             frames.resize(self.new_size, LINEAR)
         for step in self._random_steps:

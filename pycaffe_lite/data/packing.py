@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pycaffe_lite.core.arrays import HostArray
-from pycaffe_lite.data.batch import Resampling
+from pycaffe_lite.data.batch import PADDING, Resampling
 from pycaffe_lite.data.decoders import Decoded, Job
 from pycaffe_lite.data.framing import Frames
 from pycaffe_lite.data.prefetch import Workspace
@@ -87,9 +87,10 @@ class Packer:
         """Takes an (H, W, C) image. `frame` gives its frame alone, should that be needed early."""
         if image.nbytes > _MOST_BYTES:
             alone = frame()
-            visible, needed = self._extents(alone)
+            visible, needed = self._extents(alone, np.array([image.shape[:2]]))
             image, origin = _cut(image, *(needed + alone.start)[:, 0].tolist()), needed[0, 0]
-            shrinks = np.prod(image.shape[:2]) > _MOST_SHRINKING * np.prod(visible[1] - visible[0])
+            shown = np.prod(visible[1] - visible[0])
+            shrinks = np.prod(image.shape[:2]) > _MOST_SHRINKING * shown > 0
             if shrinks:
                 mode, (low, high) = int(alone.interpolation[0]), visible[:, 0]
                 rows, columns = (
@@ -106,26 +107,31 @@ class Packer:
         fill: HostArray,
         distortions: HostArray | None = None,
         turns: HostArray | None = None,
+        backdrop: HostArray | None = None,
     ) -> Resampling:
         """The frames must all have one size."""
         for item, (origin, is_resized) in self._cut.items():
             frames.start[item] = -origin
             if is_resized:
                 frames.length[item] = frames.resized[item]
-        needed = self._extents(frames)[1]
+        sizes = np.array([image.shape[:2] for image in self._images])
+        needed, covered = self._extents(frames, sizes)[1], _covered(frames, sizes)
         parts = list(map(_cut, self._images, *(needed + frames.start).tolist()))
         layouts = np.empty((len(parts), 7), np.int64)
         layouts[:, 0] = self._pack(parts)
         layouts[:, 1:6] = [part.shape[:2] + part.strides for part in parts]
         layouts[:, 6] = early_shift(frames.interpolation)
-        rows, columns = (self._table(frames, axis, needed[0, :, axis]) for axis in (0, 1))
+        rows, columns = (
+            self._table(frames, axis, needed[0, :, axis], covered[:, :, axis, None])
+            for axis in (0, 1)
+        )
         height, width = frames.size[0].tolist()
         return Resampling(
             parts, self._workspace.packed[: self._used], layouts, frames.interpolation.tolist(),
-            rows, columns, (height, width), fill, distortions, turns,
+            rows, columns, (height, width), fill, distortions, turns, backdrop,
         )  # fmt: skip
 
-    def _extents(self, frames: Frames) -> tuple[Numbers, Numbers]:
+    def _extents(self, frames: Frames, sizes: Numbers) -> tuple[Numbers, Numbers]:
         """The resized pixels that crops show, and the pixels that these are mixed from.
 
         Each is (2, N, 2): the first row and column, then those past the last.
@@ -134,9 +140,12 @@ class Packer:
         first, last = frames.first - margins, frames.first + frames.size + margins
         # Padding may mirror the pixels next to the edge.
         low, high = np.minimum(first, 2 * resized - 1 - last), np.maximum(last, 1 - first)
-        visible = np.clip([low, high], 0, resized)
+        visible = np.clip([low, high], *_covered(frames, sizes))
         reach = np.multiply.outer([-REACH, REACH + 1], length != resized)
-        return visible, np.clip(visible * length // resized + reach, 0, length)
+        needed = np.clip(visible * length // resized + reach, 0, length) + frames.start
+        # Even a window that misses its image takes a pixel of it, so that no part is empty.
+        begin = needed[0].clip(0, sizes - 1)
+        return visible, np.array([begin, needed[1].clip(begin + 1, sizes)]) - frames.start
 
     def _margin(self, frames: Frames) -> Numbers:
         return np.array(self._margins(tuple(frames.size[0].tolist())))
@@ -173,7 +182,7 @@ class Packer:
         )
         return offsets
 
-    def _table(self, frames: Frames, axis: int, origins: Numbers) -> Taps:
+    def _table(self, frames: Frames, axis: int, origins: Numbers, covered: Numbers) -> Taps:
         """The taps of one axis, for all images."""
         margin, last = self._margin(frames)[axis], frames.resized[:, axis, None] - 1
         wanted = frames.first[:, axis, None] + np.arange(-margin, frames.size[0, axis] + margin)
@@ -192,9 +201,16 @@ class Packer:
             table = np.zeros((*positions.shape, max(t.shape[2] for t in tables)), np.int32)
             for among, some in zip(groups.values(), tables):
                 table[among, :, : some.shape[2]] = some
+        table[(positions < covered[0]) | (positions >= covered[1]), 1:] = 0
         if self._pad_mode == pb.ResizeParameter.CONSTANT:
-            table[positions != wanted, 1:] = 0
+            table[positions != wanted] = [PADDING] + [0] * (table.shape[2] - 1)
         return table
+
+
+def _covered(frames: Frames, sizes: Numbers) -> Numbers:
+    """The resized pixels whose centres lie on images of these sizes; as `_extents` gives them."""
+    edges = np.array([-frames.start, sizes - frames.start]) * frames.resized / frames.length
+    return np.ceil(edges - 0.5).astype(np.int64).clip(0, frames.resized)
 
 
 def _cut(image: NDArray[Any], low: list[int], high: list[int]) -> NDArray[Any]:

@@ -23,7 +23,7 @@ from pycaffe_lite.data.workers import THREAD_PREFIX, Workers
 #: that holds a lock which the prefetch thread needs. That thread then ends a little later.
 _PATIENCE_SECONDS = 5.0
 #: While one batch is being put together, the cores decode the next.
-_BATCHES_IN_PROGRESS = 3
+BATCHES_IN_PROGRESS = 3
 
 
 class Workspace:
@@ -71,9 +71,10 @@ class _Producer(threading.Thread):
     may be called again. The two queues carry nothing but a nudge to look at the state.
     """
 
-    def __init__(self, reader: Reader, first: int, depth: int) -> None:
+    def __init__(self, reader: Reader, first: int, depth: int, at_once: int) -> None:
         super().__init__(name=f"{THREAD_PREFIX}prefetch", daemon=True)
         self._reader, self._first, self._depth = reader, first, depth
+        self._at_once = at_once
         self._pid, self._wanted = os.getpid(), first
         self._results: dict[int, Batch | BaseException] = {}
         self._for_producer: SimpleQueue[None] = SimpleQueue()
@@ -93,7 +94,7 @@ class _Producer(threading.Thread):
         return self._results[index]
 
     def run(self) -> None:
-        finishers = ThreadPoolExecutor(_BATCHES_IN_PROGRESS, f"{THREAD_PREFIX}finish")
+        finishers = ThreadPoolExecutor(self._at_once, f"{THREAD_PREFIX}finish")
         try:
             with closing(Workers()) as workers:
                 try:
@@ -166,9 +167,9 @@ def _close(reader: Reader, producers: list[_Producer]) -> None:
 class Prefetcher:
     """Gives a reader's batches in order. Its thread starts with the first that is asked for."""
 
-    def __init__(self, reader: Reader, depth: int) -> None:
+    def __init__(self, reader: Reader, depth: int, at_once: int = BATCHES_IN_PROGRESS) -> None:
         self._reader = reader
-        self._depth = depth
+        self._depth, self._at_once = depth, at_once
         #: The number of the batch that `next` gives next.
         self.position = 0
         #: The running producer, if there is one. A list, so that the finalizer can share it.
@@ -181,7 +182,8 @@ class Prefetcher:
         producer = self._producers[0] if self._producers else None
         if not (producer and producer.can_give(self.position)):
             self._stop()
-            self._producers.append(producer := _Producer(self._reader, self.position, self._depth))
+            producer = _Producer(self._reader, self.position, self._depth, self._at_once)
+            self._producers.append(producer)
             producer.start()
         result = producer.wait_for(self.position)
         if isinstance(result, BaseException):

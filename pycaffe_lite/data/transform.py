@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ from pycaffe_lite.core.errors import CaffeError, DataError, printable
 from pycaffe_lite.data.augmentation import draw_distortions, draw_turns, rotation_margins
 from pycaffe_lite.data.batch import RawImages
 from pycaffe_lite.data.decoders import Decoded, Job
-from pycaffe_lite.data.framing import Frames, Framing
+from pycaffe_lite.data.framing import Frames, Framing, Windows
 from pycaffe_lite.data.packing import Packer
 from pycaffe_lite.data.prefetch import Workspace
 from pycaffe_lite.data.problems import missing, within
@@ -46,6 +46,16 @@ def size_text(shape: Shape) -> str:
     return "x".join(map(str, shape))
 
 
+class Content(Protocol):
+    """What a batch's images show, where that decides which parts of them are used."""
+
+    def windows(self, items: slice, sizes: NDArray[Any], dice: Dice) -> Windows:
+        """For these items, once they are decoded. The last call is for the whole batch."""
+
+    def follow(self, frames: Frames, mirrored: NDArray[Any]) -> None:
+        """Is told what became of the whole batch's windows."""
+
+
 class Transform:
     """Checks the images and makes the random choices. `RawImages` does the arithmetic.
 
@@ -60,12 +70,15 @@ class Transform:
         seed: int,
         new_size: tuple[int, int] | None = None,
     ) -> None:
-        self._param = param
+        self.param = param
         self.framing = framing = Framing(param, training, new_size)
         self.mirror: bool = param.mirror
         self.mean_image = mean_image
         self.mean_values = tuple(param.mean_value)
         self._pad_values = tuple(param.resize_param.pad_value)
+        means = self.mean_values if mean_image is None else mean_image.mean(axis=(1, 2))
+        #: What an expanded image is put on: the mean colour, in bytes.
+        self._backdrop = tuple(np.rint(np.clip(means, 0, 255)).tolist()) or (0,)
         self.seed = seed
         self._distorts = param.HasField("distort_param")
         self._max_degrees = param.max_rotation_angle if training else 0
@@ -93,6 +106,11 @@ class Transform:
             self._for_channels(self.mean_values, channels) if self.mean_values else self.mean_image
         )
 
+    def fills(self, channels: int) -> dict[str, HostArray]:
+        """Those of a `Resampling`, and the same arrays each time."""
+        colors = {"fill": self._pad_values or (0,), "backdrop": self._backdrop}
+        return {name: self._for_channels(color, channels) for name, color in colors.items()}
+
     def whole(
         self, pixels: NDArray[np.uint8], positions: range, workspace: Workspace
     ) -> RawImages | HostArray:
@@ -103,7 +121,7 @@ class Transform:
         size, chances = self.framing.crop or pixels.shape[2:], self._chances(positions)
         corners = self.framing.offset(np.subtract(pixels.shape[2:], size), chances[:, :2])
         windows = self._windows(corners, corners, chances)
-        return RawImages(pixels, windows, size, self.mean(pixels.shape[1]), self._param.scale)
+        return RawImages(pixels, windows, size, self.mean(pixels.shape[1]), self.param.scale)
 
     def gather(
         self,
@@ -112,16 +130,18 @@ class Transform:
         positions: range,
         workspace: Workspace,
         keep: Callable[[int, Decoded], object] = lambda item, decoded: None,
+        content: Content | None = None,
     ) -> RawImages | HostArray:
         """The batch, shaped by its first image. `keep` is shown each, but only for a moment."""
-        count, param = len(positions), self._param
+        count, param = len(positions), self.param
         margins = functools.partial(rotation_margins, max_degrees=self._max_degrees)
         packer = Packer(workspace, count, param.resize_param.pad_mode, margins)
         kinds: list[Any] = [None] * count
 
         def frame_alone(item: int) -> Frames:
-            position = positions[item : item + 1]
-            frames = self._frames([kinds[item][0]], position, Dice(self.seed, position))
+            items = slice(item, item + 1)
+            dice = Dice(self.seed, positions[items])
+            frames = self._frames([kinds[item][0]], positions[items], dice, content, items)
             self._check(kinds[item], frames, 0)
             check_shape((count, kinds[item][0][2], *frames.size[0].tolist()), what="the batch")
             return frames
@@ -137,14 +157,16 @@ class Transform:
 
         packer.collect(sources, take)
         dice = Dice(self.seed, positions)
-        frames = self._frames([shape for shape, _ in kinds], positions, dice)
+        frames = self._frames([shape for shape, _ in kinds], positions, dice, content)
         channels, height, width = self._common_shape(kinds, frames, name)
         windows = self._windows(0, self._mean_corners(frames), self._chances(positions))
+        if content:
+            content.follow(frames, windows[:, 4])
         resampling = packer.finish(
             frames,
-            self._for_channels(self._pad_values or (0,), channels),
-            draw_distortions(param.distort_param, dice) if self._distorts else None,
-            draw_turns(self._max_degrees, dice) if self._max_degrees else None,
+            distortions=draw_distortions(param.distort_param, dice) if self._distorts else None,
+            turns=draw_turns(self._max_degrees, dice) if self._max_degrees else None,
+            **self.fills(channels),
         )
         images = RawImages(resampling, windows, (height, width), self.mean(channels), param.scale)
         if all(dtype == np.uint8 for _, dtype in kinds):
@@ -153,8 +175,18 @@ class Transform:
         images.transform(out)
         return out
 
-    def _frames(self, shapes: list[Shape], positions: range, dice: Dice) -> Frames:
-        return self.framing.frames(np.array(shapes)[:, :2], self._chances(positions)[:, :2], dice)
+    def _frames(
+        self,
+        shapes: list[Shape],
+        positions: range,
+        dice: Dice,
+        content: Content | None = None,
+        items: slice = slice(None),
+    ) -> Frames:
+        sizes = np.array(shapes)[:, :2]
+        whole = Windows(np.zeros_like(sizes), sizes, sizes)
+        windows = content.windows(items, sizes, dice) if content else whole
+        return self.framing.frames(windows, self._chances(positions)[:, :2], dice)
 
     def _common_shape(
         self, kinds: list[_Kind], frames: Frames, name: Callable[[int], str]

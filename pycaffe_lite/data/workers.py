@@ -21,8 +21,8 @@ Result = TypeVar("Result")
 class Workers:
     """A thread for each core, started on first need. Decoders and NumPy release the GIL."""
 
-    def __init__(self) -> None:
-        self.count = core_count()
+    def __init__(self, count: int | None = None) -> None:
+        self.count = count or core_count()
         self._pool = ThreadPoolExecutor(self.count, f"{THREAD_PREFIX}decode")
         self.decoders = Decoders(self.count)
 

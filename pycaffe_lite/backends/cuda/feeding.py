@@ -13,7 +13,7 @@ from pycaffe_lite.backends.cuda.launch import C_TYPES, Kernel, kernel
 from pycaffe_lite.backends.cuda.symbols import Listing
 from pycaffe_lite.core.arrays import Array, Device
 from pycaffe_lite.data.augmentation import Distortion, distort, rotate
-from pycaffe_lite.data.batch import RawImages, Resampling
+from pycaffe_lite.data.batch import PADDING, RawImages, Resampling
 
 #: Copies a host array to the card.
 Fetch = Callable[[NDArray[Any]], Array]
@@ -38,8 +38,9 @@ def _resample(work: Resampling, device: Device, fetch: Fetch) -> Array:
         fetch(work.packed), fetch(work.layouts), fetch(work.rows), row_entry - 1,
         fetch(work.columns), column_entry - 1,
         None if work.distortions is None else fetch(work.distortions),
-        device.constant(work.fill), work.fill.shape[1:] != (1, 1), pixels, count, channels, height,
-        width,
+        device.constant(work.fill), work.fill.shape[1:] != (1, 1),
+        device.constant(work.fill if work.backdrop is None else work.backdrop), PADDING, pixels,
+        count, channels, height, width,
     )  # fmt: skip
     if work.turns is None:
         return pixels

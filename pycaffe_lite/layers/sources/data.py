@@ -22,7 +22,7 @@ class Data(ImageSource):
     """
 
     block = "data_param"
-    top_count = (1, 2)
+    top_count: tuple[int, int | None] = (1, 2)
 
     def check_settings(self) -> None:
         super().check_settings()

@@ -11,7 +11,7 @@ from pycaffe_lite.core.arrays import HostArray, Shape
 from pycaffe_lite.core.errors import DataError, DefinitionError, printable, warn
 from pycaffe_lite.data.batch import Batch
 from pycaffe_lite.data.cache import ImageCache
-from pycaffe_lite.data.prefetch import Prefetcher, Reader
+from pycaffe_lite.data.prefetch import BATCHES_IN_PROGRESS, Prefetcher, Reader
 from pycaffe_lite.data.problems import located
 from pycaffe_lite.data.sampling import Place, new_seed
 from pycaffe_lite.data.transform import Transform, read_mean
@@ -19,14 +19,20 @@ from pycaffe_lite.formats.strings import local_path
 from pycaffe_lite.layers.base import SourceLayer
 from pycaffe_lite.layers.sources.transform_checks import check_transform
 
+_FOR_BOXES = {
+    "expand_param": "expand_param",
+    "emit_constraint": "emit_constraint",
+    "more_resize_param": "a second resize_param",
+}
+
 
 class PrefetchedSource(SourceLayer):
     """A source whose batches a `Reader` makes on another thread."""
 
     #: The field of LayerParameter that holds `source` and `batch_size`.
     block: str
-    #: How many batches are made ahead.
-    depth = 4
+    #: How many batches are made ahead, and how many of those at the same time.
+    depth, at_once = 4, BATCHES_IN_PROGRESS
     _prefetcher: Prefetcher | None = None
 
     @property
@@ -67,7 +73,7 @@ class PrefetchedSource(SourceLayer):
             stack.callback(reader.close)
             shapes = reader.shapes()
             if not self.inspect_only:
-                self._prefetcher = Prefetcher(reader, self.depth)
+                self._prefetcher = Prefetcher(reader, self.depth, self.at_once)
                 stack.pop_all()
         return shapes
 
@@ -106,10 +112,17 @@ class ImageSource(PrefetchedSource):
 
     #: Fields of `block` that moved to `transform_param`. Caffe ignores them without a word.
     moved_fields: tuple[str, ...] = ("scale", "mean_file", "crop_size", "mirror")
+    has_boxes = False
 
     def check_settings(self) -> None:
         param = self.spec.transform_param
         check_transform(param, self.where)
+        for setting, _ in param.ListFields():
+            if setting.name in _FOR_BOXES and not self.has_boxes:
+                what = _FOR_BOXES[setting.name]
+                raise DefinitionError(
+                    self.where.at(setting.name), f"only AnnotatedData takes {what}; remove it"
+                )
         for field in self.moved_fields:
             if self.settings.HasField(field):
                 warn(

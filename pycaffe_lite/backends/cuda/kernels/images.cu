@@ -7,7 +7,8 @@
 KERNEL resample(const u8* __restrict__ packed, const long long* __restrict__ layouts,
                 const int* __restrict__ rows, int row_taps, const int* __restrict__ columns,
                 int column_taps, const float* __restrict__ distortions,
-                const float* __restrict__ fill, int fill_is_image, float* __restrict__ out,
+                const float* __restrict__ fill, int fill_is_image,
+                const float* __restrict__ backdrop, int padding, float* __restrict__ out,
                 int images, int channels, int height, int width) {
   const u32 index = thread_index(), groups = channels / TOGETHER;
   const u32 line = index / width, plane = line / height, image = plane / groups;
@@ -39,10 +40,13 @@ KERNEL resample(const u8* __restrict__ packed, const long long* __restrict__ lay
     values[c] = min(max((totals[c] + (1 << (17 - shift))) >> (18 - shift), 0), 255);
   [[maybe_unused]] const float* amounts = distortions + 8 * image;
   DISTORT
+  const bool is_padding = down[0] == padding || across[0] == padding;
   UNROLLED for (int c = 0; c < TOGETHER; ++c) {
     const int channel = first_channel + c, at = (channel * height + y) * width + x;
     out[(size_t)image * channels * height * width + at] =
-        is_inside ? values[c] : fill[fill_is_image ? at : channel];
+        is_padding  ? fill[fill_is_image ? at : channel]
+        : is_inside ? values[c]
+                    : backdrop[channel];
   }
 }
 #endif

@@ -1,0 +1,1 @@
+"""Images with boxes: their files, their databases, and their augmentation."""

@@ -1,0 +1,218 @@
+"""Makes SSD's databases of images with boxes, and its lists of the images' sizes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import TypeVar
+
+import numpy as np
+
+from pycaffe_lite.core import log, randomness
+from pycaffe_lite.core.blob import check_shape
+from pycaffe_lite.core.errors import CaffeError, DataError, Where, printable
+from pycaffe_lite.data.converters import ImageOptions, Progress, _other_size, _stores
+from pycaffe_lite.data.databases import create_database
+from pycaffe_lite.data.datums import raw_datum
+from pycaffe_lite.data.detection.annotations import READERS, Annotations
+from pycaffe_lite.data.detection.lists import (
+    LabelMap,
+    Pair,
+    existing_file,
+    read_numbered_names,
+    read_pairs,
+)
+from pycaffe_lite.data.images import Pixels, check_encoding, decode_image, encode_image, read_file
+from pycaffe_lite.data.lists import ImageList
+from pycaffe_lite.data.resize import resize
+from pycaffe_lite.data.workers import Workers
+from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.formats.files import write_bytes
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class AnnotationOptions:
+    #: A key of `READERS`, or None for a list of images and their labels.
+    label_type: str | None = "xml"
+    labels: LabelMap | None = None
+    #: An image is enlarged until its shorter side has the first length, and then shrunk until its
+    #: longer side has the second. 0 is no limit.
+    min_dim: int = 0
+    max_dim: int = 0
+
+
+@dataclass(frozen=True)
+class _Image:
+    pair: Pair
+    path: str
+    file: bytes
+    pixels: Pixels
+
+
+def convert_annoset(
+    root: str,
+    listing: str,
+    db: str,
+    backend: str,
+    options: ImageOptions,
+    annotation: AnnotationOptions,
+    progress: Progress,
+) -> int:
+    """Converts on all cores. It skips an image that it cannot read, but stops at a bad box."""
+    if options.encoding:
+        check_encoding(options.encoding)
+    pairs = read_pairs(listing, root) if annotation.label_type else _labelled(listing, root)
+    if options.shuffle:
+        pairs = [pairs[at] for at in randomness.new_generator().permutation(len(pairs))]
+    log.detail(f"A total of {len(pairs)} images.")
+
+    def convert(image: _Image) -> tuple[pb.AnnotatedDatum, list[str]]:
+        record = pb.AnnotatedDatum(datum=_datum(image, options, annotation))
+        record.datum.label = -1 if annotation.label_type else int(image.pair.annotation)
+        return record, _annotate(record, image, root, annotation) if annotation.label_type else []
+
+    first_shape, boxes = None, 0
+    with create_database(db, backend) as writer:
+        for index, (record, notes) in _each_image(pairs, root, options.gray, convert, progress):
+            for note in notes:
+                log.warning(note)
+            shape = record.datum.channels, record.datum.height, record.datum.width
+            first_shape = first_shape or shape
+            if options.check_size and shape != first_shape:
+                raise _other_size(str(pairs[index].where), shape, first_shape)
+            writer.put(f"{index:08d}_{pairs[index].name}", record.SerializeToString())
+            boxes += sum(len(group.annotation) for group in record.annotation_group)
+        if annotation.label_type and not boxes:
+            raise DataError(
+                Where(listing),
+                "none of its images has a box; give `image annotation` on each line, "
+                "with both paths starting from the root folder",
+            )
+    return writer.count
+
+
+def write_image_sizes(root: str, listing: str, target: str, ids: str, progress: Progress) -> int:
+    """Lines of `name height width`. It skips the images that `convert_annoset` does."""
+    pairs = read_pairs(listing, root)
+    numbers = dict(read_numbered_names(ids, "list of ids", "name id")) if ids else None
+
+    def describe(image: _Image) -> bytes:
+        name, (height, width, _) = PurePath(image.path).stem, image.pixels.shape
+        if numbers is not None and name not in numbers:
+            raise DataError(image.pair.where, printable(f'"{name}" is not in {ids}; add it there'))
+        return os.fsencode(f"{numbers[name][0] if numbers else name} {height} {width}\n")
+
+    lines = [line for _, line in _each_image(pairs, root, True, describe, progress)]
+    write_bytes(target, lines)
+    return len(lines)
+
+
+def _labelled(listing: str, root: str) -> list[Pair]:
+    images = ImageList(listing, root)
+    entries = enumerate(zip(images.names, images.labels))
+    return [Pair(Where(images.place(at)), name, str(label)) for at, (name, label) in entries]
+
+
+def _each_image(
+    pairs: Sequence[Pair],
+    root: str,
+    gray: bool,
+    work: Callable[[_Image], Result],
+    progress: Progress,
+) -> Iterator[tuple[int, Result]]:
+    """The work's result for each image that can be read, with its place in `pairs`."""
+
+    def attempt(pair: Pair) -> Result | CaffeError:
+        try:
+            file = read_file(path := existing_file(root, pair.name, "image"))
+            pixels = decode_image(file, "gray" if gray else "color", f"the image {path}")
+        except CaffeError as error:
+            return error
+        return work(_Image(pair, path, file, pixels))
+
+    skipped = 0
+    with closing(Workers()) as workers:
+        for index, result in enumerate(workers.map(attempt, pairs)):
+            progress(index + 1, len(pairs))
+            if isinstance(result, CaffeError):
+                log.warning(f"Skipping {pairs[index].where}: {result}")
+                skipped += 1
+            else:
+                yield index, result
+    if skipped == len(pairs):
+        problem = f"none of the list's {skipped} images could be read; check the root folder"
+        raise DataError(None, problem)
+    if skipped:
+        log.warning(f"{skipped} of the {len(pairs)} images were skipped")
+
+
+def _new_size(size: tuple[int, ...], least: int, most: int) -> tuple[int, ...]:
+    factor = max(least / min(size), 1)
+    if most and int(factor * max(size)) > most:
+        factor = most / max(size)
+    return tuple(max(round(side * factor), 1) for side in size)
+
+
+def _datum(image: _Image, options: ImageOptions, annotation: AnnotationOptions) -> pb.Datum:
+    """A file is stored as it is only if a data layer will decode it to these very pixels.
+
+    So a photograph that its EXIF data turns is stored upright, as its boxes were drawn.
+    """
+    pixels, limits = image.pixels, (annotation.min_dim, annotation.max_dim)
+    size = _new_size(pixels.shape[:2], *limits) if any(limits) else options.size
+    if size:
+        check_shape((3, *size), what="a resized image")
+        pixels = resize(pixels, *size)
+    if options.encoding is None:
+        return raw_datum(pixels.transpose(2, 0, 1))
+    extension, file = os.path.splitext(image.path)[1][1:], image.file
+    encoding = options.encoding or extension
+    if not _stores(file, extension, pixels, encoding):
+        file = encode_image(pixels, encoding)
+    height, width, channels = pixels.shape
+    return pb.Datum(channels=channels, height=height, width=width, data=file, encoded=True)
+
+
+def _annotate(
+    record: pb.AnnotatedDatum, image: _Image, root: str, options: AnnotationOptions
+) -> list[str]:
+    """Adds the boxes, grouped by class in order of appearance. Returns what deserves a warning."""
+    record.type = pb.AnnotatedDatum.BBOX
+    try:
+        path = existing_file(root, image.pair.annotation, "annotation file")
+    except DataError as error:
+        problem = error.problem if image.pair.annotation else "no annotation file is named"
+        return [f"{image.pair.where}: the image is stored without boxes, as {problem}"]
+    found = READERS[options.label_type or ""](path, options.labels)
+    height, width = found.size or image.pixels.shape[:2]
+    groups: dict[int, pb.AnnotationGroup] = {}
+    for box in found.boxes:
+        if box.label not in groups:
+            groups[box.label] = record.annotation_group.add(group_label=box.label)
+        edges = dict(
+            zip(("xmin", "ymin", "xmax", "ymax"), np.divide(box.edges, [width, height] * 2))
+        )
+        others = groups[box.label].annotation
+        others.add(instance_id=len(others), bbox={**edges, "difficult": box.is_difficult})
+    return [f"{Where(path)}: {doubt}" for doubt in _doubts(found, *image.pixels.shape[:2])]
+
+
+def _doubts(found: Annotations, height: int, width: int) -> Iterator[str]:
+    stated = found.size or (height, width)
+    if stated != (height, width):
+        turned = "; if EXIF data turns the image, save it upright and draw the boxes again"
+        yield (
+            f"the image is {width} wide and {height} high, but the boxes are taken as drawn on "
+            f"{stated[1]:g} by {stated[0]:g}" + turned * (stated == (width, height))
+        )
+    for number, box in enumerate(found.boxes, 1):
+        left, top, right, bottom = box.edges
+        if left >= right or top >= bottom:
+            yield f"object {number} has no area, so it is never used; give xmin < xmax, ymin < ymax"
+        elif min(left, top) < 0 or right > stated[1] or bottom > stated[0]:
+            yield f"object {number} reaches past the image's edge"

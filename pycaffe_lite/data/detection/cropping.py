@@ -1,0 +1,96 @@
+"""Expands and crops a batch's images, and takes their objects through all of `transform_param`.
+
+No pixel moves here. An image's canvas and crop are one window, which may reach past its edges.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pycaffe_lite.core.arrays import HostArray
+from pycaffe_lite.data.detection.objects import (
+    BOX,
+    Emission,
+    Listed,
+    mirror,
+    object_table,
+    owners,
+)
+from pycaffe_lite.data.detection.samplers import Sampler
+from pycaffe_lite.data.framing import Frames, Windows
+from pycaffe_lite.data.resize import Numbers
+from pycaffe_lite.data.sampling import Dice
+from pycaffe_lite.formats import caffe_pb2 as pb
+
+
+@dataclass(frozen=True)
+class Cropping:
+    """A layer's settings."""
+
+    emission: Emission
+    sampler: Sampler | None = None
+    #: Whether a crop is enlarged to the size of its image.
+    keeps_size: bool = False
+
+
+class BatchObjects:
+    """One batch's `transform.Content`. Fill `listed`; `table` then has what the batch shows."""
+
+    table: HostArray
+
+    def __init__(self, cropping: Cropping, param: pb.TransformationParameter, count: int) -> None:
+        self._cropping, self._param = cropping, param
+        self.listed: list[Listed] = [[]] * count
+
+    def windows(self, items: slice, sizes: Numbers, dice: Dice) -> Windows:
+        cropping, objects = self._cropping, object_table(self.listed[items])
+        start, length = np.zeros_like(sizes), sizes
+        if self._param.HasField("expand_param"):
+            start, length = _expanded(self._param.expand_param, sizes, dice)
+            objects = cropping.emission.crop(objects, _regions(start, length, sizes), sizes)
+        if cropping.sampler:
+            regions = cropping.sampler(objects, length, dice)
+            objects = cropping.emission.crop(objects, regions, length)
+            low, high = regions.reshape(-1, 2, 2)[:, :, ::-1].swapaxes(0, 1) * length
+            start, length = start + low.astype(int), np.maximum((high - low).astype(int), 1)
+        self.table, self._shapes = objects, sizes if cropping.keeps_size else length
+        return Windows(start, length, self._shapes)
+
+    def follow(self, frames: Frames, mirrored: Numbers) -> None:
+        objects, fit, canvas = self.table, self._param.resize_param, frames.canvas
+        boxes = objects[:, BOX]
+        if self._param.HasField("resize_param"):
+            boxes[:, :2], boxes[:, 2:] = np.maximum(boxes[:, :2], 0), np.minimum(boxes[:, 2:], 1)
+        if fit.resize_mode == fit.FIT_LARGE_SIZE_AND_PAD:
+            shares = letterbox_shares(self._shapes, fit)[owners(objects)]
+            boxes[...] = 0.5 + (boxes - 0.5) * np.tile(shares, 2)
+        corners = frames.first + (canvas - frames.resized) // 2
+        regions = _regions(corners, frames.size, canvas)
+        self.table = objects = self._cropping.emission.crop(objects, regions, canvas)
+        mirror(objects, mirrored)
+        if fit.resize_mode == fit.FIT_SMALL_SIZE and fit.height_scale and fit.width_scale:
+            shares = letterbox_shares(self._shapes, fit)  # the fork does not round to pixels here
+            resized = shares / shares.min(axis=1, keepdims=True) * (fit.width, fit.height)
+            units = resized * (frames.size / canvas)[:, ::-1] / (fit.width_scale, fit.height_scale)
+            objects[:, BOX] *= np.tile(units[owners(objects)], 2)
+
+
+def letterbox_shares(sizes: Numbers, fit: pb.ResizeParameter) -> Numbers:
+    """How much of the width and the height images fill under FIT_LARGE_SIZE_AND_PAD."""
+    shares = sizes[..., ::-1] / (fit.width, fit.height)
+    return shares / shares.max(axis=-1, keepdims=True)
+
+
+def _expanded(param: pb.ExpansionParameter, sizes: Numbers, dice: Dice) -> tuple[Numbers, Numbers]:
+    """Where each canvas starts, counted from its image's corner, and its size."""
+    draws = dice.table(4)
+    growth = (draws[:, :1] < param.prob) * (param.max_expand_ratio - 1) * draws[:, 1:2]
+    length = (sizes * (1 + growth)).astype(int)
+    return -(draws[:, 2:] * (length - sizes)).astype(int), length
+
+
+def _regions(start: Numbers, length: Numbers, sizes: Numbers) -> Numbers:
+    """From rows and columns to fractions of the images' widths and heights."""
+    return np.hstack([(start / sizes)[:, ::-1], ((start + length) / sizes)[:, ::-1]])

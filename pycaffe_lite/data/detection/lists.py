@@ -1,0 +1,113 @@
+"""The text files of a detection data set: pairs of files, label maps, and the images' sizes."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pycaffe_lite.core.errors import DataError, Where, printable, suggestion
+from pycaffe_lite.data.lists import find_file, read_list
+from pycaffe_lite.data.problems import missing
+from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.formats.prototxt import parse
+from pycaffe_lite.formats.strings import legible, local_path
+
+_GAP = re.compile(r"[\s\udca0,;]+")
+#: Room for a title and a header row.
+_MOST_HEADER_LINES = 5
+_MOST_SPLITS = 64
+_SUFFIX = re.compile(r"""\.\w{2,5}["']?$""")
+
+
+def numbered_lines(path: str, what: str) -> Iterator[tuple[Where, str]]:
+    """Those that are neither empty nor comments."""
+    for number, line in enumerate(read_list(path, what).split("\n"), 1):
+        if (line := line.strip("\ufeff \t\r\u00a0\udca0,;")) and line[0] != "#":
+            yield Where(path, number), line
+
+
+def fields(line: str) -> list[str]:
+    return [field.strip("\"'") for field in _GAP.split(line)]
+
+
+class Pair(NamedTuple):
+    where: Where
+    #: The image as the list spells it.
+    name: str
+    #: What follows it on its line.
+    annotation: str
+
+
+def read_pairs(source: str, root: str) -> list[Pair]:
+    """Lines of `image annotation`. Either path may hold spaces, since the files tell them apart."""
+    pairs: list[Pair] = []
+    for count, (where, line) in enumerate(numbered_lines(source, "list")):
+        gaps = [gap.span() for gap, _ in zip(_GAP.finditer(line), range(_MOST_SPLITS))]
+        splits = [(line[:start], line[end:]) for start, end in (*gaps, (len(line), len(line)))]
+        splits = [(name.strip("\"'"), rest.strip("\"'")) for name, rest in splits]
+        found = next((split for split in splits if find_file(local_path(root), split[0])), None)
+        named = next((split for split in splits if _SUFFIX.search(split[0])), None)
+        if found or named or pairs or count >= _MOST_HEADER_LINES:
+            pairs.append(Pair(where, *(found or named or splits[0])))
+    if not pairs:
+        raise DataError(Where(source), "the list is empty; give `image annotation` on each line")
+    return pairs
+
+
+def existing_file(root: str, name: str, what: str) -> str:
+    if not (path := find_file(root := local_path(root), name)):
+        raise missing(what, os.path.join(root, name) if os.path.isdir(root) else root + name)
+    return path
+
+
+def read_numbered_names(path: str, what: str, form: str) -> Iterator[tuple[str, list[int]]]:
+    """Lines of a name, which may hold spaces, and whole numbers. `form` names the columns."""
+    count = len(form.split()) - 1
+    pattern = re.compile("(.*?)" + count * rf"""{_GAP.pattern}["']?(\d{{1,9}})(?:\.0*)?["']?""")
+    is_header = True
+    for place, (where, line) in enumerate(numbered_lines(path, what)):
+        if match := pattern.fullmatch(line[-1000:]):
+            is_header = False
+            yield match[1].strip("\"'"), list(map(int, match.groups()[1:]))
+        elif not is_header or place >= _MOST_HEADER_LINES or re.search(r"\s\d+\b\S*\s+\S+$", line):
+            raise DataError(where, f'"{printable(legible(line[:200]))}" is not `{form}`')
+    if is_header:
+        raise DataError(Where(path), f"the {what} has no line of the form `{form}`")
+
+
+def read_sizes(path: str) -> list[list[int]]:
+    """What get_image_size wrote."""
+    return [size for _, size in read_numbered_names(path, "list of sizes", "name height width")]
+
+
+class LabelMap:
+    """A LabelMap prototxt. With `is_strict`, a name may stand in it only once."""
+
+    def __init__(self, path: str, is_strict: bool = False) -> None:
+        self._path, self._labels = path, dict[str, int]()
+        #: What to call each label.
+        self.names: dict[int, str] = {}
+        root = parse(legible(read_list(path, "label map")), pb.LabelMap(), path)
+        form = 'each class takes item { name: "cat" label: 1 }'
+        for odd in (odd for block in root.walk() for odd in block.unknown):
+            problem = f'a label map has no field "{printable(odd.name)}"; {form}'
+            raise DataError(Where(path, odd.line), problem)
+        if not root.children:
+            raise DataError(Where(path), f"the label map is empty; {form}")
+        for block in root.children:
+            item, where = block.message, Where(path, block.line)
+            if not (item.HasField("name") and item.HasField("label")):
+                raise DataError(where, f"this item lacks its name or its label; {form}")
+            if item.name in self._labels and (is_strict or self._labels[item.name] != item.label):
+                raise DataError(where, f'"{printable(item.name)}" is listed twice; remove one')
+            self._labels[item.name] = item.label
+            self.names[item.label] = item.display_name or item.name
+
+    def label(self, name: str, where: Where) -> int:
+        if name not in self._labels:
+            hint = suggestion(name, self._labels) or "; add it there"
+            problem = f'the class "{name[:200]}" is not in {self._path}'
+            raise DataError(where, printable(problem) + hint)
+        return self._labels[name]
