@@ -21,10 +21,12 @@ from pycaffe_lite.cli.outputs import checked_output
 from pycaffe_lite.cli.progress import progress
 from pycaffe_lite.core import log
 from pycaffe_lite.core.errors import printable
+from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.files import write_bytes
 from pycaffe_lite.net import Net
 from pycaffe_lite.pretrained import store
 from pycaffe_lite.pretrained.finetuning import TRAINING_NET
+from pycaffe_lite.solver.average_precision import VERSIONS
 from pycaffe_lite.solver.nets import log_setup
 from pycaffe_lite.solver.scores import MeanScores, elements, score_lines
 
@@ -36,6 +38,12 @@ def make_parser() -> FlagParser:
     parser.add_argument("--iterations", type=positive, metavar="N", help="batches; default: 50")
     parser.add_argument("--report", metavar="FILE.html", help="write a classifier's report")
     models.add_labels(parser)
+    parser.add_argument(
+        "--ap_version",
+        choices=tuple(VERSIONS),
+        default="Integral",
+        help="how a detector's average precision is worked out; default: Integral",
+    )
     options.add_device(parser)
     add_engine(parser)
     options.add_net(parser)
@@ -51,15 +59,20 @@ def run(args: argparse.Namespace) -> None:
     if args.report:
         _report(model, checked_output(args.report, model.files, ("html", "htm")), args)
     else:
-        _score(options.load_net(model.definition, "TEST", args), model, args.iterations or 50)
+        net = options.load_net(model.definition, "TEST", args)
+        _score(net, model, args.iterations or 50, pb.SolverParameter(ap_version=args.ap_version))
 
 
 def _score(
-    net: Net, model: models.Model, batches: int, after_batch: Callable[[], None] = lambda: None
+    net: Net,
+    model: models.Model,
+    batches: int,
+    settings: pb.SolverParameter | None = None,
+    after_batch: Callable[[], None] = lambda: None,
 ) -> None:
     net._copy_from(model.weights)
     log.info(f"Running for {batches} iterations.")
-    means = MeanScores(net)
+    means = MeanScores(net, settings)
     with progress("Testing", batches) as bar:
         for batch in range(batches):
             for name, value in elements(means.add_batch()):
@@ -68,6 +81,7 @@ def _score(
             bar.annotate(f"loss {means.loss:.4g}")
             bar.advance()
     log.info(f"Loss: {means.loss:g}")
+    means.log_classes(shows_scores=True)
     for line in score_lines(net, means.scores):
         log.info(line)
 
@@ -89,7 +103,7 @@ def _report(model: models.Model, path: Path, args: argparse.Namespace) -> None:
         models.check_labels(labels, model.labels, evaluation.scores_name, evaluation.classes)
     elif (beside := model.definition.with_name(store.LABELS)).is_file():
         labels = found if len(found := store.read_labels(beside)) == len(labels) else labels
-    _score(net, model, evaluation.batches, evaluation.add_batch)
+    _score(net, model, evaluation.batches, after_batch=evaluation.add_batch)
     about = {"Model": str(model.definition), "Weights": ", ".join(map(str, model.weights))}
     page = render(evaluation, labels, about | {"Scores": evaluation.scores_name})
     write_bytes(path, [page.encode(errors="backslashreplace")])

@@ -10,6 +10,7 @@ from pycaffe_lite.formats import caffe_pb2 as pb
 #: For each block of a layer, its fields that name a file.
 _LAYER_PATHS = {
     "data_param": ["source"],
+    "detection_evaluate_param": ["name_size_file"],
     "hdf5_data_param": ["source"],
     "hdf5_output_param": ["file_name"],
     "image_data_param": ["source", "root_folder"],

@@ -12,6 +12,7 @@ from typing import Literal
 from pycaffe_lite.core.errors import DefinitionError, printable, suggestion
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.net import Net
+from pycaffe_lite.solver.scores import verdict_outputs
 
 Mode = Literal["max", "min"]
 
@@ -39,6 +40,7 @@ class BestKeeper:
             )
         net = nets[test_net]
         scalars = [name for name in net.outputs if net.blobs[name].count == 1]
+        scalars += verdict_outputs(net)
         if output not in scalars:
             raise DefinitionError(
                 None,

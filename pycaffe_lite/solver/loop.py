@@ -27,7 +27,13 @@ from pycaffe_lite.solver.monitor import Monitor
 from pycaffe_lite.solver.nets import build_nets, warn_if_it_cannot_learn
 from pycaffe_lite.solver.passes import TrainingPass, start_pass
 from pycaffe_lite.solver.progress import read_progress
-from pycaffe_lite.solver.scores import MeanScores, Scores, read_scores, score_lines
+from pycaffe_lite.solver.scores import (
+    MeanScores,
+    Scores,
+    check_evaluation,
+    read_scores,
+    score_lines,
+)
 from pycaffe_lite.solver.settings import SettingsCheck, update_settings
 from pycaffe_lite.solver.team import Requests, Team
 
@@ -49,6 +55,7 @@ class Loop:
         if self.param.random_seed >= 0:
             set_random_seed(self.param.random_seed + self.shard.rank)
         self.net, self.test_nets = build_nets(file)
+        check_evaluation(file, self.test_nets)
         self._file = file
         self._updater = Updater(rule, self.net._graph)
         self._run = snapshots.Run(rule, self.net, self.test_nets, self._updater.history, self.shard)
@@ -322,7 +329,7 @@ class Loop:
         net, batches = self.test_nets[number], self.param.test_iter[number]
         # Again, in case a script has shared either net with another.
         share_weights(net._graph, self.net._graph)
-        means = MeanScores(net)
+        means = MeanScores(net, self.param)
         for batch in range(batches):
             self.monitor.testing(batch, batches)
             if self.monitor.snapshot_wanted:
@@ -334,9 +341,10 @@ class Loop:
         self.monitor.testing(batches, batches)
         if self.param.test_compute_loss:
             log.info(f"Test loss: {means.loss:g}")
-        for index, line in enumerate(score_lines(net, means.scores)):
+        means.log_classes(self.param.show_per_class_result)
+        for index, line in enumerate(score_lines(net, scores := means.scores)):
             log.info(f"    Test net output #{index}: {line}")
-        return means.scores
+        return scores
 
     def _keep_if_best(self) -> None:
         if (keeper := self.keeper) is None:

@@ -8,8 +8,14 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from pycaffe_lite.core.errors import ShapeError, printable
+from pycaffe_lite.core import log
+from pycaffe_lite.core.arrays import HostArray
+from pycaffe_lite.core.errors import DefinitionError, ShapeError, printable, warn
+from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.formats.definitions import SolverFile
+from pycaffe_lite.layers.forks.detection_evaluate import VERDICT_COLUMNS
 from pycaffe_lite.net import Net
+from pycaffe_lite.solver.average_precision import VERSIONS, average_precisions
 
 #: Each output by name, in Caffe's order: a float if it has one element, else an array.
 Scores: TypeAlias = dict[str, "float | NDArray[np.float64]"]
@@ -40,21 +46,60 @@ def score_lines(net: Net, scores: Scores) -> Iterator[str]:
         yield f"{printable(name)} = {value:g}{share}"
 
 
-class MeanScores:
-    """The means of a net's outputs and loss over several forward passes."""
+def verdict_outputs(net: Net, eval_type: str = "detection") -> list[str]:
+    """The outputs that DetectionEvaluate makes, and under "detection" any others of that form."""
+    judges = (node for node in net._graph.nodes if node.layer.type == "DetectionEvaluate")
+    judged = {name for node in judges for name in node.tops}
+    shapes = {name: net.blobs[name].shape for name in net.outputs}
+    return [
+        name
+        for name, shape in shapes.items()
+        if shape[:2] + shape[3:] == (1, 1, VERDICT_COLUMNS)
+        and (name in judged or eval_type == "detection")
+    ]
 
-    def __init__(self, net: Net) -> None:
-        self._net = net
+
+def check_evaluation(file: SolverFile, nets: list[Net]) -> None:
+    """Before any training, so that a run does not end at its first test."""
+    param = file.message
+    if not any(verdict_outputs(net, param.eval_type) for net in nets):
+        if nets and param.eval_type == "detection":
+            warn(
+                file.where.at("eval_type"),
+                "no test net ends in a DetectionEvaluate layer, so there is no mean average "
+                "precision to report",
+            )
+        return
+    for field, choices in ("eval_type", ("classification", "detection")), ("ap_version", VERSIONS):
+        if (value := getattr(param, field)) not in choices:
+            problem = f'{field} is "{printable(value)}"; use one of {", ".join(choices)}'
+            raise DefinitionError(file.where.at(field), problem)
+
+
+class MeanScores:
+    """The means of a net's outputs and loss over several forward passes.
+
+    For an output of DetectionEvaluate it is the mean average precision, over all its classes.
+    """
+
+    def __init__(self, net: Net, solver: pb.SolverParameter | None = None) -> None:
+        solver = solver or pb.SolverParameter()
+        self._net, self._ap_version = net, solver.ap_version
+        self._verdicts: dict[str, list[HostArray]] = {
+            name: [] for name in verdict_outputs(net, solver.eval_type)
+        }
         self._sums: Scores = {}
         self._loss = 0.0
         self._batches = 0
 
     def add_batch(self) -> Scores:
-        """Runs one forward pass, and returns its own outputs."""
+        """Runs one forward pass, and returns its own outputs, but for the verdicts."""
         self._net._forward_pass()
         self._loss += self._net._loss()
         self._batches += 1
         scores = read_scores(self._net)
+        for name, batches in self._verdicts.items():
+            batches.append(np.reshape(scores.pop(name), (-1, VERDICT_COLUMNS)).astype(np.float32))
         for name, values in scores.items():
             total = self._sums.get(name)
             if total is not None and np.shape(total) != np.shape(values):
@@ -68,7 +113,23 @@ class MeanScores:
 
     @property
     def scores(self) -> Scores:
-        return {name: total / self._batches for name, total in self._sums.items()}
+        means = {name: total / self._batches for name, total in self._sums.items()}
+        for name in self._verdicts if self._batches else ():
+            by_class = self._average_precisions(name).values()
+            means[name] = sum(score or 0.0 for score in by_class) / max(len(by_class), 1)
+        return {name: means[name] for name in self._net.outputs if name in means}
+
+    def log_classes(self, shows_scores: bool) -> None:
+        """SSD's lines for the classes of each output of verdicts."""
+        for name in self._verdicts if self._batches else ():
+            for label, score in self._average_precisions(name).items():
+                if score is None:
+                    log.warning(f"Missing true_pos for label: {label}")
+                elif shows_scores:
+                    log.info(f"class{label}: {score:g}")
+
+    def _average_precisions(self, output: str) -> dict[int, float | None]:
+        return average_precisions(np.concatenate(self._verdicts[output]), self._ap_version)
 
     @property
     def loss(self) -> float:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import NDArray
 
-from pycaffe_lite.core.arrays import HostArray
+from pycaffe_lite.core.arrays import Array, HostArray
+from pycaffe_lite.formats import caffe_pb2 as pb
 
 # Candidates compared at a time: few NumPy calls, and little waste once enough boxes are kept.
 _BLOCK = 128
@@ -20,6 +23,35 @@ def move_and_grow(boxes: HostArray, offsets: HostArray, border: int = 0) -> Host
     centre = boxes[..., :2] + size / 2 + offsets[..., :2] * size
     half = np.exp(offsets[..., 2:]) * size / 2
     return np.concatenate([centre - half, centre + half], axis=-1)
+
+
+@dataclass(frozen=True)
+class BoxCode:
+    """How SSD's four offsets describe a box, given its prior."""
+
+    #: A `PriorBoxParameter.CodeType`.
+    kind: int
+    #: Whether the offsets count in units of the prior's variances.
+    scales_offsets: bool
+
+    def decode(self, offsets: HostArray, priors: HostArray, variances: HostArray) -> HostArray:
+        if self.scales_offsets:
+            offsets = offsets * variances
+        if self.kind == pb.PriorBoxParameter.CENTER_SIZE:
+            return move_and_grow(priors, offsets)
+        return priors + offsets * self._units(priors)
+
+    def encode(self, boxes: HostArray, priors: HostArray, variances: HostArray) -> HostArray:
+        offsets = (boxes - priors) / self._units(priors)
+        if self.kind == pb.PriorBoxParameter.CENTER_SIZE:
+            growth = (boxes[:, 2:] - boxes[:, :2]) / (priors[:, 2:] - priors[:, :2])
+            offsets = np.hstack([(offsets[:, :2] + offsets[:, 2:]) / 2, np.log(growth)])
+        return offsets / variances if self.scales_offsets else offsets
+
+    def _units(self, priors: HostArray) -> Array:
+        if self.kind == pb.PriorBoxParameter.CORNER:
+            return 1
+        return np.tile(priors[:, 2:] - priors[:, :2], 2)
 
 
 def best_first(scores: HostArray, limit: int | None = None) -> NDArray[np.intp]:

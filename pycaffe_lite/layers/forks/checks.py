@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from pycaffe_lite.core.arrays import Shape
 from pycaffe_lite.core.errors import DefinitionError, ShapeError, Where
@@ -27,3 +28,32 @@ def map_size(layer: Layer, index: int, shape: Shape) -> tuple[int, int]:
             f"{describe_bottom(layer, index, shape)} must be (N, C, H, W), with H and W above 0",
         )
     return shape[2], shape[3]
+
+
+def count_priors(layer: Layer, bottoms: Sequence[Shape], offsets: int, classes: int) -> int:
+    """For SSD's offsets, scores and priors, having checked the first two's sizes for each prior."""
+    priors = bottoms[2]
+    if len(priors) < 3 or priors[1] != 2 or 0 in priors or math.prod(priors[2:]) % 4:
+        raise ShapeError(
+            layer.where,
+            f"{describe_bottom(layer, 2, priors)} must be (1, 2, 4 * boxes), as PriorBox gives",
+        )
+    count = math.prod(priors[2:]) // 4
+    for index, (shape, width) in enumerate(zip(bottoms, (offsets, classes))):
+        if not shape or shape[:1] != bottoms[0][:1] or math.prod(shape[1:]) != count * width:
+            raise ShapeError(
+                layer.where,
+                f"{describe_bottom(layer, index, shape)} must be (images, {count * width}): "
+                f"{width} values for each of {count} priors (num_classes is {classes})",
+            )
+    return count
+
+
+def require_rows(layer: Layer, index: int, shape: Shape, columns: int, source: str) -> None:
+    """The bottom must be a table of boxes, as the layer type `source` gives it."""
+    if shape[-1:] != (columns,) or math.prod(shape[:-2]) != 1:
+        raise ShapeError(
+            layer.where,
+            f"{describe_bottom(layer, index, shape)} must be (1, 1, boxes, {columns}), "
+            f"as {source} gives",
+        )

@@ -8,12 +8,10 @@ import numpy as np
 
 from pycaffe_lite.core.arrays import HostArray
 from pycaffe_lite.core.blob import BlobVec
-from pycaffe_lite.core.errors import DefinitionError, ShapeError, warn
-from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.core.errors import DefinitionError, warn
 from pycaffe_lite.layers.base import HostLayer, register
-from pycaffe_lite.layers.forks.boxes import best_first, move_and_grow, suppress
-from pycaffe_lite.layers.forks.checks import require_positive
-from pycaffe_lite.layers.shapes import describe_bottom
+from pycaffe_lite.layers.forks.boxes import BoxCode, best_first, suppress
+from pycaffe_lite.layers.forks.checks import count_priors, require_positive
 
 #: image, label, score, xmin, ymin, xmax, ymax
 COLUMNS = 7
@@ -38,8 +36,7 @@ class DetectionOutput(HostLayer):
         self.num_classes: int = param.num_classes
         self.share_location: bool = param.share_location
         self.background_label_id: int = param.background_label_id
-        self.code_type: str = pb.PriorBoxParameter.CodeType.Name(param.code_type)
-        self.variance_encoded_in_target: bool = param.variance_encoded_in_target
+        self.code = BoxCode(param.code_type, not param.variance_encoded_in_target)
         self.clip: bool = param.clip
         has_threshold = param.HasField("confidence_threshold")
         self.confidence_threshold = param.confidence_threshold if has_threshold else -math.inf
@@ -70,22 +67,9 @@ class DetectionOutput(HostLayer):
             )
 
     def reshape_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
-        offsets, scores, priors = (blob.shape for blob in bottom[:3])
-        if len(priors) < 3 or priors[1] != 2 or 0 in priors or math.prod(priors[2:]) % 4:
-            raise ShapeError(
-                self.where,
-                f"{describe_bottom(self, 2, priors)} must be (1, 2, 4 * boxes), as PriorBox gives",
-            )
-        count = math.prod(priors[2:]) // 4
-        per_prior = 4 if self.share_location else 4 * self.num_classes, self.num_classes
-        for index, (shape, width) in enumerate(zip((offsets, scores), per_prior)):
-            if not shape or shape[:1] != offsets[:1] or math.prod(shape[1:]) != count * width:
-                raise ShapeError(
-                    self.where,
-                    f"{describe_bottom(self, index, shape)} must be (images, {count * width}): "
-                    f"{width} values for each of {count} priors "
-                    f"(num_classes is {self.num_classes})",
-                )
+        offsets = 4 if self.share_location else 4 * self.num_classes
+        count_priors(self, [blob.shape for blob in bottom], offsets, self.num_classes)
+        self.images = bottom[0].shape[0]
         top[0].reshape(1, 1, 1, COLUMNS)
 
     def forward_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
@@ -116,20 +100,10 @@ class DetectionOutput(HostLayer):
                 continue
             chosen = chosen[best_first(column[chosen], self.top_k)]
             own = 0 if self.share_location else label
-            boxes = self._decode(offsets[chosen, own], *priors[:, chosen])
+            boxes = self.code.decode(offsets[chosen, own], *priors[:, chosen])
+            boxes = boxes.clip(0, 1) if self.clip else boxes
             kept = suppress(boxes, self.nms_threshold, self.keep_top_k, self.eta)
             heads = np.full((len(kept), 2), (image, label), np.float32)
             found.append(np.column_stack([heads, column[chosen[kept]], boxes[kept]]))
         rows = np.concatenate(found)
         return rows[np.sort(best_first(rows[:, _SCORE], self.keep_top_k))]
-
-    def _decode(self, offsets: HostArray, priors: HostArray, variances: HostArray) -> HostArray:
-        if not self.variance_encoded_in_target:
-            offsets = offsets * variances
-        if self.code_type == "CENTER_SIZE":
-            boxes = move_and_grow(priors, offsets)
-        elif self.code_type == "CORNER_SIZE":
-            boxes = priors + offsets * np.tile(priors[:, 2:] - priors[:, :2], 2)
-        else:
-            boxes = priors + offsets
-        return boxes.clip(0, 1) if self.clip else boxes

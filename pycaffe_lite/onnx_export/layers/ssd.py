@@ -10,6 +10,7 @@ import numpy as np
 
 from pycaffe_lite.core.arrays import Device
 from pycaffe_lite.core.context import Context
+from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.graph.part import NotExportable
 from pycaffe_lite.layers.forks.detection_output import COLUMNS, DetectionOutput
 from pycaffe_lite.layers.forks.normalize import Normalize
@@ -90,17 +91,17 @@ def _candidates(
 
 
 def _decode(b: Builder, layer: DetectionOutput, offsets: str, priors: str, variances: str) -> str:
-    if not layer.variance_encoded_in_target:
+    if layer.code.scales_offsets:
         offsets = b.op("Mul", offsets, variances)
     low, high = b.ops(2, "Split", priors, axis=-1)
     size = b.op("Sub", high, low)
-    if layer.code_type == "CENTER_SIZE":
+    if layer.code.kind == pb.PriorBoxParameter.CENTER_SIZE:
         move, growth = b.ops(2, "Split", offsets, axis=-1)
         centre = b.op("Add", b.op("Add", low, b.affine(size, 0.5)), b.op("Mul", move, size))
         half = b.affine(b.op("Mul", b.op("Exp", growth), size), 0.5)
         boxes = b.op("Concat", b.op("Sub", centre, half), b.op("Add", centre, half), axis=-1)
     else:
-        if layer.code_type == "CORNER_SIZE":
+        if layer.code.kind == pb.PriorBoxParameter.CORNER_SIZE:
             offsets = b.op("Mul", offsets, b.op("Concat", size, size, axis=-1))
         boxes = b.op("Add", priors, offsets)
     return b.op("Clip", boxes, 0, 1) if layer.clip else boxes

@@ -9,11 +9,13 @@ import pytest
 from pycaffe_lite import TRAIN, Net
 from pycaffe_lite.backends.cuda import feeding, launch
 from pycaffe_lite.backends.cuda.matmul import small_matmul
-from pycaffe_lite.backends.cuda.ops import lstm
+from pycaffe_lite.backends.cuda.ops import lstm, multibox
 from pycaffe_lite.backends.cuda.ops.builder import CudaBuilder
 from pycaffe_lite.core.precision import Arithmetic
 from pycaffe_lite.core.updates import RULES
 from pycaffe_lite.plan.boundary import Boundary
+from tests.support.layers import make_layer
+from tests.support.multibox_cases import SETTINGS, loss_inputs, loss_text
 from tests.support.random_nets import random_net
 
 KERNELS = resources.files("pycaffe_lite.backends.cuda") / "kernels"
@@ -37,6 +39,14 @@ def planned_kernels():
                 yield from (s.function.kernel for s in steps if type(s.function) is launch.Launch)
 
 
+def multibox_kernels():
+    for settings in SETTINGS.values():
+        shapes = [array.shape for array in loss_inputs(settings)]
+        layer, _ = make_layer(f'type: "MultiBoxLoss" {loss_text(settings)}', *shapes)
+        if op := layer.describe(shapes, [()]):
+            yield from multibox.Kernels(op).kernels.values()
+
+
 @pytest.fixture(scope="module")
 def kernels():
     """Enough variants that each kernel meets each value of each of its defines."""
@@ -50,7 +60,7 @@ def kernels():
     for name in ("lstm_forward", "lstm_backward"):
         chosen += [launch.kernel("lstm", name, PRODUCT=value) for value in lstm.PRODUCTS.values()]
     seen = set()
-    for kernel in planned_kernels():
+    for kernel in (*planned_kernels(), *multibox_kernels()):
         settings = {(kernel.name, define) for define in (None, *kernel.defines)}
         if not settings <= seen:
             seen |= settings
