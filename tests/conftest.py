@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from pycaffe_lite.backends import runtime
-from pycaffe_lite.core import ranks
+from pycaffe_lite.core import ranks, settings
 from tests.support import emulator
 from tests.support.mirror import MirrorBackend
 
@@ -17,7 +17,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 @pytest.fixture(autouse=True)
 def _default_runtime():
-    """No test inherits another's device, precision or rank.
+    """No test inherits another's device, precision, fork or rank.
 
     The engine is NumPy, since the default would leave later passes to ONNX Runtime.
     """
@@ -26,6 +26,7 @@ def _default_runtime():
     runtime.set_mode_cpu()
     runtime.set_precision("fp32")
     runtime.set_deterministic(False)
+    settings.fork.set("")
     ranks.set_solver_rank(0)
     ranks.set_solver_count(1)
 

@@ -10,13 +10,15 @@ import pytest
 from pycaffe_lite import TRAIN, Net
 from pycaffe_lite.backends.cuda import feeding, launch
 from pycaffe_lite.backends.cuda.matmul import small_matmul
-from pycaffe_lite.backends.cuda.ops import filters, lstm
+from pycaffe_lite.backends.cuda.ops import filters, lstm, multibox
 from pycaffe_lite.backends.cuda.ops.base import Target
 from pycaffe_lite.backends.cuda.ops.builder import CudaBuilder
 from pycaffe_lite.core.precision import BF16, FP16, FP32, Arithmetic
 from pycaffe_lite.core.updates import RULES
 from pycaffe_lite.plan.boundary import Boundary
+from tests.support.layers import make_layer
 from tests.support.mirror import MirrorBackend
+from tests.support.multibox_cases import SETTINGS, loss_inputs, loss_text
 from tests.support.random_nets import random_net
 from tests.support.signatures import check_arguments
 
@@ -56,6 +58,14 @@ def test_launches_fit_their_signatures(launches):
         check_arguments(launch.kernel("feed", "draw_uniform").source, "draw_uniform", [None, 1, 1])
 
 
+def multibox_kernels():
+    for settings in SETTINGS.values():
+        shapes = [array.shape for array in loss_inputs(settings)]
+        layer, _ = make_layer(f'type: "MultiBoxLoss" {loss_text(settings)}', *shapes)
+        if op := layer.describe(shapes, [()]):
+            yield from multibox.Kernels(op).kernels.values()
+
+
 @pytest.fixture(scope="module")
 def kernels(launches):
     """Enough variants that each kernel meets each value of its defines, and some generated ones."""
@@ -71,7 +81,7 @@ def kernels(launches):
     for name in ("turn_filters", "turn_filter_gradient"):
         chosen += [launch.kernel("conv", name, T="bf16", TAPS=9, FRAMES=3, RUN=96)]
     seen = set()
-    for kernel in (step.function.kernel for step in launches):
+    for kernel in (*(step.function.kernel for step in launches), *multibox_kernels()):
         varied = ("V", "ALONG_ROWS") if kernel.name == "generated" else dict(kernel.defines)
         settings = {(kernel.name, *define) for define in kernel.defines if define[0] in varied}
         if not {kernel.name, *settings} <= seen:

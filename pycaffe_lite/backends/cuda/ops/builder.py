@@ -11,6 +11,7 @@ from pycaffe_lite.backends.cuda.ops import (
     generated,
     layout,
     lstm,
+    multibox,
     norm,
     softmax,
     windows,
@@ -37,6 +38,7 @@ _LOWERINGS: Table = {
     ops.Dense: dense.Dense,
     ops.Softmax: softmax.Softmax,
     ops.SoftmaxLoss: softmax.SoftmaxLoss,
+    ops.MultiBoxLoss: multibox.MultiBoxLoss,
     ops.Lstm: lstm.Lstm,
 }
 
