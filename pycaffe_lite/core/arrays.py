@@ -57,6 +57,9 @@ class Device(Protocol):
         It does nothing, and returns False, unless it is faster than the layer's plain code.
         """
 
+    def select(self, selection: Any, arrays: Sequence[Array]) -> HostArray | None:
+        """The rows that an `ops.Selection` keeps, or None to leave that to the host."""
+
     def scatter_add(self, target: Array, indices: Array, values: Array) -> None: ...
 
     def download_soon(self, arrays: Sequence[Array]) -> Callable[[], list[HostArray]]:

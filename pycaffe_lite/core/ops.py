@@ -7,7 +7,7 @@ names a param is its position among the layer's blobs.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -137,6 +137,41 @@ class Resize(Op):
 
     #: The cells that are first cut from the start and from the end of both axes.
     cut: tuple[int, int]
+
+
+#: Beyond this, float32 no longer holds every whole number.
+LARGEST_COORDINATE = 2**24
+
+
+@dataclass(frozen=True)
+class RegionPool(Op):
+    """A grid of bins in each row (image, xmin, ymin, xmax, ymax) of a second bottom."""
+
+    grid: tuple[int, int]
+    scale: float
+    #: R-FCN's mean over each bin's own channels, in place of Fast R-CNN's maximum.
+    is_sensitive: bool
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Non-maximum suppression, for each class of each image. Its result's size depends on values,
+    so it is part of no plan."""
+
+    #: From `xp` and the arrays: boxes (images, count, 1 or classes, 4), and scores (images, count,
+    #: classes). It may be traced.
+    candidates: Callable[..., tuple[Array, Array]]
+    #: None is no limit.
+    most_candidates: int | None
+    most_kept: int | None
+    #: The most overlap. Each kept box multiplies one above 0.5 by `eta`.
+    threshold: float
+    eta: float = 1.0
+    least_score: float = -np.inf
+    background: int = -1
+    #: As in `layers.forks.boxes.overlaps`.
+    border: int = 0
+    must_meet: bool = False
 
 
 @dataclass(frozen=True)

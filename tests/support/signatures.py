@@ -46,4 +46,4 @@ def _fits(kind, is_pointer, writes, given):
         return True
     if isinstance(given, Tensor):
         return is_out == writes and given.format.dtype in _ELEMENTS.get(kind, [given.format.dtype])
-    return given.dtype.name in _ELEMENTS.get(kind, [given.dtype.name])
+    return hasattr(given, "shape") and given.dtype.name in _ELEMENTS.get(kind, [given.dtype.name])

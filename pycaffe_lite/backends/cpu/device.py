@@ -74,6 +74,9 @@ class CpuDevice:
     def convolve(self, result: str, x: Array, w: Array, y: Array, window: Any) -> bool:
         return False
 
+    def select(self, selection: Any, arrays: Sequence[Array]) -> HostArray | None:
+        return None
+
     def scatter_add(self, target: Array, indices: Array, values: Array) -> None:
         if math.prod(target.shape[1:]) < _LONG_ROW:
             np.add.at(target, indices, values)

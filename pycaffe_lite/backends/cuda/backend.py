@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import functools
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -17,7 +16,7 @@ from numpy.typing import NDArray
 
 from pycaffe_lite.backends.base import Program, Update
 from pycaffe_lite.backends.cpu.device import CpuDevice
-from pycaffe_lite.backends.cuda import driver, feeding
+from pycaffe_lite.backends.cuda import boxes, driver, feeding
 from pycaffe_lite.backends.cuda.capability import AMPERE, capability
 from pycaffe_lite.backends.cuda.convolutions import Problem
 from pycaffe_lite.backends.cuda.cublas import Cublas
@@ -33,11 +32,11 @@ from pycaffe_lite.backends.cuda.updater import Clearer, Updater
 from pycaffe_lite.core import settings
 from pycaffe_lite.core.arrays import Array, HostArray, Shape
 from pycaffe_lite.core.errors import DeviceError
+from pycaffe_lite.core.ops import Selection
 from pycaffe_lite.core.precision import BF16, FP32, TF32, Arithmetic
 from pycaffe_lite.core.updates import Operands, Rule
 from pycaffe_lite.core.windows import Window
 from pycaffe_lite.data.batch import RawImages
-from pycaffe_lite.plan import arena
 from pycaffe_lite.plan.ir import Plan, Port
 
 
@@ -165,15 +164,12 @@ class CudaBackend:
             return False
         geometry = x.shape, w.shape, y.shape, window.stride, window.pad, window.dilation
         target = self._target
-        if not (found := eager.convolution(Problem(result, *geometry, *target.arithmetic), target)):
-            return False
-        steps, memory = found[0], cupy.empty(found[1], np.uint8)
-        array_of = functools.partial(
-            arena.array_of, arena=memory, port_array=lambda name: arrays[name].reshape(-1)
-        )
-        for step in steps:
-            step.function(*step.bound_arguments(array_of))
-        return True
+        if steps := eager.convolution(Problem(result, *geometry, *target.arithmetic), target):
+            steps.run(arrays, cupy)
+        return steps is not None
+
+    def select(self, selection: Selection, arrays: Sequence[Array]) -> HostArray | None:
+        return boxes.select(selection, arrays, self, self._target)
 
     def scatter_add(self, target: Array, indices: Array, values: Array) -> None:
         if not (self._target.arithmetic.deterministic and values.size):

@@ -50,6 +50,7 @@ class Staging:
         if target.nbytes <= _PIECE_BYTES or self._is_registered(target):
             source.data.copy_to_host(target.ctypes.data, target.nbytes)
             return
+        source, target = source.reshape(-1), target.reshape(-1)
         step = _CHUNK_BYTES // target.itemsize
         chunks = [slice(start, start + step) for start in range(0, len(target), step)]
         coming = self.download_soon([source[chunks[0]]])

@@ -51,7 +51,7 @@ class BoxCode:
     def _units(self, priors: HostArray) -> Array:
         if self.kind == pb.PriorBoxParameter.CORNER:
             return 1
-        return np.tile(priors[:, 2:] - priors[:, :2], 2)
+        return np.concatenate([priors[..., 2:] - priors[..., :2]] * 2, axis=-1)
 
 
 def best_first(scores: HostArray, limit: int | None = None) -> NDArray[np.intp]:

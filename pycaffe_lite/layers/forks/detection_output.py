@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from pycaffe_lite.core.arrays import HostArray
+from pycaffe_lite.core.arrays import Array
 from pycaffe_lite.core.blob import BlobVec
 from pycaffe_lite.core.errors import DefinitionError, warn
+from pycaffe_lite.core.ops import Selection
 from pycaffe_lite.layers.base import HostLayer, register
-from pycaffe_lite.layers.forks.boxes import BoxCode, best_first, suppress
+from pycaffe_lite.layers.forks.boxes import BoxCode, best_first
 from pycaffe_lite.layers.forks.checks import count_priors, require_positive
+from pycaffe_lite.layers.forks.selection import select
 
 #: image, label, score, xmin, ymin, xmax, ymax
 COLUMNS = 7
@@ -46,6 +50,10 @@ class DetectionOutput(HostLayer):
         self.top_k = nms.top_k if nms.HasField("top_k") and nms.top_k >= 0 else None
         self.keep_top_k = param.keep_top_k if param.keep_top_k >= 0 else None
         self._check_settings()
+        self._selection = Selection(
+            _Decoder(self.code, self.num_classes, self.clip), self.top_k, self.keep_top_k,
+            self.nms_threshold, self.eta, self.confidence_threshold, self.background_label_id,
+        )  # fmt: skip
 
     def _check_settings(self) -> None:
         param = self.spec.detection_output_param
@@ -73,13 +81,15 @@ class DetectionOutput(HostLayer):
         top[0].reshape(1, 1, 1, COLUMNS)
 
     def forward_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
-        offsets, scores, priors = (blob.storage.peek() for blob in bottom[:3])
-        priors = priors[0].reshape(2, -1, 4)
-        with np.errstate(all="ignore"):
-            rows = [
-                self._detect(image, offsets[image], scores[image], priors)
-                for image in range(len(offsets))
-            ]
+        found = select(self._selection, bottom[:3])
+        images, labels = np.divmod(found[:, 0], self.num_classes)
+        parts = np.split(
+            np.column_stack([images, labels, found[:, 1:]]),
+            np.searchsorted(images, range(1, self.images)),
+        )
+        rows = [part[np.sort(best_first(part[:, _SCORE], self.keep_top_k))] for part in parts][
+            : self.images
+        ]
         if any(map(len, rows)):
             table = np.concatenate(rows)
         else:
@@ -88,22 +98,18 @@ class DetectionOutput(HostLayer):
         top[0].reshape(1, 1, *table.shape)
         top[0].storage.store(table)
 
-    def _detect(
-        self, image: int, offsets: HostArray, scores: HostArray, priors: HostArray
-    ) -> HostArray:
-        """The rows of one image."""
-        offsets = offsets.reshape(priors.shape[1], -1, 4)
-        found: list[HostArray] = [np.empty((0, COLUMNS), np.float32)]
-        for label, column in enumerate(scores.reshape(-1, self.num_classes).T):
-            chosen = np.flatnonzero(column > self.confidence_threshold)
-            if label == self.background_label_id or not chosen.size:
-                continue
-            chosen = chosen[best_first(column[chosen], self.top_k)]
-            own = 0 if self.share_location else label
-            boxes = self.code.decode(offsets[chosen, own], *priors[:, chosen])
-            boxes = boxes.clip(0, 1) if self.clip else boxes
-            kept = suppress(boxes, self.nms_threshold, self.keep_top_k, self.eta)
-            heads = np.full((len(kept), 2), (image, label), np.float32)
-            found.append(np.column_stack([heads, column[chosen[kept]], boxes[kept]]))
-        rows = np.concatenate(found)
-        return rows[np.sort(best_first(rows[:, _SCORE], self.keep_top_k))]
+
+@dataclass(frozen=True)
+class _Decoder:
+    code: BoxCode
+    classes: int
+    clip: bool
+
+    def __call__(
+        self, xp: Any, offsets: Array, scores: Array, priors: Array
+    ) -> tuple[Array, Array]:
+        priors = priors[0].reshape(2, -1, 1, 4)
+        images, count = len(offsets), priors.shape[1]
+        sets = math.prod(offsets.shape[1:]) // (4 * count)
+        boxes = self.code.decode(offsets.reshape(images, count, sets, 4), priors[0], priors[1])
+        return boxes.clip(0, 1) if self.clip else boxes, scores.reshape(images, count, self.classes)

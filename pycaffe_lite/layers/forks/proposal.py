@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from pycaffe_lite.core.arrays import Array, HostArray
 from pycaffe_lite.core.blob import BlobVec
 from pycaffe_lite.core.errors import DefinitionError, ShapeError, Where, printable
+from pycaffe_lite.core.ops import Selection
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers import python
 from pycaffe_lite.layers.base import HostLayer, register
-from pycaffe_lite.layers.forks.boxes import best_first, move_and_grow, suppress
+from pycaffe_lite.layers.forks.boxes import move_and_grow
 from pycaffe_lite.layers.forks.checks import require_positive
+from pycaffe_lite.layers.forks.selection import select
 
 #: image, xmin, ymin, xmax, ymax
 COLUMNS = 5
@@ -70,36 +74,53 @@ class Proposer:
             )
 
     def propose(self, bottom: BlobVec, top: BlobVec) -> None:
-        scores, deltas, info = (blob.storage.peek() for blob in bottom)
-        settings, info = self.settings, info.reshape(-1)
-        scores = scores[0, scores.shape[1] // 2 :].transpose(1, 2, 0).reshape(-1)
-        scales = info[[3, 2]] if self.pvanet and len(info) > 3 else info[2]
-        with np.errstate(all="ignore"):
-            boxes = self._boxes(deltas[0].transpose(1, 2, 0), height=info[0], width=info[1])
-            large = (boxes[:, 2:] - boxes[:, :2] + 1 >= settings.min_size * scales).all(axis=1)
-            if self.pvanet:
-                scores = scores * large
-            else:
-                boxes, scores = boxes[large], scores[large]
-            order = best_first(scores, settings.pre_nms_topn)
-            limits = settings.nms_thresh, settings.post_nms_topn
-            kept = suppress(boxes[order], *limits, border=1, must_meet=self.pvanet)
-        self.reshape_tops(top, len(kept))
-        top[0].storage.store(np.insert(boxes[order[kept]], 0, 0, axis=1))
+        rows = select(self._selection, bottom, self._anchors)
+        self.reshape_tops(top, len(rows))
+        top[0].storage.store(np.delete(rows, 1, axis=1))
         if len(top) > 1:
-            top[1].storage.store(scores[order[kept]])
+            top[1].storage.store(rows[:, 1])
+
+    @functools.cached_property
+    def _anchors(self) -> HostArray:
+        return self.anchors()
+
+    @functools.cached_property
+    def _selection(self) -> Selection:
+        s = self.settings
+        return Selection(
+            _Decoder(s.feat_stride, s.min_size, self.pvanet), s.pre_nms_topn, s.post_nms_topn,
+            s.nms_thresh, border=1, must_meet=self.pvanet,
+        )  # fmt: skip
 
     def reshape_tops(self, top: BlobVec, count: int) -> None:
         top[0].reshape(count, COLUMNS)
         if len(top) > 1:
             top[1].reshape(*((count,) if self.pvanet else (count, 1)))
 
-    def _boxes(self, deltas: HostArray, height: float, width: float) -> HostArray:
-        """For deltas (H, W, 4A), a box inside the image for each anchor of each cell."""
-        y, x = np.indices(deltas.shape[:2], np.float32) * self.settings.feat_stride
-        anchors = np.stack([x, y, x, y], axis=-1).reshape(-1, 1, 4) + self.anchors()
-        boxes = move_and_grow(anchors.reshape(-1, 4), deltas.reshape(-1, 4), border=1)
-        return np.maximum(np.minimum(boxes, np.tile([width, height], 2) - 1), 0)
+
+@dataclass(frozen=True)
+class _Decoder:
+    """A box inside the image for each anchor of each cell, and its score."""
+
+    stride: int
+    least_size: float
+    pvanet: bool
+
+    def __call__(
+        self, xp: Any, scores: Array, deltas: Array, info: Array, anchors: Array
+    ) -> tuple[Array, Array]:
+        (height, width), info = deltas.shape[2:], info.reshape(-1)
+        shifts = xp.zeros((height, width, 1, 4), np.float32)
+        shifts[..., 0::2] = xp.arange(width, dtype=np.float32)[:, None, None] * self.stride
+        shifts[..., 1::2] = xp.arange(height, dtype=np.float32)[:, None, None, None] * self.stride
+        moves = deltas[0].reshape(-1, 4, height, width).transpose(2, 3, 0, 1)
+        boxes = move_and_grow(shifts + anchors, moves, border=1)
+        boxes = np.maximum(np.minimum(boxes, np.concatenate([info[1::-1]] * 2) - 1), 0)
+        scales = info[3:1:-1] if self.pvanet and len(info) > 3 else info[2]
+        large = (boxes[..., 2:] - boxes[..., :2] + 1 >= self.least_size * scales).min(axis=-1)
+        scores = scores[0, len(anchors) :].transpose(1, 2, 0)
+        scores = scores * large if self.pvanet else np.where(large, scores, -np.inf)
+        return boxes.reshape(1, -1, 1, 4), scores.reshape(1, -1, 1)
 
 
 @register("Proposal")

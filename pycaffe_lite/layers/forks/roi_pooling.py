@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from pycaffe_lite.core import ops
 from pycaffe_lite.core.arrays import Array, HostArray, Shape
 from pycaffe_lite.core.context import Context
 from pycaffe_lite.core.errors import DataError, ShapeError
@@ -14,9 +15,6 @@ from pycaffe_lite.core.windows import chunks
 from pycaffe_lite.layers.base import Layer, register
 from pycaffe_lite.layers.forks.checks import map_size, require_positive
 from pycaffe_lite.layers.shapes import describe_bottom
-
-# Beyond this, float32 no longer holds every whole number.
-_LARGEST_COORDINATE = 2**24
 
 
 def _round(values: HostArray) -> HostArray:
@@ -88,7 +86,7 @@ class _RegionPooling(Layer):
     def _read_regions(self, regions: Array, images: int) -> HostArray:
         boxes = np.array(regions.tolist(), np.float32).reshape(-1, 5)
         usable = (boxes[:, 0] >= 0) & (boxes[:, 0] < images)
-        usable &= (abs(boxes) < _LARGEST_COORDINATE).all(axis=1)
+        usable &= (abs(boxes) < ops.LARGEST_COORDINATE).all(axis=1)
         if not usable.all():
             row = int(usable.argmin())
             raise DataError(
@@ -151,6 +149,9 @@ class ROIPooling(_RegionPooling):
         self.grid = param.pooled_h, param.pooled_w
         self.spatial_scale = param.spatial_scale
 
+    def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
+        return ops.RegionPool(self.grid, self.spatial_scale, is_sensitive=False)
+
     def edges(self, first: HostArray, last: HostArray, bins: int) -> tuple[HostArray, HostArray]:
         start, end = _round(first * self.spatial_scale), _round(last * self.spatial_scale)
         marks = np.arange(bins + 1, dtype=np.float32) * (np.maximum(end - start + 1, 1) / bins)
@@ -189,6 +190,9 @@ class PSROIPooling(_RegionPooling):
                 f"output_dim * group_size^2 = {channels} channels",
             )
         return super().infer_shapes(bottoms)
+
+    def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
+        return ops.RegionPool(self.grid, self.spatial_scale, is_sensitive=True)
 
     def edges(self, first: HostArray, last: HostArray, bins: int) -> tuple[HostArray, HostArray]:
         start, end = _round(first) * self.spatial_scale, (_round(last) + 1) * self.spatial_scale

@@ -1,5 +1,6 @@
 """NVRTC compiles every kernel, in the variants that real plans ask for. No GPU is needed."""
 
+import itertools
 import re
 from importlib import resources
 from types import SimpleNamespace
@@ -24,6 +25,7 @@ from tests.support.signatures import check_arguments
 
 KERNELS = resources.files("pycaffe_lite.backends.cuda") / "kernels"
 WITHOUT_VARIANTS = {
+    "boxes": ["best_boxes"],
     "feed": ["check_indices", "draw_uniform", "next_key"],
     "softmax": ["softmax_rows", "log_loss", "log_loss_backward"],
     "update": ["clear_diffs", "sum_squares", "clip_factor"],
@@ -80,6 +82,9 @@ def kernels(launches):
         chosen += [launch.kernel("lstm", name, PRODUCT=value) for value in lstm.PRODUCTS.values()]
     for name in ("turn_filters", "turn_filter_gradient"):
         chosen += [launch.kernel("conv", name, T="bf16", TAPS=9, FRAMES=3, RUN=96)]
+    for name, sensitive in itertools.product(("regions_forward", "regions_backward"), (0, 1)):
+        storage = {"T": "f16", "V": 1 if sensitive else 4}
+        chosen += [launch.kernel("regions", name, DOWN=7, ACROSS=7, SENSITIVE=sensitive, **storage)]
     seen = set()
     for kernel in (*(step.function.kernel for step in launches), *multibox_kernels()):
         varied = ("V", "ALONG_ROWS") if kernel.name == "generated" else dict(kernel.defines)

@@ -13,6 +13,7 @@ from pycaffe_lite.backends.cuda.ops import (
     lstm,
     multibox,
     norm,
+    regions,
     softmax,
     windows,
 )
@@ -33,6 +34,7 @@ _LOWERINGS: Table = {
     ops.Relu: norm.Norm,
     ops.Pool: windows.Pool,
     ops.Lrn: windows.Lrn,
+    ops.RegionPool: regions.RegionPool,
     ops.Resize: windows.Resize,
     ops.Concat: layout.Concat,
     ops.Dense: dense.Dense,

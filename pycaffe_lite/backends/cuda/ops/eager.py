@@ -7,16 +7,18 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from pycaffe_lite.backends.cuda.convolutions import Problem
 from pycaffe_lite.backends.cuda.ops import conv, filters, layout
 from pycaffe_lite.backends.cuda.ops.base import GpuEmitter, Target
 from pycaffe_lite.core import settings
+from pycaffe_lite.core.arrays import Array, Shape
 from pycaffe_lite.plan import arena
 from pycaffe_lite.plan.lower import RefusalError
-from pycaffe_lite.plan.steps import Buffer, Out, Step, Tensor
+from pycaffe_lite.plan.steps import PLAIN, Buffer, Format, Out, Tensor
 
 #: A smaller convolution is bound by its launches, of which the plain code has fewer.
 LEAST_MULTIPLICATIONS = 20_000_000
@@ -24,7 +26,9 @@ LEAST_MULTIPLICATIONS = 20_000_000
 _MOST_STRIDE_CELLS = 4
 
 
-class _Steps(GpuEmitter):
+class Steps(GpuEmitter):
+    """Steps outside any plan, whose ports are named."""
+
     def __init__(self, target: Target) -> None:
         super().__init__(target.native, training=True)
         self.target = target
@@ -32,10 +36,26 @@ class _Steps(GpuEmitter):
     def combine(self, terms: Sequence[Tensor], target: Tensor) -> None:
         layout.combine(self, list(terms), target)
 
+    @functools.cached_property
+    def _nbytes(self) -> int:
+        return arena.assign_offsets(self.steps)
+
+    def run(self, arrays: Mapping[Any, Array], xp: Any) -> None:
+        memory = xp.empty(self._nbytes, "uint8")
+        array_of = functools.partial(
+            arena.array_of, arena=memory, port_array=lambda name: arrays[name].reshape(-1)
+        )
+        for step in self.steps["forward"]:
+            step.function(*step.bound_arguments(array_of))
+
+
+def port(name: str | int, shape: Shape, format: Format = PLAIN) -> Tensor:
+    return Tensor(Buffer(4 * math.prod(shape), name), shape, format)
+
 
 @functools.lru_cache(4096)
-def convolution(problem: Problem, target: Target) -> tuple[list[Step], int] | None:
-    """The steps and the bytes of their arena, or None if the plain code is to do it.
+def convolution(problem: Problem, target: Target) -> Steps | None:
+    """The steps, or None if the plain code is to do it.
 
     Their ports are "x", "w" and "y". The result is overwritten, or if it is "w" added to.
     """
@@ -44,17 +64,17 @@ def convolution(problem: Problem, target: Target) -> tuple[list[Step], int] | No
         return None
     if result == "x" and math.prod(problem.stride) > _MOST_STRIDE_CELLS:
         return None
-    b = _Steps(target)
+    b = Steps(target)
     try:
         # Timing cuDNN's routines would take longer than the passes that come this way.
         products = conv.products_for(b, replace(problem, deterministic=True), [result], False)
     except RefusalError:
         return None
     shapes = {"x": problem.x, "w": problem.w, "y": problem.y}
-    ports = {name: Tensor(Buffer(4 * math.prod(s), name), s) for name, s in shapes.items()}
+    ports = {name: port(name, shape) for name, shape in shapes.items()}
     x, w, y = (
-        b.new(port.shape, b.native) if name == result else b.converted(port, b.native)
-        for name, port in ports.items()
+        b.new(array.shape, b.native) if name == result else b.converted(array, b.native)
+        for name, array in ports.items()
     )
     if result == "w":
         dw = products.filter_gradient(x, y)
@@ -67,4 +87,4 @@ def convolution(problem: Problem, target: Target) -> tuple[list[Step], int] | No
     else:
         products.forward(x, w, y, (), None, None)
         b.combine([y], ports["y"])
-    return b.steps["forward"], arena.assign_offsets(b.steps)
+    return b
