@@ -12,41 +12,52 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from benchmarks import gpu_feeding, gpu_long_run, gpu_pipeline
+from benchmarks import gpu_feeding, gpu_jobs, gpu_long_run, gpu_pipeline
 from benchmarks.gpu_duel import MEETINGS, TOLERANCE, Duel, Outcome, fight
 from benchmarks.timing import Timing, table
-from benchmarks.workloads import Workload
+from benchmarks.workloads import RESNET50, Workload
 from pycaffe_lite.backends import runtime
 
-ZOO_MODELS = (
-    "mobilenet/mobilenet_v2_deploy.prototxt",
-    "resnet50/ResNet-50-deploy.prototxt",
-    "inception-v3/deploy_inception-v3.prototxt",
-)
+#: Published deploy files, each with its rows: whether it trains, and the batch size.
+ZOO_MODELS = {
+    "inception-bn-tsn/tsn_bn_inception_rgb_deploy.prototxt": [(False, 32)],
+    "se-resnet50/SE-ResNet-50.prototxt": [(False, 32), (True, 32)],
+    "shufflenet-v2/shufflenet_v2_x0.5.prototxt": [(False, 128)],
+    gpu_jobs.FCN: [(True, 1)],
+    "c3d/c3d_ucf101_deploy.prototxt": [(False, 16), (True, 16)],
+    "mobilenet/mobilenet_v2_deploy.prototxt": [(False, 32), (True, 32)],
+    "resnext50/ResNeXt-50-deploy.prototxt": [(False, 32), (True, 32)],
+    "densenet121/deploy_densenet121.prototxt": [(False, 32)],
+    RESNET50: [(True, 32)],
+    "vgg16-v1/deploy_features.prototxt": [(False, 32)],
+    "alexnet/deploy.prototxt": [(True, 256)],
+}
 PEERS = {"compiled": "`torch.compile` in a CUDA graph", "graph": "PyTorch in a CUDA graph"}
+
+
+def published(zoo: Path | None) -> list[Workload]:
+    models = ZOO_MODELS.items() if zoo else ()
+    rows = [Workload(str(zoo / model), *row) for model, listed in models for row in listed]
+    return rows + [Workload("resnet18", training, 128, prelu=True) for training in (False, True)]
 
 
 def groups_of_duels(zoo: Path | None) -> list[list[Duel]]:
     """Each group fits the card's memory at once."""
+    precisions = "fp32", "tf32", "bf16"
     main = [
-        (Workload(model, training, batch), "compiled")
+        Duel(Workload(model, training, batch), precision, "compiled")
         for model in ("resnet18", "googlenet")
         for training, batch in ((True, 128), (False, 128), (False, 1))
+        for precision in precisions
     ]
-    small = [(Workload(model, True, 64), "graph") for model in ("lstm", "lenet")]
-    others = [
-        Workload(str(zoo / model), training, 32)
-        for model in (ZOO_MODELS if zoo else ())
-        for training in (True, False)
+    main += [
+        Duel(Workload("resnet18", training, 128), "fp16", "compiled") for training in (True, False)
     ]
+    small = [Duel(Workload(m, True, 64), p, "graph") for m in ("lstm", "lenet") for p in precisions]
     return [
-        [Duel(workload, precision, peer) for workload, peer in main for precision in TOLERANCE],
-        [Duel(workload, precision, peer) for workload, peer in small for precision in TOLERANCE]
-        + [
-            Duel(workload, precision, "eager")
-            for workload in others
-            for precision in ("fp32", "bf16")
-        ],
+        main,
+        [Duel(workload, "bf16", "compiled") for workload in published(zoo)],
+        [Duel(workload, "fp32", "graph") for workload in published(zoo)] + small,
     ]
 
 
@@ -104,19 +115,7 @@ def tables(outcomes: list[Outcome]) -> str:
         "eager",
         lambda o: [*_versus(o.times["eager"]), *o.mebibytes, f"{o.difference:.0e}"],
     )
-
-    def floors(outcome: Outcome) -> list[str]:
-        products, others, floor = outcome.parts_ms
-        share = (products + floor) / outcome.times["compiled"][0].ms
-        return [f"{products:.3g}", f"{others:.3g}", f"{floor:.3g}", f"{share:.0%}"]
-
-    header = [
-        "Convolutions, ms",
-        "Other steps, ms",
-        "Their bandwidth floor, ms",
-        "Floors' share of a step",
-    ]
-    return "\n\n".join(parts + section("Floors", header, "compiled", floors))
+    return "\n\n".join(parts)
 
 
 def machine() -> str:
@@ -134,7 +133,8 @@ def machine() -> str:
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--zoo", type=Path, help=f"a folder with {', '.join(ZOO_MODELS)}")
+    files = [*ZOO_MODELS, gpu_jobs.MTCNN, gpu_jobs.FASTER_RCNN]
+    parser.add_argument("--zoo", type=Path, help=f"a folder with {', '.join(files)}")
     parser.add_argument(
         "--only", default="", help='a pattern for rows, as in "resnet18 train|pipeline|long run"'
     )
@@ -146,10 +146,15 @@ def main(argv: list[str] | None = None) -> None:
     ]
     outcomes = [outcome for group in groups if group for outcome in run_duels(group)]
     print(machine(), tables(outcomes), sep="\n\n", flush=True)
-    reports = {"feeding": gpu_feeding, "pipeline": gpu_pipeline, "long run": gpu_long_run}
-    for name, module in reports.items():
+    reports = {
+        "jobs": lambda: gpu_jobs.report(arguments.zoo),
+        "feeding": gpu_feeding.report,
+        "pipeline": gpu_pipeline.report,
+        "long run": gpu_long_run.report,
+    }
+    for name, report in reports.items():
         if wanted(name):
-            print("", module.report(), sep="\n", flush=True)
+            print("", report(), sep="\n", flush=True)
     agreed = {o.duel for o in outcomes if o.difference <= TOLERANCE[o.duel.precision]}
     if wrong := [duel for group in groups for duel in group if duel not in agreed]:
         sys.exit(f"these failed, or the two sides' results differ: {wrong}")

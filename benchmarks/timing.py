@@ -36,6 +36,13 @@ def time_in_turn(
     return [Timing(m, (max(t[1:]) - min(t[1:])) / m) for m, t in zip(medians, samples)]
 
 
+def steps_for(side: Callable[[int], object], seconds: float = 0.04) -> int:
+    """How many steps make a round of about that length."""
+    start = time.perf_counter()
+    side(3)
+    return max(round(3 * seconds / (time.perf_counter() - start)), 5)
+
+
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)

@@ -20,6 +20,10 @@ from pycaffe_lite.core.randomness import draw_uniform
 from pycaffe_lite.graph.part import select_part
 from pycaffe_lite.torch_export.module import write_module
 
+DEVICE = "cuda"
+#: In fp16, low enough that the first step does not overflow.
+LOSS_SCALE = 1024.0
+
 
 class _Dropout(nn.Dropout):
     """While `mask` is set it drops what pycaffe-lite's next pass drops, so that results compare."""
@@ -43,6 +47,20 @@ def _imported(path: Path) -> Any:
     return module
 
 
+def exported(net: caffe.Net, outputs: list[str]) -> tuple[nn.Module, Any]:
+    """The module that gives these blobs, and what was written for it."""
+    twin = caffe.Net(net._definition[0].message, caffe.TEST)
+    twin.share_with(net)
+    written = write_module(select_part(twin._graph, outputs))
+    with tempfile.TemporaryDirectory(prefix="peer_") as folder:
+        written.save(path := Path(folder, "model.py"))
+        module = _imported(path)
+        # A workload's sequences all start at the first step. To find that out, `recur` would wait
+        # for the card, which a CUDA graph cannot do.
+        module.recur = lambda rnn, x, cont: rnn(x)
+        return module.load(), written
+
+
 class Model(nn.Module):
     """Returns the top of the net's last layer, a softmax or its loss, and then the logits."""
 
@@ -50,18 +68,8 @@ class Model(nn.Module):
         super().__init__()
         last = net._graph.nodes[-1]
         self.axis = last.layer.axis
-        twin = caffe.Net(net._definition[0].message, caffe.TEST)
-        twin.share_with(net)
-        part = select_part(twin._graph, last.bottoms[:1])
-        written = write_module(part)
-        with tempfile.TemporaryDirectory(prefix="peer_") as folder:
-            written.save(path := Path(folder, "model.py"))
-            module = _imported(path)
-            self.body = module.load()
-        self.input_count = len(part.inputs)
-        # A workload's sequences all start at the first step. To find that out, `recur` would wait
-        # for the card, which a CUDA graph cannot do.
-        module.recur = lambda rnn, x, cont: rnn(x)
+        self.body, written = exported(net, last.bottoms[:1])
+        self.input_count = len(net.inputs) - ("label" in net.inputs)
         names = [name for name, child in self.body.named_children() if type(child) is nn.Dropout]
         nodes = [node for node in net._graph.nodes if node.layer.type == "Dropout"]
         for name, node in zip(names, nodes, strict=True):
@@ -77,8 +85,10 @@ class Model(nn.Module):
         logits = self.body(*inputs[: self.input_count])
         if len(inputs) == self.input_count:
             return [logits.softmax(self.axis), logits]
-        labels = inputs[-1].flatten()
-        return [functional.cross_entropy(logits.view(len(labels), -1), labels), logits]
+        scores, labels = logits, inputs[-1]
+        if self.axis != 1:
+            scores, labels = logits.flatten(0, -2), labels.flatten()
+        return [functional.cross_entropy(scores, labels), logits]
 
 
 class Peer:
@@ -86,18 +96,21 @@ class Peer:
 
     def __init__(self, net: caffe.Net, training: bool, precision: str) -> None:
         self.training, self.precision = training, precision
-        self.model = Model(net).cuda().train(training)
+        self.model = Model(net).to(DEVICE).train(training)
         self.function: Callable[..., list[torch.Tensor]] = self.model
         self.inputs = [
-            torch.tensor(net.blobs[name].data).to("cuda", torch.long if name == "label" else None)
+            torch.tensor(net.blobs[name].data).to(DEVICE, torch.long if name == "label" else None)
             for name in net.inputs
         ]
-        if precision != "fp32" and self.inputs[0].ndim == 4:  # each precision's faster layout
-            self.model.to(memory_format=torch.channels_last)
-            self.inputs[0] = self.inputs[0].contiguous(memory_format=torch.channels_last)
-        if precision == "bf16" and not training:
-            self.model.bfloat16()
-            self.inputs[0] = self.inputs[0].bfloat16()
+        layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(self.inputs[0].ndim)
+        if precision != "fp32" and layout:  # each precision's faster layout
+            self.model.to(memory_format=layout)
+            self.inputs[0] = self.inputs[0].contiguous(memory_format=layout)
+        self._narrow = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision)
+        if self._narrow and not training:
+            self.model.to(self._narrow)
+            self.inputs[0] = self.inputs[0].to(self._narrow)
+        self._scaler = torch.amp.GradScaler(DEVICE, LOSS_SCALE, enabled=precision == "fp16")
         self._optimizer = torch.optim.SGD(
             self.model.parameters(), RATE, MOMENTUM, weight_decay=DECAY, fused=True
         )
@@ -111,11 +124,17 @@ class Peer:
             with torch.no_grad():
                 return self.function(*self.inputs)
         self._optimizer.zero_grad()
-        with torch.autocast("cuda", torch.bfloat16, self.precision == "bf16", cache_enabled=False):
+        with torch.autocast(DEVICE, self._narrow, bool(self._narrow), cache_enabled=False):
             results = self.function(*self.inputs)
-        results[0].backward()
-        self._optimizer.step()
+        self._scaler.scale(results[0]).backward()
+        self._scaler.step(self._optimizer)
+        self._scaler.update()
         return [result.detach() for result in results]
+
+    def load_libraries(self) -> None:
+        """That takes seconds, which need not be spent while others wait for the card."""
+        x = torch.ones(2, 8, 8, 8, device=DEVICE, dtype=self._narrow, requires_grad=True)
+        (functional.conv2d(x, x[:, :, :3, :3]) @ x[0, 0, :6]).sum().backward()
 
     def first_results(self) -> list[np.ndarray]:
         results = [result.float().cpu().numpy() for result in self.step()]

@@ -16,6 +16,7 @@ from pycaffe_lite.formats.definitions import read_net
 from tests.support.weights import fill_weights
 
 MODELS = Path(__file__).resolve().parent.parent / "models"
+RESNET50 = "resnet50/ResNet-50-deploy.prototxt"
 RATE, MOMENTUM, DECAY = 1e-3, 0.9, 1e-4
 
 _LSTM = """
@@ -31,25 +32,32 @@ layer { name: "prob" type: "Softmax" bottom: "fc" top: "prob" softmax_param { ax
 
 @dataclass(frozen=True)
 class Workload:
-    #: A folder under models/, `lstm`, or the path of a deploy file that ends in a Softmax.
+    #: A folder under models/, `lstm`, or a deploy file, which gets a Softmax if it has none.
     model: str
     training: bool
     batch: int
+    #: Whether each ReLU becomes a PReLU.
+    prelu: bool = False
 
     def __str__(self) -> str:
-        name = Path(self.model).parent.name or self.model
+        name = (Path(self.model).parent.name or self.model) + "-prelu" * self.prelu
         return f"{name} {'train' if self.training else 'infer'} {self.batch}"
 
     def definition(self) -> caffe_pb2.NetParameter:
         source = self.model if Path(self.model).suffix else MODELS / self.model / "deploy.prototxt"
         net = read_net(_LSTM if self.model == "lstm" else source).message
+        if net.layer[-1].type != "Softmax":
+            net.layer.add(name="prob", type="Softmax", bottom=net.layer[-1].top, top=["prob"])
         inputs, last = net.layer[0], net.layer[-1]
-        batch_axis = 1 if self.model == "lstm" else 0
         for shape in inputs.input_param.shape:
-            shape.dim[batch_axis] = self.batch
+            shape.dim[1 if self.model == "lstm" else 0] = self.batch
+        for layer in net.layer:
+            layer.type = "PReLU" if self.prelu and layer.type == "ReLU" else layer.type
         if self.training:
+            scores = list(caffe.Net(net, caffe.TEST).blobs[last.bottom[0]].shape)
+            del scores[last.softmax_param.axis]
             inputs.top.append("label")
-            inputs.input_param.shape.add(dim=inputs.input_param.shape[0].dim[: batch_axis + 1])
+            inputs.input_param.shape.add(dim=scores)
             last.type, last.top[0] = "SoftmaxWithLoss", "loss"
             last.bottom.append("label")
             for layer in net.layer:

@@ -33,6 +33,16 @@ def _default_runtime():
 
 def pytest_addoption(parser):
     parser.addoption("--emulate", action="store_true", help="run the GPU's tests on the emulator")
+    parser.addoption("--only-gpu", action="store_true", help="leave out all other tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    def uses_gpu(item):
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        return params.get("device") == "gpu" or {"gpu", "any_gpu"} & set(item.fixturenames)
+
+    if config.getoption("only_gpu"):
+        items[:] = filter(uses_gpu, items)
 
 
 @pytest.fixture

@@ -8,9 +8,10 @@ from types import SimpleNamespace
 from typing import Any
 
 from pycaffe_lite.core.arrays import Shape
-from pycaffe_lite.core.ops import Op, Traced
+from pycaffe_lite.core.ops import Norm, Op, Pool, Traced
 from pycaffe_lite.graph.dag import Node
-from pycaffe_lite.plan.ir import Plan
+from pycaffe_lite.plan.epilogues import uses_batch_statistics
+from pycaffe_lite.plan.ir import Part, Plan
 from pycaffe_lite.symbolic.arrays import Symbolic, Trace
 
 #: Layers whose code did not do the same in two runs. It must then run in every pass.
@@ -101,7 +102,12 @@ def can_trace(plan: Plan, node: Node) -> bool:
 
 
 def trace_layers(plan: Plan) -> None:
-    """Finds the layers without an op of their own for which kernels can be generated."""
+    """Finds the layers without an op of their own for which kernels can be generated.
+
+    An image that is normalised on its way in joins them, since its channels fill no load.
+    """
     for op in plan.ops:
-        if type(op.head) is Op and can_trace(plan, op.nodes[0]):
-            op.parts[0] = op.parts[0]._replace(op=Traced())
+        first = op.nodes[0]
+        is_image = isinstance(op.head, Norm) and first.bottom_shapes[0][1] < 4 and not op.find(Pool)
+        if type(op.head) is Op or (is_image and not uses_batch_statistics(op)):
+            op.parts[0] = Part(first, Traced() if can_trace(plan, first) else op.head)

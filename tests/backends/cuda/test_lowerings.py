@@ -161,6 +161,14 @@ def test_tuned(name, training, limit):
     assert kernel in used or not training
 
 
+@pytest.mark.parametrize(
+    "geometry", ["kernel_size: 7 stride: 2 pad: 3", "kernel_size: 5 stride: 4", "kernel_size: 3"]
+)
+def test_an_image_is_packed_and_gets_its_gradient(geometry, limit):
+    net = check(conv("a", "y", f"num_output: 8 {geometry}"), limit, (2, 3, 12, 11))
+    assert "y: unpack image" in step_names(net)
+
+
 @pytest.mark.parametrize("name", VOLUMES)
 def test_volumes(name, limit):
     check(VOLUMES[name], limit, VOLUME)

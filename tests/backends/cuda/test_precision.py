@@ -1,16 +1,18 @@
-"""In tf32 and bf16 we are at most twice as far from fp32 as PyTorch is."""
+"""In tf32, bf16 and fp16 we are at most twice as far from fp32 as PyTorch is."""
 
 import numpy as np
 import pytest
 
 import caffe
+from pycaffe_lite.core.memory import with_synced_views
+from pycaffe_lite.solver.passes import start_pass
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
 
 def measure(model, precision):
     """For us and for PyTorch: training logits, all gradients, and inference logits."""
-    from benchmarks.torch_peer import Peer
+    from benchmarks.torch_peer import LOSS_SCALE, Peer
     from benchmarks.workloads import Ours, Workload
 
     caffe.set_precision(precision)
@@ -21,11 +23,14 @@ def measure(model, precision):
         logits = net.bottom_names[net._layer_names[-1]][0]
         peer = Peer(net, training, precision)
         held = net.blobs[logits].data  # so that the plan writes it, in its own precision
-        net.forward()
+        if training:  # as a solver's pass, whose gradients fp16 scales
+            net._graph.loss_scale.store([LOSS_SCALE, 1 / LOSS_SCALE, 0])
+            with_synced_views(start_pass, net, lambda: None)
+        else:
+            net.forward()
         sides[0].append(held.copy())
         sides[1].append(peer.first_results()[-1])
         if training:
-            net.backward()
             assert net._engine.stages[-1]._passes[-1].planned
             pairs = peer.model.counterparts
             sides[0].append(np.concatenate([blob.diff.ravel() for _, blob in pairs]))
@@ -38,7 +43,7 @@ def distances(results, reference):
 
 
 @pytest.mark.filterwarnings("ignore::pycaffe_lite.CaffeWarning")
-@pytest.mark.parametrize("precision", ["tf32", "bf16"])
+@pytest.mark.parametrize("precision", ["tf32", "bf16", "fp16"])
 @pytest.mark.parametrize("model", ["resnet18", "googlenet"])
 def test_rounding_is_like_pytorchs(model, precision):
     pytest.importorskip("torch")

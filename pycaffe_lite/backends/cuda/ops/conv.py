@@ -42,7 +42,7 @@ class Conv:
         *starts, outputs = itertools.accumulate((shape[0] for shape in shapes), initial=0)
         wants_dx = trains and op.inputs[0].has_gradient
         wants_dw = trains and self.weights[0].wants_gradient
-        self.input = input_of(builder, op.nodes[0], conv, outputs, wants_dx)
+        self.input = input_of(builder, op.nodes[0], conv, outputs)
         self.products = products_for(builder, self.input.problem, "x" * wants_dx + "w" * wants_dw)
         self.problem = self.products.problem
         self.layouts = [

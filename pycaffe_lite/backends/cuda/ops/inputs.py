@@ -56,9 +56,9 @@ class Map:
 
 
 class Image(Map):
-    """A few channels, which get no gradient, filled up to a whole pack.
+    """A few channels, filled up to a whole pack.
 
-    With stride 2, each 2x2 square of pixels becomes one pixel of a stride-1 convolution. On an
+    With stride 2 or 4, each such square of pixels becomes one pixel of a stride-1 convolution. On an
     H100 that takes ResNet's first layer from 0.90 to 0.37 ms in bf16.
     """
 
@@ -88,6 +88,23 @@ class Image(Map):
         pad = self.conv.window.pad if self.block > 1 else (0, 0)
         b.emit("pack image", run.over(pixels), x, Out(packed), pixels, *x.shape[2:], *size, *pad)
         return packed
+
+    def add_gradient(self, dx: Tensor) -> None:
+        b, trace, (n, channels, height, width) = self.b, Trace(), self.shape
+        block, (down, across) = self.block, dx.shape[2:]
+        top, left = self.conv.window.pad if block > 1 else (0, 0)
+        whole = trace.zeros(
+            (n, channels, max(down * block, top + height), max(across * block, left + width))
+        )
+        squares = trace.stored(dx, dx.shape)[:, : block * block * channels]
+        cells = squares.reshape(n, block, block, channels, down, across).transpose(0, 3, 4, 1, 5, 2)
+        whole[:, :, : down * block, : across * block] = cells.reshape(n, channels, down * block, -1)
+        target = b.new_gradient(
+            self.value, b.native if b.plan.scales_loss else b.value(self.value).format
+        )
+        Loops(b).fill(
+            "unpack image", (target, whole[:, :, top : top + height, left : left + width])
+        )
 
 
 class Volume(Map):
@@ -133,7 +150,7 @@ class Volume(Map):
         Loops(b).fill("fold frames", (b.new_gradient(self.value, b.native), total))
 
 
-def input_of(b: GpuBuilder, node: Node, conv: ops.Conv, outputs: int, wants_dx: bool) -> Map:
-    is_image = node.bottom_shapes[0][1] <= 4 and b.value(node.inputs[0]).format == PLAIN
-    kind = Image if is_image and conv.group == 1 and not wants_dx else Map
+def input_of(b: GpuBuilder, node: Node, conv: ops.Conv, outputs: int) -> Map:
+    is_image = node.bottom_shapes[0][1] <= (4 if b.value(node.inputs[0]).format == PLAIN else 3)
+    kind = Image if is_image and conv.group == 1 else Map
     return (Volume if conv.window.rank == 3 else kind)(b, node, conv, outputs)

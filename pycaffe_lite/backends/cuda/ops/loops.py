@@ -96,34 +96,36 @@ class Loops:
     def _emit(self, name: str, jobs: list[_Job], loop: _Loop, phase: str | None) -> None:
         b, writer = self._b, Writer(loop.width, loop.locate)
         lanes, lines, grid = _geometry(loop, b.target.processors)
-        partial = []
         for job in jobs:
             if isinstance(job.target, Tensor):
                 writer.store(loop.locate(job), job.scalar)
                 continue
             assert job.axes
-            sums = b.new(
-                (grid[1], *(job.space.shape[a] for a in job.space.order if a not in job.axes))
-            )
+            kept = (job.space.shape[axis] for axis in job.space.order if axis not in job.axes)
+            sums = b.new((grid[1], *kept))
             writer.reduce(job.target.function, job.scalar, sums)
             self._totals[job.target] = sums, job.space, job.axes
-            partial += [(job.target, sums)] * (grid[1] > 1)
         kernel, tensors, numbers = writer.kernel(loop.along_rows)
         run = kernel.on(grid, (lanes * lines,))
         b.emit(name, run, *tensors, loop.rows, loop.packs, lanes, numbers, phase=phase)
-        for total, sums in partial:
-            self._totals[total] = self._added_up(name, total, sums, phase), *self._totals[total][1:]
+        if loop.reduces and grid[1] > 1:
+            totals = [job.target for job in jobs if isinstance(job.target, Reduction)]
+            self._add_up(f"{name} totals", totals, phase)
 
-    def _added_up(self, name: str, total: Reduction, sums: Tensor, phase: str | None) -> Tensor:
-        """The blocks' shares, reduced once more."""
-        shape = sums.shape[0], math.prod(sums.shape[1:])
-        shares = Tensor(sums.buffer, shape)
-        again = Reduction(total.function, lambda at: Load(shares, at), shape, (0,))
-        scalar = again.contents(indices.everywhere(shape))
-        job = _Job(again, _Space(shape, (0, 1)), scalar, frozenset({0}))
-        loop = _Loop([job], job.axes, self._located, in_one_block=True)
-        self._emit(f"{name} totals", [job], loop, phase)
-        return Tensor(self._totals.pop(again)[0].buffer, (1, *sums.shape[1:]))
+    def _add_up(self, name: str, totals: list[Reduction], phase: str | None) -> None:
+        """Reduces the blocks' shares once more."""
+        jobs = []
+        for total in totals:
+            sums = self._totals[total][0]
+            shape = sums.shape[0], math.prod(sums.shape[1:])
+            read = functools.partial(Load, Tensor(sums.buffer, shape))
+            again, space = Reduction(total.function, read, shape, (0,)), _Space(shape, (0, 1))
+            jobs.append(_Job(again, space, read(indices.everywhere(shape)), frozenset({0})))
+        self._emit(name, jobs, _Loop(jobs, jobs[0].axes, self._located, in_one_block=True), phase)
+        for total, job in zip(totals, jobs):
+            assert isinstance(job.target, Reduction)
+            (sums, space, axes), whole = self._totals[total], self._totals.pop(job.target)[0]
+            self._totals[total] = Tensor(whole.buffer, (1, *sums.shape[1:])), space, axes
 
 
 class _Loop:
