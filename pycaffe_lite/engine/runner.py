@@ -96,7 +96,8 @@ class Runner:
             self._changing += [(blob.storage.data, blob.count) for blob in node.state]
             for blob, changes in zip(node.layer.blobs, node.changed_by_forward):
                 extent = blob.storage.data, blob.count
-                (self._statistics if changes else self._weights).append(extent)
+                changed = self._changing if node.layer.rewrites_weights else self._statistics
+                (changed if changes else self._weights).append(extent)
         self._inputs = _extents(graph, (v for v in plan.inputs if not v.overwritten))
         self._steady = self._inputs + self._weights
         place = {memory: at for at, (memory, _) in enumerate(self._changing + self._steady)}

@@ -107,6 +107,8 @@ class Node:
     def changed_by_forward(self) -> list[bool]:
         """For each of `own`."""
         updated = [statistic and self.layer.updates_statistics for statistic in self.statistics]
+        if self.layer.rewrites_weights:
+            updated[0] = True
         return updated + [True] * len(self.state)
 
     def context(self, device: Device, own: Sequence[Array]) -> Context:

@@ -61,6 +61,8 @@ class Layer:
     random: bool = False
     #: Whether `forward` writes to the params that are statistics.
     updates_statistics: bool = False
+    #: Whether `forward` first brings its first param back within a constraint, in place.
+    rewrites_weights: bool = False
     #: False if the layer waits for the device (sorting does), so that it cannot be recorded.
     capturable: bool = True
     #: For a type with several meanings: the forks that this layer may come from, of those that
