@@ -27,6 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--resize_height", type=int, default=0, metavar="H", help="new height")
     parser.add_argument("--resize_width", type=int, default=0, metavar="W", help="new width")
     parser.add_switch("check_size", "fail unless all the images have one size")
+    parser.add_switch("float_labels", "keep a label's fraction; several on a line always do")
     parser.add_switch("encoded", "store image files instead of pixels")
     parser.add_argument("--encode_type", metavar="EXT", help="store files of this format: png, jpg")
     return run_tool(parser, _convert, argv)
@@ -42,6 +43,7 @@ def _convert(args: argparse.Namespace) -> None:
         encoding=args.encode_type or ("" if args.encoded else None),
         shuffle=args.shuffle,
         check_size=args.check_size,
+        float_labels=args.float_labels,
     )
     with reporting("Converting", 1000) as report:
         count = convert_imageset(args.root, args.list, args.db, args.backend, options, report)

@@ -151,6 +151,8 @@ class ImageOptions:
     encoding: str | None = None
     shuffle: bool = False
     check_size: bool = False
+    #: Whether a single label keeps its fraction.
+    float_labels: bool = False
 
 
 def convert_imageset(
@@ -169,7 +171,7 @@ def convert_imageset(
         check_shape((3, *options.size), what="a resized image")
     if options.gray and options.encoding == "" and not options.size:
         log.warning("-encoded stores each file as it is, even with -gray; add -encode_type")
-    images = ImageList(os.fspath(listing), os.fspath(root))
+    images = ImageList(os.fspath(listing), os.fspath(root), options.float_labels)
     order = list(range(len(images)))
     if options.shuffle:
         randomness.new_generator().shuffle(order)
@@ -180,7 +182,11 @@ def convert_imageset(
             datum, shape = _image_datum(images.path(entry), options)
         except CaffeError as error:
             return within(images.place(entry), error)
-        datum.label = images.labels[entry]
+        if images.label_size:
+            datum.float_data.extend(images.label(entry))
+            datum.floats_are_label = True
+        else:
+            datum.label = images.label(entry)
         return datum.SerializeToString(), shape
 
     first_shape = None

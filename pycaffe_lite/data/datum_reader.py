@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from pycaffe_lite.core.arrays import Shape
+from pycaffe_lite.core.arrays import HostArray, Shape
 from pycaffe_lite.core.errors import CaffeError, DataError
 from pycaffe_lite.core.ranks import Shard
 from pycaffe_lite.data.batch import Batch
 from pycaffe_lite.data.cache import ImageCache
-from pycaffe_lite.data.datums import datum_pixels, parse_datum
+from pycaffe_lite.data.datums import datum_pixels, label_shape, marked_floats, parse_datum
 from pycaffe_lite.data.decoders import Decoded, Job
 from pycaffe_lite.data.images import Colors, Room
 from pycaffe_lite.data.lmdb_file import LmdbFile
@@ -44,7 +44,11 @@ class DatumReader:
         shuffle: bool,
         shard: Shard,
         cache: ImageCache | None,
+        read_vector: Callable[[bytes], Sequence[float]] = marked_floats,
     ) -> None:
+        #: Finds a record's label of several numbers. Without one in the first, labels are classes.
+        self._read_vector = read_vector
+        self._label_size = 0
         self._database = database
         self._batch_size = batch_size
         self._transform = transform
@@ -84,10 +88,11 @@ class DatumReader:
         except CaffeError as error:
             raise within(record_name(self._database, record), error) from error.__cause__
         self._is_encoded = datum.encoded
-        if datum.data and not datum.encoded:
+        self._label_size = len(self._read_vector(record.value()))
+        if datum.data and not datum.encoded and not self._label_size:
             plain = pb.Datum(channels=shape[0], height=shape[1], width=shape[2], data=datum.data)
             self._layout = plain.SerializeToString()[: -len(datum.data)], shape
-        return [(self._batch_size, *output_shape), (self._batch_size,)]
+        return [(self._batch_size, *output_shape), label_shape(self._batch_size, self._label_size)]
 
     def load(self, index: int, workspace: Workspace) -> Batch | Callable[[], Batch]:
         positions = self._shard.positions(index, self._batch_size)
@@ -101,11 +106,24 @@ class DatumReader:
 
     def _read(self, records: list[Record], positions: range, workspace: Workspace) -> Batch:
         try:
+            if self._label_size:
+                return [self._load_any(records, positions, workspace)[0], self._vectors(records)]
             return self._load_plain(records, positions, workspace) or self._load_any(
                 records, positions, workspace
             )
         finally:
             self._database.check_unchanged()
+
+    def _vectors(self, records: list[Record]) -> HostArray:
+        labels = [self._read_vector(record.value()) for record in records]
+        for record, label in zip(records, labels):
+            if len(label) != self._label_size:
+                raise DataError(
+                    None,
+                    f"{record_name(self._database, record)}: its label has {len(label)} number(s) "
+                    f"and the first record's {self._label_size}; give all as many",
+                )
+        return np.array(labels, np.float32).reshape(label_shape(len(labels), self._label_size))
 
     def close(self) -> None:
         self._database.close()

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
+from pycaffe_lite.core.arrays import Shape
 from pycaffe_lite.core.errors import DataError
 from pycaffe_lite.data.images import Colors, Room, decode_image
 from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.formats import wire
+
+_LABEL = pb.Datum.LABEL_FIELD_NUMBER
 
 
 def parse_datum(value: bytes) -> pb.Datum:
@@ -51,3 +56,28 @@ def raw_datum(pixels: NDArray[Any], label: int | None = None) -> pb.Datum:
     else:
         datum.float_data.extend(pixels.ravel().tolist())
     return datum
+
+
+def label_shape(items: int, label_size: int) -> Shape:
+    """A batch of classes, or as in the forks of labels that are `label_size` numbers each."""
+    return (items, label_size, 1, 1) if label_size else (items,)
+
+
+def marked_floats(value: bytes) -> Sequence[float]:
+    """The label of a record that `convert_imageset` gave several numbers or a fraction."""
+    datum = parse_datum(value)
+    return datum.float_data if datum.floats_are_label else ()
+
+
+def spare_floats(value: bytes) -> Sequence[float]:
+    """PoseNet's label: the floats of a record whose image is in bytes."""
+    datum = parse_datum(value)
+    return datum.float_data if datum.data else ()
+
+
+def all_labels(value: bytes) -> Sequence[float]:
+    """caffe_ocr's label. It repeats the field, of which Caffe's own schema keeps the last."""
+    if floats := marked_floats(value):
+        return floats
+    fields = (field for field in wire.fields(memoryview(value)) if field.number == _LABEL)
+    return [label for field in fields for label in wire.integers(field)]

@@ -5,21 +5,23 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from pycaffe_lite.core.arrays import Shape
+from pycaffe_lite.core.blob import check_shape
 from pycaffe_lite.core.errors import CaffeError
 from pycaffe_lite.core.ranks import Shard
 from pycaffe_lite.data.batch import Batch
 from pycaffe_lite.data.cache import ImageCache
+from pycaffe_lite.data.datums import label_shape
 from pycaffe_lite.data.decoders import Decoded
 from pycaffe_lite.data.images import Colors, Room, read_image
 from pycaffe_lite.data.lists import ImageList
 from pycaffe_lite.data.prefetch import Workspace
 from pycaffe_lite.data.problems import within
-from pycaffe_lite.data.resize import resize
+from pycaffe_lite.data.resize import CUBIC, LINEAR, resize
 from pycaffe_lite.data.sampling import Epochs
 from pycaffe_lite.data.transform import Transform
 from pycaffe_lite.formats import caffe_pb2 as pb
@@ -54,13 +56,15 @@ class ImageReader:
             shape = self._transform.output_shape(self._job(entry)(None)[0])
         except CaffeError as error:
             raise within(self._images.place(entry), error) from error.__cause__
-        return [(self._param.batch_size, *shape), (self._param.batch_size,)]
+        count = self._param.batch_size
+        return [(count, *shape), label_shape(count, self._images.label_size)]
 
     def load(self, index: int, workspace: Workspace) -> Callable[[], Batch]:
         rows = self._shard.positions(index, self._param.batch_size)
         positions = range(self._skip + rows.start, self._skip + rows.stop, rows.step)
         entries = self._epochs.indices(positions)
-        labels = np.array([self._images.labels[entry] for entry in entries], np.float32)
+        labels = np.array([self._images.label(entry) for entry in entries], np.float32)
+        labels = labels.reshape(label_shape(len(entries), self._images.label_size))
 
         def name(item: int) -> str:
             return self._images.place(entries[item])
@@ -83,7 +87,21 @@ class ImageReader:
         # The cache keeps resized images, unless a later resizing needs the whole ones.
         is_kept_small = self._cache and self._cache.has_room and not framing.reshapes
         colors: Colors = "color" if self._param.is_color else "gray"
-        return _Reading(self._images, entry, colors, framing.new_size if is_kept_small else None)
+        size: _Size = framing.new_size if is_kept_small else None
+        if self._param.new_dim:
+            size = _ShorterSide(self._param.new_dim, CUBIC if self._param.bicubic else LINEAR)
+        return _Reading(self._images, entry, colors, size)
+
+
+@dataclass(frozen=True)
+class _ShorterSide:
+    """A resizing that keeps the proportions."""
+
+    length: int
+    interpolation: int
+
+
+_Size: TypeAlias = tuple[int, int] | _ShorterSide | None
 
 
 @dataclass(slots=True)
@@ -91,7 +109,7 @@ class _Reading:
     images: ImageList
     entry: int
     colors: Colors
-    size: tuple[int, int] | None
+    size: _Size
 
     def __call__(self, room: Room | None) -> Decoded:
         return _read(self.images.path(self.entry), self.colors, self.size, room)
@@ -102,5 +120,12 @@ class _Reading:
         return functools.partial, (_read, path, self.colors, self.size)
 
 
-def _read(path: str, colors: Colors, size: tuple[int, int] | None, room: Room | None) -> Decoded:
-    return resize(read_image(path, colors), *size) if size else read_image(path, colors, room), 0
+def _read(path: str, colors: Colors, size: _Size, room: Room | None) -> Decoded:
+    if not isinstance(size, _ShorterSide):
+        return resize(read_image(path, colors), *size) if size else read_image(
+            path, colors, room
+        ), 0
+    pixels = read_image(path, colors)
+    height, width = (int(n * size.length / min(pixels.shape[:2]) + 0.5) for n in pixels.shape[:2])
+    check_shape((3, height, width), what="the resized image")
+    return resize(pixels, height, width, size.interpolation), 0

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import csv
 import functools
+import itertools
+import math
 import os
 import re
 import unicodedata
 from array import array
 from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
 
 from pycaffe_lite.core.errors import DataError, Where, printable, warn
 from pycaffe_lite.data.problems import missing
@@ -24,6 +27,9 @@ _MAX_HEADER_LINES = 5
 #: How a header row names the two columns that count.
 _PATH_COLUMN = re.compile(r"((image|img|file)[ _]?)?(path|file|name|filename)|image|img", re.I)
 _LABEL_COLUMN = re.compile(r"(label|class|target)([ _]?(id|index))?", re.I)
+_GAP = re.compile(f"[{_SEPARATORS}]+")
+#: So many lines are searched for an image that exists, whose line tells how many labels each has.
+_PROBED_LINES = 50
 
 
 def read_list(path: str, what: str) -> str:
@@ -78,6 +84,18 @@ def _split_label(line: str) -> tuple[str, str]:
     return _unquote(line[: cut + 1].rstrip(_SEPARATORS)), _unquote(line[cut + 1 :])
 
 
+def _split_numbers(line: str, most: int) -> Iterator[tuple[str, list[str]]]:
+    """What stands before the last 1, 2, ... fields, and those, for as long as they are numbers."""
+    numbers: list[str] = []
+    for gap in reversed(list(_GAP.finditer(line))):
+        field = _unquote(line[gap.end() :])
+        if len(numbers) == most or not _NUMBER.fullmatch(field):
+            return
+        line = line[: gap.start()]
+        numbers.insert(0, field)
+        yield _unquote(line), numbers
+
+
 def _cells(line: str, delimiter: str) -> list[str]:
     try:
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
@@ -107,13 +125,16 @@ class ImageList:
     """Lines of `path label`. The label is the last field, so a path may hold spaces or commas.
 
     Under a header row that names those two columns, they may stand in any order, among others.
+    A line may also end in several numbers, if all have as many.
     """
 
-    def __init__(self, source: str, root: str = "") -> None:
+    def __init__(self, source: str, root: str = "", float_labels: bool = False) -> None:
         self.source = source
         self.root = local_path(root)
         self.names: list[str] = []
-        self.labels = array("i")
+        #: The numbers in each label, or 0 for a class. They follow each other in `labels`.
+        self.label_size = int(float_labels)
+        self.labels: array[Any] = array("i")
         self._lines = array("i")
         self._parse()
         if not self.names:
@@ -121,6 +142,11 @@ class ImageList:
 
     def __len__(self) -> int:
         return len(self.names)
+
+    def label(self, index: int) -> Any:
+        """A class, or an array of `label_size` numbers."""
+        size = self.label_size
+        return self.labels[index * size : (index + 1) * size] if size else self.labels[index]
 
     def place(self, index: int) -> str:
         return str(Where(self.source, self._lines[index]))
@@ -138,10 +164,9 @@ class ImageList:
                 raise DataError(
                     None,
                     f'"{rest}" follows the image {printable(start)}; after its path a line takes '
-                    "one label, a whole number (HDF5Data takes several)",
+                    f"only numbers, and as many as the first line has ({self.label_size or 1})",
                 )
-        joined = os.path.isdir(self.root) and not os.path.isabs(name)
-        raise missing("image", os.path.join(self.root, name) if joined else self.root + name)
+        _raise_missing(self.root, name)
 
     def absent(self) -> list[int]:
         """The entries whose files are missing, at the cost of one listing of each folder."""
@@ -164,9 +189,14 @@ class ImageList:
         unlabelled: list[tuple[int, str]] = []
         fractions: list[tuple[int, str]] = []
         split: Callable[[str], tuple[str, str]] = _split_label
-        for number, line in _lines(self.source, "image list"):
+        lines = _lines(self.source, "image list")
+        head = list(itertools.islice(lines, _PROBED_LINES))
+        self.label_size = self._count_labels(head) or self.label_size
+        if self.label_size:
+            self.labels = array("f")
+        for number, line in itertools.chain(head, lines):
             name, label = split(line)
-            if line[0] == "#" and not (find_file(self.root, name) or find_file(self.root, line)):
+            if line[0] == "#" and self._is_comment(line, name):
                 continue
             if not name or not _NUMBER.fullmatch(label):
                 if self.names or split is not _split_label:
@@ -174,6 +204,12 @@ class ImageList:
                 if len(unlabelled) < _MAX_HEADER_LINES:
                     split = _named_columns(line) or split
                 unlabelled.append((number, line))
+                continue
+            if self.label_size:
+                fields = (
+                    self._split_vector(number, line) if self.label_size > 1 else (name, [label])
+                )
+                self._add_numbers(*fields, number)
                 continue
             if not abs(value := float(label)) < 2**31:
                 raise DataError(Where(self.source, number), f"the label {label} is too large")
@@ -189,10 +225,50 @@ class ImageList:
             warn(
                 Where(self.source, number),
                 f"the label {label} is cut to {int(float(label))}, as in Caffe "
-                f"({len(fractions)} in all have a fraction); HDF5Data keeps fractions",
+                f"({len(fractions)} in all have a fraction); float_labels keeps fractions",
             )
 
-    def _add(self, name: str, label: int, line: int) -> None:
+    def _is_comment(self, line: str, name: str) -> bool:
+        """Unless a file's name starts with #."""
+        starts = (start for start, _ in _split_numbers(line, self.label_size))
+        return not any(find_file(self.root, each) for each in (name, line, *starts))
+
+    def _count_labels(self, head: list[tuple[int, str]]) -> int:
+        """How many numbers follow the first image that exists, if several do; else 0."""
+        for _, line in head:
+            if _named_columns(line):
+                return 0
+            for name, numbers in _split_numbers(line, len(line)):
+                if find_file(self.root, name):
+                    return len(numbers) if len(numbers) > 1 else 0
+        return 0
+
+    def _split_vector(self, number: int, line: str) -> tuple[str, list[str]]:
+        where, size = Where(self.source, number), self.label_size
+        *_, (name, numbers) = _split_numbers(line, size)
+        if len(numbers) < size:
+            raise DataError(
+                where,
+                f"the line ends in {len(numbers)} number(s), and the first in {size}; give all as "
+                "many, and pad a shorter text with its blank",
+            )
+        marks = {"".join(re.findall("[,;]", gap)) for gap in _GAP.findall(line)[-size:]}
+        if len(marks) > 1 or len(marks.pop()) > 1:
+            raise DataError(
+                where,
+                f'the fields of "{printable(legible(line[:200]))}" are not all separated alike; '
+                "use one separator, leave no field empty, and write fractions as 0.5, not 0,5",
+            )
+        return name, numbers
+
+    def _add_numbers(self, name: str, numbers: list[str], line: int) -> None:
+        values = array("f", map(float, numbers))
+        if not all(map(math.isfinite, values)):
+            raise DataError(Where(self.source, line), "a label is too large for a float")
+        self.labels += values[:-1]
+        self._add(name, values[-1], line)
+
+    def _add(self, name: str, label: float, line: int) -> None:
         if not name.isascii() and (shown := legible(name)) != name:
             # A name, and so a record's key, keeps stray bytes only if its file has them too.
             found = find_file(self.root, name) or ""
@@ -231,6 +307,76 @@ class ImageList:
             f'"{printable(legible(line[:200]))}" is not a path and a label; '
             "give each line a path and a whole number, as the other lines do",
         )
+
+
+class PairList:
+    """Lines of `image other`, where the second is another image, a class or, if not wanted, absent.
+
+    A path may hold spaces or commas, and there may be a header.
+    """
+
+    def __init__(self, source: str, root: str, has_second: bool = True) -> None:
+        self.source, self.root = source, local_path(root)
+        self._has_second = has_second
+        lines = [
+            (number, line)
+            for number, line in _lines(source, "image list")
+            if line[0] != "#" or self._names(line)[2]
+        ]
+        header = itertools.takewhile(
+            self._is_header, lines[: min(_MAX_HEADER_LINES, len(lines) - 1)]
+        )
+        self._lines = lines[len(list(header)) :]
+        if not self._lines:
+            raise DataError(Where(source), "the list is empty; give an image on each line")
+
+    def __len__(self) -> int:
+        return len(self._lines)
+
+    def place(self, index: int) -> str:
+        return str(Where(self.source, self._lines[index][0]))
+
+    def __getitem__(self, index: int) -> tuple[str, str]:
+        """The first image's file, and the second field as it stands."""
+        first, second, _ = self._names(self._lines[index][1])
+        path = self.path(first)
+        if self._has_second and not second:
+            raise DataError(None, "the line has only an image; give its labels after it")
+        return path, second
+
+    def path(self, name: str) -> str:
+        """Raises if there is no such file."""
+        return find_file(self.root, name) or _raise_missing(self.root, name)
+
+    def _names(self, line: str) -> tuple[str, str, bool]:
+        """The two fields, and whether the first is a file."""
+        cuts = [(line[: gap.start()], line[gap.end() :]) for gap in _GAP.finditer(line)]
+        pairs = [(_unquote(first), _unquote(second)) for first, second in (*cuts, (line, ""))]
+        found = next((pair for pair in pairs if find_file(self.root, pair[0])), None)
+        return (*(found or pairs[0]), found is not None)
+
+    def _is_header(self, entry: tuple[int, str]) -> bool:
+        return not (self._names(entry[1])[2] or re.search(r"[/\\]|\.[A-Za-z]{3,4}\b", entry[1]))
+
+
+def _raise_missing(root: str, name: str) -> NoReturn:
+    joined = os.path.isdir(root) and not os.path.isabs(name)
+    raise missing("image", os.path.join(root, name) if joined else root + name)
+
+
+def read_numbers(source: str, what: str) -> list[float]:
+    """Those of a text file, which has them in a row or in a column."""
+    numbers = []
+    for number, line in _lines(source, what):
+        for word in _GAP.split(line):
+            if not _NUMBER.fullmatch(word):
+                raise DataError(Where(source, number), f'"{printable(word[:40])}" is not a number')
+            numbers.append(float(word))
+    return numbers
+
+
+def read_first_words(source: str, what: str) -> list[str]:
+    return [_unquote(line.split()[0]) for _, line in _lines(source, what)]
 
 
 def read_file_list(source: str) -> list[tuple[str, Where]]:

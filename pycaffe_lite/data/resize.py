@@ -30,17 +30,17 @@ REACH = 5
 _ONE = 2048  # OpenCV's weights have 11 fractional bits
 
 
-def resize(pixels: Pixels, height: int, width: int) -> Pixels:
-    """Bilinear, as Caffe resizes."""
+def resize(pixels: Pixels, height: int, width: int, interpolation: int = LINEAR) -> Pixels:
+    """Caffe resizes bilinearly."""
     if pixels.shape[:2] == (height, width):
         return pixels
-    rows, columns = map(_whole_axis, pixels.shape[:2], (height, width))
-    return resample(pixels, rows, columns, LINEAR)
+    rows, columns = map(_whole_axis, pixels.shape[:2], (height, width), [interpolation] * 2)
+    return resample(pixels, rows, columns, interpolation)
 
 
 @functools.lru_cache(256)
-def _whole_axis(old: int, new: int) -> Taps:
-    return taps(np.array(old), np.array(new), np.arange(new), LINEAR)
+def _whole_axis(old: int, new: int, interpolation: int) -> Taps:
+    return taps(np.array(old), np.array(new), np.arange(new), interpolation)
 
 
 def taps(old: Numbers, new: Numbers, positions: Numbers, interpolation: int) -> Taps:

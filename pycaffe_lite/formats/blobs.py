@@ -20,6 +20,7 @@ from pycaffe_lite.formats.kinds import Kind, explaining_damage, kind_of, wrong_k
 
 # BlobProto's field numbers.
 _LEGACY_AXES = (1, 2, 3, 4)
+_VOLUME_AXES = (*_LEGACY_AXES, 5)
 _DATA, _DIFF, _SHAPE, _DOUBLE_DATA, _DOUBLE_DIFF = 5, 6, 7, 8, 9
 _RAW_DATA_TYPE, _RAW_DIFF_TYPE, _RAW_DATA, _RAW_DIFF = 10, 11, 12, 13
 #: NVCaffe's BlobProto.RawType, in order.
@@ -39,7 +40,7 @@ class StoredBlob:
     def fits(self, shape: Shape) -> bool:
         if len(self.shape) == 2 and self.shape[0] == 1 and tuple(shape) == (*self.shape, 1, 1):
             return True  # BN's blobs are (1, C) in yjxiong/caffe and (1, C, 1, 1) elsewhere
-        padding = (1,) * (4 - len(shape)) if self.legacy else ()
+        padding = (1,) * (len(self.shape) - len(shape)) if self.legacy else ()
         return tuple(self.shape) == (*padding, *shape)
 
 
@@ -83,9 +84,13 @@ def decode_blob(message: memoryview, where: Where) -> StoredBlob:
     raw_types: dict[int, int] = {}
     sizes: list[int] = []
     contents: dict[int, list[memoryview]] = defaultdict(list)
+    is_volume = False  # C3D 1.0 has five legacy axes, so its data and diff are a number later
     for field in wire.fields(message):
-        if field.number in _LEGACY_AXES and field.kind == wire.VARINT:
+        if field.number in _VOLUME_AXES and field.kind == wire.VARINT:
             legacy[field.number] = field.integer
+            is_volume |= field.number == _DATA
+        elif is_volume:
+            contents[field.number - 1].append(field.content)
         elif field.number in (_RAW_DATA_TYPE, _RAW_DIFF_TYPE) and field.kind == wire.VARINT:
             raw_types[field.number] = field.integer
         elif field.number == _SHAPE and field.kind == wire.BYTES:
@@ -94,7 +99,8 @@ def decode_blob(message: memoryview, where: Where) -> StoredBlob:
                     sizes += itertools.islice(wire.integers(dim), MAX_AXES + 1)
         elif field.content:
             contents[field.number].append(field.content)
-    shape = tuple(legacy.get(axis, 0) for axis in _LEGACY_AXES) if legacy else tuple(sizes)
+    axes = _VOLUME_AXES if is_volume else _LEGACY_AXES
+    shape = tuple(legacy.get(axis, 0) for axis in axes) if legacy else tuple(sizes)
     check_stored_shape(shape, where)
 
     def values(single: int, double: int, raw: int, raw_type: int) -> HostArray:

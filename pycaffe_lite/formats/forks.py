@@ -37,6 +37,16 @@ _GENERAL = [
         "bvlc",
         "BVLC Caffe",
         parent="",
+        meanings={
+            "Crop": "a crop at the offsets that it states, or at 0",
+            "Data": "a label of one whole number for each record",
+            "Filter": "a choice of items by the last bottom",
+            "InnerProduct": "a product with learned weights",
+            "Pooling": "windows without gaps",
+            "Scale": "a factor without limits",
+            "SigmoidCrossEntropyLoss": "the same weight for every target",
+            "SoftmaxWithLoss": "the same weight for every label",
+        },
     ),
     Fork(
         "nvcaffe",
@@ -59,6 +69,7 @@ _GENERAL = [
             "BatchNormParameter": "engine",
             "DropoutParameter": "engine",
         },
+        meanings={"L1Loss": "the sum of absolute differences over the batch size"},
     ),
     Fork(
         "jacinto",
@@ -96,7 +107,7 @@ _DETECTION = [
         "ssd",
         "SSD (weiliu89/caffe)",
         signs="norm_param AnnotatedData MultiBoxLoss",
-        lacks="noise_param plateau_winsize",
+        lacks="noise_param",
         meanings={"Normalize": "the L2 norm, with a learned scale"},
     ),
     Fork("textboxes", "TextBoxes (MhLiao/TextBoxes)", parent="ssd"),
@@ -123,12 +134,29 @@ _DETECTION = [
     Fork("mask-rcnn", "Mask-RCNN (jasjeetIM/Mask-RCNN)"),
 ]
 
-_OTHERS = [
+_SEGMENTATION = [
     Fork(
         "segnet",
         "SegNet (alexgkendall/caffe-segnet)",
-        lacks="DenseImageData dense_image_data_param weight_by_label_freqs class_weighting",
-        meanings={"BN": "a scale and a shift, with no running statistics"},
+        signs="DenseImageData loss_param.weight_by_label_freqs loss_param.class_weighting",
+        meanings={
+            "BN": "a scale and a shift, with no running statistics",
+            "SoftmaxWithLoss": "a weight for each class, over the number of labels",
+        },
+    ),
+    Fork(
+        "deconvnet",
+        "DeconvNet (HyeonwooNoh/caffe)",
+        parent="segnet",
+        lacks="WINDOW_SEG_DATA WINDOW_INST_SEG_DATA other_object_label",
+    ),
+    Fork(
+        "deeplab",
+        "DeepLab (TheLegendAli/DeepLab-Context)",
+        signs="softmaxloss_param",
+        lacks="""DENSE_CRF DenseCRF DomainTransform MAT_READ MatRead BIAS_CHANNEL BiasChannel
+            ADAPTIVE_BIAS_CHANNEL UNIQUE_LABEL UniqueLabel""",
+        meanings={"SoftmaxWithLoss": "a weight for each class, over the sum of the weights"},
     ),
     Fork(
         "pspnet",
@@ -136,14 +164,176 @@ _OTHERS = [
         meanings={"BN": "a scale, a shift, and a running mean and variance"},
     ),
     Fork(
-        "yjxiong",
-        "yjxiong/caffe",
-        parent="pspnet",
-        machinery={"SolverParameter": "richness", "NetParameter": "mem_param richness"},
+        "rcf",
+        "RCF (yun-liu/RCF)",
+        signs="AutoCrop ImageLabelmapData",
+        meanings={
+            "ImageLabelmapData": "edges of 1 above half of white, and their fraction below",
+            "SigmoidCrossEntropyLoss": (
+                "targets of 1 weighted by the share of 0s, 0s by 1.1 times the share of 1s, "
+                "and others ignored"
+            ),
+        },
+    ),
+    Fork(
+        "hed",
+        "HED (s9xie/hed)",
+        signs="ImageLabelmapData",
+        meanings={
+            "Crop": "a crop that aligns its bottoms by itself",
+            "ImageLabelmapData": "edges of 1 above half of white, and 0 below",
+            "SigmoidCrossEntropyLoss": (
+                "targets of 1 weighted by the share of 0s, and 0s by the share of 1s"
+            ),
+        },
+    ),
+    Fork(
+        "opencl",
+        "OpenCL Caffe (naibaf7/caffe)",
+        signs="MergeCrop pooling_param.dilation",
+        lacks="Affinity ConnectedComponent DataRandTransform MalisLoss",
+        meanings={"Pooling": "windows with gaps between their taps"},
+    ),
+    Fork(
+        "crfrnn",
+        "CRF-RNN (torrvision/caffe)",
+        lacks="MULTI_STAGE_MEANFIELD MultiStageMeanfield multi_stage_meanfield_param",
     ),
 ]
 
-FORKS = {fork.name: fork for fork in (*_GENERAL, *_DETECTION, *_OTHERS)}
+_FACES = [
+    Fork(
+        "happynear",
+        "happynear/caffe-windows",
+        signs="""normalize_param softmax_param.normalize_type inner_product_param.normalize
+            scale_param.min_value scale_param.max_value accuracy_param.min_is_better
+            parameter_param.blob_filler CenterLoss ChannelScale CosinAddm Flip LabelSpecificAdd""",
+        lacks="""FocalLoss GeneralContrastiveLoss GeneralTripletLoss GlobalLSEMargin InnerDistance
+            normalize_param.fix_gradient center_loss_param.distance_type global_scale
+            softmax_param.class_weight softmax_param.hard_ratio label_smooth_factor""",
+        meanings={
+            "InnerProduct": "weights of length 1, or weights from a second bottom",
+            "Normalize": "the L2 or L1 norm of each cell's channels, with no scale",
+            "Scale": "a learned factor within limits",
+            "SoftmaxWithLoss": "a weight for each label in a third bottom",
+        },
+    ),
+    Fork(
+        "arcface",
+        "xialuxi/arcface-caffe",
+        parent="happynear",
+        lacks="AdaCosAddmScale CombinedMargin NormL2",
+    ),
+    Fork(
+        "cysu",
+        "Cysu/caffe",
+        lacks="GuidedDropout shuffle_pool_size",
+        meanings={"Normalize": "the L2 norm of each item, with no scale"},
+    ),
+]
+
+_TEXT = [
+    Fork(
+        "caffe-lstm",
+        "junhyukoh/caffe-lstm",
+        meanings={"Lstm": "a bottom (T * batch_size, ...) and a top (T * batch_size, H)"},
+    ),
+    Fork(
+        "jolibrain",
+        "jolibrain/caffe",
+        meanings={"ContinuationIndicator": "as many streams as its bottom has"},
+    ),
+    Fork(
+        "warpctc",
+        "xmfbit/warpctc-caffe and yalecyu/crnn.caffe",
+        signs="continuation_indicator_param.batch_size",
+        meanings={"ContinuationIndicator": "batch_size streams, with no bottom"},
+    ),
+    Fork(
+        "caffe-ocr",
+        "senlinuc/caffe_ocr",
+        signs="CTCGreedyDecoder Reverse WarpCTCLoss",
+        lacks="CTCLoss DenseBlock ReverseTime task_class_num",
+        meanings={
+            "Data": "a sequence of labels for each record",
+            "Lstm": "a bottom (T, N, ...) and a top (T, N, H)",
+        },
+    ),
+    Fork(
+        "ctpn",
+        "CTPN (tianzhi0549/CTPN)",
+        signs="Reverse",
+        meanings={"Lstm": "a bottom (T, N, ...) and a top (T, N, H)"},
+    ),
+]
+
+_VIDEO = [
+    Fork(
+        "c3d",
+        "C3D (facebookarchive/C3D)",
+        lacks="VideoData VIDEO_DATA VIDEO_WITH_VOXEL_TRUTH_DATA VOLUME_DATA DECONVOLUTION3D",
+    ),
+    Fork(
+        "yjxiong",
+        "yjxiong/caffe",
+        parent="pspnet",
+        lacks="Gather Scatter SegData VideoData fix_crop more_fix_crop multi_scale scale_ratios",
+        machinery={"SolverParameter": "richness", "NetParameter": "mem_param richness"},
+    ),
+    Fork(
+        "eco",
+        "ECO (mzolfaghari/ECO-efficient-video-understanding)",
+        parent="yjxiong",
+        lacks="VideoData",
+    ),
+    Fork(
+        "lrcn",
+        "LRCN (LisaAnne/lisa-caffe-public)",
+        lacks="transform_param.flow image_data_param.min_height image_data_param.min_width",
+    ),
+    Fork(
+        "flownet2",
+        "FlowNet 2 (lmb-freiburg/flownet2)",
+        signs="l1_loss_param ChannelNorm Correlation Downsample FlowWarp Resample",
+        lacks="""Accum Correlation1D CustomData DataAugmentation FLOReader FLOWriter
+            FlowAugmentation GenerateAugmentationParameters LpqLoss single_direction""",
+        machinery={"LayerParameter": "reshape_every_iter"},
+        meanings={"L1Loss": "that sum, in which a NaN counts as no error"},
+    ),
+    Fork(
+        "pwcnet",
+        "PWC-Net (NVlabs/PWC-Net)",
+        parent="flownet2",
+        meanings={"Warp": "a second bottom of moves from each cell"},
+    ),
+    Fork(
+        "liteflownet",
+        "LiteFlowNet (twhui/LiteFlowNet)",
+        parent="flownet2",
+        signs="Grid",
+        lacks="ExpMax NegSquare",
+        meanings={"Warp": "a second bottom of positions"},
+    ),
+]
+
+_OTHERS = [
+    Fork(
+        "posenet",
+        "PoseNet (alexgkendall/caffe-posenet)",
+        meanings={"Data": "the record's floats as its label"},
+    ),
+    Fork(
+        "caffe-pro",
+        "yihui-he/caffe-pro",
+        signs="filter_param",
+        meanings={"Filter": "a choice of channels by a stored mask"},
+    ),
+    Fork("heatmap", "tpfister/caffe-heatmap", lacks="DataHeatmap EuclideanLossHeatmap"),
+    Fork("openpose", "OpenPose (CMU-Perceptual-Computing-Lab/caffe_train)", lacks="CPMData"),
+]
+
+_ALL = (*_GENERAL, *_DETECTION, *_SEGMENTATION, *_FACES, *_TEXT, *_VIDEO, *_OTHERS)
+FORKS = {fork.name: fork for fork in _ALL}
 
 
 def lineage(name: str) -> Iterator[Fork]:

@@ -11,10 +11,13 @@ from pycaffe_lite.formats import caffe_pb2 as pb
 _LAYER_PATHS = {
     "data_param": ["source"],
     "detection_evaluate_param": ["name_size_file"],
+    "dense_image_data_param": ["source", "root_folder"],
     "hdf5_data_param": ["source"],
     "hdf5_output_param": ["file_name"],
     "image_data_param": ["source", "root_folder"],
     "infogain_loss_param": ["source"],
+    "mat_write_param": ["prefix", "source"],
+    "softmaxloss_param": ["weight_source"],
     "transform_param": ["mean_file"],
     "window_data_param": ["source", "root_folder"],
 }

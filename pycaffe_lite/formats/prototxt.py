@@ -26,6 +26,7 @@ MAX_LAYERS = 100_000
 
 _CLOSERS = {"{": "}", "<": ">"}
 _LAYER_MESSAGES = ("LayerParameter", "V1LayerParameter")
+_POOLING_SIZES = {"kernel_size": "kernel_shape", "stride": "stride_shape", "pad": "pad_shape"}
 _FORKS_ENGINES = ("MKL2017", "MKLDNN")
 _SHOWN_CHARACTERS = 100
 #: The start of a layer's block, or a comment or a string in which to overlook one.
@@ -151,6 +152,8 @@ class _Parser:
             self._refuse_misplaced(name, line, offset)
             for value in self._untyped_values(name, len(self.open)):
                 block.unknown.append(Unknown(name, value, line, offset))
+        elif block.type == "PoolingParameter" and name in _POOLING_SIZES:
+            self._pooling_sizes(block, spec, line)
         elif name in block.lines and not spec.repeated:
             self._refuse_misplaced(name, line, offset)
             problem = f"{name} is given twice, here and on line {block.lines[name]}; remove one"
@@ -167,6 +170,23 @@ class _Parser:
                     line, offset = tokens.line, tokens.offset
                 self._value(block, spec, line, offset)
         self._separator()
+
+    def _pooling_sizes(self, block: Block, spec: Field, line: int) -> None:
+        """One value goes in the field, and several in the list that has one for each axis."""
+        tokens, param, listed = self.tokens, block.message, _POOLING_SIZES[spec.name]
+        if not tokens.skip(":"):
+            raise self._error(f'expected ":" after {spec.name}, but found {tokens.describe()}')
+        block.lines.setdefault(spec.name, line)
+        sizes = getattr(param, listed).dim
+        for _ in self._elements():
+            value = read_scalar(tokens, spec)
+            if not (sizes or param.HasField(spec.name)) or listed in block.lines:
+                setattr(param, spec.name, value)
+                continue
+            if not sizes:
+                sizes.append(getattr(param, spec.name))
+                param.ClearField(spec.name)
+            sizes.append(value)
 
     def _name(self) -> str:
         tokens = self.tokens
@@ -204,9 +224,7 @@ class _Parser:
             self._block(child, offset)
         elif spec.message == "LayerType" and tokens.kind == STRING:
             raise self._error('a type in quotes belongs in a "layer" block, not in "layers"')
-        elif (
-            spec.message == "LayerType" and tokens.kind == NAME and tokens.text not in spec.values
-        ) or (spec.message == "Engine" and tokens.text in _FORKS_ENGINES):
+        elif tokens.kind == NAME and _is_forks_value(spec, tokens.text):
             block.unknown.append(Unknown(spec.name, tokens.advance(), line, offset))
         elif spec.repeated:
             getattr(message, spec.name).append(read_scalar(tokens, spec))

@@ -50,7 +50,7 @@ def settle_unknown_fields(root: Block, text: str, file: str, lenient: bool = Fal
     lacks += filter(None, (_lack_of(layer, file, known) for layer in layers))
     lacks.sort(key=lambda lack: lack.where.line or 0)
     odd, block, owner = found[0]
-    is_lone = len(lacks) == 1 and (not owner or (odd.name == "type" and not lenient))
+    is_lone = len(lacks) == 1 and (not owner or not (lacks[0].fields or lenient))
     if (lenient or not is_lone) and any(map(_is_addition, lacks)):
         if lenient:
             return lacks

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pycaffe_lite.core.errors import DefinitionError, Where, warn
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.upgrade_crop import set_crop_offsets
+from pycaffe_lite.formats.upgrade_forks import respell
 from pycaffe_lite.formats.upgrade_v0 import copy_field, upgrade_v0
 
 _V1 = pb.V1LayerParameter
@@ -16,12 +17,15 @@ _IRREGULAR_TYPES = {
     "NONE": "",
     "ABSVAL": "AbsVal",
     "ARGMAX": "ArgMax",
+    "BN": "BN",
     "BNLL": "BNLL",
+    "CONVOLUTION3D": "Convolution3D",
     "HDF5_DATA": "HDF5Data",
     "HDF5_OUTPUT": "HDF5Output",
     "IM2COL": "Im2col",
     "LRN": "LRN",
     "MVN": "MVN",
+    "POOLING3D": "Pooling3D",
     "RELU": "ReLU",
     "SOFTMAX_LOSS": "SoftmaxWithLoss",
     "TANH": "TanH",
@@ -45,14 +49,17 @@ def upgrade_net(net: pb.NetParameter, where: Where, places: Sequence[Where]) -> 
     if net.layers and net.layer:
         raise _mixed_syntax(where, len(net.layer) < len(net.layers))
     places = list(places)
+    for layer, place in zip(net.layer, places):
+        respell(layer, place)
     if net.layers:
         old_layers = upgrade_v0(list(zip(net.layers, places)))
         for old, place in old_layers:
             # A type that the old enum lacks is known only to its place.
             _upgrade_v1(old, net.layer.add(type=place.layer_type or None))
+            respell(net.layer[-1], place)
         places = [place for _, place in old_layers]
         if any(old.type == _V1.CROP for old, _ in old_layers):
-            set_crop_offsets(net.layer, places)
+            set_crop_offsets(net.layer, places, [layer.type == "Crop" for layer in net.layer])
         net.ClearField("layers")
     if net.input:
         places = _upgrade_input(net, where) + places
@@ -112,8 +119,10 @@ def _upgrade_input(net: pb.NetParameter, where: Where) -> list[Where]:
         field, given, needed = "input_shape", len(net.input_shape), len(names)
         shapes = [list(shape.dim) for shape in net.input_shape]
     else:
-        field, given, needed = "input_dim", len(dims), 4 * len(names)
-        shapes = [dims[start : start + 4] for start in range(0, needed, 4)]
+        has_volumes = any(layer.type == "Convolution3D" for layer in net.layer)
+        axes = 5 if has_volumes and len(dims) == 5 * len(names) else 4  # C3D 1.0 gives five
+        field, given, needed = "input_dim", len(dims), axes * len(names)
+        shapes = [dims[start : start + axes] for start in range(0, needed, axes)]
     for name in ("input", "input_shape", "input_dim"):
         net.ClearField(name)
     if not given:  # old weights files name their inputs without shapes

@@ -1,7 +1,8 @@
-"""The old type CROP of the first FCN code, which found its offsets from the layers before it."""
+"""The first FCN code's CROP, later AutoCrop, which finds its offsets from the layers before it."""
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from pycaffe_lite.formats import caffe_pb2 as pb
 _KEEP_POSITIONS = {
     *("AbsVal", "BNLL", "Concat", "Dropout", "Eltwise", "Exp", "LRN", "MVN", "Power", "ReLU"),
     *("Sigmoid", "Slice", "Softmax", "Split", "TanH", "Threshold"),
+    *("BN", "BatchNorm", "Bias", "Clip", "ELU", "Log", "PReLU", "ReLU6", "Scale", "Swish"),
 }
 _WINDOWED = {
     "Convolution": "convolution_param",
@@ -31,13 +33,17 @@ class _Axis:
     step: float = 1.0
 
 
-def set_crop_offsets(layers: Sequence[pb.LayerParameter], places: Sequence[Where]) -> None:
-    """Gives each Crop of a net that was just upgraded the offsets that align its bottoms."""
+def set_crop_offsets(
+    layers: Sequence[pb.LayerParameter], places: Sequence[Where], aligns: Sequence[bool]
+) -> None:
+    """Gives each crop that `aligns` its bottoms the offsets that do so."""
+    for layer in itertools.compress(layers, aligns):
+        layer.ClearField("crop_param")
     for side in "hw":
         axes: dict[str, _Axis] = {}
-        for layer, where in zip(layers, places):
+        for layer, where, is_aligning in zip(layers, places, aligns):
             bottoms = [axes.get(name, _Axis(name)) for name in layer.bottom]
-            if layer.type == "Crop" and len(bottoms) == 2:
+            if is_aligning and len(bottoms) == 2:
                 layer.crop_param.offset.append(_offset(bottoms[0], bottoms[1], where))
                 axis: _Axis | None = bottoms[1]
             else:
@@ -77,6 +83,6 @@ def _offset(source: _Axis, reference: _Axis, where: Where) -> int:
         problem = f"the offset would be {offset:g}, and it must be whole and not negative"
     raise DefinitionError(
         where,
-        f"CROP cannot align its bottoms: {problem}; change the padding, or move to today's syntax "
-        "and give crop_param { offset: ... }",
+        f"it cannot align its bottoms: {problem}; change the padding, or use today's Crop "
+        "with crop_param { offset: ... }",
     )

@@ -14,8 +14,10 @@ from pycaffe_lite.formats.files import PathLike
 from pycaffe_lite.formats.forks import origin
 from pycaffe_lite.formats.lacking import HOW_TO_SUPPLY, Lack, describe_lacks
 from pycaffe_lite.formats.prototxt import check_layer_count
+from pycaffe_lite.formats.upgrade_crop import set_crop_offsets
 from pycaffe_lite.formats.weights import read_weights
 from pycaffe_lite.layers import layer_types
+from pycaffe_lite.layers.forks.crops import AutoCrop
 from pycaffe_lite.layers.meanings import Meaning, Meanings
 from pycaffe_lite.layers.missing import Missing
 
@@ -45,6 +47,8 @@ def select_layers(file: NetFile, state: pb.NetState) -> list[Entry]:
         phase = f" for the phase {pb.Phase.Name(state.phase)}" if left_out else ""
         raise DefinitionError(file.where, f"the net has no layers{phase}")
     _give_meanings(file, entries, left_out)
+    if any(aligns := [entry.meaning.layer_class is AutoCrop for entry in entries]):
+        set_crop_offsets([e.spec for e in entries], [e.where for e in entries], aligns)
     for entry in entries:
         _fill_loss_weights(entry)
     entries = list(_with_splits(entries, _find_producers(entries, left_out)))

@@ -44,6 +44,8 @@ class Accuracy(Layer):
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         scores = fold(bottoms[0], self.axis)
+        if self.spec.accuracy_param.min_is_better:
+            scores = -scores
         labels = read_labels(scores, bottoms[1], self.ignore_label, ctx)
         valid = labels >= 0
         # A NaN score has place 0, and is wrong: Caffe would call a diverged net perfect.

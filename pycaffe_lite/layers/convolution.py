@@ -205,11 +205,11 @@ class _Filtering(_Windowed):
     def add_bias(self, y: Array, ctx: Context) -> None:
         if self.bias_term:
             y = fold(y, self.axis)
-            y += ctx.params[1][:, None]
+            y += ctx.params[1].reshape(-1, 1)
 
     def add_bias_gradient(self, dy: Array, ctx: Context) -> None:
         if self.bias_term and (db := ctx.param_diffs[1]) is not None:
-            db += fold(dy, self.axis).sum(axis=(0, 2))
+            db += fold(dy, self.axis).sum(axis=(0, 2)).reshape(db.shape)
 
     def _by_device(
         self, result: str, image: Array, w: Array, features: Array, ctx: Context

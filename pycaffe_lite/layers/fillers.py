@@ -75,6 +75,13 @@ def _unitball(filler: pb.FillerParameter, shape: Shape, rng: np.random.Generator
     return rows.reshape(shape)
 
 
+def _unit_rows(filler: pb.FillerParameter, shape: Shape, rng: np.random.Generator) -> HostArray:
+    """Each slice along the first axis has length 1, in a random direction (happynear's fork)."""
+    rows = _normal(1, shape, rng).reshape(shape[0] if shape else 1, -1)
+    rows /= np.sqrt((rows * rows).sum(axis=1, keepdims=True) + 1e-12)
+    return rows.reshape(shape)
+
+
 def _xavier(filler: pb.FillerParameter, shape: Shape, rng: np.random.Generator) -> HostArray:
     """Uniform within +-sqrt(3 / n), so of variance 1 / n (Glorot and Bengio)."""
     bound = math.sqrt(3 / _fan(filler, shape))
@@ -121,6 +128,7 @@ _FILLERS: dict[str, Callable[[pb.FillerParameter, Shape, np.random.Generator], H
     "uniform": _uniform,
     "gaussian": _gaussian,
     "positive_unitball": _unitball,
+    "gaussian_unitball": _unit_rows,
     "xavier": _xavier,
     "msra": _msra,
     "bilinear": _bilinear,

@@ -89,6 +89,13 @@ def read_labels(scores: Array, labels: Array, ignore: int | None, ctx: Context) 
     return ctx.indices(labels, classes, ignore=ignore).reshape(outer, 1, inner)
 
 
+def read_labels_but(scores: Array, labels: Array, ignored: Sequence[int], ctx: Context) -> Array:
+    """`read_labels`, for any number of labels to ignore."""
+    for other in ignored[1:]:
+        labels = np.where(np.trunc(labels) == other, ignored[0], labels).astype(labels.dtype)
+    return read_labels(scores, labels, ignored[0] if ignored else None, ctx)
+
+
 def pick(scores: Array, labels: Array) -> Array:
     """Each label's own score, shaped like the labels. An ignored label gets class 0's."""
     return np.take_along_axis(scores, np.maximum(labels, 0), axis=1)

@@ -11,13 +11,14 @@ from pycaffe_lite.layers.base import Layer, Param, register
 
 @register("Parameter")
 class Parameter(Layer):
-    """Shows a learnable blob, zero at first, as its top."""
+    """Shows a learnable blob, zero at first unless it has a `blob_filler`, as its top."""
 
     bottom_count = (0, 0)
     backward_reads = ()
 
     def setup(self, bottoms: Sequence[Shape]) -> list[Param]:
-        return [Param(shape) for shape in self.infer_shapes(bottoms)]
+        filler = self.spec.parameter_param.blob_filler
+        return [Param(shape, filler) for shape in self.infer_shapes(bottoms)]
 
     def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
         return [tuple(self.spec.parameter_param.shape.dim)]

@@ -20,8 +20,8 @@ def pooled_size(window: Window, size: Shape, round_up: bool = True) -> Shape:
     (Caffe's pooling_layer.cpp). Published nets depend on the shapes that this gives.
     """
     out = []
-    for cells, kernel, stride, pad in zip(size, window.kernel, window.stride, window.pad):
-        room = cells + 2 * pad - kernel
+    for cells, span, stride, pad in zip(size, window.span, window.stride, window.pad):
+        room = cells + 2 * pad - span
         count = (-(-room // stride) if round_up else room // stride) + 1
         beyond = (count - 1) * stride >= cells + pad
         out.append(count - 1 if beyond and any(window.pad) else count)
@@ -124,7 +124,8 @@ class _ChoosingPool(Pool):
         origins, offsets = 0, 0
         for axis, (cells, kernel) in enumerate(zip(self.size, self.window.kernel)):
             origins = origins * cells + self._starts(axis, ctx)
-            offsets = offsets * cells + self._along(axis, ctx.xp.arange(kernel))
+            taps = ctx.xp.arange(kernel) * self.window.dilation[axis]
+            offsets = offsets * cells + self._along(axis, taps)
         return origins, offsets
 
     def _positions(self, chosen: Array, ctx: Context) -> Array:

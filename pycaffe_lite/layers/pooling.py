@@ -125,7 +125,7 @@ class Pooling(Layer):
             raise ShapeError(
                 self.where,
                 f"{describe_bottom(self, 0, shape)} has {rank} spatial axes; "
-                f"give kernel_shape, stride_shape and pad_shape {rank} dims each",
+                f"give the kernel, the stride and the pad one size each, or {rank}",
             )
         kernel, stride, pad = (sizes * rank if len(sizes) == 1 else sizes for sizes in settings)
         return Window(shape[2:] if self.global_pooling else kernel, stride, pad, (1,) * rank)

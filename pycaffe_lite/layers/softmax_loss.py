@@ -48,22 +48,26 @@ class SoftmaxWithLoss(NormalizedLoss):
             *sizes, self.ignore_label, float(divisor), float(self.label_smoothing)
         )
 
+    def weigh(self, p: Array, bottoms: Sequence[Array], ctx: Context) -> tuple[Array, Array, Array]:
+        """The labels (outer, 1, inner), the weight of each, and the divisor of their sum."""
+        labels = read_labels(p, bottoms[1], self.ignore_label, ctx)
+        return labels, labels >= 0, self.divisor(labels >= 0, len(p), p)
+
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         x = fold(bottoms[0], self.axis)
         p = softmax(x, axis=1)
-        labels = read_labels(p, bottoms[1], self.ignore_label, ctx)
-        valid = labels >= 0
+        labels, weights, divisor = self.weigh(p, bottoms, ctx)
         if e := self.label_smoothing:  # log(p) = x - max(x) + log(max(p)), which cannot underflow
             x = x - x.max(axis=1, keepdims=True)
             expected = (1 - e) * pick(x, labels) + e * x.mean(axis=1, keepdims=True)
             terms = -np.log(p.max(axis=1, keepdims=True)) - expected
         else:
             terms = -np.log(np.maximum(pick(p, labels), _FLT_MIN))
-        tops[0][...] = np.where(valid, terms, 0).sum() / self.divisor(valid, len(p), p)
+        tops[0][...] = (np.where(labels >= 0, terms, 0) * weights).sum() / divisor
         if len(tops) > 1:
             tops[1][...] = p.reshape(tops[1].shape)
         if ctx.backward_follows:
-            ctx.saved.update(p=p, labels=labels)
+            ctx.saved.update(p=p, labels=labels, weights=weights, divisor=divisor)
 
     def backward(
         self,
@@ -76,11 +80,11 @@ class SoftmaxWithLoss(NormalizedLoss):
         if bottom_diffs[0] is None:
             return
         p, labels = ctx.saved["p"], ctx.saved["labels"]
-        dx, valid = bottom_diffs[0].reshape(p.shape), labels >= 0
+        dx = bottom_diffs[0].reshape(p.shape)
         target = one_hot(labels, p.shape[1], ctx)
         if e := self.label_smoothing:
             target = (1 - e) * target.astype(p.dtype) + e / p.shape[1]
         np.subtract(p, target, out=dx)
-        dx *= valid * (top_diffs[0] / self.divisor(valid, len(p), p))
+        dx *= ctx.saved["weights"] * (top_diffs[0] / ctx.saved["divisor"])
         if len(top_diffs) > 1:
             dx += softmax_gradient(p, top_diffs[1].reshape(p.shape), axis=1)

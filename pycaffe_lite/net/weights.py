@@ -47,9 +47,7 @@ def _match(graph: Graph, path: PathLike) -> list[tuple[Blob, StoredBlob]]:
             for position, blob in enumerate(node.layer.blobs)
             if position in theirs or blob in owners or not stored.hdf5
         }
-        if ours.keys() == theirs.keys() and all(
-            theirs[i].fits(ours[i].storage.shape) for i in ours
-        ):
+        if ours.keys() == theirs.keys() and all(_fits(theirs[i], ours[i], node) for i in ours):
             copies += [(ours[position], theirs[position]) for position in ours]
         elif theirs or not node.layer.works_without_weights(node.bottom_shapes):
             misfits.append(_misfit(node, [blob.shape for blob in source.blobs]))
@@ -59,6 +57,12 @@ def _match(graph: Graph, path: PathLike) -> list[tuple[Blob, StoredBlob]]:
                 advice = [assumed_meaning(node.layer)]
     _refuse(Where(path_name(path)), misfits + advice)
     return copies
+
+
+def _fits(stored: StoredBlob, blob: Blob, node: Node) -> bool:
+    if node.layer.spec.strict_dim:
+        return stored.fits(blob.storage.shape)
+    return stored.data.size == blob.count
 
 
 def share_weights(graph: Graph, other: Graph) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from pycaffe_lite.core.errors import CaffeWarning, DataError
-from pycaffe_lite.data.lists import ImageList, read_file_list
+from pycaffe_lite.data.lists import ImageList, PairList, read_file_list
 
 NAMES = ["a.jpg", "my café 2.jpg", "b,c;d.jpg", "#4.jpg"]
 LABELS = [3, 0, -1, 12]
@@ -77,6 +77,38 @@ def test_fractions_are_cut_with_a_warning():
         assert image_list("a.jpg 1\na.jpg 2.7\na.jpg -0.4").labels.tolist() == [1, 2, 0]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        rows("{} {} 0.5\n"),
+        "\ufeffimage;x;y\r\n" + rows('"{}";{};5e-1;\r\n'),
+        "# poses\n" + rows("{}\t{}\t.5\n\n"),
+        rows('"{}", "{}", "0.50"\n'),
+    ],
+)
+def test_several_labels_on_a_line(text):
+    images = image_list(text)
+    assert images.names == NAMES
+    assert [images.label(i).tolist() for i in range(4)] == [[label, 0.5] for label in LABELS]
+
+
+def test_a_number_that_ends_a_files_name_is_no_label():
+    for name in ("frame", "frame 1"):
+        Path(name).touch()
+    images = image_list("frame 1 7")
+    assert (images.names, images.label(0)) == (["frame 1"], 7)
+
+
+@pytest.mark.parametrize(
+    "form", ["{} {}\n", "{}\t{}\r\n", '"{}","{}"\n\n', "{};{};\n", "  {} ,  {}\n"]
+)
+@pytest.mark.parametrize("header", ["", "\ufeffimage,labels\n", "# pairs of images.png\n"])
+def test_pairs(header, form):
+    Path("pairs.txt").write_text(header + "".join(map(form.format, NAMES, NAMES[::-1])), "utf-8")
+    pairs = PairList("pairs.txt", "")
+    assert [pairs[i] for i in range(len(pairs))] == list(zip(NAMES, NAMES[::-1]))
+
+
 def test_a_list_without_labels_gives_zeros_with_a_warning():
     with pytest.warns(CaffeWarning, match="every label is 0"):
         images = image_list("\n".join(NAMES))
@@ -94,8 +126,11 @@ def test_a_list_without_labels_gives_zeros_with_a_warning():
         ("a.jpg cat", r"list\.txt:1: no line ends in a number"),
         ("kind,where\n1,a.jpg", "a path, then a whole number, and no other column"),
         ("label,path\n1,b,c;d.jpg", r"list\.txt:2: .* is not a path and a label"),
-        ("a.jpg 1 0 1", r'"1 0" follows the image a\.jpg; .* one label'),
-        ("a.jpg;2,5", r'"2" follows the image a\.jpg'),
+        ("a.jpg cat 1", r'"cat" follows the image a\.jpg; .* only numbers'),
+        ("a.jpg;2,5", r"list\.txt:1: .* write fractions as 0\.5, not 0,5"),
+        ("a.jpg,1,,2", "leave no field empty"),
+        ("a.jpg 1 2\na.jpg 1", r"list\.txt:2: the line ends in 1 number\(s\), and the first in 2"),
+        ("a.jpg 1 1e39", "too large"),
         ("ab\0\x1b.jpg 1", r"b\\x00\\x1b\.jpg does not exist"),
         ("\u56fe.jpg 1\n".encode("utf-16-le"), "UTF-16 without its mark"),
     ],

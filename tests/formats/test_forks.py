@@ -1,11 +1,14 @@
 """Files that forks of Caffe wrote, and ours in real Caffe."""
 
+import json
+import re
 import subprocess
 
 import numpy as np
 import pytest
 
 import caffe
+from pycaffe_lite.cli import main
 from pycaffe_lite.core.errors import CaffeWarning, DefinitionError, FormatError, Where
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats import wire
@@ -16,6 +19,7 @@ from pycaffe_lite.layers import layer_types
 from pycaffe_lite.layers.base import REGISTRY
 from tests.support.format_cases import quiet_environment
 from tests.support.small_nets import layer, small_net
+from tools.count_accepted import survey
 
 VALUES = [[0.5, -2, 1024]]
 PRODUCT = layer("InnerProduct", "x", "y", "inner_product_param { num_output: 1 bias_term: false }")
@@ -180,3 +184,92 @@ def test_crop_undoes_padding(device):
 def test_crop_cannot_align(kind, settings, message):
     with pytest.raises(DefinitionError, match=f':2: layer "z" .*{message}'):
         offsets_of(old_layer(kind, "x", "y", settings), old_layer("CROP", "y x", "z"))
+
+
+LACKING = (
+    'quantize: true\ninput: "x" input_dim: [1, 2, 4, 4]\n'
+    + layer("Convolution", "x", "a", "convolution_param { num_output: 3 kernel_size: 1 }")
+    + layer("Odd", "a", "a")
+    + layer("Pooling", "a", "b", "pooling_param { kernel_size: 2 }")
+    + layer("ReLU", "b", "c", "relu_param { fancy: 1 } quantization_param { bits: 8 }")
+    + layer("Convolutoin", "c", "d")
+    + layer("MalisLoss", "d x", "", "loss_weight: 1 include { phase: TRAIN }", name="e")
+)
+
+
+def test_types_and_fields_of_every_phase_are_listed_together():
+    with pytest.raises(FormatError) as caught:
+        caffe.Net(LACKING, caffe.TEST)
+    first, quantize, odd, relu, slip, loss, _ = str(caught.value).split("\n")
+    assert first == "<text>:1: these layers and fields are not supported:"
+    assert quantize == "  quantize, from caffe-jacinto (tidsp/caffe-jacinto): line 1"
+    assert odd == '  Odd: "a" (line 4)'
+    assert relu.startswith("  ReLU with quantization_param, fancy, from caffe-jacinto (")
+    assert slip == '  Convolutoin (did you mean "Convolution"?): "d" (line 7)'
+    assert loss == '  MalisLoss, from OpenCL Caffe (naibaf7/caffe): "e" (line 8)'
+
+
+@pytest.mark.parametrize("phase", ["TRAIN", "TEST"])
+def test_summary_and_draw_show_a_net_that_we_cannot_run(tmp_path, capfd, phase):
+    (path := tmp_path / "net.prototxt").write_text(LACKING)
+    assert main(["summary", str(path), "-json", "-phase", phase]) == 0
+    printed = capfd.readouterr()
+    shapes = {row["type"]: row["top_shapes"] for row in json.loads(printed.out)["layers"]}
+    assert shapes["Odd"] == [[1, 3, 4, 4]]  # it works in place
+    assert shapes["Pooling"] == [[1, 3, 3, 3]]
+    assert shapes["ReLU"] is shapes["Convolutoin"] is None
+    assert "MalisLoss, from OpenCL Caffe" in printed.err
+    assert main(["draw", str(path), "-o", str(tmp_path / "net.svg"), "-phase", phase]) == 0
+    assert "Convolutoin" in (tmp_path / "net.svg").read_text("utf-8")
+
+
+def test_the_old_syntaxs_unknown_types_are_shown_too(tmp_path, capfd):
+    text = "input: 'x' input_dim: [1, 1, 2, 2]\n" + old_layer("DENSE_CRF", "x", "y")
+    (path := tmp_path / "net.prototxt").write_text(text)
+    assert main(["summary", str(path)]) == 0
+    assert re.search(r"\ny +DENSE_CRF +\?", capfd.readouterr().out)
+    with pytest.raises(FormatError, match="no layer type DENSE_CRF; it comes from DeepLab"):
+        read_net(path)
+
+
+def test_machinery_warns_in_a_net_as_in_a_solver():
+    fields = 'engine: "MKL2017"\nrichness: 1\nmultinode { compress_layer_type_list {} }\n'
+    relu = layer("ReLU", "x", "y", 'engine: "MKLDNN" relu_param { engine: MKL2017 }')
+    for read, rest in (read_net, relu), (read_solver, "base_lr: 1"):
+        with pytest.warns(CaffeWarning) as seen:
+            read(fields + rest)
+        assert [str(warning.message).split(", which")[0] for warning in seen] == [
+            "<text>:1: ignoring engine, multinode",
+            "<text>:2: ignoring richness",
+        ]
+
+
+def test_deconvnets_old_syntax(device):
+    net = caffe.Net(
+        """input: "x" input_dim: [1, 2, 2, 2] input: "l" input_dim: [1, 1, 2, 2]
+        layers { name: "bn" type: BN bottom: "x" top: "bn" bn_param { bn_mode: INFERENCE
+            scale_filler { value: 2 } shift_filler { value: 1 } } }
+        layers { name: "p" type: POOLING bottom: "bn" top: "p" top: "mask"
+            pooling_param { kernel_size: 2 stride: 2 } }
+        layers { name: "y" type: UNPOOLING bottom: "p" bottom: "mask" top: "y"
+            unpooling_param { unpool: MAX kernel_size: 2 stride: 2 unpool_size: 2 } }
+        layers { name: "right" type: ELTWISE_ACCURACY bottom: "y" bottom: "l" top: "right"
+            eltwise_accuracy_param { ignore_label: 255 } }""",
+        caffe.TEST,
+    )
+    tops = net.forward(["y"], x=[[[[0, 3], [1, 2]], [[4, 1], [0, 2]]]], l=[[[[1, 1], [255, 255]]]])
+    assert tops["y"].ravel().tolist() == [0, 7, 0, 0, 9, 0, 0, 0]
+    assert tops["right"] == 0.5
+
+
+def test_two_spellings_of_one_setting():
+    with pytest.raises(DefinitionError, match=r':1: layer "y".* give hole or dilation, not both'):
+        read_net(layer("Convolution", "x", "y", "convolution_param { hole: 2 dilation: 2 }"))
+
+
+def test_the_published_files_that_are_accepted(shared):
+    if not (shared / "wild").is_dir():
+        pytest.skip("no ../shared/wild folder of published prototxts")
+    accepted, _, lost = survey(shared / "wild")
+    assert accepted.total() >= 185
+    assert not lost

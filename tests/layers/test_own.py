@@ -1,4 +1,6 @@
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -9,6 +11,8 @@ from pycaffe_lite.core.errors import CaffeError
 from pycaffe_lite.formats.unknown_fields import USER_TYPES
 from pycaffe_lite.layers import layer_types
 from pycaffe_lite.layers.base import REGISTRY
+from tests.support.small_nets import layer
+from tests.support.training import environment
 
 INPUT = """force_backward: true
 layer { name: "x" type: "Input" top: "x" input_param { shape { dim: [2, 3] } } }
@@ -118,3 +122,63 @@ def test_misuse_of_the_decorator():
         caffe.register_layer(Round)
     with pytest.raises(TypeError, match="subclass of ArrayLayer"):
         caffe.register_layer("Odd")(dict)
+
+
+class Times(caffe.Layer):
+    defaults = {"factor": 1.0}  # noqa: RUF012
+
+    def reshape(self, bottom, top):
+        top[0].reshape(*bottom[0].shape)
+
+    def forward(self, bottom, top):
+        top[0].data[...] = self.settings["factor"] * bottom[0].data + int(self.param_str)
+
+    def backward(self, top, propagate_down, bottom):
+        bottom[0].diff[...] = self.settings["factor"] * top[0].diff
+
+
+def test_a_python_layer_under_a_type_of_its_own(device, monkeypatch):
+    monkeypatch.setitem(REGISTRY, "Times", None)  # so that it is forgotten afterwards
+    assert caffe.register_layer("Times")(Times) is Times
+    settings = 'times_param { factor: 3 } python_param { param_str: "1" }'
+    try:
+        net = caffe.Net(f'{INPUT} layer {{ type: "Times" bottom: "x" top: "y" {settings} }}', 0)
+    finally:
+        USER_TYPES.remove("Times")
+    assert isinstance(net.layers[1], Times)
+    assert (net.forward(x=X)["y"] == 3 * X + 1).all()
+    assert (net.backward(y=X)["x"] == 3 * X).all()
+
+
+PLUGIN = """
+import caffe
+
+class Shift(caffe.ArrayLayer):
+    defaults = {"by": 0.0}
+
+    def forward(self, bottoms, tops, ctx):
+        tops[0][...] = bottoms[0] + self.settings["by"]
+
+caffe.register_layer("Nudge")(Shift)
+caffe.register_layer("ReLU")(Shift)
+"""
+
+
+def test_an_installed_package_adds_layers_and_replaces_none(tmp_path):
+    (tmp_path / "extra.py").write_text(PLUGIN)
+    (info := tmp_path / "extra-1.0.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: extra\nVersion: 1.0\n")
+    entries = "[pycaffe_lite.layers]\nbroken = absent\nShift = extra:Shift\nall = extra\n"
+    (info / "entry_points.txt").write_text(entries)
+    text = INPUT + layer("Shift", "x", "a", "shift_param { by: -2 }") + layer("ReLU", "a", "b")
+    text += layer("Nudge", "b", "y", "nudge_param { by: 5 }")
+    script = f"import caffe; print(caffe.Net({text!r}, 0).forward()['y'].max())"
+    done = subprocess.run(
+        [sys.executable, "-c", script],
+        cwd=tmp_path,
+        env=environment(),
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout == "5.0\n", done.stderr
+    assert "the layers of absent cannot be loaded" in done.stderr

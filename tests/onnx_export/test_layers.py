@@ -10,7 +10,7 @@ import caffe
 from pycaffe_lite import ShapeError
 from tests.support import goldens
 from tests.support.onnx_models import declared_shapes, export_model, run_model
-from tests.support.small_exports import FORK_CASES, layer, make_net, random_pooling
+from tests.support.small_exports import FORK_CASES, ONNX_CASES, layer, make_net, random_pooling
 from tests.support.weights import generator
 
 # isort: split
@@ -33,12 +33,18 @@ def assert_agrees(net, model, axis=0, factor=3, draw=lambda name, values: values
     return ours
 
 
-@pytest.mark.parametrize("layers", FORK_CASES.values(), ids=FORK_CASES)
-def test_layers_that_real_caffe_lacks(layers):
-    net = make_net(layers, x=(2, 6, 7, 9))
+@pytest.mark.parametrize("name", [*FORK_CASES, *ONNX_CASES])
+def test_layers_that_real_caffe_lacks(name):
+    net = make_net((FORK_CASES | ONNX_CASES)[name], x=(2, 6, 7, 9))
     model = export_model(net)
     assert declared_shapes(model.graph.input) == {"x": ["batch", 6, 7, 9]}
     assert_agrees(net, model)
+
+
+def test_pruned_channels():
+    net = make_net(layer("Filter", "filter_param { num_output: 2 }"), x=(2, 4, 3, 3))
+    net.params["y"][0].data[...] = [0, 1, 0, 1]
+    assert_agrees(net, export_model(net))
 
 
 def test_the_forks_lstm_with_its_flags():
@@ -135,7 +141,10 @@ def assert_agrees_at_other_sizes(net, sizes):
         assert_agrees(net, model, factor=1)
 
 
-FIXED = ("unpooling", "Lstm", "stochastic pooling")
+FIXED = (
+    *("unpooling", "Unpooling", "Lstm", "stochastic pooling", "Convolution3D", "Pooling3D"),
+    *("Pooling by axis", "a normalised product", "a product with a bottom"),
+)
 FREE = {name: layers for name, layers in FORK_CASES.items() if name not in FIXED} | {
     "Reshape": layer("Reshape", "reshape_param { shape { dim: [2, -1] } axis: 1 num_axes: 1 }"),
     "Flatten": layer("Flatten", "flatten_param { end_axis: 2 }"),

@@ -34,7 +34,83 @@ def random_pooling(rng):
 
 POOL = layer("Pooling", "pooling_param { kernel_size: 2 stride: 2 }", tops="p mask")
 GATE = layer("Pooling", "pooling_param { pool: AVE global_pooling: true }", tops="a")
+FLOW = layer("Convolution", "convolution_param { num_output: 2 kernel_size: 1 }", tops="flow")
+VOLUME = layer("Reshape", "reshape_param { shape { dim: [0, 2, 3, 7, 9] } }", tops="v")
+VECTORS = layer("InnerProduct", "inner_product_param { num_output: 5 }", tops="f")
+STEPS = layer("Permute", "permute_param { order: [3, 0] }", tops="t")
+UNPOOLING = "unpooling_param {{ unpool: {} kernel_size: {} stride: 2 unpool_h: 7 unpool_w: 9 }}"
+CORRELATION = "correlation_param {{ kernel_size: {} max_displacement: 2 {} }}"
+#: Those that only ONNX has.
+ONNX_CASES = {
+    "limited Scale": layer("Scale", "scale_param { min_value: 0.9 max_value: 1.1 }"),
+    "MergeCrop": POOL + layer("MergeCrop", bottoms="p x"),
+    "adding MergeCrop": POOL + layer("MergeCrop", "mergecrop_param { operation: ADD }", "p x"),
+    **{
+        f"{method} Unpooling": POOL + layer("Unpooling", UNPOOLING.format(method, 3), "p")
+        for method in ("MAX", "AVE", "TILE")
+    },
+    "dilated Pooling": layer(
+        "Pooling", "pooling_param { kernel_size: 2 stride: 2 pad: 1 dilation: [2, 3] }"
+    ),
+    "Correlation": layer("TanH", tops="t")
+    + layer("Correlation", CORRELATION.format(1, "pad: 2"), "x t"),
+    "strided Correlation": layer("TanH", tops="t")
+    + layer(
+        "Correlation",
+        CORRELATION.format(3, "pad: 1 stride_1: 2 stride_2: 2 correlation_type: SUBTRACT"),
+        "x t",
+    ),
+    "Warp": FLOW + layer("Warp", bottoms="x flow"),
+    "FlowWarp": FLOW + layer("FlowWarp", bottoms="x flow"),
+    "Warp to positions": FLOW
+    + layer("Grid", tops="cells")
+    + layer("Eltwise", "", "flow cells", "at")
+    + layer("Warp", bottoms="x at"),
+    "Resample": layer("Resample", "resample_param { height: 12 width: 5 type: CUBIC }"),
+    "Downsample": POOL + layer("Downsample", bottoms="x p"),
+    "CTCGreedyDecoder": STEPS
+    + layer("InnerProduct", "inner_product_param { num_output: 3 axis: 2 }", "t", "scores")
+    + layer("CTCGreedyDecoder", bottoms="scores"),
+}
 FORK_CASES = {
+    "Flip": layer("Flip", "flip_param { flip_height: true }"),
+    "CropCenter": layer("CropCenter", "crop_center_param { crop_size: [0, 1, 2, 3] }"),
+    "Padding": layer("Padding", "padding_param { pad_beg: 2 pad_end: -1 }"),
+    "AutoCrop": layer(
+        "Convolution", "convolution_param { num_output: 2 kernel_size: 1 pad: 2 }", tops="c"
+    )
+    + layer("AutoCrop", bottoms="c x"),
+    "Unpooling": POOL + layer("Unpooling", UNPOOLING.format("MAX", 2), "p mask"),
+    "Normalize without a scale": layer("Normalize", 'normalize_param { normalize_type: "L1" }'),
+    "a normalised product": VECTORS
+    + layer("Normalize", "", "f", "unit norm")
+    + layer("InnerProduct", "inner_product_param { num_output: 3 normalize: true }", "unit", "cos")
+    + layer("ChannelScale", bottoms="cos norm"),
+    "a product with a bottom": VECTORS
+    + layer("Parameter", "parameter_param { shape { dim: [3, 5] } }", "", "w")
+    + layer("InnerProduct", bottoms="f w"),
+    "ChannelNorm": layer("ChannelNorm"),
+    "Convolution3D": VOLUME
+    + layer(
+        "Convolution3D",
+        "convolution3d_param { num_output: 3 kernel_size: 3 kernel_depth: 2 stride: 2 pad: 1 }",
+        "v",
+    ),
+    "Pooling3D": VOLUME
+    + layer("Pooling3D", "pooling3d_param { kernel_size: 2 stride: 2 kernel_depth: 2 }", "v"),
+    "Pooling by axis": VOLUME
+    + layer("Pooling", "pooling_param { kernel_size: [1, 2, 3] stride: [1, 2, 2] }", "v"),
+    "CTPN's Lstm": STEPS
+    + layer("Reduction", "reduction_param { axis: 3 operation: MEAN }", "t", "m")
+    + layer("Reverse", "", "m", "r")
+    + layer("Lstm", "lstm_param { num_output: 4 }", "r"),
+    "ContinuationIndicator by batch_size": layer("TanH")
+    + layer(
+        "ContinuationIndicator",
+        "continuation_indicator_param { time_step: 3 batch_size: 2 }",
+        "",
+        "c",
+    ),
     "Permute": layer("Permute", "permute_param { order: [2, 0] }"),
     "Transpose": layer("Transpose", "transpose_param { dim: [0, 2, 3, 1] }"),
     "ShuffleChannel": layer("ShuffleChannel", "shuffle_channel_param { group: 2 }"),

@@ -14,6 +14,15 @@ from pycaffe_lite.layers.forks.checks import map_size, require_positive
 from pycaffe_lite.layers.shapes import describe_bottom
 
 
+def resize_maps(source: Array, rows: Array, columns: Array, target: Array, ctx: Context) -> None:
+    """target = rows @ source @ columns.T, for each map."""
+    if target.size:
+        height, width = source.shape[2:]
+        wide = ctx.matmul(source.reshape(-1, width), columns.T)
+        maps = target.reshape(-1, *target.shape[2:])
+        ctx.matmul(rows, wide.reshape(len(maps), height, -1), out=maps)
+
+
 @register("Interp")
 class Interp(Layer):
     """Bilinear resizing in which the corners' centres stay in place: y = R x C^T for each map.
@@ -70,17 +79,9 @@ class Interp(Layer):
         cells = ctx.xp.arange(x.shape[axis], dtype=x.dtype) - self.cut[0]
         return np.maximum(1 - np.abs(positions[:, None] - cells), 0)
 
-    @staticmethod
-    def _resize(source: Array, rows: Array, columns: Array, target: Array, ctx: Context) -> None:
-        if target.size:
-            height, width = source.shape[2:]
-            wide = ctx.matmul(source.reshape(-1, width), columns.T)
-            maps = target.reshape(-1, *target.shape[2:])
-            ctx.matmul(rows, wide.reshape(len(maps), height, -1), out=maps)
-
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         x, y = bottoms[0], tops[0]
-        self._resize(x, self._weights(x, y, 2, ctx), self._weights(x, y, 3, ctx), y, ctx)
+        resize_maps(x, self._weights(x, y, 2, ctx), self._weights(x, y, 3, ctx), y, ctx)
 
     def backward(
         self,
@@ -93,7 +94,7 @@ class Interp(Layer):
         (dy,), (dx, *unused) = top_diffs, bottom_diffs
         if dx is not None:
             rows, columns = self._weights(dx, dy, 2, ctx), self._weights(dx, dy, 3, ctx)
-            self._resize(dy, rows.T, columns.T, dx, ctx)
+            resize_maps(dy, rows.T, columns.T, dx, ctx)
         for diff in unused:
             if diff is not None:
                 diff.fill(0)

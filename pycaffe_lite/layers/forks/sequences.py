@@ -1,4 +1,4 @@
-"""Lstm (junhyukoh/caffe-lstm) and ContinuationIndicator (jolibrain/caffe)."""
+"""Lstm (caffe-lstm, CTPN) and ContinuationIndicator (jolibrain/caffe, warpctc-caffe)."""
 
 from __future__ import annotations
 
@@ -8,19 +8,20 @@ from dataclasses import replace
 
 from pycaffe_lite.core.arrays import Array, Shape
 from pycaffe_lite.core.context import Context
-from pycaffe_lite.core.errors import ShapeError
+from pycaffe_lite.core.errors import DefinitionError, ShapeError
 from pycaffe_lite.layers.base import Layer, Param, register
 from pycaffe_lite.layers.forks.checks import require_positive
 from pycaffe_lite.layers.lstm import LSTM
 from pycaffe_lite.layers.shapes import describe_bottom
 
 
+@register("Lstm", forks=["caffe-ocr", "ctpn"])
 @register("Lstm")
 class Lstm(LSTM):
     """LSTM's cell, for a bottom (T * N, ...) and a top (T * N, H), where N is `batch_size`.
 
     An optional second bottom is 0 where a sequence starts. Without it, each pass starts afresh.
-    The blobs are W_x, W_h and b.
+    The blobs are W_x, W_h and b. In CTPN and caffe_ocr, a bottom (T, N, ...) gives (T, N, H).
     """
 
     bottom_count = (1, 2)
@@ -34,7 +35,9 @@ class Lstm(LSTM):
         self.streams: int = param.batch_size
         self.clipping_threshold = param.clipping_threshold
         self.expose_hidden = self.has_static = False
-        self._input_sizes = [math.prod(bottoms[0][1:])]
+        #: The axes before a step's values: one for T * N, or two.
+        self.lead = 1 if self.forks == ("caffe-lstm",) or len(bottoms[0]) < 3 else 2
+        self._input_sizes = [math.prod(bottoms[0][self.lead :])]
         width = self.gate_count * self.num_output
         return [
             Param((width, *self._input_sizes), param.weight_filler),
@@ -44,30 +47,37 @@ class Lstm(LSTM):
 
     def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
         x, *clip = bottoms
-        if not x or x[0] % self.streams or [math.prod(x[1:])] != self._input_sizes:
+        rows = math.prod(x[: self.lead])
+        is_whole = len(x) >= self.lead and (self.lead == 2 or rows % self.streams == 0)
+        if not is_whole or [math.prod(x[self.lead :])] != self._input_sizes:
+            count = f"a multiple of batch_size {self.streams}" if self.lead == 1 else "T x N"
             raise ShapeError(
                 self.where,
-                f"{describe_bottom(self, 0, x)} must have a multiple of batch_size {self.streams} "
-                f"rows, each of {self._input_sizes[0]} values",
+                f"{describe_bottom(self, 0, x)} must have {count} rows, "
+                f"each of {self._input_sizes[0]} values",
             )
-        if clip and math.prod(clip[0]) != x[0]:
+        if clip and math.prod(clip[0]) != rows:
             raise ShapeError(
                 self.where,
-                f"{describe_bottom(self, 1, clip[0])} must have one value for each of {x[0]} rows",
+                f"{describe_bottom(self, 1, clip[0])} must have one value for each of {rows} rows",
             )
-        return [(x[0], self.num_output)]
+        return [(*x[: self.lead], self.num_output)]
+
+    def _steps(self, shape: Shape) -> Shape:
+        """(T, N), for a bottom or a top."""
+        return shape[:2] if self.lead == 2 else (shape[0] // self.streams, self.streams)
 
     def state_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
-        return [(self.streams, self.num_output)] * len(self.state_names)
+        return [(self._steps(bottoms[0])[1], self.num_output)] * len(self.state_names)
 
     def multiplications(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
-        return super().multiplications([(bottoms[0][0], 1)], tops)
+        return super().multiplications([self._steps(bottoms[0])], tops)
 
     def _by_step(self, array: Array | None) -> Array:
         """A view (T, N, values)."""
         if array is None:
             return None
-        return array.reshape(len(array) // self.streams, self.streams, math.prod(array.shape[1:]))
+        return array.reshape(*self._steps(array.shape), math.prod(array.shape[self.lead :]))
 
     def _as_lstm(self, bottoms: Sequence[Array], ctx: Context) -> tuple[list[Array], Context]:
         """The bottoms and the params as LSTM has them."""
@@ -97,25 +107,31 @@ class Lstm(LSTM):
         super().backward(bottoms, [y], [dy], [dx, None], ctx)
 
 
+@register("ContinuationIndicator", forks=["warpctc"])
 @register("ContinuationIndicator")
 class ContinuationIndicator(Layer):
     """The `cont` of sequences that all start now: (time_step, streams), 0 in row 0, else 1.
 
-    The streams are counted along `axis` of the bottom.
+    There are `batch_size` streams, or else as many as the bottom has along `axis`.
     """
 
+    bottom_count = (0, 1)
     in_place = False
     differentiable = False
     backward_reads = ()
 
     def setup(self, bottoms: Sequence[Shape]) -> None:
-        self.time_step: int = self.spec.continuation_indicator_param.time_step
-        self.axis: int = self.spec.continuation_indicator_param.axis
+        param = self.spec.continuation_indicator_param
+        self.time_step: int = param.time_step
+        self.axis: int = param.axis
+        self.streams: int = param.batch_size
         require_positive(self.where, "time_step", self.time_step)
+        if not (self.streams or bottoms):
+            raise DefinitionError(self.where, "give it a positive batch_size, or a bottom")
 
     def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
-        (shape,) = bottoms
-        return [(self.time_step, shape[self.resolve_axis(self.axis, shape)])]
+        streams = self.streams or bottoms[0][self.resolve_axis(self.axis, bottoms[0])]
+        return [(self.time_step, streams)]
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         tops[0].fill(1)

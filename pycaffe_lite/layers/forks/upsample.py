@@ -15,6 +15,18 @@ from pycaffe_lite.layers.forks.checks import map_size, require_positive
 from pycaffe_lite.layers.shapes import require_equal_shapes
 
 
+def unpool(x: Array, mask: Array, y: Array, ctx: Context) -> None:
+    """Puts each value at its mask's place in a map of zeros. Saves the flat "places" in y."""
+    cells = math.prod(y.shape[2:])
+    starts = ctx.xp.arange(0, y.size, cells, dtype=np.int32).reshape(*y.shape[:2], 1, 1)
+    ctx.saved["places"] = places = (mask + starts).ravel()
+    # A GPU's plain assignment would let any of the values for one cell win.
+    sources = ctx.xp.full(y.size, -1, np.int32)
+    ctx.xp.maximum.at(sources, places, ctx.xp.arange(x.size, dtype=np.int32))
+    values = np.take(x.ravel(), np.maximum(sources, 0))
+    y[...] = np.where(sources >= 0, values, 0).reshape(y.shape)
+
+
 @register("Upsample")
 class Upsample(Layer):
     """With one bottom, repeats each value `scale` times down and across.
@@ -67,15 +79,7 @@ class Upsample(Layer):
         if not self.unpools:
             self._blocks(y)[...] = x[:, :, :, None, :, None]
         elif y.size:
-            cells = math.prod(y.shape[2:])
-            starts = ctx.xp.arange(0, y.size, cells, dtype=np.int32).reshape(*y.shape[:2], 1, 1)
-            places = (ctx.indices(bottoms[1], cells, "mask value") + starts).ravel()
-            ctx.saved["places"] = places
-            # A GPU's plain assignment would let any of the values for one cell win.
-            sources = ctx.xp.full(y.size, -1, np.int32)
-            ctx.xp.maximum.at(sources, places, ctx.xp.arange(x.size, dtype=np.int32))
-            values = np.take(x.ravel(), np.maximum(sources, 0))
-            y[...] = np.where(sources >= 0, values, 0).reshape(y.shape)
+            unpool(x, ctx.indices(bottoms[1], math.prod(y.shape[2:]), "mask value"), y, ctx)
 
     def backward(
         self,

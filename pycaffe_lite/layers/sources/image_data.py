@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.core.blob import check_shape
 from pycaffe_lite.core.errors import DefinitionError, printable, warn
 from pycaffe_lite.data.image_reader import ImageReader
 from pycaffe_lite.data.lists import ImageList
@@ -19,15 +18,14 @@ class ImageData(ImageSource):
 
     def check_settings(self) -> None:
         super().check_settings()
-        height, width = self.settings.new_height, self.settings.new_width
-        where = self.where.at("new_height" if height else "new_width")
-        if bool(height) != bool(width):
-            raise DefinitionError(where, "set both new_height and new_width, or neither")
-        check_shape((3, height, width), where, "a resized image")
+        if self.new_size() and self.settings.new_dim:
+            raise DefinitionError(
+                self.where.at("new_dim"), "give new_dim, or new_height and new_width, not both"
+            )
 
     def open_reader(self) -> ImageReader:
         param = self.spec.image_data_param
-        images = ImageList(param.source, param.root_folder)
+        images = ImageList(param.source, param.root_folder, param.float_labels)
         # Only a warning, since Caffe runs until it reaches such a line, and it may never do so.
         if not self.inspect_only and 0 < len(absent := images.absent()) < len(images):
             warn(
@@ -38,8 +36,7 @@ class ImageData(ImageSource):
         return ImageReader(images, param, self.transform, self.shard, self.new_cache())
 
     def new_size(self) -> tuple[int, int] | None:
-        param = self.spec.image_data_param
-        return (param.new_height, param.new_width) if param.new_height else None
+        return self.size_of("new_height", "new_width")
 
     def declared_channels(self) -> int:
         return 3 if self.spec.image_data_param.is_color else 1

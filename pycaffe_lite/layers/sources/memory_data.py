@@ -27,8 +27,9 @@ class MemoryData(SourceLayer):
     top_count = (2, 2)
 
     def setup(self, bottoms: Sequence[Shape]) -> None:
-        self.shape: Shape = tuple(getattr(self.spec.memory_data_param, name) for name in _SIZES)
-        for name, size in zip(_SIZES, self.shape):
+        param = self.spec.memory_data_param
+        self.shape: Shape = tuple(param.dim) or tuple(getattr(param, name) for name in _SIZES)
+        for name, size in zip(["dim"] * len(param.dim) or _SIZES, self.shape):
             if size < 1:
                 raise DefinitionError(
                     self.where.at(name), f"set {name} in memory_data_param to 1 or more"

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from pycaffe_lite.core.arrays import HostArray, Shape
+from pycaffe_lite.core.blob import check_shape
 from pycaffe_lite.core.errors import DataError, DefinitionError, printable, warn
 from pycaffe_lite.data.batch import Batch
 from pycaffe_lite.data.cache import ImageCache
@@ -137,6 +138,15 @@ class ImageSource(PrefetchedSource):
     def new_size(self) -> tuple[int, int] | None:
         """The size that the layer's own settings give each image."""
         return None
+
+    def size_of(self, height: str, width: str) -> tuple[int, int] | None:
+        """The size that these two fields of the settings give, if they are set."""
+        size = getattr(self.settings, height), getattr(self.settings, width)
+        where = self.where.at(height if size[0] else width)
+        if any(size) and not all(size):
+            raise DefinitionError(where, f"set both {height} and {width}, or neither")
+        check_shape((3, *size), where, "a resized image")
+        return size if all(size) else None
 
     def new_cache(self) -> ImageCache | None:
         settings = self.settings

@@ -42,6 +42,11 @@ def check_transform(param: pb.TransformationParameter, where: Where) -> None:
         side,
         "give crop_size, or crop_h and crop_w, not both",  # the forks disagree on which wins
     )
+    refuse_if(
+        param.scale_factors and where.layer_type != "ImageSegData",
+        "scale_factors",
+        "only ImageSegData takes scale_factors; remove them",
+    )
     within(param, "crop_padding", 0, _LONGEST_SIDE)
     within(param, "max_rotation_angle", 0, 180)
 

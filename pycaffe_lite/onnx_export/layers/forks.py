@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from pycaffe_lite.graph.part import NotExportable
 from pycaffe_lite.layers.forks.axpy import Axpy
 from pycaffe_lite.layers.forks.bn import BN
@@ -11,6 +13,7 @@ from pycaffe_lite.layers.forks.interp import Interp
 from pycaffe_lite.layers.forks.permute import Permute, ShuffleChannel
 from pycaffe_lite.layers.forks.relu6 import CEILING, ReLU6
 from pycaffe_lite.layers.forks.sequences import ContinuationIndicator, Lstm
+from pycaffe_lite.layers.forks.unpooling import Unpooling
 from pycaffe_lite.layers.forks.upsample import Upsample
 from pycaffe_lite.onnx_export.builder import BOOL, END, INT64, Builder
 from pycaffe_lite.onnx_export.layers.normalization import Normalisation, scale_channels, standardise
@@ -81,13 +84,37 @@ def upsample(b: Builder, s: Site[Upsample]) -> str:
     if not s.layer.unpools:
         nearest = {"nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
         return b.op("Resize", s.x, "", [1, 1, *s.layer.scales], mode="nearest", **nearest)
+    return unpool(b, s, s.bottoms[1])
+
+
+def unpool(b: Builder, s: Site[Upsample | Unpooling], mask: str) -> str:
     _, channels, *size = s.top_shapes[0]
     if s.has_free_size:
         raise NotExportable("its unpooling would need other settings")
-    values, mask = (b.op("Reshape", x, b.ints([0, 0, -1])) for x in s.bottoms)
+    values, mask = (b.op("Reshape", x, b.ints([0, 0, -1])) for x in (s.x, mask))
     zeros = b.full([b.size(s.x, 0), channels, math.prod(size)], 0)
     maps = b.op("ScatterElements", zeros, b.cast(mask, INT64), values, axis=2)
     return b.reshape(maps, s.top_dims[0])
+
+
+@converts(Unpooling)
+def unpooling(b: Builder, s: Site[Unpooling]) -> str:
+    layer, window = s.layer, s.layer.window
+    if layer.method == "MAX" and len(s.bottoms) == 2:
+        return unpool(b, s, s.bottoms[1])
+    if layer.method == "MAX":
+        cells = layer.first_cells(s.shape, np)
+        return unpool(b, s, b.op("Expand", cells, b.op("Shape", s.x)))
+    if s.has_free_size:
+        raise NotExportable("its unpooling would need other settings")
+    y = s.x
+    for axis, kernel, stride, cells in zip((2, 3), window.kernel, window.stride, layer.size):
+        offsets = np.arange(cells) - stride * np.arange(s.shape[axis])[:, None]
+        covers = ((offsets >= 0) & (offsets < kernel)).astype(np.float32)
+        if layer.method == "AVE":
+            covers /= np.maximum(covers.sum(axis=1, keepdims=True), 1)
+        y = b.op("MatMul", covers.T, y) if axis == 2 else b.op("MatMul", y, covers)
+    return y
 
 
 def _starting_now(b: Builder, steps: int | str, streams: int | str) -> str:
@@ -98,17 +125,24 @@ def _starting_now(b: Builder, steps: int | str, streams: int | str) -> str:
 
 @converts(ContinuationIndicator)
 def continuation_indicator(b: Builder, s: Site[ContinuationIndicator]) -> str:
-    return _starting_now(b, s.layer.time_step, b.size(s.x, s.layer.axis % s.rank))
+    streams = s.layer.streams or b.size(s.x, s.layer.axis % s.rank)
+    return _starting_now(b, s.layer.time_step, streams)
 
 
 @converts(Lstm)
 def lstm(b: Builder, s: Site[Lstm]) -> str:
-    streams, (w_x, w_h, bias) = s.layer.streams, s.params
-    x = b.reshape(s.x, (None, streams, w_x.shape[1]))
+    w_x, w_h, bias = s.params
+    if s.layer.lead == 2:
+        x = b.op("Reshape", s.x, b.ints([0, 0, w_x.shape[1]]))
+        streams = b.sizes(s.x, s.dims)[1]
+    else:
+        x = b.reshape(s.x, (None, streams := s.layer.streams, w_x.shape[1]))
     if len(s.bottoms) == 2:
-        cont = b.reshape(b.cast(b.cast(s.bottoms[1], BOOL)), (None, streams))
+        flags = b.reshape(b.cast(b.cast(s.bottoms[1], BOOL)), (None, streams))
+        cont = b.op("Reshape", flags, b.ints([0, 0]))  # which tells Scan its rank
     else:
         cont = _starting_now(b, b.size(x, 0), streams)
     z = b.op("Add", b.op("MatMul", x, w_x.T), bias)
     zeros = b.full([streams, s.layer.num_output], 0)
-    return b.reshape(scan(b, lstm_cell, z, cont, w_h, [zeros, zeros])[0], s.top_dims[0])
+    y = scan(b, lstm_cell, z, cont, w_h, [zeros, zeros])[0]
+    return y if s.layer.lead == 2 else b.reshape(y, s.top_dims[0])

@@ -10,6 +10,7 @@ import numpy as np
 from pycaffe_lite.core.arrays import Shape
 from pycaffe_lite.core.windows import Window
 from pycaffe_lite.graph.part import NotExportable
+from pycaffe_lite.layers.forks.volumes import DilatedPooling, Pooling3D
 from pycaffe_lite.layers.pool_methods import empty_windows
 from pycaffe_lite.layers.pooling import Pooling
 from pycaffe_lite.layers.spp import SPP
@@ -17,12 +18,31 @@ from pycaffe_lite.onnx_export.builder import Builder
 from pycaffe_lite.onnx_export.registry import Site, converts
 
 
-@converts(Pooling, decides=lambda layer: len(layer.spec.top) > 1 or layer.method == "STOCHASTIC")
+@converts(
+    Pooling,
+    Pooling3D,
+    DilatedPooling,
+    decides=lambda layer: len(layer.spec.top) > 1 or layer.method == "STOCHASTIC",
+)
 def pooling(b: Builder, s: Site[Pooling]) -> list[str]:
+    if max(s.layer.window(s.shape).dilation) > 1:
+        return [_dilated(b, s)]
     if s.has_free_size:
         return [_pool_any_size(b, s)]
     window, size, out = s.layer.window(s.shape), s.shape[2:], s.top_shapes[0][2:]
     return pool(b, s.x, s.layer.method, window, size, out, with_mask=len(s.top_shapes) > 1)
+
+
+def _dilated(b: Builder, s: Site[Pooling]) -> str:
+    """ONNX Runtime wants pads below the kernel, so the padding is a layer of its own."""
+    window = s.layer.window(s.shape)
+    if s.has_free_size or len(s.top_shapes) > 1:
+        raise NotExportable("a dilated pooling needs a fixed size, and no mask")
+    axes = zip(s.shape[2:], s.top_shapes[0][2:], window.span, window.stride, window.pad)
+    ends = [(count - 1) * stride + span - n - pad for n, count, span, stride, pad in axes]
+    x = b.op("Pad", s.x, b.ints([0, 0, *window.pad, 0, 0, *ends]), np.finfo(np.float32).min)
+    geometry = {"strides": window.stride, "dilations": window.dilation}
+    return b.op("MaxPool", x, kernel_shape=window.kernel, **geometry)
 
 
 def _pool_any_size(b: Builder, s: Site[Pooling]) -> str:

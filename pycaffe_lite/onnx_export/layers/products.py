@@ -10,6 +10,7 @@ import numpy as np
 from pycaffe_lite.core.arrays import HostArray
 from pycaffe_lite.layers.convolution import Convolution, Deconvolution, Im2col
 from pycaffe_lite.layers.embed import Embed
+from pycaffe_lite.layers.forks.volumes import Convolution3D
 from pycaffe_lite.layers.inner_product import InnerProduct
 from pycaffe_lite.onnx_export.builder import INT64, Builder, Dims
 from pycaffe_lite.onnx_export.registry import Site, converts
@@ -21,7 +22,7 @@ def merged(dims: Dims) -> int | None:
     return math.prod(sizes) if len(sizes) == len(dims) else None
 
 
-@converts(Convolution)
+@converts(Convolution, Convolution3D)
 def convolution(b: Builder, s: Site[Convolution]) -> list[str]:
     return _slide(b, s, "Conv", s.params, s.layer.group)
 
@@ -51,7 +52,8 @@ def _slide(
     extra = () if window.rank else (1,)
     is_standard = axis == 1 and not extra
     filters, *bias = params
-    constants = [b.constant(array) for array in (filters.reshape(filters.shape + extra), *bias)]
+    arrays = filters.reshape(filters.shape + extra), *(values.ravel() for values in bias)
+    constants = [b.constant(array) for array in arrays]
     tops = []
     for x, dims, top_dims in zip(s.bottoms, s.bottom_dims, s.top_dims):
         y = b.op(

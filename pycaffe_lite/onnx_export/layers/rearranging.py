@@ -11,6 +11,7 @@ from pycaffe_lite.layers.base import Layer
 from pycaffe_lite.layers.batch_reindex import BatchReindex
 from pycaffe_lite.layers.concat import Concat
 from pycaffe_lite.layers.crop import Crop
+from pycaffe_lite.layers.forks.crops import AutoCrop
 from pycaffe_lite.layers.parameter import Parameter
 from pycaffe_lite.layers.reduction import Reduction
 from pycaffe_lite.layers.reshape import Flatten, Reshape
@@ -68,7 +69,7 @@ def tile(b: Builder, s: Site[Tile]) -> str:
     return b.op("Tile", s.x, b.ints(repeats))
 
 
-@converts(Crop)
+@converts(Crop, AutoCrop)
 def crop(b: Builder, s: Site[Crop]) -> str:
     axes = range(s.layer.spec.crop_param.axis % s.rank, s.rank)
     cuts = s.layer.window(*s.bottom_shapes)[axes.start :]

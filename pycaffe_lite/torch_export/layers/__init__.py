@@ -2,6 +2,7 @@
 
 from pycaffe_lite.torch_export.layers import (  # noqa: F401
     elementwise,
+    forks,
     normalization,
     products,
     rearranging,

@@ -69,6 +69,13 @@ def rnn(s: Site[RNN]) -> list[str]:
 
 @converts(Lstm)
 def forks_lstm(s: Site[Lstm]) -> str:
+    if s.layer.lead == 2:
+        cont = (
+            "{1}.reshape({0}.shape[:2]) != 0"
+            if s.bottoms[1:]
+            else "starting_now({0}, *{0}.shape[:2])"
+        )
+        return f"recur({_cells(s, *s.params)}, {{0}}, {cont})[0]"
     streams = s.layer.streams
     cont = f"starting_now({{0}}, len({{0}}) // {streams}, {streams})"
     if len(s.bottoms) == 2:
@@ -78,4 +85,6 @@ def forks_lstm(s: Site[Lstm]) -> str:
 
 @converts(ContinuationIndicator)
 def continuation_indicator(s: Site[ContinuationIndicator]) -> str:
+    if streams := s.layer.streams:
+        return s.constant(f"(torch.arange({s.layer.time_step}) > 0).float().repeat({streams}, 1).T")
     return f"starting_now({{0}}, {s.layer.time_step}, {{0}}.shape[{s.layer.axis}])"

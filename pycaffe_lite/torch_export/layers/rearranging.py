@@ -8,6 +8,7 @@ from pycaffe_lite.layers.argmax import ArgMax
 from pycaffe_lite.layers.batch_reindex import BatchReindex
 from pycaffe_lite.layers.concat import Concat
 from pycaffe_lite.layers.crop import Crop
+from pycaffe_lite.layers.forks.crops import AutoCrop
 from pycaffe_lite.layers.forks.permute import Permute, ShuffleChannel
 from pycaffe_lite.layers.parameter import Parameter
 from pycaffe_lite.layers.reduction import Reduction
@@ -83,7 +84,7 @@ def tile(s: Site[Tile]) -> str:
     return call("{0}.repeat", *repeats)
 
 
-@converts(Crop)
+@converts(Crop, AutoCrop)
 def crop(s: Site[Crop]) -> str:
     axis = s.layer.spec.crop_param.axis % s.rank
     offsets = [cut.start for cut in s.layer.window(*s.node.bottom_shapes)[axis:]]

@@ -6,14 +6,16 @@ from pycaffe_lite.graph.part import NotExportable
 from pycaffe_lite.layers.convolution import Convolution, Deconvolution
 from pycaffe_lite.layers.forks.interp import Interp
 from pycaffe_lite.layers.forks.upsample import Upsample
+from pycaffe_lite.layers.forks.volumes import Convolution3D, DilatedPooling, Pooling3D
+from pycaffe_lite.layers.pool_methods import pooled_size
 from pycaffe_lite.layers.pooling import Pooling
 from pycaffe_lite.layers.spp import SPP
-from pycaffe_lite.torch_export.site import Site, call, converts, sizes
+from pycaffe_lite.torch_export.site import Site, call, converts, reshaped, sizes
 
 _METHODS = {"MAX": '"max"', "AVE": '"mean"', "STOCHASTIC": '"stochastic"'}
 
 
-@converts(Convolution, Deconvolution)
+@converts(Convolution, Convolution3D, Deconvolution)
 def convolution(s: Site[Convolution | Deconvolution]) -> list[str]:
     layer, window, axis = s.layer, s.layer.window, s.layer.axis
     if not 1 <= window.rank <= 3:
@@ -29,7 +31,8 @@ def convolution(s: Site[Convolution | Deconvolution]) -> list[str]:
         groups=(layer.group, 1),
         bias=(len(s.params) > 1, True),
     )
-    module = s.module(constructor, "", **dict(zip(("weight", "bias"), s.params)))
+    params = [s.params[0], *(reshaped(bias, -1) for bias in s.params[1:])]
+    module = s.module(constructor, "", **dict(zip(("weight", "bias"), params)))
     if axis <= 1:
         return [f"{module}({x})" for x in s.bottoms]
     return [
@@ -37,10 +40,14 @@ def convolution(s: Site[Convolution | Deconvolution]) -> list[str]:
     ]
 
 
-@converts(Pooling)
+@converts(Pooling, Pooling3D, DilatedPooling)
 def pooling(s: Site[Pooling]) -> str:
     """PyTorch's own rounds as Caffe's does, unless a window can lie beyond the input."""
     layer, window, has_mask = s.layer, s.layer.window(s.shape), len(s.node.outputs) > 1
+    if max(window.dilation) > 1:
+        raise NotExportable("PyTorch's dilated pooling has other edges")
+    if pooled_size(window, s.shape[2:], layer.round_up) != s.node.top_shapes[0][2:]:
+        raise NotExportable("its last window starts beyond the input")
     kind, mask = {"MAX": "max", "AVE": "avg"}.get(layer.method), (has_mask, False)
     if kind and (layer.global_pooling or _is_all_but_global(s)):
         return call(f"F.adaptive_{kind}_pool{window.rank}d", "{0}", 1, return_indices=mask)

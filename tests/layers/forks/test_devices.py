@@ -3,12 +3,19 @@
 import numpy as np
 import pytest
 
+import caffe
 from tests.support.layers import normal, run_layer
 from tests.support.small_nets import layer, small_net
 
 MAP = normal(2, 8, 5, 6)
 REGIONS = np.array([[0, 0, 0, 5, 4], [1, 1, 2, 9, 3], [1, 7, 7, 9, 9]])
 VOLUME = "kernel_shape { dim: [1, 2, 2] } stride_shape { dim: [1, 2, 2] }"
+VECTORS, CLASSES = normal(6, 4), np.array([0, 1, 1, 3, 0, 1])
+STEPS, TEXTS = normal(6, 2, 4), np.array([[1, 1, 3], [2, 0, 0]])
+MARGIN = "num_output: 4 type: QUADRUPLE base: 3 gamma: 0.5"
+UNPOOL = "kernel_size: 3 stride: 2 unpool_size: 11"
+CUBE = "kernel_size: 2 kernel_depth: 3 stride: 2"
+NEAR = "pad: 2 max_displacement: 2 stride_2: 2"
 CASES = [
     ("Permute", "permute_param { order: [0, 2, 3, 1] }", [MAP]),
     ("Transpose", "transpose_param { dim: [3, 0, 1, 2] }", [MAP]),
@@ -40,7 +47,81 @@ CASES = [
     ("Lstm", "lstm_param { num_output: 3 batch_size: 2 clipping_threshold: 0.1 }", [normal(6, 4)]),
     ("Lstm", "lstm_param { num_output: 3 }", [normal(4, 2), np.array([[1], [1], [0], [1]])]),
     ("ContinuationIndicator", "continuation_indicator_param { time_step: 3 }", [MAP]),
+    ("Normalize", "normalize_param { }", [MAP]),
+    ("Normalize", 'normalize_param { normalize_type: "L1" }', [MAP]),
+    ("CenterLoss", "center_loss_param { num_output: 4 }", [VECTORS, CLASSES]),
+    ("MarginInnerProduct", f"margin_inner_product_param {{ {MARGIN} }}", [VECTORS, CLASSES]),
+    (
+        "LargeMarginInnerProduct",
+        f"largemargin_inner_product_param {{ {MARGIN} }}",
+        [VECTORS, CLASSES],
+    ),
+    ("LabelSpecificAdd", "label_specific_add_param { bias: -0.3 }", [VECTORS, CLASSES]),
+    (
+        "LabelSpecificAdd",
+        "label_specific_add_param { bias_base: 0 bias_gamma: -0.1 bias_min: -1 }",
+        [VECTORS, CLASSES],
+    ),
+    ("CosinAddm", "", [np.tanh(VECTORS) / 2.1, CLASSES]),
+    ("LiftedStructSimilaritySoftmaxLoss", "", [VECTORS, CLASSES]),
+    ("InnerProduct", "inner_product_param { num_output: 3 normalize: true }", [VECTORS]),
+    ("InnerProduct", "", [VECTORS, normal(3, 4)]),
+    ("Scale", "scale_param { min_value: 0.1 num_axes: 0 }", [VECTORS]),
+    ("Accuracy", "accuracy_param { min_is_better: true }", [VECTORS, CLASSES]),
+    ("ChannelScale", "", [MAP, MAP[:, :1]]),
+    ("ChannelNorm", "", [MAP]),
+    ("Filter", "filter_param { num_output: 8 }", [MAP]),
+    ("Flip", "flip_param { flip_height: true }", [MAP]),
+    ("Reverse", "", [MAP]),
+    ("CropCenter", "crop_center_param { crop_size: [0, 1, 1, 2] }", [MAP]),
+    ("Padding", "padding_param { pad_beg: 2 pad_end: -1 }", [MAP]),
+    ("MergeCrop", "mergecrop_param { backward: [true, true] }", [MAP[..., 1:4, :2], MAP]),
+    (
+        "SoftmaxWithLoss",
+        "loss_param { weight_by_label_freqs: true class_weighting: [1, 2, 3, 4] }",
+        [VECTORS, CLASSES],
+    ),
+    ("SoftmaxWithLoss", "softmaxloss_param { ignore_label: [1, 3] }", [VECTORS, CLASSES]),
+    ("SoftmaxWithLoss", "", [VECTORS, CLASSES, abs(normal(6))]),
+    ("SigmoidCrossEntropyLoss", "", [MAP, (MAP[::-1] > 1) + (MAP < -1) / 4]),
+    ("SegAccuracy", "seg_accuracy_param { ignore_label: [1, 9] }", [MAP, MAP[::-1].argmax(axis=1)]),
+    ("Unpooling", f"unpooling_param {{ {UNPOOL} }}", [MAP, (abs(MAP) * 9).round()]),
+    ("Unpooling", f"unpooling_param {{ {UNPOOL} }}", [MAP]),
+    ("Unpooling", f"unpooling_param {{ {UNPOOL} unpool: AVE }}", [MAP]),
+    ("Unpooling", f"unpooling_param {{ {UNPOOL} unpool: TILE }}", [MAP]),
+    ("CtcLoss", "", [STEPS, TEXTS]),
+    ("WarpCTCLoss", "", [STEPS, np.array([6, 4]), np.array([3, 1]), TEXTS.T]),
+    ("WarpCTCLoss", "", [STEPS, np.arange(6)[:, None] % [6, 4] > 0, TEXTS.T - 1]),
+    ("CTCGreedyDecoder", "", [STEPS]),
+    ("CTCGreedyDecoder", "", [STEPS, TEXTS]),
+    ("LabelsequenceAccuracy", "", [np.eye(4)[[[1, 0, 1, 3], [2, 1, 0, 0]]], TEXTS]),
+    ("Convolution3D", f"convolution3d_param {{ num_output: 2 {CUBE} }}", [MAP[None]]),
+    ("Pooling3D", f"pooling3d_param {{ {CUBE} }}", [MAP[None]]),
+    ("Pooling", "pooling_param { kernel_size: 2 dilation: 2 }", [MAP]),
+    ("Correlation", f"correlation_param {{ {NEAR} kernel_size: 1 }}", [MAP, MAP[::-1]]),
+    (
+        "Correlation",
+        f"correlation_param {{ {NEAR} kernel_size: 3 stride_1: 2 correlation_type: SUBTRACT }}",
+        [MAP, MAP[::-1] + 0.1],
+    ),
+    ("Warp", "", [MAP, MAP[:, :2]]),
+    ("FlowWarp", "", [MAP, MAP[:, :2]]),
+    ("Grid", "", [MAP]),
+    ("Resample", "resample_param { height: 9 width: 4 type: CUBIC }", [MAP]),
+    ("Resample", "resample_param { height: 10 width: 12 type: NEAREST }", [MAP]),
+    ("Downsample", "downsample_param { top_height: 3 top_width: 2 }", [MAP]),
+    ("L1Loss", "", [MAP, MAP[::-1]]),
+    ("L1Loss", "l1_loss_param { l2_per_location: true normalize_by_num_entries: true }", [MAP]),
 ]
+#: Where the items are not along the first axis, or the top is not empty without any.
+NOT_BY_ITEM = (
+    "PriorBox",
+    "ContinuationIndicator",
+    "CtcLoss",
+    "WarpCTCLoss",
+    "CTCGreedyDecoder",
+    "SegAccuracy",
+)
 
 
 def assert_close(actual, expected):
@@ -49,6 +130,7 @@ def assert_close(actual, expected):
 
 @pytest.mark.parametrize(("kind", "options", "bottoms"), CASES, ids=[case[0] for case in CASES])
 def test_a_net_gives_the_plain_layers_numbers(device, kind, options, bottoms):
+    caffe.set_fork("rcf")  # for its SigmoidCrossEntropyLoss, which no field shows
     inputs = {f"x{index}": values for index, values in enumerate(bottoms)}
     net = small_net(layer(kind, " ".join(inputs), "y", options), **inputs)
     params, state = [blob.data.copy() for blob in net.params.get("y", [])], None
@@ -72,9 +154,13 @@ def test_a_net_gives_the_plain_layers_numbers(device, kind, options, bottoms):
 
 @pytest.mark.parametrize(
     ("kind", "options", "bottoms"),
-    [case for case in CASES if case[0] not in ("PriorBox", "ContinuationIndicator")],
+    [case for case in CASES if case[0] not in NOT_BY_ITEM],
 )
 def test_a_batch_of_no_items(kind, options, bottoms):
+    if kind == "InnerProduct":  # whose second bottom holds no items, but weights
+        bottoms = bottoms[:1]
+        options = options or "inner_product_param { num_output: 3 }"
     run = run_layer(f'type: "{kind}" {options}', *(bottom[:0] for bottom in bottoms))
     assert run.top.ravel().tolist() in ([], [0])
-    assert not any(diff.any() for diff in run.backward(1).params if diff is not None)
+    if run.layer.differentiable:
+        assert not any(diff.any() for diff in run.backward(1).params if diff is not None)

@@ -61,7 +61,7 @@ def test_global_pooling_overrules_the_kernel_shape():
         (nd_convolution("num_output: 1 kernel_shape { dim: [1, 1] }"), "kernel_shape has 2 values"),
         (nd_convolution("num_output: 1 kernel_shape { dim: -1 }"), "must be positive"),
         (nd_pooling(f"stride: 2 {WINDOW}"), "give stride_shape or stride, not both"),
-        (nd_pooling("kernel_shape { dim: [1, 1, 1, 1] }"), "3 dims each"),
+        (nd_pooling("kernel_shape { dim: [1, 1, 1, 1] }"), "one size each, or 3"),
         (nd_pooling("kernel_shape { }"), "needs a dim"),
         (nd_pooling("kernel_shape { dim: [3, 1, 3] } pad: 1"), "must be smaller than the kernel"),
     ],
