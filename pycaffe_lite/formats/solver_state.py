@@ -20,6 +20,7 @@ from pycaffe_lite.formats.kinds import Kind, explaining_damage, kind_of, wrong_k
 
 # SolverState's field numbers.
 _ITER, _LEARNED_NET, _HISTORY, _CURRENT_STEP, _RESUME = 1, 2, 3, 4, 50001
+_MINIMUM_LOSS, _ITER_LAST_EVENT = 5, 6
 #: The HDF5 dataset that holds a ResumeState, as bytes.
 _RESUME_DATASET = "resume"
 #: The latest version of ResumeState. We read every version up to it.
@@ -38,6 +39,8 @@ class StoredState:
     history: list[StoredBlob]
     #: Our additions; None in a state that Caffe wrote. Of a later version, only the number is kept.
     resume: pb.ResumeState | None = None
+    #: What SSD's or Intel's fork stored of its "plateau" policy.
+    plateau: pb.PlateauProgress | None = None
 
 
 def resume_state(
@@ -90,6 +93,7 @@ def write_state(path: PathLike, state: StoredState, hdf5: bool = False) -> None:
 
 def _decode(message: memoryview, where: Where) -> StoredState:
     counts, learned_net, history, resume = {_ITER: 0}, "", [], None
+    plateau = None
     for field in wire.fields(message):
         if field.kind == wire.VARINT:
             counts[field.number] = field.integer
@@ -99,11 +103,16 @@ def _decode(message: memoryview, where: Where) -> StoredState:
             history.append(decode_blob(field.content, where))
         elif field.kind == wire.BYTES and field.number == _RESUME:
             resume = _decode_resume(bytes(field.content), where)
+        elif field.number == _MINIMUM_LOSS and len(field.content) == 4:
+            plateau = pb.PlateauProgress(minimum_loss=np.frombuffer(field.content, "<f4").item())
+    if plateau is not None:
+        plateau.iter_last_event = min(max(counts.get(_ITER_LAST_EVENT, 0), 0), 2**31 - 1)
     if resume is not None and _CURRENT_STEP not in counts:  # which we always write, and last
         raise FormatError(
             where, f"the file ends early, at byte {len(message)}; copy or download it again"
         )
-    return StoredState(counts[_ITER], learned_net, counts.get(_CURRENT_STEP, 0), history, resume)
+    step = counts.get(_CURRENT_STEP, 0)
+    return StoredState(counts[_ITER], learned_net, step, history, resume, plateau)
 
 
 def _decode_resume(content: bytes, where: Where) -> pb.ResumeState:

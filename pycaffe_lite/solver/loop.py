@@ -165,6 +165,9 @@ class Loop:
     def _update(self) -> None:
         param, iteration = self.param, self.iteration
         step = rates.schedule_step(param, iteration, self.schedule_step)
+        if param.lr_policy == "plateau":  # the one policy that has to wait for the loss
+            self._settle()
+            step = self._run.plateau.schedule_step(param, iteration, step)
         if step != self.schedule_step and param.lr_policy == "multistep":
             log.info(f"MultiStep Status: Iteration {iteration}, step = {step}")
         if iteration == param.max_iter + 1 and param.lr_policy in rates.ENDING_POLICIES:
@@ -277,6 +280,7 @@ class Loop:
         if latest.is_last:
             loss, self._loss_sum = self._loss_sum / self.param.iter_size, 0.0
             self._remember(loss)
+            self._run.plateau.remember(self.param, loss)
             self.monitor.trained(latest.iteration + 1, self.mean_loss)
 
     def _checked(self, latest: TrainingPass) -> float:

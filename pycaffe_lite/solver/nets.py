@@ -19,7 +19,7 @@ from pycaffe_lite.net import Net
 _TRAIN_FIELDS = ("net", "net_param", "train_net", "train_net_param")
 _WEIGHTED_TYPES = (
     *("Convolution", "Deconvolution", "InnerProduct", "Embed", "LSTM", "RNN"),
-    *("ConvolutionDepthwise", "DepthwiseConvolution", "NdConvolution", "Lstm"),
+    *("ConvolutionDepthwise", "DepthwiseConvolution", "NdConvolution", "Convolution3D", "Lstm"),
 )
 
 

@@ -30,11 +30,11 @@ def _sigmoid(p: pb.SolverParameter, t: int, k: int) -> float:
 
 def _cosine(p: pb.SolverParameter, t: int, k: int) -> float:
     """Half a wave, from the end of the warm-up to `max_iter`."""
-    start = _warm_up_length(p)
+    start = warm_up_length(p)
     return (1 + math.cos(math.pi * min((t - start) / max(p.max_iter - start, 1), 1))) / 2
 
 
-def _warm_up_length(p: pb.SolverParameter) -> int:
+def warm_up_length(p: pb.SolverParameter) -> int:
     return max(p.warmup_iter, p.rampup_interval)
 
 
@@ -48,7 +48,10 @@ POLICIES: dict[str, Callable[[pb.SolverParameter, int, int], float]] = {
     "poly": _poly,
     "sigmoid": _sigmoid,
     "cosine": _cosine,
+    "plateau": lambda p, t, k: p.gamma**k,
 }
+#: Every `lr_policy`. That of "multifixed" has no `base_lr`.
+POLICY_NAMES = (*POLICIES, "multifixed")
 #: The policies that fall from `base_lr` to `min_lr`, which they reach at `max_iter`.
 ENDING_POLICIES = ("poly", "cosine")
 
@@ -60,6 +63,14 @@ def schedule_fault(param: pb.SolverParameter) -> tuple[str, str] | None:
             return field, f"{field} is {value:g}; give a finite number, 0 or more"
     if param.warmup_iter and param.rampup_interval:
         return "rampup_interval", "warmup_iter and rampup_interval are two warm-ups; keep one"
+    if param.lr_policy == "multifixed":
+        if not len(param.stagelr) == len(param.stageiter) > 0:
+            counts = f"{len(param.stagelr)} stagelr and {len(param.stageiter)} stageiter"
+            return "lr_policy", f'there are {counts}; "multifixed" needs one of each for each stage'
+        if not all(map(math.isfinite, param.stagelr)):
+            return "stagelr", "each stagelr must be a finite number"
+    if param.lr_policy == "plateau" and min(param.plateau_winsize, default=0) < 1:
+        return "lr_policy", '"plateau" needs a plateau_winsize above 0 for each drop of the rate'
     if param.lr_policy in ENDING_POLICIES:
         if param.max_iter <= 0:
             return "lr_policy", f'lr_policy "{param.lr_policy}" needs a max_iter above 0'
@@ -74,7 +85,7 @@ def schedule_step(param: pb.SolverParameter, iteration: int, before: int) -> int
     `multistep` moves by at most one, so a repeated `stepvalue` acts an iteration late.
     """
     policy = param.lr_policy
-    if iteration < _warm_up_length(param):
+    if iteration < warm_up_length(param):
         return before
     if policy == "step":
         return iteration // param.stepsize
@@ -90,6 +101,9 @@ def learning_rate(param: pb.SolverParameter, iteration: int, step: int) -> float
         return start + (param.base_lr - start) * share
     if iteration < param.rampup_interval:
         start, share = param.rampup_lr, (iteration / param.rampup_interval) ** 2
+    elif param.lr_policy == "multifixed":
+        stages = (rate for rate, last in zip(param.stagelr, param.stageiter) if iteration <= last)
+        start, share = next(stages, param.stagelr[-1]), 0
     else:
         start = param.min_lr if param.lr_policy in ENDING_POLICIES else 0
         try:

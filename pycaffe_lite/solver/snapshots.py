@@ -10,7 +10,7 @@ import shutil
 import tempfile
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
 from pycaffe_lite.backends.runtime import current_backend
@@ -33,6 +33,7 @@ from pycaffe_lite.formats.strings import local_path
 from pycaffe_lite.formats.weights import read_weights
 from pycaffe_lite.graph.advice import assumed_meaning
 from pycaffe_lite.net import Net
+from pycaffe_lite.solver.plateau import Plateau
 from pycaffe_lite.solver.progress import for_new_rank, read_progress, restore_progress
 
 #: In place of a state's path: the newest whole snapshot.
@@ -70,6 +71,7 @@ class Run:
     test_nets: Sequence[Net]
     history: Sequence[Blob]
     shard: Shard
+    plateau: Plateau = field(default_factory=Plateau)
 
 
 def snapshot_paths(prefix: str, param: pb.SolverParameter, iteration: int) -> tuple[str, str]:
@@ -106,6 +108,8 @@ def write_snapshot(
         history = [StoredBlob(tuple(blob.shape), blob.storage.peek()) for blob in run.history]
         nets = [read_progress(run.net), *test_progress]
         resume = resume_state(checksum(weights), nets, other_ranks, best)
+        if run.plateau.progress.ListFields():
+            resume.plateau.CopyFrom(run.plateau.progress)
         write_state(
             state, StoredState(iteration, weights_path, schedule_step, history, resume), hdf5
         )
@@ -123,6 +127,7 @@ def read_snapshot(path: str, run: Run) -> StoredState:
         run.net.copy_from(weights)
     for blob, stored in zip(run.history, state.history):
         blob.storage.store(stored.data)
+    run.plateau.progress.CopyFrom(state.plateau or (state.resume or pb.ResumeState()).plateau)
     if state.resume is not None:
         _resume(where, state.resume, run)
     return state
