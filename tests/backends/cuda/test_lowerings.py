@@ -12,8 +12,9 @@ from tests.support.gpu_nets import errors_against_cpu, own_kernels, step_names, 
 from tests.support.small_nets import layer
 
 pytestmark = pytest.mark.filterwarnings("ignore::pycaffe_lite.CaffeWarning")
-#: Rounding to 16 bits moves a few values across a kink, which shows in a net this small.
-LIMITS = {"fp32": 3e-5, "tf32": 3e-2, "bf16": 0.15, "fp16": 5e-2}
+#: For tops and for gradients. In a net this small, one value that rounding moves across a kink
+#: changes the gradients by several percent.
+LIMITS = {"fp32": (3e-5, 3e-5), "tf32": (5e-3, 0.15), "bf16": (3e-2, 0.15), "fp16": (5e-3, 0.15)}
 MAP, VOLUME = (2, 16, 7, 6), (2, 8, 5, 6, 4)
 
 
@@ -137,7 +138,7 @@ def net_of(layers, shape=MAP, training=True):
 def check(layers, limit, shape=MAP, training=True):
     phase = caffe.TRAIN if training else caffe.TEST
     net, errors = errors_against_cpu(net_of(layers, shape, training), phase=phase)
-    assert max(errors.values()) < limit, errors
+    assert all(error < limit[name not in net.outputs] for name, error in errors.items()), errors
     assert not [step.name for step in steps(net) if step.plain]
     return net
 

@@ -58,7 +58,7 @@ class Map:
 class Image(Map):
     """A few channels, filled up to a whole pack.
 
-    With stride 2 or 4, each such square of pixels becomes one pixel of a stride-1 convolution. On an
+    With stride 2 or 4, each square of that side becomes one pixel of a stride-1 convolution. On an
     H100 that takes ResNet's first layer from 0.90 to 0.37 ms in bf16.
     """
 

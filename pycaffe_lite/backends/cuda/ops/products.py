@@ -55,8 +55,9 @@ class Products:
         )
         is_thin = not problem.precision.is_narrow and (is_small or problem.y[1] <= 64)
         self._own_filter_gradient = may and (always or is_strict or is_thin or is_small_and_ragged)
-        is_tiny = problem.multiplications < LEAST_TO_ROUND and not is_quick
-        self._parts = 3 if is_strict and is_tiny else 2
+        # A quick plan's choices must hold for every size, so it judges by a small map.
+        work = math.prod(problem.w) * 256 if is_quick else problem.multiplications
+        self._parts = 3 if is_strict and work < LEAST_TO_ROUND else 2
         # A ReLU that rounding flips changes gradients far more than the rounding itself does, so
         # a pass that will be differentiated keeps all 24 bits.
         self._forward_parts = 3 if is_strict and b.training else self._parts
