@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -110,6 +111,8 @@ def _sizes(path: Path, sizes: list[tuple[int, int]]) -> list[object]:
     images = [
         _RNG.standard_normal((1, 3, *size), np.float32) for size in [(65, 77), (91, 83), *sizes]
     ]
+    gc.collect()
+    gc.freeze()  # or a full collection, which takes 0.2 s beside PyTorch, falls on one side
     ms = np.zeros((2, 3))
     for visit in range(3):
         for at, image in enumerate(images):

@@ -30,6 +30,8 @@ class RunnerCache:
     def __init__(self) -> None:
         self._tuned: OrderedDict[_Key, Runner] = OrderedDict()
         self._quick: OrderedDict[_Key, Runner] = OrderedDict()
+        #: What makes those quick runners again whose blobs have moved.
+        self._moved: OrderedDict[_Key, Callable[[], Runner]] = OrderedDict()
         #: How many more times each key must come before it is compiled.
         self._waits: OrderedDict[_Key, int] = OrderedDict()
         #: By job: the sizes that it first came with, and what its quick plans share.
@@ -48,7 +50,8 @@ class RunnerCache:
         _trim(self._jobs, _MOST_TUNED)
         if has_quick and (shared or key[1] != first_sizes):
             if count < _REGULAR_IF_QUICK:
-                self._quick[key] = runner = self._quick.pop(key, None) or compile(shared)
+                make = self._moved.pop(key, lambda: compile(shared))
+                self._quick[key] = runner = self._quick.pop(key, None) or make()
                 _evict(self._quick, _MOST_QUICK)
                 return runner
             self._quick.pop(key, None)
@@ -64,19 +67,21 @@ class RunnerCache:
             _trim(self._waits, _MOST_COUNTS)
         return wait > 0
 
-    def clear(self) -> None:
-        """For when the blobs have new buffers."""
+    def blobs_have_moved(self) -> None:
+        self._moved.update((key, runner.again) for key, runner in self._quick.items())
+        _trim(self._moved, _MOST_QUICK)
         self._tuned.clear()
         self._quick.clear()
 
-    def free_memory(self) -> None:
-        self.clear()
+    def clear(self) -> None:
+        self.blobs_have_moved()
+        self._moved.clear()
         for _, shared in self._jobs.values():
             shared.clear()
 
 
 def _trim(entries: OrderedDict[Any, Any], most: int) -> None:
-    if len(entries) > most:
+    while len(entries) > most:
         entries.popitem(last=False)
 
 

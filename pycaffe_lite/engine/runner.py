@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -57,6 +58,8 @@ class Runner:
         backend: Backend,
         arithmetic: Arithmetic,
     ) -> None:
+        #: Makes another for the same shapes, when blobs have got new buffers.
+        self.again = functools.partial(Runner, boundary, backward, plan, backend, arithmetic)
         self.backend, self._boundary, self._training = backend, boundary, plan.training
         graph = boundary.graph
         self._sort_sources(plan)

@@ -74,7 +74,7 @@ class Segment:
         try:
             self._graph.mutex.run(run, backend, *arguments)
         except MemoryError as error:
-            self._cache.free_memory()
+            self._cache.clear()
             problem = f"the {backend.name} ran out of memory ({str(error).rstrip('.')})"
             raise advice.out_of_memory(self._graph, problem) from None
 
@@ -141,9 +141,11 @@ class Segment:
             calls = (boundary.span,)
         if not span.is_current:
             span.reshape()
-            if span.shapes is not None and span.has_moved():
+            blobs_moved, params_moved = span.survey()
+            if params_moved:
                 self._cache.clear()
-            span.survey()
+            elif blobs_moved:
+                self._cache.blobs_have_moved()
         if not span.can_plan:
             return None
         arithmetic = settings.arithmetic()

@@ -20,6 +20,7 @@ class Span:
         #: What was last found out about the blobs, and at which revision of the net.
         self._revision = -1
         self._buffers: list[Memory] = []
+        self._params: object = None
         self.shapes: Hashable = None
         self.can_plan = False
 
@@ -34,20 +35,26 @@ class Span:
         for node in self.boundary.nodes:
             shapes.reshape(self.boundary.graph, node)
 
-    def has_moved(self) -> bool:
-        """Whether any blob has a new buffer since the last survey."""
-        return self._look()[0] != self._buffers
-
-    def survey(self) -> None:
+    def survey(self) -> tuple[bool, bool]:
+        """Returns whether any blob, and any param, has a new buffer since the last survey."""
         boundary, blobs = self.boundary, self.boundary.graph.blobs
+        before = self._buffers, self._params
         self._buffers, self.shapes = self._look()
+        self._params = [
+            (b.storage, b.storage.data, b.storage.diff)
+            for n in boundary.nodes
+            for b in n.layer.blobs
+        ]
         optional = boundary.data.keys() - boundary.needed_data
         self.data_reads.watched = {i: blobs[i].storage.data for i in optional}
         optional = boundary.diffs.keys() - boundary.needed_diffs
         self.diff_reads.watched = {i: blobs[i].storage.diff for i in optional}
         sizes = [shape for node in boundary.nodes for shape in node.bottom_shapes + node.top_shapes]
         self.can_plan = boundary.can_be_planned() and not any(0 in shape for shape in sizes)
-        self._revision = boundary.graph.revision.count
+        is_first, self._revision = self._revision < 0, boundary.graph.revision.count
+        return not is_first and before[0] != self._buffers, not is_first and before[
+            1
+        ] != self._params
 
     def _look(self) -> tuple[list[Memory], Hashable]:
         nodes, blobs = self.boundary.nodes, self.boundary.graph.blobs

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from pycaffe_lite.core.ops import Op, Traced
 from pycaffe_lite.core.storage import Storage
 from pycaffe_lite.graph.dag import Graph, Node, Value
+from pycaffe_lite.plan.steps import Step
 
 Kind = TypeVar("Kind", bound=Op)
 
@@ -115,6 +116,8 @@ class Plan:
     #: Given to a quick plan, for one size among many. It must cost no compiling and no search, and
     #: may keep here what the plans for the other sizes can use too.
     shared: dict[Hashable, Any] | None = None
+    #: A quick plan's steps, which outlast the buffers of its blobs.
+    steps: dict[str, list[Step]] | None = None
 
     @property
     def training(self) -> bool:

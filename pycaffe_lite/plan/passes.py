@@ -138,7 +138,7 @@ def join_traced(op: FusedOp, reader: FusedOp, backward: bool) -> bool | str:
         return False
     if uses_batch_statistics(reader):
         return "batch statistics need the whole input first"
-    made, used = (max(map(math.prod, one.nodes[-1].top_shapes)) for one in (op, reader))
+    made, used = (max(map(math.prod, one.nodes[-1].top_shapes), default=0) for one in (op, reader))
     if used > _MOST_GROWTH * made:
         return "its reader would compute each value many times"
     return len(op.parts) + len(reader.parts) <= _LONGEST_RUN or "the run is long enough"

@@ -39,6 +39,7 @@ _FOR_TRUTHS = {
     "add": "logical_or", "bitwise_or": "logical_or", "multiply": "logical_and",
     "bitwise_and": "logical_and", "bitwise_xor": "logical_xor", "invert": "logical_not",
 }  # fmt: skip
+_DTYPES = set(map(np.dtype, ("float32", "float64", "int32", "int64", "bool")))
 _POWERS = {1: "positive", 2: "square", 0.5: "sqrt", -1: "reciprocal"}
 
 
@@ -50,8 +51,8 @@ class Trace:
 
     def new(self, shape: Any, dtype: Any, contents: Contents, *how: Hashable) -> Symbolic:
         shape = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
-        base = _Base(functools.cache(contents), np.dtype(dtype))
-        if base.dtype.name not in ("float32", "float64", "int32", "int64", "bool"):
+        base = _Base(_remembered(contents), np.dtype(dtype))
+        if base.dtype not in _DTYPES:
             raise TypeError(f"a formula cannot hold {base.dtype}")
         return Symbolic(self, base, (), shape, (shape, base.dtype, *how))
 
@@ -175,8 +176,12 @@ class Symbolic(np.lib.mixins.NDArrayOperatorsMixin):
         self._view(views.subscript(self.shape, key), repr(key), False).fill(values)
 
     def fill(self, values: Any) -> None:
-        base, path, source = self._base, self._path, self._array(values).astype(self.dtype)
-        if not base.is_writable or np.broadcast_shapes(source.shape, self.shape) != self.shape:
+        base, path, source = (
+            self._base,
+            self._path,
+            self._array(values).astype(self.dtype, copy=False),
+        )
+        if not base.is_writable or _broadcast(source.shape, self.shape) != self.shape:
             raise ValueError("these values cannot be written there")
         old, new = base.contents, source.contents(self.shape)
 
@@ -189,7 +194,7 @@ class Symbolic(np.lib.mixins.NDArrayOperatorsMixin):
                 return old(at)
             return Apply("where", (Inside(left), new(own), old(at))) if left else new(own)
 
-        base.contents = functools.cache(merged)
+        base.contents = _remembered(merged) if path else new
         self.trace.log.append(("write", self._number, source._number))
 
     # Computing.
@@ -197,7 +202,7 @@ class Symbolic(np.lib.mixins.NDArrayOperatorsMixin):
     def _array(self, operand: Any) -> Symbolic:
         if isinstance(operand, Symbolic):
             return operand
-        if np.ndim(operand):
+        if not isinstance(operand, int | float) and np.ndim(operand):
             raise TypeError("an array of the host is mixed with the layer's arrays")
         return self.trace.full((), operand)
 
@@ -205,7 +210,7 @@ class Symbolic(np.lib.mixins.NDArrayOperatorsMixin):
         if function not in FUNCTIONS:
             raise TypeError(f"a formula cannot use {function}")
         operands = list(map(self._array, given))
-        shape = np.broadcast_shapes(*(operand.shape for operand in operands))
+        shape = _broadcast(*(operand.shape for operand in operands))
         parts = [operand.contents(shape) for operand in operands]
         return self.trace.new(
             shape, dtype, lambda at: Apply(function, tuple(part(at) for part in parts)),
@@ -291,6 +296,21 @@ class Symbolic(np.lib.mixins.NDArrayOperatorsMixin):
         raise TypeError("a symbolic array has no values")
 
     __array__ = __bool__ = __repr__ = _refuse
+
+
+def _remembered(contents: Contents) -> Contents:
+    """So that a value which is used twice is one formula. `functools.cache` is slow to make."""
+    known: dict[Place, Scalar] = {}
+
+    def read(at: Place) -> Scalar:
+        if at not in known:
+            known[at] = contents(at)
+        return known[at]
+
+    return read
+
+
+_broadcast = functools.lru_cache(256)(np.broadcast_shapes)
 
 
 def _empty_like(operand: Any) -> Any:

@@ -41,7 +41,7 @@ class Apply:
 
 @dataclass(eq=False, slots=True)
 class Load:
-    """An element of a backend's array or of a `Reduction`. Beyond its shape, any value will do."""
+    """An element of a backend's array or of a `Reduction`. Beyond its shape it is 0."""
 
     source: Hashable
     place: Place

@@ -33,7 +33,14 @@ needs_open_mpi = pytest.mark.skipif(
 )
 #: The commands that start two ranks.
 TWO_RANKS = {
-    "mpiexec": [MPIEXEC, "-n", 2],
+    "mpiexec": [
+        "env",
+        "OMPI_ALLOW_RUN_AS_ROOT=1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
+        MPIEXEC,
+        "-n",
+        2,
+    ],
     "open mpi": [
         *("env", f"MPI4PY_LIBMPI={_OPEN_MPI / 'lib' / 'libmpi.so.40'}"),
         *("PMI_SIZE=1", "SLURM_STEP_NUM_TASKS=1"),  # as in a shell that srun has started

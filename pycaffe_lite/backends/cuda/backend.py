@@ -38,6 +38,7 @@ from pycaffe_lite.core.updates import Operands, Rule
 from pycaffe_lite.core.windows import Window
 from pycaffe_lite.data.batch import RawImages
 from pycaffe_lite.plan.ir import Plan, Port
+from pycaffe_lite.plan.steps import Step
 
 
 class _Displacement:
@@ -194,6 +195,11 @@ class CudaBackend:
     def compile(
         self, plan: Plan, arithmetic: Arithmetic, array_of: Callable[[Port], Array]
     ) -> Program:
+        steps = plan.steps or self._lower(plan, arithmetic)
+        plan.steps = None if plan.shared is None else steps
+        return CudaProgram(steps, array_of, plan)
+
+    def _lower(self, plan: Plan, arithmetic: Arithmetic) -> dict[str, list[Step]]:
         if arithmetic.precision == BF16 and not self._has_bf16:
             raise DeviceError(None, f"the {self.name} has no bfloat16; use the precision fp16")
         wide = TF32 if self._has_bf16 else FP32  # without tf32, cuDNN might take float16 for it
@@ -207,7 +213,7 @@ class CudaBackend:
         builder = CudaBuilder(plan, device, target)
         builder.checker = CpuDevice() if settings.checks_steps() else None
         builder.build()
-        return CudaProgram(builder.steps, array_of, plan)
+        return builder.steps
 
     def clearer(self, arrays: Sequence[Array]) -> Callable[[], None]:
         return Clearer(arrays)

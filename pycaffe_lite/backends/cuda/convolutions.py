@@ -26,9 +26,6 @@ class Problem:
     deterministic: bool
     #: For "y", what follows the convolution: some of "residual", "bias" and "relu".
     epilogue: tuple[str, ...] = ()
-    #: If x or y is a slice of a wider map, the channels of that.
-    x_pitch: int = 0
-    y_pitch: int = 0
 
     @property
     def groups(self) -> int:

@@ -66,7 +66,12 @@ class Cublas:
             run(*operands, 1, add, None, None, rows, columns, depth)
             return
         self._follow_stream()
-        if precision.is_narrow and min(*a.shape[-2:], *b.shape[-2:]) >= _LEAST_TO_NARROW:
+        is_float32 = a.dtype == np.float32
+        if (
+            precision.is_narrow
+            and is_float32
+            and min(*a.shape[-2:], *b.shape[-2:]) >= _LEAST_TO_NARROW
+        ):
             a, b = narrowed(a, precision.maps), narrowed(b, precision.maps)
         # TF32 is a way to round float32 operands, and cuBLAS lists it for no others.
         compute = _TF32 if not precision.is_strict and a.dtype == np.float32 else _STRICT
@@ -98,9 +103,9 @@ class Cublas:
 def _has_plain_rows(x: Array) -> bool:
     (rows, columns), (down, across) = x.shape[-2:], x.strides[-2:]
     return (
-        x.dtype == np.float32
-        and (across == 4 or columns == 1)
-        and (down >= 4 * columns or rows == 1)
+        x.dtype.name in _TYPES
+        and (across == x.itemsize or columns == 1)
+        and (down >= x.itemsize * columns or rows == 1)
         and x.strides[0] >= 0
     )
 

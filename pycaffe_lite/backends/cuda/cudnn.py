@@ -92,10 +92,8 @@ class Cudnn:
             compute_data_type=api.data_type.FLOAT,
         )
         stored = getattr(api.data_type, _TYPES[problem.precision.maps])
-        pitches = {"x": problem.x_pitch, "y": problem.y_pitch}
-        strides = {name: _strides(shape, pitches.get(name, 0)) for name, shape in shapes.items()}
         given = {
-            name: graph.tensor(list(shape), strides[name], stored, name=name, uid=_UIDS[name])
+            name: graph.tensor(list(shape), _strides(shape), stored, name=name, uid=_UIDS[name])
             for name, shape in shapes.items()
             if name != problem.result
         }
@@ -117,7 +115,7 @@ class Cudnn:
         if "relu" in problem.epilogue:
             result = graph.relu(input=result)
         shape = shapes[problem.result]
-        result.set_output(True).set_dim(list(shape)).set_stride(strides[problem.result])
+        result.set_output(True).set_dim(list(shape)).set_stride(_strides(shape))
         result.set_data_type(stored)
         result.set_uid(_UIDS[problem.result])
         graph.validate()
@@ -169,8 +167,8 @@ def _workspace_limit(problem: Problem) -> int:
     return (64 << 20) + (maps // 4 if problem.result == "y" else maps * 3 // 2 + 16 * filters)
 
 
-def _strides(shape: Shape, pitch: int) -> list[int]:
-    channels, (height, width) = pitch or shape[1], shape[2:]
+def _strides(shape: Shape) -> list[int]:
+    _, channels, height, width = shape
     return [height * width * channels, 1, width * channels, channels]
 
 
@@ -178,16 +176,11 @@ def _fastest(problem: Problem, candidates: list[_Routine]) -> _Routine:
     if len(candidates) == 1:
         return candidates[0]
     item_bytes = 2 if problem.precision.is_narrow else 4
-    pitches = {"x": problem.x_pitch, "y": problem.y_pitch}
-    # Every byte is 0x2C, which is a small number in every type. Zeros would flatter some routines.
+    # Every byte is 0x3C, which is about 0.01, or 1 in fp16. Zeros would flatter some routines.
     pool = cupy.cuda.MemoryPool()  # so that the scratch memory goes back to the card
     with cupy.cuda.using_allocator(pool.malloc):
         arrays = {
-            name: cupy.full(
-                math.prod(shape) // shape[1] * (pitches.get(name) or shape[1]) * item_bytes,
-                0x2C,
-                np.uint8,
-            )
+            name: cupy.full(math.prod(shape) * item_bytes, 0x3C, np.uint8)
             for name, shape in _shapes(problem).items()
         }
         workspace = cupy.empty(max(c.workspace_bytes for c in candidates) + 1, np.uint8)

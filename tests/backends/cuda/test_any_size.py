@@ -55,6 +55,15 @@ def test_the_sizes_share_prepared_filters_that_follow_the_weights(any_gpu):
     np.testing.assert_array_equal(visit(net, 10, 10)["out"], 2 * before)
 
 
+def test_a_larger_size_leaves_the_others_their_steps(any_gpu):
+    net = make_net(LAYERS, (1, 3, 8, 8), training=False)
+    visit(net, 8, 8)
+    before, steps = visit(net, 6, 6)["out"], program(net).steps
+    visit(net, 20, 20)
+    np.testing.assert_array_equal(visit(net, 6, 6)["out"], before)
+    assert program(net).steps is steps
+
+
 def test_a_size_earns_a_recording_and_then_a_tuned_plan(any_gpu):
     net = make_net(LAYERS, (1, 3, 8, 8), training=False)
     visit(net, 8, 8)

@@ -7,7 +7,7 @@ import pytest
 
 import caffe
 from pycaffe_lite.backends import runtime
-from pycaffe_lite.backends.cuda.ops import filters
+from pycaffe_lite.backends.cuda.ops import filters, products
 from tests.support.gpu_nets import errors_against_cpu, own_kernels, step_names, steps
 from tests.support.small_nets import layer
 
@@ -89,6 +89,9 @@ TUNED = {
     "thin groups": (conv("a", "y", "num_output: 64 group: 8 kernel_size: 3 stride: 2"), "convolve"),
     "zoom": (one("Interp", "interp_param { zoom_factor: 3 }"), "resize_forward"),
     "shrink": (one("Interp", "interp_param { height: 1 width: 3 pad_beg: -1 }"), "resize_forward"),
+    "MAX": (pool("a", "y", "kernel_size: 3 stride: 2 pad: 1"), "pool_backward"),
+    "AVE": (pool("a", "y", "pool: AVE kernel_size: 4 stride_h: 2 stride_w: 3"), "pool_backward"),
+    "Silence": (OTHER + layer("Silence", "b", "") + one("Sigmoid"), "generated"),
     "global": (pool("a", "y", "pool: AVE global_pooling: true"), "pool_wide"),
     "wide": (pool("a", "y", "pool: AVE kernel_size: 6 stride: 3 pad: 2"), "pool_wide"),
     "LRN and MAX": (
@@ -139,7 +142,7 @@ def check(layers, limit, shape=MAP, training=True):
     phase = caffe.TRAIN if training else caffe.TEST
     net, errors = errors_against_cpu(net_of(layers, shape, training), phase=phase)
     assert all(error < limit[name not in net.outputs] for name, error in errors.items()), errors
-    assert not [step.name for step in steps(net) if step.plain]
+    assert not [step.name for step in steps(net) if step.plain and "filter" not in step.name]
     return net
 
 
@@ -180,6 +183,14 @@ def test_large_filters_are_turned_in_shared_memory(shape, limit, monkeypatch):
     monkeypatch.setattr(filters, "LEAST_TO_TURN", 0)
     net = check(conv("a", "y", "num_output: 8 kernel_size: 3 pad: 1"), limit, shape)
     assert {"turn_filters", "turn_filter_gradient"} <= own_kernels(net)
+
+
+def test_a_large_filter_on_a_small_map_is_a_matrix_product(limit, monkeypatch):
+    monkeypatch.setattr(products, "LEAST_FOR_CUBLAS", 0)
+    settings = "num_output: 32 kernel_h: 6 kernel_w: 5 pad_h: 2 pad_w: 0 dilation: [2, 1]"
+    names = step_names(check(conv("a", "y", settings), limit, (2, 8, 9, 6)))
+    assert ("y: unfold patches" in names) == (limit != LIMITS["fp32"])
+    assert ("y: add filter gradient" in names) == (limit == LIMITS["fp32"])
 
 
 def test_a_run_of_layers_is_one_kernel_of_whole_loads(any_gpu):

@@ -72,7 +72,7 @@ class Cupy:
         MemoryPool=lambda: SimpleNamespace(malloc=None),
         runtime=SimpleNamespace(
             getDevice=int, hostRegister=Stream, hostUnregister=Stream,
-            getDeviceProperties=lambda _: {"name": b"emulator", "multiProcessorCount": 2},
+            getDeviceProperties=lambda _: {"name": b"emulator", "multiProcessorCount": 132},
         ),
     )  # fmt: skip
 

@@ -6,6 +6,7 @@ import torch
 
 class Cublas:
     def matmul(self, a, b, out, add, precision):
+        a, b = ((x.astype(np.uint32) << 16).view("f4") if x.dtype == "u2" else x for x in (a, b))
         if out is None:
             return a @ b
         out[...] = a @ b + (out if add else 0)

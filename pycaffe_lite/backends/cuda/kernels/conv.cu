@@ -88,22 +88,23 @@ KERNEL add_filter_gradient(const T* __restrict__ gradient, int parts, const floa
 
 #if defined(TAPS)
 // For large filters, of depth D x C. A block turns RUN channels of one filter in shared memory, so
-// that both sides move in long runs. A channel has FRAMES x TAPS cells.
-constexpr int CELLS = FRAMES * TAPS, ODD = CELLS | 1;
-#define FOR_EACH_ELEMENT(i) UNROLLED for (int i = threadIdx.x, n = 0; n * THREADS < RUN * CELLS; i += THREADS, ++n)
+// that both sides move in long runs. A channel has FRAMES x TAPS cells. Every load is made,
+// if need be from another place, since a branch around each would make them wait in turn.
+constexpr int CELLS = FRAMES * TAPS, ODD = CELLS | 1, EACH = (RUN * CELLS + THREADS - 1) / THREADS;
+#define FOR_EACH_ELEMENT(i) UNROLLED for (int i = threadIdx.x, n = 0; n < EACH; i += THREADS, ++n)
 
 struct Run {
   int k, channels;
-  size_t theirs, ours;
+  u32 theirs, ours;
 
   INLINE Run(const Layout& l) {
     const int runs = (l.C + RUN - 1) / RUN, first = blockIdx.x % runs * RUN;
     k = blockIdx.x / runs, channels = min(l.C - first, RUN);
-    theirs = ((size_t)k * l.C + first) * CELLS, ours = (size_t)(l.first + k) * l.C * CELLS + first;
+    theirs = (k * l.C + first) * CELLS, ours = (l.first + k) * l.C * CELLS + first;
   }
   INLINE bool has(int i) const { return i < RUN * CELLS && i % RUN < channels; }
   // Of our element i.
-  INLINE size_t place(const Layout& l, int i) const {
+  INLINE u32 place(const Layout& l, int i) const {
     return ours + (i / RUN % TAPS * FRAMES + i / RUN / TAPS) * l.C + i % RUN;
   }
 };
@@ -113,7 +114,9 @@ struct Run {
 KERNEL turn_filters(FILTER_PARAMETERS) {
   __shared__ float tile[RUN * ODD];
   const Run run(l);
-  FOR_EACH_ELEMENT(i) if (i < run.channels * CELLS) tile[i / CELLS * ODD + i % CELLS] = weights[run.theirs + i];
+  float held[EACH];
+  FOR_EACH_ELEMENT(i) held[n] = weights[run.theirs + min(i, run.channels * CELLS - 1)];
+  FOR_EACH_ELEMENT(i) if (i < RUN * CELLS) tile[i / CELLS * ODD + i % CELLS] = held[n];
   __syncthreads();
   const float gain = table ? table[run.k] : 1.f;
   FOR_EACH_ELEMENT(i) if (run.has(i)) filters[run.place(l, i)] = gain * tile[i % RUN * ODD + i / RUN];
@@ -126,10 +129,10 @@ KERNEL turn_filter_gradient(const T* __restrict__ gradient, int parts, const flo
                             float* __restrict__ diff, Layout l) {
   __shared__ float tile[RUN * ODD];
   const Run run(l);
-  float sums[(RUN * CELLS + THREADS - 1) / THREADS] = {}, old[sizeof sums / 4];
-  FOR_EACH_ELEMENT(i) old[n] = i < run.channels * CELLS ? diff[run.theirs + i] : 0.f;
+  float sums[EACH] = {}, old[EACH];
+  FOR_EACH_ELEMENT(i) old[n] = diff[run.theirs + min(i, run.channels * CELLS - 1)];
   for (int part = 0; part < parts; ++part, gradient += (size_t)l.maps * l.C * CELLS)
-    FOR_EACH_ELEMENT(i) sums[n] += run.has(i) ? (float)gradient[run.place(l, i)] : 0.f;
+    FOR_EACH_ELEMENT(i) sums[n] += gradient[run.place(l, run.has(i) ? i : 0)];
   FOR_EACH_ELEMENT(i) if (run.has(i)) tile[i % RUN * ODD + i / RUN] = sums[n];
   __syncthreads();
   const float unscale = scale ? scale[1] : 1.f;

@@ -34,6 +34,17 @@ KERNEL pool_forward(const T* __restrict__ x, const float* __restrict__ table, fl
   const u32 pixel = index / packs, line = pixel / out_width;
   const int top = line % out_height * SH - pad_h, left = pixel % out_width * SW - pad_w;
   x += (size_t)(line / out_height) * height * width * channels + index % packs * V;
+#if __CUDA_ARCH__ >= 800 && defined(PAIRS)
+  // The maximum alone, two 16-bit numbers at a time. A clamped cell is in the window anyway.
+  Pack<u32, V / 2> largest;
+  UNROLLED for (int tap = 0; tap < KH * KW; ++tap) {
+    const int row = min(max(top + tap / KW, 0), height - 1), column = min(max(left + tap % KW, 0), width - 1);
+    const auto cell = load<V / 2>((const u32*)(x + (u32)((row * width + column) * channels)));
+    if (!tap) largest = cell;
+    else UNROLLED for (int i = 0; i < V / 2; ++i) asm("max.NaN." PAIRS " %0, %0, %1;" : "+r"(largest.at[i]) : "r"(cell.at[i]));
+  }
+  return store<V / 2>((u32*)(y + (size_t)index * V), largest.at);
+#endif
   float out[V], sign[V];
   u32 taps[V];
   UNROLLED for (int i = 0; i < V; ++i) {
@@ -116,44 +127,60 @@ pool_wide(const T* __restrict__ x, T* __restrict__ y, int kernel_h, int kernel_w
 #endif
 
 #if defined(KERNEL_pool_backward)
-// With GAINS it goes on to do the work of `input_gradient` in norm.cu.
+// A thread takes BH x BW cells of the padded map, which share their windows. With GAINS it goes on
+// to do the work of `input_gradient` in norm.cu.
 KERNEL pool_backward(const T* __restrict__ dy, int pitch, const CHOICE* __restrict__ choice,
                      const T* __restrict__ x, const float* __restrict__ table,
                      const float* __restrict__ pull, T* __restrict__ dx, GEOMETRY) {
+  constexpr int BH = SH == 2 ? 2 : 1, BW = SW == 2 ? 2 : 1;
   const u32 index = thread_index(), packs = channels / V;
   if (index >= count) return;
-  const u32 pixel = index / packs, line = pixel / width, channel = index % packs * V;
-  const int row = line % height + pad_h, column = pixel % width + pad_w;
-  const u32 first_line = line / height * out_height;
-  float out[V] = {};
-  Pack<T, V> xs;
-  if (GAINS && pull) xs = load<V>(x + (size_t)index * V);
+  const u32 down = BH > 1 ? (height + pad_h + 1) / 2 : height;
+  const u32 across = BW > 1 ? (width + pad_w + 1) / 2 : width;
+  const u32 block = index / packs, line = block / across, channel = index % packs * V, image = line / down;
+  const u32 row = line % down * BH + (BH > 1 ? 0 : pad_h), column = block % across * BW + (BW > 1 ? 0 : pad_w);
+  float out[BH * BW][V] = {};
+  Pack<T, V> xs[BH * BW];
+  size_t places[BH * BW];
+  bool is_real[BH * BW];
+  UNROLLED for (int cell = 0; cell < BH * BW; ++cell) {
+    const u32 h = row + cell / BW - pad_h, w = column + cell % BW - pad_w;
+    is_real[cell] = h < height && w < width;
+    places[cell] = is_real[cell] ? (size_t)((image * height + h) * width + w) * channels + channel : 0;
+    if (GAINS && pull) xs[cell] = load<V>(x + places[cell]);
+  }
   _Pragma("unroll 3") for (int up = 0; up < (KH ? (KH + SH - 1) / SH : 1); ++up) {
     _Pragma("unroll 3") for (int back = 0; back < (KH ? (KW + SW - 1) / SW : 1); ++back) {
       const int p = KH ? row / SH - up : 0, q = KH ? column / SW - back : 0;
-      const int r = row - p * SH, s = column - q * SW;
       const int safe_p = min(max(p, 0), out_height - 1), safe_q = min(max(q, 0), out_width - 1);
-      const size_t window = (first_line + safe_p) * out_width + safe_q;
+      const size_t window = (image * out_height + safe_p) * out_width + safe_q;
       const Pack<T, V> gradient = load<V>(dy + window * pitch + channel);
       Pack<CHOICE, V> taps;
       if (LARGEST) taps = load<V>(choice + window * channels + channel);
-      if (p != safe_p || q != safe_q || r >= WINDOW_HEIGHT || s >= WINDOW_WIDTH) continue;
+      if (p != safe_p || q != safe_q) continue;
       const float share = LARGEST ? 1.f : 1 / WINDOW_AREA(p * SH - pad_h, q * SW - pad_w);
-      UNROLLED for (int i = 0; i < V; ++i)
-        if (!LARGEST || taps.at[i] == r * WINDOW_WIDTH + s) out[i] += gradient.at[i] * share;
+      UNROLLED for (int cell = 0; cell < BH * BW; ++cell) {
+        const int r = (!KH ? row : BH > 1 ? cell / BW : row % SH) + up * SH;
+        const int s = (!KH ? column : BW > 1 ? cell % BW : column % SW) + back * SW;
+        if (r >= WINDOW_HEIGHT || s >= WINDOW_WIDTH) continue;
+        UNROLLED for (int i = 0; i < V; ++i)
+          if (!LARGEST || taps.at[i] == r * WINDOW_WIDTH + s) out[cell][i] += gradient.at[i] * share;
+      }
     }
   }
   constexpr int W = V < 4 ? V : 4;
   UNROLLED for (int at = 0; GAINS && at < V; at += W) {
     const Pack<float, W> gain = load<W>(table + channel + at);
-    UNROLLED for (int i = 0; i < W; ++i) out[at + i] *= gain.at[i];
+    UNROLLED for (int i = 0; i < BH * BW * W; ++i) out[i / W][at + i % W] *= gain.at[i % W];
     if (!pull) continue;
     const Pack<float, W> mean = load<W>(table + 2 * channels + channel + at);
     const Pack<float, W> tilt = load<W>(pull + channel + at);
     const Pack<float, W> offset = load<W>(pull + channels + channel + at);
-    UNROLLED for (int i = 0; i < W; ++i)
-      out[at + i] += tilt.at[i] * (xs.at[at + i] - mean.at[i]) + offset.at[i];
+    UNROLLED for (int cell = 0; cell < BH * BW; ++cell)
+      UNROLLED for (int i = 0; i < W; ++i)
+        out[cell][at + i] += tilt.at[i] * (xs[cell].at[at + i] - mean.at[i]) + offset.at[i];
   }
-  store<V>(dx + (size_t)index * V, out);
+  UNROLLED for (int cell = 0; cell < BH * BW; ++cell)
+    if (is_real[cell]) store<V>(dx + places[cell], out[cell]);
 }
 #endif

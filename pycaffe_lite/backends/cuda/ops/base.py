@@ -39,6 +39,7 @@ class Target:
 
 class GpuEmitter(Emitter):
     target: Target
+    device: Device
 
     def over_rows(
         self, kernel: launch.Kernel, rows: int, packs: int, resident: int = 4, least_rows: int = 4

@@ -45,6 +45,8 @@ class Conv:
         self.input = input_of(builder, op.nodes[0], conv, outputs)
         self.products = products_for(builder, self.input.problem, "x" * wants_dx + "w" * wants_dw)
         self.problem = self.products.problem
+        if self.input.is_flat:
+            shapes = [self.problem.w]
         self.layouts = [
             filters.Layout.of(shape, self.problem, conv.group, self.input.block, first)
             for shape, first in zip(shapes, starts)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 
 from pycaffe_lite.backends.cuda import launch
 from pycaffe_lite.backends.cuda.convolutions import Problem
@@ -64,7 +63,6 @@ class Depthwise:
         # Neighbouring pixels share most of their windows, if registers allow a strip of them.
         has_strips = p.dilation[1] == 1 and across > 1 and not (backward and p.stride[1] > 1)
         strip = (4 if p.precision.is_narrow and p.stride[1] == 1 else 2) if has_strips else 1
-        strip = int(os.environ.get("PROBE_STRIP", strip)) if has_strips else 1
         kernel = launch.kernel(
             "depthwise", name, **launch.storage(mine, width), R=down, S=across, STRIP=strip,
             STRIDE_H=p.stride[0], STRIDE_W=p.stride[1], BACKWARD=backward,

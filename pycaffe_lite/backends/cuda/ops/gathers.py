@@ -93,13 +93,13 @@ class Gather:
         return launch.struct([*sizes, *self.stride, *self.corner, *self.step, *divisors])
 
 
-def forward(p: Problem, width: int) -> Gather:
+def forward(p: Problem, width: int, x_pitch: int, y_pitch: int) -> Gather:
     """The filter gradient has the same windows."""
     corner = tuple(-pad for pad in p.pad)
     return Gather(
-        (p.x[0], p.w[1], *p.x[2:]), p.x_pitch or p.x[1], width, p.y[1] // p.groups, p.y[2:],
+        (p.x[0], p.w[1], *p.x[2:]), x_pitch, width, p.y[1] // p.groups, p.y[2:],
         p.w[2:], p.stride, corner, p.dilation, _channels_last(p.w),
-        _channels_last((p.y[0], p.y_pitch or p.y[1], *p.y[2:])),
+        _channels_last((p.y[0], y_pitch, *p.y[2:])),
     )  # fmt: skip
 
 

@@ -51,7 +51,7 @@ class Generated:
         for node in self.nodes:
             params = [self._stored(b.port(blob.storage)) for blob in node.layer.blobs]
             bottoms = [arrays[value] for value in node.inputs]
-            run = TracedPass(node, self.trace, bottoms, params, functools.partial(self._draw, node))
+            run = TracedPass(node, self.trace, bottoms, params, functools.partial(_draw, b, node))
             self.passes[node] = run
             arrays.update(zip(node.outputs, run.tops))
         outputs = {v: b.output(v, self._format(v, arrays[v]), sliced=True) for v in op.outputs}
@@ -66,13 +66,6 @@ class Generated:
         is_read = value.reader is not None and value.reader in b.described
         follows = prefers_channels_last(array.contents()(everywhere(shape)), shape)
         return b.native if is_read and follows and len(shape) in (4, 5) else PLAIN
-
-    def _draw(self, node: Node) -> Tensor:
-        b, key = self.b, self.b.new((2,), Format("int32"))
-        b.emit(
-            "draw", kernel("feed", "next_key").on((1,), (1,)), Out(b.port(node.own[-1])), Out(key)
-        )
-        return key
 
     def _stored(self, tensor: Tensor) -> Symbolic:
         return self.trace.stored(tensor, tensor.shape)
@@ -131,6 +124,12 @@ class Generated:
         scale = b.scale_of(format)
         scaled = gradient * self._stored(scale)[0] if scale else gradient
         return [(b.new_gradient(value, format), scaled)]
+
+
+def _draw(b: GpuBuilder, node: Node) -> Tensor:
+    key, run = b.new((2,), Format("int32")), kernel("feed", "next_key").on((1,), (1,))
+    b.emit("draw", run, Out(b.port(node.own[-1])), Out(key))
+    return key
 
 
 def _scales(op: FusedOp) -> bool:

@@ -14,6 +14,8 @@ from pycaffe_lite.core import ops
 from pycaffe_lite.graph.dag import Node
 from pycaffe_lite.plan.steps import ITEM_BYTES, PLAIN, Out, Tensor
 from pycaffe_lite.symbolic.arrays import Symbolic, Trace
+from pycaffe_lite.symbolic.indices import Index, Place, ravel, unravel, weighted
+from pycaffe_lite.symbolic.scalars import Load, Scalar
 
 
 class Map:
@@ -21,6 +23,8 @@ class Map:
 
     #: The side of the squares of pixels that become channels.
     block = 1
+    #: Whether a filter's taps lie along the channels, as they do in Caffe's weights.
+    is_flat = False
 
     def __init__(self, b: GpuBuilder, node: Node, conv: ops.Conv, outputs: int) -> None:
         self.b, self.value, self.conv = b, node.inputs[0], conv
@@ -150,7 +154,58 @@ class Volume(Map):
         Loops(b).fill("fold frames", (b.new_gradient(self.value, b.native), total))
 
 
+class Patches(Map):
+    """Each window of stride 1 as the channels of one pixel, for a large filter on a small map.
+
+    cuDNN takes 3.7 ms on an H200 for FCN's 7x7 layer, and a thirtieth of that for this product.
+    """
+
+    is_flat = True
+
+    def __init__(self, b: GpuBuilder, node: Node, conv: ops.Conv, outputs: int) -> None:
+        super().__init__(b, node, conv, outputs)
+        p, depth = self.problem, self.shape[1] * conv.window.taps
+        x, w = (p.x[0], depth, *p.y[2:]), (outputs, depth, 1, 1)
+        self.problem = replace(p, x=x, w=w, pad=(0, 0), dilation=(1, 1))
+
+    def _moved(self, cells: Place, taps: Place, sign: int) -> Iterator[Index]:
+        """From a window to the cell at one of its taps, or with a sign of -1 back."""
+        for cell, tap, pad, step in zip(
+            cells, taps, self.conv.window.pad, self.conv.window.dilation
+        ):
+            yield weighted([cell, tap], [1, sign * step]) + -sign * pad
+
+    def read(self) -> Tensor:
+        b, source, filter = (
+            self.b,
+            self.b.value(self.value),
+            (self.shape[1], *self.conv.window.kernel),
+        )
+
+        def element(at: Place) -> Scalar:
+            channel, *taps = unravel(at[1], filter)
+            return Load(source, (at[0], channel, *self._moved(at[2:], tuple(taps), 1)))
+
+        x = b.new(self.problem.x, b.native)
+        Loops(b).fill("unfold patches", (x, Trace().new(x.shape, "float32", element)))
+        return x
+
+    def add_gradient(self, dx: Tensor) -> None:
+        b, kernel = self.b, self.conv.window.kernel
+
+        def term(at: Place) -> Scalar:
+            channel = ravel((at[1], *at[4:]), (self.shape[1], *kernel))
+            return Load(dx, (at[0], channel, *self._moved(at[2:4], at[4:], -1)))
+
+        total = Trace().new((*self.shape, *kernel), "float32", term).sum((4, 5))
+        Loops(b).fill("fold patches", (b.new_gradient(self.value, b.native), total))
+
+
 def input_of(b: GpuBuilder, node: Node, conv: ops.Conv, outputs: int) -> Map:
     is_image = node.bottom_shapes[0][1] <= (4 if b.value(node.inputs[0]).format == PLAIN else 3)
     kind = Image if is_image and conv.group == 1 else Map
+    window, pixels = conv.window, math.prod(node.top_shapes[0]) // outputs
+    is_large = window.taps > 25 and window.stride == (1, 1) and pixels <= outputs // 2
+    if is_large and conv.group == 1 and not (b.precision.is_strict or b.target.is_quick):
+        kind = Patches
     return (Volume if conv.window.rank == 3 else kind)(b, node, conv, outputs)

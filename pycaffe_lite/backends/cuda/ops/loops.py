@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from pycaffe_lite.backends.cuda import launch
 from pycaffe_lite.backends.cuda.generate import Access, Writer
-from pycaffe_lite.backends.cuda.ops.base import GpuEmitter
+from pycaffe_lite.backends.cuda.ops.base import GpuEmitter, Target
 from pycaffe_lite.core.arrays import Shape
 from pycaffe_lite.plan.steps import ITEM_BYTES, Tensor
 from pycaffe_lite.symbolic import indices
@@ -74,7 +74,8 @@ class Loops:
             first = next((job for job in ready if job.axes), ready[0])
             group = [j for j in ready if j.space == first.space and j.axes in (None, first.axes)]
             jobs = [job for job in jobs if job not in group]
-            self._emit(name, group, _Loop(group, first.axes, self._located), phase)
+            loop = _Loop(group, first.axes, self._located, any_size=self._b.target.is_quick)
+            self._emit(name, group, loop, phase)
 
     def _reducing(self, total: Reduction) -> _Job:
         shape, axes = _unfolded(total.shape, total.axes, self._like)
@@ -95,7 +96,7 @@ class Loops:
 
     def _emit(self, name: str, jobs: list[_Job], loop: _Loop, phase: str | None) -> None:
         b, writer = self._b, Writer(loop.width, loop.locate)
-        lanes, lines, grid = _geometry(loop, b.target.processors)
+        lanes, lines, grid = _geometry(loop, b.target)
         for job in jobs:
             if isinstance(job.target, Tensor):
                 writer.store(loop.locate(job), job.scalar)
@@ -137,6 +138,7 @@ class _Loop:
         reduced: frozenset[int] | None,
         find: Any,
         in_one_block: bool = False,
+        any_size: bool = False,
     ) -> None:
         shape, order = jobs[0].space
         self.reduces, self.in_one_block = bool(reduced), in_one_block
@@ -158,7 +160,9 @@ class _Loop:
         self.along_rows = bool(reduced and axes and axes[-1] in reduced)
         tensors = [tensor for tensor, _, _ in self._found.values() if tensor]
         widest = 16 // min((ITEM_BYTES[t.format.dtype] for t in tensors), default=4)
-        self.width = math.gcd(widest, shape[axes[-1]]) if axes and not self.along_rows else 1
+        # Of the sizes that decide a pack's width, only the number of channels stays the same.
+        has_packs = axes and not self.along_rows and (axes[-1] == 1 or not any_size)
+        self.width = math.gcd(widest, shape[axes[-1]]) if has_packs else 1
         atoms = {axis: Axis(str(axis), shape[axis] - 1) for axis in axes}
         if reduced:
             walked = self._runs([atoms[axis] for axis in axes if axis in reduced])
@@ -222,9 +226,9 @@ def _coarse(index: Index, extent: int) -> Condition:
     return index // unit, extent // unit
 
 
-def _geometry(loop: _Loop, processors: int) -> tuple[int, int, tuple[int, int]]:
+def _geometry(loop: _Loop, target: Target) -> tuple[int, int, tuple[int, int]]:
     """A block's packs and rows, and the grid."""
-    rows, packs = loop.rows, loop.packs
+    rows, packs, processors = loop.rows, loop.packs, target.processors
     each = _LEAST_ROWS if loop.reduces else _LEAST_ROWS // 4
     most_lines = min(max(rows // each, 1), launch.THREADS)
     if loop.along_rows:
@@ -236,8 +240,13 @@ def _geometry(loop: _Loop, processors: int) -> tuple[int, int, tuple[int, int]]:
         lines = min(launch.THREADS // lanes, most_lines)
     across = -(-packs // lanes)
     down = min(rows // (lines * each), (4 if loop.reduces else 16) * processors // across)
-    is_whole = loop.in_one_block or (loop.reduces and (down < 4 or across >= processors))
-    return lanes, lines, (across, 1 if is_whole else max(down, 1))
+    if loop.in_one_block:
+        down = 1
+    elif loop.reduces and target.is_quick:  # always in two stages, as the largest size needs
+        down = max(down, 2)
+    elif loop.reduces and (down < 4 or across >= processors):
+        down = 1
+    return lanes, lines, (across, max(down, 1))
 
 
 def storage_order(rank: int, channels_last: bool) -> Shape:

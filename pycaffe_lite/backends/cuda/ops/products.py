@@ -7,14 +7,14 @@ cuDNN's tiles.
 from __future__ import annotations
 
 import math
-import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from pycaffe_lite.backends.cuda import launch
 from pycaffe_lite.backends.cuda.convolutions import Problem, Routine
 from pycaffe_lite.backends.cuda.ops import gathers, tiles
 from pycaffe_lite.backends.cuda.ops.base import GpuEmitter, Target
+from pycaffe_lite.core.arrays import Array
 from pycaffe_lite.plan.lower import RefusalError
 from pycaffe_lite.plan.steps import ITEM_BYTES, Format, Out, Tensor
 
@@ -22,6 +22,13 @@ from pycaffe_lite.plan.steps import ITEM_BYTES, Format, Out, Tensor
 LEAST_TO_ROUND = 4_000_000
 #: In tf32 and bf16, cuDNN is the faster from this many multiplications.
 LEAST_FOR_CUDNN = 400_000_000
+#: From this many weights, cuBLAS may add a 1x1 filter's gradient straight to its diff.
+LEAST_FOR_CUBLAS = 1 << 21
+
+
+def _add_product(matmul: Callable[..., object], x: Array, dy: Array, diff: Array) -> None:
+    inputs, outputs = x.shape[-1], dy.shape[-1]
+    matmul(dy.reshape(-1, outputs).T, x.reshape(-1, inputs), diff.reshape(outputs, inputs), True)
 
 
 def merged_groups(p: Problem, target: Target) -> Problem | None:
@@ -69,13 +76,13 @@ class Products:
         for result in results:
             if not own[result]:
                 self._routine(result)
-        #: cuDNN is much slower at that.
-        self.writes_slices = self._own_forward or bool(os.environ.get("PROBE_Y"))
+        #: cuDNN reads or writes a slice so slowly that a copy is the faster.
+        self.writes_slices = self._own_forward
 
     def taken(self, x: Tensor) -> Tensor:
         """`x`, or a copy of it if it is a slice that the forward pass cannot take."""
         is_own = self._own_forward and x.size // x.shape[1] * x.pitch < 2**31
-        return x if is_own or os.environ.get("PROBE_X") else self.b.dense(x)
+        return x if is_own else self.b.dense(x)
 
     def fuses(self, epilogue: tuple[str, ...]) -> bool:
         """Whether `forward` can include `epilogue`, and then beats a separate kernel.
@@ -98,15 +105,12 @@ class Products:
         bias: Tensor | None,
         residual: Tensor | None,
     ) -> None:
-        problem = replace(self.problem, x_pitch=x.all_channels or 0, y_pitch=y.all_channels or 0)
         if self._own_forward:
-            gather = gathers.forward(problem, self._width)
+            gather = gathers.forward(self.problem, self._width, x.pitch, y.pitch)
             ending = bias, residual, "relu" in epilogue
             self._convolve("convolve", gather, self._forward_parts, x, w, y, ending)
         else:
-            routine = self._find(replace(problem, epilogue=epilogue))
-            assert routine
-            self._call("convolve", routine, x, w, Out(y), bias, residual)
+            self._call("convolve", self._routine("y", epilogue), x, w, Out(y), bias, residual)
 
     def input_gradient(self, dx: Tensor, w: Tensor, dy: Tensor) -> None:
         if not self._own_input_gradient:
@@ -118,11 +122,16 @@ class Products:
     def filter_gradient(self, x: Tensor, dy: Tensor, diff: Out | None = None) -> Tensor | None:
         """Sets of filters that add up to the gradient, or None if it has been added to `diff`."""
         b, p = self.b, self.problem
+        if diff and self._is_short_and_wide:
+            b.emit(
+                "filter gradient", _add_product, b.device.matmul, b.dense(x), dy, diff, plain=True
+            )
+            return None
         if not self._own_filter_gradient:
             dw = b.new(p.w, b.native)
             self._call("filter gradient", self._routine("w"), b.dense(x), Out(dw), dy)
             return dw
-        gather = gathers.forward(replace(p, x_pitch=x.pitch), 4)
+        gather = gathers.forward(p, 4, x.pitch, dy.pitch)
         parts, processors = 1 if p.precision.is_narrow else self._parts, self._processors
         tile, pixels = tiles.for_filter_gradient(gather, parts, processors, b.target.is_quick)
         slices = -(-gather.pixels // pixels)
@@ -135,6 +144,14 @@ class Products:
             gather.outputs, pixels, gather.windows, gather.filters.struct,
         )  # fmt: skip
         return sets
+
+    @property
+    def _is_short_and_wide(self) -> bool:
+        """Whether the filter gradient is one matrix product, whose time goes into writing it."""
+        p = self.problem
+        is_matrix = p.groups == 1 and p.stride == (1, 1) and p.x[2:] == p.y[2:]
+        is_wide = math.prod(p.w) >= LEAST_FOR_CUBLAS and math.prod(p.y) // p.y[1] <= p.w[1] // 2
+        return is_matrix and is_wide and not p.precision.is_strict
 
     @property
     def _processors(self) -> int:
@@ -185,8 +202,8 @@ class Products:
         is_untimed = problem.deterministic or self.b.target.is_quick
         return self.b.target.library.find(replace(problem, deterministic=is_untimed))
 
-    def _routine(self, result: str) -> Routine:
-        routine = self._find(replace(self.problem, result=result))
+    def _routine(self, result: str, epilogue: tuple[str, ...] = ()) -> Routine:
+        routine = self._find(replace(self.problem, result=result, epilogue=epilogue))
         if routine is None:
             raise RefusalError("cuDNN has no routine for this convolution")
         return routine

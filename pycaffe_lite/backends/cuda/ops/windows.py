@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -60,10 +61,13 @@ class Pooler:
     def forward(self, x: Tensor, y: Tensor) -> None:
         if self.is_wide:
             return self._forward_wide(x, y)
-        defines = {"HALF": self.lrn.size // 2} if self.lrn else {}
+        defines: dict[str, int | str] = {"HALF": self.lrn.size // 2} if self.lrn else {}
+        is_bare = self.defines["LARGEST"] and not (self.choice or self.table or self.lrn)
+        if is_bare and x.format.dtype != "float32" and x.shape[1] % 2 == 0:
+            defines["PAIRS"] = f'"{launch.C_TYPES[x.format.dtype]}x2"'
         lrn = _lrn_numbers(self.lrn) if self.lrn else (0.0, 0.0, 0.0)
         arguments = x, self.table, *lrn, Out(y), Out(self.choice)
-        return self._emit("pool_forward", x, y, *arguments, **defines)
+        return self._emit("pool_forward", (x, y), y.shape[2:], arguments, defines)
 
     def _forward_wide(self, x: Tensor, y: Tensor) -> None:
         width, window = launch.vector_width(x, y), self.window
@@ -79,17 +83,28 @@ class Pooler:
     def backward(
         self, dy: Tensor, dx: Tensor, x: Tensor | None = None, pull: Tensor | None = None
     ) -> None:
-        self._emit("pool_backward", dy, dx, dy, dy.pitch, self.choice, x, self.table, pull, Out(dx))
+        axes = zip(dx.shape[2:], self.window.pad, (self.defines["SH"], self.defines["SW"]))
+        blocks = [(size + pad + 1) // 2 if step == 2 else size for size, pad, step in axes]
+        arguments = dy, dy.pitch, self.choice, x, self.table, pull, Out(dx)
+        self._emit("pool_backward", (dy, dx), blocks, arguments, {})
 
     def _emit(
-        self, name: str, source: Tensor, target: Tensor, *arguments: object, **defines: int
+        self,
+        name: str,
+        maps: tuple[Tensor, Tensor],
+        grid: Sequence[int],
+        arguments: tuple[object, ...],
+        defines: dict[str, int | str],
     ) -> None:
-        width = launch.vector_width(source, target, self.choice or target)
-        if target.shape[2:] == (1, 1):  # few outputs, each a long sum: more threads hide the wait
-            width = math.gcd(width, 2)
-        count, storage = target.size // width, launch.storage(target, width)
-        kernel = launch.kernel("pool", name, **storage, **self.defines, **defines)
-        self.b.emit(name.replace("_", " "), kernel.over(count), *arguments, count, *self.geometry)
+        """There is a thread for each pack of the second map in each cell of the grid."""
+        target = maps[1]
+        width = launch.vector_width(*maps, self.choice or target)
+        if not self.defines["KH"] and name == "pool_forward":
+            width = math.gcd(width, 2)  # few outputs, each a long sum: more threads hide the wait
+        count = math.prod((*target.shape[:2], *grid)) // width
+        defines = {**launch.storage(target, width), **self.defines, **defines}
+        run = launch.kernel("pool", name, **defines).over(count)
+        self.b.emit(name.replace("_", " "), run, *arguments, count, *self.geometry)
 
 
 class Pool(NodeLowering):
