@@ -57,6 +57,8 @@ class DatumReader:
         self._shuffle = shuffle
         self._shard = shard
         self._cache = cache
+        #: The records whose images are cached, which then need no look into the file.
+        self._found: dict[int, Record] = {}
         self._is_encoded = False
         self.reseed(transform.seed)
         #: The bytes before the pixels and the image's shape, if the first record is a plain one.
@@ -130,9 +132,15 @@ class DatumReader:
 
     def _records(self, positions: range) -> list[Record]:
         if (self._shuffle or positions.step > 1) and isinstance(self._database, LmdbFile):
-            return [self._database.record(index) for index in self._epochs.indices(positions)]
+            return [self._record(self._database, at) for at in self._epochs.indices(positions)]
         records = self._cursor.read(positions.start, positions.stop - positions.start)
         return records[:: positions.step]
+
+    def _record(self, database: LmdbFile, index: int) -> Record:
+        record = self._found.get(index) or database.record(index)
+        if self._cache and record.key in self._cache.images and isinstance(record.stored, Extent):
+            self._found[index] = record
+        return record
 
     def _load_plain(
         self, records: list[Record], positions: range, workspace: Workspace

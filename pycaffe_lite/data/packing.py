@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from pycaffe_lite.core.arrays import HostArray
 from pycaffe_lite.data.batch import PADDING, Resampling
+from pycaffe_lite.data.cache import CachedParts
 from pycaffe_lite.data.decoders import Decoded, Job
 from pycaffe_lite.data.framing import Frames
 from pycaffe_lite.data.prefetch import Workspace
@@ -155,8 +157,10 @@ class Packer:
         if any(part.dtype != np.uint8 for part in parts):  # floats never go to a device
             return np.zeros(len(parts))
         workspace, buffer = self._workspace, self._workspace.packed
-        offsets = np.array([part.ctypes.data for part in parts]) - buffer.ctypes.data
-        sizes = np.array([part.size for part in parts])
+        addresses = np.array([part.__array_interface__["data"][0] for part in parts])
+        offsets, sizes = addresses - buffer.ctypes.data, np.array([part.size for part in parts])
+        cached = CachedParts(self._images, parts, addresses)
+        sizes[cached.items] = cached.nbytes
         moved = np.flatnonzero((offsets < 0) | (offsets >= self._used))
         wanted = self._used + sizes[moved].sum()
         if self._decodes:  # next time, there is to be room for the whole images
@@ -167,19 +171,19 @@ class Packer:
             nbytes = int(max(wanted, sizes.sum()) * 9 // 8)
             buffer = workspace.packed = workspace.workers.decoders.new_buffer(nbytes)
             moved, self._used = np.arange(len(parts)), 0
+        moved = np.setdiff1d(moved, cached.items, assume_unique=True)
+        offsets[cached.items], copies = cached.copies(buffer, self._used)
+        self._used += int(cached.nbytes.sum())
         offsets[moved] = self._used + np.cumsum(sizes[moved]) - sizes[moved]
         self._used += int(sizes[moved].sum())
-        copies = []
         for item, offset in zip(moved.tolist(), offsets[moved].tolist()):
             part = parts[item]
             height, width, channels = part.shape
             # Planes stay planes, which copy several times faster than they interleave.
             strides = (width, 1, height * width) if part.strides[2] > 1 else None
             parts[item] = np.ndarray((height, width, channels), np.uint8, buffer, offset, strides)
-            copies.append((parts[item], part))
-        workspace.workers.run(
-            lambda at: np.copyto(*copies[at]), range(len(copies)), COPYING_THREADS
-        )
+            copies.append(functools.partial(np.copyto, parts[item], part))
+        workspace.workers.run(lambda at: copies[at](), range(len(copies)), COPYING_THREADS)
         return offsets
 
     def _table(self, frames: Frames, axis: int, origins: Numbers, covered: Numbers) -> Taps:

@@ -9,7 +9,7 @@ from PIL import Image
 from pycaffe_lite.backends import runtime
 from pycaffe_lite.core.errors import CaffeWarning, DataError, DefinitionError
 from pycaffe_lite.core.randomness import set_random_seed
-from pycaffe_lite.data import packing
+from pycaffe_lite.data import cache, packing
 from pycaffe_lite.data.augmentation import Distortion, distort
 from pycaffe_lite.data.sampling import Place
 from pycaffe_lite.formats import caffe_pb2 as pb
@@ -284,3 +284,12 @@ def test_floats_are_not_augmented():
     write_lmdb("db", [datum(np.ones((1, 4, 4), np.float32))])
     with pytest.raises(DataError, match="only bytes can be resized"):
         load(data("db", 1, "crop_padding: 1"))
+
+
+def test_a_card_gets_the_cached_images_from_several_slabs(any_gpu, monkeypatch):
+    monkeypatch.setattr(cache, "_FIRST_SLAB_BYTES", 3000)
+    monkeypatch.setattr(cache, "_ROWS_IN_A_COPY", 2)
+    recipe = "crop_size: 9 mirror: true"
+    found = batches(image_data("list.txt", 4, recipe, f"{ROOT} cache: true"), 7)
+    runtime.set_mode_cpu()
+    np.testing.assert_equal(found, batches(image_data("list.txt", 4, recipe, ROOT), 7))

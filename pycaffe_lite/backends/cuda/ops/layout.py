@@ -24,17 +24,17 @@ def combine(b: GpuEmitter, terms: list[Tensor], target: Tensor) -> None:
         combine(b, terms[:MOST_TERMS], subtotal)
         combine(b, [subtotal, *terms[MOST_TERMS:]], target)
     else:
-        _add(b, [_as_rows(term) for term in terms], _as_rows(target))
+        _add(b, [_as_rows(b, term) for term in terms], _as_rows(b, target))
 
 
 def _zero(array: Array) -> None:
     array.fill(0)
 
 
-def _as_rows(tensor: Tensor) -> Tensor:
+def _as_rows(b: GpuEmitter, tensor: Tensor) -> Tensor:
     if tensor.format.channels_last:
         return tensor
-    width = math.gcd(tensor.size, 4)
+    width = 1 if b.target.is_quick else math.gcd(tensor.size, 4)
     return Tensor(tensor.buffer, (tensor.size // width, width, 1, 1), Format(channels_last=True))
 
 
