@@ -27,6 +27,7 @@ _MAX_HEADER_LINES = 5
 #: How a header row names the two columns that count.
 _PATH_COLUMN = re.compile(r"((image|img|file)[ _]?)?(path|file|name|filename)|image|img", re.I)
 _LABEL_COLUMN = re.compile(r"(label|class|target)([ _]?(id|index))?", re.I)
+_MAP_COLUMN = re.compile(r"(label(s|[ _]?map)?|mask|annotation|gt)([ _]?(path|file|name))?", re.I)
 _GAP = re.compile(f"[{_SEPARATORS}]+")
 #: So many lines are searched for an image that exists, whose line tells how many labels each has.
 _PROBED_LINES = 50
@@ -104,12 +105,14 @@ def _cells(line: str, delimiter: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def _named_columns(header: str) -> Callable[[str], tuple[str, str]] | None:
+def _named_columns(
+    header: str, label_column: re.Pattern[str] = _LABEL_COLUMN
+) -> Callable[[str], tuple[str, str]] | None:
     """How to split the rows below, if this is a header of other columns than just path, label."""
     for delimiter in "\t;,":
         names = _cells(header, delimiter)
         paths = [i for i, name in enumerate(names) if _PATH_COLUMN.fullmatch(name)]
-        labels = [i for i, name in enumerate(names) if _LABEL_COLUMN.fullmatch(name)]
+        labels = [i for i, name in enumerate(names) if label_column.fullmatch(name)]
         if len(paths) == len(labels) == 1 and (paths, labels, len(names)) != ([0], [1], 2):
             return functools.partial(_split_columns, delimiter, paths[0], labels[0], len(names))
     return None
@@ -164,7 +167,7 @@ class ImageList:
                 raise DataError(
                     None,
                     f'"{rest}" follows the image {printable(start)}; after its path a line takes '
-                    f"only numbers, and as many as the first line has ({self.label_size or 1})",
+                    f"only numbers, and as many as the other lines have ({self.label_size or 1})",
                 )
         _raise_missing(self.root, name)
 
@@ -249,8 +252,8 @@ class ImageList:
         if len(numbers) < size:
             raise DataError(
                 where,
-                f"the line ends in {len(numbers)} number(s), and the first in {size}; give all as "
-                "many, and pad a shorter text with its blank",
+                f'"{printable(legible(line[:200]))}" ends in {len(numbers)} number(s), and another '
+                f"line in {size}; give all as many, and pad a shorter text with its blank",
             )
         marks = {"".join(re.findall("[,;]", gap)) for gap in _GAP.findall(line)[-size:]}
         if len(marks) > 1 or len(marks.pop()) > 1:
@@ -312,21 +315,24 @@ class ImageList:
 class PairList:
     """Lines of `image other`, where the second is another image, a class or, if not wanted, absent.
 
-    A path may hold spaces or commas, and there may be a header.
+    A path may hold spaces or commas, and there may be a header. Under one that names the two
+    columns, they may stand in any order, among others.
     """
 
     def __init__(self, source: str, root: str, has_second: bool = True) -> None:
         self.source, self.root = source, local_path(root)
         self._has_second = has_second
+        self._split_named: Callable[[str], tuple[str, str]] | None = None
         lines = [
             (number, line)
             for number, line in _lines(source, "image list")
             if line[0] != "#" or self._names(line)[2]
         ]
-        header = itertools.takewhile(
-            self._is_header, lines[: min(_MAX_HEADER_LINES, len(lines) - 1)]
-        )
-        self._lines = lines[len(list(header)) :]
+        head = lines[: min(_MAX_HEADER_LINES, len(lines) - 1)]
+        header = list(itertools.takewhile(self._is_header, head))
+        for _, line in header:
+            self._split_named = _named_columns(line, _MAP_COLUMN) or self._split_named
+        self._lines = lines[len(header) :]
         if not self._lines:
             raise DataError(Where(source), "the list is empty; give an image on each line")
 
@@ -339,6 +345,8 @@ class PairList:
     def __getitem__(self, index: int) -> tuple[str, str]:
         """The first image's file, and the second field as it stands."""
         first, second, _ = self._names(self._lines[index][1])
+        if not first:
+            raise DataError(None, "the line lacks its image, or has other columns than the header")
         path = self.path(first)
         if self._has_second and not second:
             raise DataError(None, "the line has only an image; give its labels after it")
@@ -350,6 +358,9 @@ class PairList:
 
     def _names(self, line: str) -> tuple[str, str, bool]:
         """The two fields, and whether the first is a file."""
+        if self._split_named:
+            first, second = self._split_named(line)
+            return first, second, bool(find_file(self.root, first))
         cuts = [(line[: gap.start()], line[gap.end() :]) for gap in _GAP.finditer(line)]
         pairs = [(_unquote(first), _unquote(second)) for first, second in (*cuts, (line, ""))]
         found = next((pair for pair in pairs if find_file(self.root, pair[0])), None)

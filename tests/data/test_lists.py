@@ -109,6 +109,14 @@ def test_pairs(header, form):
     assert [pairs[i] for i in range(len(pairs))] == list(zip(NAMES, NAMES[::-1]))
 
 
+def test_pairs_in_named_columns():
+    Path("pairs.csv").write_text('id;mask;image;note\n1;#4.jpg;a.jpg;\n2;a.jpg;"b,c;d.jpg";ok\n3\n')
+    pairs = PairList("pairs.csv", "")
+    assert [pairs[0], pairs[1]] == [("a.jpg", "#4.jpg"), ("b,c;d.jpg", "a.jpg")]
+    with pytest.raises(DataError, match="other columns than the header"):
+        pairs[2]
+
+
 def test_a_list_without_labels_gives_zeros_with_a_warning():
     with pytest.warns(CaffeWarning, match="every label is 0"):
         images = image_list("\n".join(NAMES))
@@ -129,7 +137,7 @@ def test_a_list_without_labels_gives_zeros_with_a_warning():
         ("a.jpg cat 1", r'"cat" follows the image a\.jpg; .* only numbers'),
         ("a.jpg;2,5", r"list\.txt:1: .* write fractions as 0\.5, not 0,5"),
         ("a.jpg,1,,2", "leave no field empty"),
-        ("a.jpg 1 2\na.jpg 1", r"list\.txt:2: the line ends in 1 number\(s\), and the first in 2"),
+        ("a.jpg 1 2\na.jpg 1", r'list\.txt:2: "a\.jpg 1" ends in 1 number.* another line in 2'),
         ("a.jpg 1 1e39", "too large"),
         ("ab\0\x1b.jpg 1", r"b\\x00\\x1b\.jpg does not exist"),
         ("\u56fe.jpg 1\n".encode("utf-16-le"), "UTF-16 without its mark"),
