@@ -6,8 +6,9 @@ import inspect
 import re
 from pathlib import Path
 
+from pycaffe_lite.formats.forks import FORKS, meanings_of
 from pycaffe_lite.layers import layer_types
-from pycaffe_lite.layers.base import Layer, SourceLayer
+from pycaffe_lite.layers.base import VARIANTS, Layer, SourceLayer
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "layers.md"
 
@@ -20,6 +21,15 @@ Every layer runs on the CPU and on a GPU. Settings and their defaults are in
 
 `python tools/layer_table.py` writes this page from the registry.
 """
+
+MEANINGS = """\
+## Types with several meanings
+
+The tables above show each type's usual meaning, which comes first here.
+[Forks](forks.md#one-name-several-meanings) tells how a layer gets another.
+
+| Type | `-fork` | Fork | Meaning |
+|---|---|---|---|"""
 
 
 def own_layers() -> dict[str, type[Layer]]:
@@ -41,18 +51,31 @@ def describe_count(limits: tuple[int, int | None]) -> str:
     return str(least) if least == most else f"{least} to {most}"
 
 
+def link(name: str, layer: type[Layer]) -> str:
+    return f"[{name}](../{layer.__module__.replace('.', '/')}.py)"
+
+
 def row(name: str, layer: type[Layer]) -> str:
     summary = " ".join((inspect.getdoc(layer) or "").split("\n\n")[0].split())
     # Outside code spans, a formula's * or < would be read as markup. A | ends a cell anywhere.
     escaped = re.sub(r"(`[^`]*`)|([*<\[])", lambda found: found[1] or f"\\{found[2]}", summary)
     cells = [
-        f"[{name}](../{layer.__module__.replace('.', '/')}.py)",
+        link(name, layer),
         describe_count(layer.bottom_count),
         describe_count(layer.top_count),
         "yes" if layer.differentiable else "no",
         escaped.replace("|", "\\|"),
     ]
     return f"| {' | '.join(cells)} |"
+
+
+def meaning_rows(name: str, usual: type[Layer]) -> list[str]:
+    rows: list[str] = []
+    for fork, meaning in meanings_of(name).items():
+        layer = VARIANTS.get(name, {}).get(fork) if rows else usual
+        kind = link(name, layer) if layer else f"{name}, not supported"
+        rows.append(f"| {kind} | `{fork}` | {FORKS[fork].title} | {meaning} |")
+    return rows
 
 
 def page() -> str:
@@ -64,7 +87,9 @@ def page() -> str:
             row(n, layer) for n, layer in own_layers().items() if section_of(layer) == section
         ]
         lines.append("")
-    return "\n".join(lines)
+    lines.append(MEANINGS)
+    lines += [text for name, layer in own_layers().items() for text in meaning_rows(name, layer)]
+    return "\n".join(lines) + "\n"
 
 
 if __name__ == "__main__":
