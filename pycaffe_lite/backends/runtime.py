@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from typing import cast
+from typing import Any
 
 from pycaffe_lite.backends.auto import AutoBackend
 from pycaffe_lite.backends.base import Backend
@@ -58,7 +58,8 @@ def set_deterministic(deterministic: bool = True) -> None:
 
 
 def current_backend() -> Backend:
-    return cast("Backend | None", settings.card()) or _cpu(settings.engine.get())
+    card: Any = settings.card()
+    return card or _cpu(settings.engine.get())
 
 
 def device_count() -> int:

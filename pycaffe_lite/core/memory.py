@@ -65,7 +65,7 @@ _claims = _Claims()
 def sync_views() -> None:
     """Brings held views up to date. Call it whenever control passes to the user's code."""
     claimed = _claims.memories
-    for memory in list(claimed):
+    for memory in list(claimed) if claimed else ():
         try:
             memory.mutex.run(memory._publish)
         except Exception:  # a broken device must not fail every later call too
@@ -238,6 +238,16 @@ class Memory:
 
     def overwrite(self, device: Device, count: int) -> Array:
         """For writing without reading."""
+        if (
+            self._newest is _DEVICE
+            and device is self._device
+            and not (
+                self.exposed or self._promises or self._incoming or (self._pin and self._pin())
+            )
+        ):
+            self.version += 1  # as in `modify`
+            Watch.events += self.watched
+            return self._array
         if self._promises:
             self._promises = self._promises_from(count)
         if count < self.capacity or not (device.is_host or device is self._device):
@@ -304,12 +314,19 @@ class Memory:
             self._pin = weakref.ref(pin)
         return pin
 
-    def move_pin(self, spare: Memory) -> None:
-        """Spares a copy: the caller is about to write the old contents to `spare` itself."""
+    def holds(self, pin: Pin) -> bool:
+        """True only if it surely has the pinned contents still."""
+        return pin.memory is self and not (self.exposed or self._promises)
+
+    def modify_sparing(self, device: Device, spare: Memory) -> None:
+        """`modify` that copies nothing for a pin: the caller writes the old contents to `spare`."""
+        if self.exposed or self._promises:
+            self.claim(spare.capacity)
         pin = self._pin() if self._pin else None
-        if pin is not None and pin.memory is self:
+        if pin is not None and pin.memory is self and self.capacity == spare.capacity:
             spare._pin, pin.memory = self._pin, spare
-        self._pin = None
+            self._pin = None
+        self.modify(device, spare.capacity)
 
     def _change(self) -> None:
         self.version += 1

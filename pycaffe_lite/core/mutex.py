@@ -26,7 +26,13 @@ class Mutex:
         self._locks = sorted({*self._locks, *other._locks}, key=id)
 
     def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        return _holding(self._locks, function, arguments)
+        locks = self._locks
+        with locks[0]:
+            return (
+                function(*arguments)
+                if len(locks) == 1
+                else _holding(locks[1:], function, arguments)
+            )
 
 
 def _holding(locks: Sequence[Any], function: Callable[..., Result], arguments: Any) -> Result:

@@ -11,7 +11,7 @@ import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pycaffe_lite.core.arrays import Device
 from pycaffe_lite.core.errors import DefinitionError, printable, suggestion, warn
@@ -28,6 +28,10 @@ STAGES = (
 )  # fmt: skip
 
 
+class _Own(threading.local):
+    values: tuple[Any, ...] = ()
+
+
 class Choice(Generic[Value]):
     """A thread follows the latest choice of any thread, until it makes its own.
 
@@ -36,15 +40,16 @@ class Choice(Generic[Value]):
 
     def __init__(self, default: Value, main_only: bool = False) -> None:
         self._shared, self._main_only = default, main_only
-        self._own = threading.local()
+        self._own = _Own()
 
     def set(self, value: Value) -> None:
-        self._own.value = value
+        self._own.values = (value,)
         if not self._main_only or threading.current_thread() is threading.main_thread():
             self._shared = value
 
     def get(self) -> Value:
-        return getattr(self._own, "value", self._shared)
+        own = self._own.values
+        return own[0] if own else self._shared
 
 
 #: In GPU mode, the function that opens a card by its number.
@@ -68,19 +73,20 @@ def card() -> Device | None:
 
 
 def arithmetic() -> Arithmetic:
-    return Arithmetic(precision.get() or _precision_from_environment(), deterministic.get())
+    return _arithmetic(precision.get(), deterministic.get())
+
+
+@functools.cache
+def _arithmetic(chosen: Precision | None, is_deterministic: bool) -> Arithmetic:
+    variable = "PYCAFFE_LITE_PRECISION"
+    chosen = chosen or precision_named(os.environ.get(variable) or "fp32", variable)
+    return Arithmetic(chosen, is_deterministic)
 
 
 def precision_named(name: str, what: str = "precision") -> Precision:
     if not isinstance(name, str) or name not in PRECISIONS:
         raise DefinitionError(None, f"{what} is {name!r}; use one of {', '.join(PRECISIONS)}")
     return PRECISIONS[name]
-
-
-@functools.cache
-def _precision_from_environment() -> Precision:
-    variable = "PYCAFFE_LITE_PRECISION"
-    return precision_named(os.environ.get(variable) or "fp32", variable)
 
 
 def disabled(stage: str) -> bool:

@@ -39,9 +39,15 @@ class RunnerCache:
         self._recent: deque[int] = deque(maxlen=_RECENT)
         #: Doubles at each eviction, so that a cycle too long for the cache stops compiling.
         self._patience = 1
+        self._last: tuple[_Key | None, Runner | None] = None, None
+
+    def repeated(self, key: _Key) -> Runner | None:
+        """The tuned runner, if the last call had this key too. It spares hashing the key."""
+        return self._last[1] if key == self._last[0] else None
 
     def get(self, key: _Key, compile: _Compile, urgent: bool, has_quick: bool) -> Runner | None:
         self._recent.append(hash(key))
+        self._last = key, self._tuned.get(key)
         if key in self._tuned:
             self._tuned.move_to_end(key)
             return self._tuned[key]
@@ -70,6 +76,7 @@ class RunnerCache:
     def blobs_have_moved(self) -> None:
         self._moved.update((key, runner.again) for key, runner in self._quick.items())
         _trim(self._moved, _MOST_QUICK)
+        self._last = None, None
         self._tuned.clear()
         self._quick.clear()
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -38,7 +38,8 @@ class Engine:
                 self.stages.extend(_stage_of(graph, node, interpreter) for node in working)
             else:
                 indices = [node.index for node in nodes]
-                self.stages.append(Segment(graph, range(indices[0], indices[-1] + 1), interpreter))
+                span = range(indices[0], indices[-1] + 1)
+                self.stages.append(Segment(graph, span, interpreter))
         self._segments = [stage for stage in self.stages if isinstance(stage, Segment)]
         self._has_host_layers = any(isinstance(stage, HostStage) for stage in self.stages)
         self.everything = range(len(graph.nodes))
@@ -78,14 +79,17 @@ class Engine:
     def forward(self, span: range, for_solver: bool = False) -> None:
         """`for_solver` promises that a whole backward pass follows at once."""
         backend = runtime.current_backend()
-        self.release_checkpoints(span, for_solver)
+        if len(self.stages) > 1:  # a segment does it for itself, but a data layer comes first
+            self.release_checkpoints(span, for_solver)
         for stage in self.stages:
-            if part := _overlap(stage.span, span):
-                node = self._graph.nodes[part.start]
-                before = backend.mark() if self.waits is not None and _is_source(node) else None
+            if not (part := stage.span if span == self.everything else _overlap(stage.span, span)):
+                continue
+            if self.waits is None or not _is_source(node := self._graph.nodes[part.start]):
                 stage.forward(backend, part, for_solver)
-                if before is not None and self.waits is not None:
-                    self.waits.append((node.layer, before, backend.mark()))
+                continue
+            before = backend.mark()
+            stage.forward(backend, part, for_solver)
+            self.waits.append((node.layer, before, backend.mark()))
         for loss in self._losses:
             if loss.node in span:
                 loss.seed()
@@ -93,22 +97,22 @@ class Engine:
     def backward(self, span: range) -> None:
         backend = runtime.current_backend()
         for stage in reversed(self.stages):
-            if part := _overlap(stage.span, span):
+            if part := stage.span if span == self.everything else _overlap(stage.span, span):
                 stage.backward(backend, part)
 
     def loss(self, span: range) -> float:
-        return _total([loss.term() for loss in self._losses if loss.node in span])
+        losses = [loss for loss in self._losses if loss.node in span]
+        return _total(self._graph.mutex.run(lambda: [loss.term() for loss in losses]))
 
     def loss_soon(self) -> Callable[[], float]:
         """Sends for the latest pass's loss. Reading it waits for no work that is started later."""
-        backend = runtime.current_backend()
-        tops = self._graph.mutex.run(self._download_losses, backend)
-        weights = [loss.term_weights() for loss in self._losses]
-        return lambda: _total(list(zip(tops(), weights)))
+        return self._graph.mutex.run(self._download_losses, runtime.current_backend())
 
-    def _download_losses(self, backend: Backend) -> Callable[[], list[HostArray]]:
+    def _download_losses(self, backend: Backend) -> Callable[[], float]:
         with backend.active():
-            return backend.download_soon([loss.top(backend) for loss in self._losses])
+            tops = backend.download_soon([loss.top(backend) for loss in self._losses])
+        weights = [loss.term_weights() for loss in self._losses]
+        return lambda: _total(zip(tops(), weights))
 
     def clear_param_diffs(self) -> None:
         self._graph.mutex.run(self._clear_param_diffs, runtime.current_backend())
@@ -116,9 +120,11 @@ class Engine:
     def _clear_param_diffs(self, backend: Backend) -> None:
         diffs = [learnable.blob.storage.diff for learnable in self._graph.learnables]
         with backend.active():
-            arrays = [diff.overwrite(backend, diff.capacity) for diff in diffs]
-            if (key := [backend, *diffs]) != self._clear_key:
-                self._clear, self._clear_key = backend.clearer(arrays), key
+            for diff in diffs:
+                diff.overwrite(backend, diff.capacity)
+            if (key := [backend, diffs]) != self._clear_key:
+                self._clear = backend.clearer([diff.address(backend) for diff in diffs])
+                self._clear_key = key
             self._clear()
 
 
@@ -133,28 +139,31 @@ class _Loss:
 
     def seed(self) -> None:
         blob = self._blob
-        if self._in_place or self._seeded != (blob.storage.diff, blob.count):
-            blob.storage.store(np.full(blob.count, self._weight, np.float32), diff=True)
-            self._seeded = (blob.storage.diff, blob.count)
+        if self._in_place or self._seeded != (blob.storage.diff, blob.storage.count):
+            blob.storage.store(np.full(blob.storage.count, self._weight, np.float32), diff=True)
+            self._seeded = (blob.storage.diff, blob.storage.count)
 
     def term(self) -> _Term:
         return self._blob.storage.peek(), self.term_weights()
 
     def term_weights(self) -> HostArray | float:
-        return self._weight if self._in_place else self._blob.storage.peek(diff=True)
+        storage = self._blob.storage
+        if self._in_place:
+            return self._weight
+        return storage.diff.peek(1).item(0) if storage.count == 1 else storage.peek(diff=True)
 
     def top(self, backend: Backend) -> Array:
-        flat = self._blob.storage.data.read(backend, self._blob.count)
-        return flat if flat.size == self._blob.count == 1 else self._blob.storage.view(flat)
+        flat = self._blob.storage.data.read(backend, self._blob.storage.count)
+        return flat if flat.size == self._blob.storage.count == 1 else self._blob.storage.view(flat)
 
 
-def _total(terms: list[_Term]) -> float:
-    return sum((_weighted(*term) for term in terms), 0.0)
+def _total(terms: Iterable[_Term]) -> float:
+    return sum(itertools.starmap(_weighted, terms), 0.0)
 
 
 def _weighted(top: HostArray, weights: HostArray | float) -> float:
-    if top.size == 1 and np.asarray(weights).item() == 1:  # the usual case, in a tenth of the time
-        return float(top.item())
+    if isinstance(weights, float) and top.size == 1:  # the usual case, in a tenth of the time
+        return float(top.item() * weights)
     with np.errstate(all="ignore"):
         return float(np.sum(top * weights, dtype=np.float64))
 

@@ -115,7 +115,7 @@ class Runner:
         )
 
     def still_holds(self) -> bool:
-        return all(guard() for guard in self._guards)
+        return not self._guards or all(guard() for guard in self._guards)
 
     def forward(self, interpreter: Interpreter) -> PlannedPass:
         backend, pins = self.backend, []
@@ -146,8 +146,10 @@ class Runner:
             memory.defer(planned.promise, count)
         if self._training:
             planned.witnesses += zip(self._steady, pins[len(self._changing) :])
-            planned.witnesses += [(extent, extent[0].pin()) for extent in self._witnessed]
-            planned.displaced += [interpreter.holder(v).data.pin() for v in self._displaced]
+            for extent in self._witnessed:
+                planned.witnesses.append((extent, extent[0].pin()))
+            for value in self._displaced:
+                planned.displaced.append(interpreter.holder(value).data.pin())
         return planned
 
     def _prepare(self) -> None:
@@ -178,17 +180,24 @@ class Runner:
         """Whether its backward call of that number gives what running layer by layer would."""
         if number >= len(self._calls) or self._calls[number].span != span:
             return False
-        holders = map(interpreter.holder, self._displaced)
-        displaced = zip(((s.data, s.count) for s in holders), forward.displaced)
-        return (
-            self.still_holds()
-            and all(memory.promise is forward.promise for memory, _ in self._fused)
-            and not any(memory.exposed and memory.held for memory, _ in self._calls[number].fused)
-            and all(self._is_unchanged(*witness) for witness in (*forward.witnesses, *displaced))
-        )
+        if not self.still_holds():
+            return False
+        for memory, _ in self._fused:
+            if memory.promise is not forward.promise:
+                return False
+        for memory, _ in self._calls[number].fused:
+            if memory.exposed and memory.held:
+                return False
+        for (memory, count), pin in forward.witnesses:
+            if not (memory.holds(pin) or self._is_unchanged(memory, count, pin)):
+                return False
+        for value, pin in zip(self._displaced, forward.displaced):
+            storage = interpreter.holder(value)
+            if not self._is_unchanged(storage.data, storage.count, pin):
+                return False
+        return True
 
-    def _is_unchanged(self, extent: _Extent, pin: Pin) -> bool:
-        memory, count = extent
+    def _is_unchanged(self, memory: Memory, count: int, pin: Pin) -> bool:
         now = memory.read(self.backend, count)
         if pin.memory is memory:
             return True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +17,7 @@ from pycaffe_lite.engine.runner import PlannedPass, Runner
 from pycaffe_lite.engine.span import Span
 from pycaffe_lite.graph import advice, shapes
 from pycaffe_lite.graph.dag import Graph
+from pycaffe_lite.layers.base import HostLayer
 from pycaffe_lite.plan.boundary import Boundary
 
 _MOST_SPANS = 64
@@ -28,11 +29,11 @@ class _Pass:
 
     span: Span
     #: Of the net, when it ran.
-    revision: int
+    revision: int = -1
     #: None if it ran layer by layer, or once the interpreter has taken over from it.
     planned: PlannedPass | None = None
     #: Whether it is still the latest pass of all its layers.
-    is_whole: bool = True
+    is_whole: bool = False
     backward_calls: list[range] = field(default_factory=list)
 
 
@@ -41,18 +42,27 @@ class Segment:
 
     def __init__(self, graph: Graph, span: range, interpreter: Interpreter) -> None:
         self.span, self._graph, self._interpreter = span, graph, interpreter
+        #: Whether no Python layer can look at the old diffs before backward replaces them.
+        self._is_alone = not any(isinstance(node.layer, HostLayer) for node in graph.nodes)
         self._may_plan = not settings.disabled("plan")
         self._spans = functools.lru_cache(_MOST_SPANS)(functools.partial(Span, graph))
         self._cache = RunnerCache()
         #: For each layer of the net, its latest forward pass.
         self._passes: list[_Pass | None] = [None] * span.stop
+        self._last: _Pass | None = None
         self._diffs: list[DiffPromise] = []
 
     def forward(self, backend: Backend, span: range, for_solver: bool) -> None:
-        self._guarded(self._run_forward, backend, span, for_solver)
+        try:
+            self._graph.mutex.run(self._run_forward, backend, span, for_solver)
+        except MemoryError as error:
+            raise self._out_of_memory(backend, error) from None
 
     def backward(self, backend: Backend, span: range) -> None:
-        self._guarded(self._run_backward, backend, span)
+        try:
+            self._graph.mutex.run(self._run_backward, backend, span)
+        except MemoryError as error:
+            raise self._out_of_memory(backend, error) from None
 
     def release_checkpoints(self, span: range, diffs: bool) -> None:
         """A forward pass over `span` must follow, or with `diffs` a backward pass too.
@@ -60,7 +70,8 @@ class Segment:
         The passes that it wholly replaces then need not keep their inputs. After a reshape it may
         replace only the first part of each blob.
         """
-        for earlier in set(self._passes[span.start : span.stop]):
+        last = self._last_over(span)
+        for earlier in (last,) if last else set(self._passes[span.start : span.stop]):
             if earlier is None:
                 continue
             earlier.is_whole, layers = False, earlier.span.boundary.span
@@ -70,49 +81,64 @@ class Segment:
                 for promise in self._diffs if diffs else ():
                     promise.abandon()
 
-    def _guarded(self, run: Callable[..., None], backend: Backend, *arguments: object) -> None:
-        try:
-            self._graph.mutex.run(run, backend, *arguments)
-        except MemoryError as error:
-            self._cache.clear()
-            problem = f"the {backend.name} ran out of memory ({str(error).rstrip('.')})"
-            raise advice.out_of_memory(self._graph, problem) from None
+    def _last_over(self, layers: range) -> _Pass | None:
+        """The latest pass, if it was of these very layers, as it is in a loop."""
+        last = self._last
+        return last if last and last.span.boundary.span == layers else None
+
+    def _out_of_memory(self, backend: Backend, error: MemoryError) -> Exception:
+        self._cache.clear()
+        problem = f"the {backend.name} ran out of memory ({str(error).rstrip('.')})"
+        return advice.out_of_memory(self._graph, problem)
 
     def _run_forward(self, backend: Backend, layers: range, for_solver: bool) -> None:
-        graph = self._graph
+        graph, latest = self._graph, self._last_over(layers)
+        span = latest.span if latest else None
         # One layer alone has nothing to fuse. Callbacks run them so, hundreds of spans in turn.
-        span = self._spans(layers) if len(layers) > 1 or layers == self.span else None
+        if not span and (len(layers) > 1 or layers == self.span):
+            span = self._spans(layers)
         with backend.active():
             runner = self._runner(backend, span, for_solver) if span and self._may_plan else None
-            self.release_checkpoints(layers, diffs=False)
-            self._passes[layers.start : layers.stop] = [None] * len(layers)
-            planned = None
-            if runner:
-                planned = runner.forward(self._interpreter)
+            self.release_checkpoints(layers, diffs=for_solver and self._is_alone)
+            if latest:
+                latest.planned, latest.backward_calls = None, []
+            else:
+                self._last, latest = None, _Pass(span) if span else None
+                self._passes[layers.start : layers.stop] = [latest] * len(layers)
+                self._last = latest
+            if runner and latest:
+                latest.planned = runner.forward(self._interpreter)
             else:
                 for node in graph.nodes[layers.start : layers.stop]:
                     shapes.reshape(graph, node)
                     self._interpreter.forward(node, backend)
-        if span:
-            for value in span.boundary.inputs:
-                graph.blobs[value.blob].storage.data.was_read = True
-            latest = _Pass(span, graph.revision.count, planned)
-            self._passes[layers.start : layers.stop] = [latest] * len(layers)
+        if latest:
+            latest.revision, latest.is_whole = graph.revision.count, True
+            for storage in latest.span.inputs:
+                storage.data.was_read = True
 
     def _run_backward(self, backend: Backend, layers: range) -> None:
-        stop = layers.stop
         with backend.active():
-            for latest, run in itertools.groupby(self._passes[layers.start : stop][::-1]):
-                part = range(stop - len(list(run)), stop)
-                nodes, stop = self._graph.nodes[part.start : stop], part.start
-                if not any(node.runs_backward for node in reversed(nodes)):
-                    continue
+            for latest, part in self._backward_parts(layers):
                 if latest and self._backward_as_planned(backend, latest, part):
                     continue
+                nodes = self._graph.nodes[part.start : part.stop]
                 for node in nodes:  # after a reshape with no forward pass, they still have to fit
                     shapes.reshape(self._graph, node)
                 for node in reversed(nodes):
                     self._interpreter.backward(node, backend)
+
+    def _backward_parts(self, layers: range) -> list[tuple[_Pass | None, range]]:
+        """From the last: each run of layers with one latest pass, if it has anything to compute."""
+        if (last := self._last_over(layers)) and last.span.boundary.has_backward:
+            return [(last, layers)]
+        parts, stop = [], layers.stop
+        for latest, run in itertools.groupby(self._passes[layers.start : stop][::-1]):
+            part = range(stop - len(list(run)), stop)
+            if any(node.runs_backward for node in self._graph.nodes[part.start : stop]):
+                parts.append((latest, part))
+            stop = part.start
+        return parts
 
     def _backward_as_planned(self, backend: Backend, latest: _Pass, layers: range) -> bool:
         """If it cannot, it gives the interpreter what the forward pass would have left it."""
@@ -152,6 +178,9 @@ class Segment:
         data = span.data_reads.blobs_to_keep()
         diffs = span.diff_reads.blobs_to_keep() if calls else frozenset()
         scales = for_solver and arithmetic.precision.scales_loss
+        key = (span, calls, id(backend), arithmetic, scales, data, diffs), span.shapes
+        if (runner := self._cache.repeated(key)) and runner.still_holds():
+            return runner
 
         def compile(shared: dict[Hashable, Any] | None) -> Runner:
             backward = [Boundary(self._graph, call) for call in calls]
@@ -159,7 +188,6 @@ class Segment:
             plan.shared, plan.scales_loss = shared, scales
             return Runner(boundary, backward, plan, backend, arithmetic)
 
-        key = (span, calls, id(backend), arithmetic, scales, data, diffs), span.shapes
         # Which kind of plan a size gets depends on the past, and the two round differently.
         has_quick = backend.has_quick_plans and not arithmetic.deterministic
         urgent = for_solver and not (data or diffs)

@@ -15,6 +15,7 @@ class Span:
     def __init__(self, graph: Graph, layers: range) -> None:
         self.boundary = boundary = Boundary(graph, layers)
         trains = graph.force_backward or boundary.nodes[0].layer.training
+        self.inputs = [graph.blobs[value.blob].storage for value in boundary.inputs]
         self.habit = BackwardHabit((layers,) if trains and boundary.has_backward else ())
         self.data_reads, self.diff_reads = BlobReads(), BlobReads()
         #: What was last found out about the blobs, and at which revision of the net.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pycaffe_lite.backends import runtime
-from pycaffe_lite.backends.base import Update
+from pycaffe_lite.backends.base import Backend, Update
 from pycaffe_lite.core.blob import Blob
 from pycaffe_lite.core.errors import ShapeError, printable
 from pycaffe_lite.core.memory import Memory
@@ -25,12 +25,16 @@ class Updater:
             for _ in range(self._rule.histories)
             for learnable in graph.learnables
         ]
-        for storage in (graph.loss_scale, *(blob.storage for blob in self.history)):
+        self._histories = [blob.storage for blob in self.history]
+        for storage in (graph.loss_scale, *self._histories):
             storage.join(graph.revision, graph.mutex)
         graph.loss_scale.store([FIRST_LOSS_SCALE, 1 / FIRST_LOSS_SCALE, 0])
         #: The weights before the latest step. Blobs that it fused away are replayed from them.
         self._spares = [Memory(learnable.blob.count) for learnable in graph.learnables]
-        self._key: list[object] = []
+        #: Each learnable's data, diff and spare, as they were at this revision of the net.
+        self._buffers: list[tuple[Memory, Memory, Memory]] = []
+        self._revision = -1
+        self._backend: Backend | None = None
         self._update: Update = lambda settings, loss_scale: None
 
     def old_weights(self) -> dict[Storage, Storage]:
@@ -43,34 +47,47 @@ class Updater:
         self._graph.mutex.run(self._apply, settings)
 
     def _apply(self, settings: Settings) -> None:
-        backend, learnables = runtime.current_backend(), self._graph.learnables
+        backend, graph = runtime.current_backend(), self._graph
+        if self._revision != graph.revision.count:
+            self._survey()
         with backend.active():
-            key: list[object] = [backend]
-            arrays = []
-            for learnable, spare in zip(learnables, self._spares):
-                storage, count = learnable.blob.storage, spare.capacity
-                if storage.count != count:
-                    raise ShapeError(
-                        self._graph.where,
-                        f'a param of layer "{printable(learnable.layer_name)}" has changed size '
-                        "since the solver was made; give it its shape in `setup`",
-                    )
-                data, diff = storage.data, storage.diff
-                old = spare.overwrite(backend, count)
-                data.read(backend, count)
-                if data.capacity == count:
-                    data.move_pin(spare)
-                arrays.append((data.modify(backend, count), diff.modify(backend, count), old))
-                key += data, diff, learnable.lr_mult, learnable.decay_mult
-            histories = [blob.storage.data.modify(backend, blob.count) for blob in self.history]
-            if key != self._key:
-                params = [
-                    Operands(
-                        w[: old.size], diff[: old.size], histories[i :: len(arrays)], old,
-                        learnable.lr_mult, learnable.decay_mult,
-                    )
-                    for i, (learnable, (w, diff, old)) in enumerate(zip(learnables, arrays))
-                ]  # fmt: skip
-                self._update, self._key = backend.updater(self._rule, params), key
+            for data, diff, spare in self._buffers:
+                count = spare.capacity
+                spare.overwrite(backend, count)
+                data.modify_sparing(backend, spare)
+                diff.modify(backend, count)
+            for history in self._histories:
+                history.data.modify(backend, history.count)
+            if backend is not self._backend:
+                self._update = backend.updater(self._rule, self._operands(backend))
+                self._backend = backend
             scales = arithmetic().precision.scales_loss and not backend.is_host
-            self._update(settings, self._graph.loss_scale.modify(backend) if scales else None)
+            self._update(settings, graph.loss_scale.modify(backend) if scales else None)
+
+    def _survey(self) -> None:
+        buffers = []
+        for learnable, spare in zip(self._graph.learnables, self._spares):
+            storage = learnable.blob.storage
+            if storage.count != spare.capacity:
+                raise ShapeError(
+                    self._graph.where,
+                    f'a param of layer "{printable(learnable.layer_name)}" has changed size '
+                    "since the solver was made; give it its shape in `setup`",
+                )
+            buffers.append((storage.data, storage.diff, spare))
+        if buffers != self._buffers:
+            self._backend, self._buffers = None, buffers
+        self._revision = self._graph.revision.count
+
+    def _operands(self, backend: Backend) -> list[Operands]:
+        histories = [history.data.address(backend) for history in self._histories]
+        operands = []
+        for at, (learnable, buffers) in enumerate(zip(self._graph.learnables, self._buffers)):
+            weights, diff, old = (
+                memory.address(backend)[: buffers[2].capacity] for memory in buffers
+            )
+            own = histories[at :: len(self._buffers)]
+            operands.append(
+                Operands(weights, diff, own, old, learnable.lr_mult, learnable.decay_mult)
+            )
+        return operands

@@ -158,7 +158,13 @@ def join_siblings(plan: Plan) -> None:
             gradients = x.has_gradient, plan.runs_backward(op), node.param_gradients[0]
             kinds = tuple(type(part.op) for part in op.parts)
             families[x.producer, conv, kinds, gradients, tuple(map(id, calls))].append(op)
-    for family in (family for family in families.values() if len(family) > 1):
+    for family in families.values():
+        # A reader may need a copy of its part, which must cost less than the reads that are saved.
+        made = sum(math.prod(op.nodes[0].top_shapes[0]) for op in family)
+        if len(family) < 2 or made > 0.8 * len(family) * math.prod(
+            family[0].nodes[0].bottom_shapes[0]
+        ):
+            continue
         joined = FusedOp([part for op in family for part in op.parts], family)
         plan.ops[plan.ops.index(family[0])] = joined
         plan.ops = [op for op in plan.ops if op not in family]

@@ -35,16 +35,18 @@ class TrainingPass:
 def start_pass(net: Net, settle_previous: Callable[[], None]) -> TrainingPass:
     """Queues forward and backward. The previous pass's blobs last until `settle_previous`."""
     engine = net._engine
-    sources, rest = engine.python_sources, engine.everything[len(engine.python_sources) :]
+    sources, inputs = engine.python_sources, []
     net._zero_diffs.rest()
-    graph = net._graph
-    tops = [graph.blobs[top.blob].storage for at in sources for top in graph.nodes[at].outputs]
     if sources:
+        graph = net._graph
         net._run_forward(sources)
-        for top in tops:  # the layer's next turn waits for these uploads, so they start first
+        inputs = [
+            graph.blobs[top.blob].storage for at in sources for top in graph.nodes[at].outputs
+        ]
+        for top in inputs:  # the layer's next turn waits for these uploads, so they start first
             graph.mutex.run(top.read, current_backend())
     settle_previous()
-    net._run_forward(rest, for_solver=True)
+    net._run_forward(engine.everything[len(sources) :], for_solver=True)
     loss = engine.loss_soon()
     net._run_backward(engine.everything)
-    return TrainingPass(loss, {top: (top.shape, top.data.pin()) for top in tops})
+    return TrainingPass(loss, {top: (top.shape, top.data.pin()) for top in inputs})
