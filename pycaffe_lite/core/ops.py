@@ -114,6 +114,11 @@ class Relu(Op):
 
 
 @dataclass(frozen=True)
+class Prelu(Op):
+    """Param 0 has a slope for each channel. Unless a convolution takes it in, it is traced."""
+
+
+@dataclass(frozen=True)
 class Pool(Op):
     """The maximum or the mean of each window, none of which is empty."""
 

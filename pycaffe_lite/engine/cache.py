@@ -56,10 +56,11 @@ class RunnerCache:
         _trim(self._jobs, _MOST_TUNED)
         if has_quick and (shared or key[1] != first_sizes):
             if count < _REGULAR_IF_QUICK:
-                make = self._moved.pop(key, lambda: compile(shared))
-                self._quick[key] = runner = self._quick.pop(key, None) or make()
-                _evict(self._quick, _MOST_QUICK)
-                return runner
+                if key not in self._quick:
+                    self._quick[key] = self._moved.pop(key, lambda: compile(shared))()
+                    _evict(self._quick, _MOST_QUICK)
+                self._quick.move_to_end(key)
+                return self._quick[key]
             self._quick.pop(key, None)
         elif not (is_first or urgent or count >= _REGULAR) and self._must_wait(key):
             return None

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pycaffe_lite.core import ops
 from pycaffe_lite.core.arrays import Array, Shape
 from pycaffe_lite.core.context import Context
 from pycaffe_lite.core.errors import ShapeError
@@ -34,6 +35,9 @@ class PReLU(Layer):
                 f"but there are slopes for {self.channels}",
             )
         return [shape]
+
+    def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
+        return None if self.channel_shared else ops.Prelu()
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         (x,), (y,) = bottoms, tops

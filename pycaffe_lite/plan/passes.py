@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from pycaffe_lite.core import settings
-from pycaffe_lite.core.ops import Add, Concat, Conv, Lrn, Norm, Pool, Relu, Traced, View
+from pycaffe_lite.core.ops import Add, Concat, Conv, Lrn, Norm, Pool, Prelu, Relu, Traced, View
 from pycaffe_lite.graph.dag import Value
 from pycaffe_lite.plan.epilogues import slope_of, uses_batch_statistics
 from pycaffe_lite.plan.ir import FusedOp, Plan
@@ -118,6 +118,15 @@ def pool_into_producer(op: FusedOp, pool: FusedOp, backward: bool) -> bool | str
 
 
 @pairwise
+def prelu_into_conv(conv: FusedOp, prelu: FusedOp, backward: bool) -> bool | str:
+    if not (isinstance(conv.head, Conv) and isinstance(prelu.head, Prelu)):
+        return False
+    if conv.find(Relu) or conv.find(Prelu) or conv.find(Pool):
+        return False
+    return not backward or "its gradients need the sum that it was applied to"
+
+
+@pairwise
 def pool_into_lrn(lrn: FusedOp, pool: FusedOp, backward: bool) -> bool | str:
     """The pooling normalises each cell as it reads it, so the larger map is never written."""
     is_max = isinstance(pool.head, Pool) and pool.head.largest
@@ -153,7 +162,7 @@ def join_siblings(plan: Plan) -> None:
         if not (isinstance(conv, Conv) and conv.window.kernel == (1, 1) and conv.group == 1):
             continue
         x, calls = node.inputs[0], plan.calls_through(node)
-        is_simple = not (op.find(Add) or op.find(Pool)) and node.top_shapes[0][1] % 8 == 0
+        is_simple = not any(map(op.find, (Add, Pool, Prelu))) and node.top_shapes[0][1] % 8 == 0
         if is_simple and x.producer in splits and not any(x in call.outputs for call in calls):
             gradients = x.has_gradient, plan.runs_backward(op), node.param_gradients[0]
             kinds = tuple(type(part.op) for part in op.parts)

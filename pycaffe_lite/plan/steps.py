@@ -12,7 +12,7 @@ from pycaffe_lite.core.arrays import Shape
 #: A kernel reads up to this many terms of a gradient at once: `Terms` in kernels/common.cuh.
 MOST_TERMS = 4
 
-ITEM_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2, "uint8": 1, "int32": 4}
+ITEM_BYTES = {"float64": 8, "float32": 4, "bfloat16": 2, "float16": 2, "uint8": 1, "int32": 4}
 
 
 class Format(NamedTuple):

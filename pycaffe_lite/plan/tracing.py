@@ -2,24 +2,37 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Protocol
 
 from pycaffe_lite.core.arrays import Shape
-from pycaffe_lite.core.ops import Norm, Op, Pool, Traced
+from pycaffe_lite.core.ops import Norm, Op, Pool, Prelu, Traced
 from pycaffe_lite.graph.dag import Node
 from pycaffe_lite.plan.epilogues import uses_batch_statistics
 from pycaffe_lite.plan.ir import Part, Plan
 from pycaffe_lite.symbolic.arrays import Symbolic, Trace
+from pycaffe_lite.symbolic.scalars import Load
 
 #: Layers whose code did not do the same in two runs. It must then run in every pass.
 _changeable: weakref.WeakSet[Node] = weakref.WeakSet()
+_NO_SOURCES: Any = SimpleNamespace(random_key=int, indices=lambda *arguments: None)
+
+
+class Sources(Protocol):
+    """Gives what no formula can, as arrays of the backend's."""
+
+    def random_key(self) -> Hashable:
+        """That of the next draw from the layer's stream."""
+
+    def indices(self, values: Symbolic, *limits: Any) -> Hashable:
+        """As `Device.indices`."""
 
 
 class TracedPass:
-    """One layer's forward pass. `draw` makes the key of its stream's next random numbers."""
+    """One layer's forward pass."""
 
     def __init__(
         self,
@@ -27,12 +40,18 @@ class TracedPass:
         trace: Trace,
         bottoms: list[Symbolic],
         params: list[Symbolic],
-        draw: Callable[[], Hashable],
+        sources: Sources,
     ) -> None:
         self._node, self._trace, self.bottoms = node, trace, bottoms
-        device: Any = SimpleNamespace(
-            xp=trace, is_host=False, uniform=lambda stream, shape: trace.uniform(draw(), shape)
-        )
+
+        def uniform(stream: object, shape: Shape) -> Symbolic:
+            return trace.uniform(sources.random_key(), shape)
+
+        def indices(values: Symbolic, *limits: Any) -> Symbolic:
+            source = sources.indices(values, *limits)
+            return trace.new(values.shape, "int32", functools.partial(Load, source), *limits)
+
+        device: Any = SimpleNamespace(xp=trace, is_host=False, uniform=uniform, indices=indices)
         own = [*map(Symbolic.frozen, params), *[object()] * len(node.state)]
         self._ctx = node.context(device, own)
         if node.layer.is_view:
@@ -70,7 +89,9 @@ def _log(node: Node, backward: bool) -> list[Hashable] | str:
         return [trace.stored(None, shape) for shape in shapes]
 
     try:
-        run = TracedPass(node, trace, stored(node.bottom_shapes), stored(node.param_shapes), int)
+        run = TracedPass(
+            node, trace, stored(node.bottom_shapes), stored(node.param_shapes), _NO_SOURCES
+        )
         if backward:
             diffs = zip(stored(node.param_shapes), node.param_gradients)
             run.backward(stored(node.top_shapes), [d if wanted else None for d, wanted in diffs])
@@ -109,5 +130,5 @@ def trace_layers(plan: Plan) -> None:
     for op in plan.ops:
         first = op.nodes[0]
         is_image = isinstance(op.head, Norm) and first.bottom_shapes[0][1] < 4 and not op.find(Pool)
-        if type(op.head) is Op or (is_image and not uses_batch_statistics(op)):
+        if type(op.head) in (Op, Prelu) or (is_image and not uses_batch_statistics(op)):
             op.parts[0] = Part(first, Traced() if can_trace(plan, first) else op.head)

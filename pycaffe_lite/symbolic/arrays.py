@@ -346,6 +346,18 @@ def _moveaxis(array: Symbolic, source: Any, destination: Any) -> Symbolic:
     return array.transpose(np.moveaxis(marked, source, destination).shape)
 
 
+def _take_along_axis(array: Symbolic, indices: Symbolic, axis: int) -> Symbolic:
+    """For one index along the axis, as a label is. It reads the whole axis."""
+    if indices.shape[axis] != 1:
+        raise TypeError("a formula takes one element along an axis")
+    cells = array.trace.arange(array.shape[axis]).reshape(
+        -1, *[1] * (array.ndim - 1 - axis % array.ndim)
+    )
+    wanted: Any = (cells == indices) | (cells == indices + array.shape[axis])
+    chosen: Any = np.where(wanted, array, 0)
+    return chosen.sum(axis, keepdims=True)
+
+
 def _broadcast_to(array: Symbolic, shape: Any) -> Symbolic:
     result = array.trace.empty(shape, array.frozen().dtype)
     result.fill(array)
@@ -358,6 +370,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "empty_like": lambda array, dtype=None: _full_like(array, 0, dtype),
     "ones_like": lambda array, dtype=None: _full_like(array, 1, dtype),
     "concatenate": _concatenate,
+    "take_along_axis": _take_along_axis,
     "moveaxis": _moveaxis,
     "broadcast_to": _broadcast_to,
     "copyto": Symbolic.fill,

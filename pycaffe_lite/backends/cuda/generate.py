@@ -12,6 +12,7 @@ from pycaffe_lite.plan.steps import ITEM_BYTES, Out, Tensor
 from pycaffe_lite.symbolic.indices import ZERO, Atom, Axis, Condition, Index
 from pycaffe_lite.symbolic.scalars import FUNCTIONS, Apply, Inside, Load, Position, Scalar
 
+_C_TYPES = launch.C_TYPES | {"int32": "int"}
 _STARTS = {"add": "0.f", "maximum": "-INFINITE", "minimum": "INFINITE"}
 
 
@@ -70,7 +71,7 @@ class Writer:
     def kernel(self, along_rows: bool) -> tuple[launch.Kernel, list[Tensor | Out], Any]:
         """Also its first arguments, and its last."""
         parameters = (
-            f"{'const ' * (tensor not in self._written)}{launch.C_TYPES[tensor.format.dtype]}* "
+            f"{'const ' * (tensor not in self._written)}{_C_TYPES[tensor.format.dtype]}* "
             f"__restrict__ {name}"
             for tensor, name in self._tensors.items()
         )
@@ -117,7 +118,7 @@ class Writer:
             return self._by_lane("bool", list(map(self._condition, found)))
         index = self._by_lane("int", list(map(self._index, found)))
         key: Any = scalar.key
-        return f"uniform({self._pointer(key)}, {index})" if key else index
+        return f"uniform((const u32*){self._pointer(key)}, {index})" if key else index
 
     def _by_lane(self, kind: str, values: list[str]) -> str:
         listed = "{" + ", ".join(f"({kind}){value}" for value in values) + "}"

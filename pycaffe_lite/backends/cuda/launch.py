@@ -19,7 +19,14 @@ from pycaffe_lite.plan.steps import ITEM_BYTES, Tensor
 
 THREADS = 256
 OPTIONS = ("--std=c++17",)
-C_TYPES = {"float32": "float", "bfloat16": "bf16", "float16": "f16", "uint8": "u8", "int32": "u32"}
+C_TYPES = {
+    "float32": "float",
+    "bfloat16": "bf16",
+    "float16": "f16",
+    "float64": "double",
+    "uint8": "u8",
+    "int32": "u32",
+}
 
 
 @dataclass(frozen=True)

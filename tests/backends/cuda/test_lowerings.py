@@ -3,13 +3,15 @@
 Without a GPU, one precision of each runs on the emulator.
 """
 
+import numpy as np
 import pytest
 
 import caffe
 from pycaffe_lite.backends import runtime
-from pycaffe_lite.backends.cuda.ops import filters, products
+from pycaffe_lite.backends.cuda.ops import filters, products, tiles
 from tests.support.gpu_nets import errors_against_cpu, own_kernels, step_names, steps
-from tests.support.small_nets import layer
+from tests.support.layers import normal
+from tests.support.small_nets import layer, small_net
 
 pytestmark = pytest.mark.filterwarnings("ignore::pycaffe_lite.CaffeWarning")
 #: For tops and for gradients. In a net this small, one value that rounding moves across a kink
@@ -72,6 +74,9 @@ GENERATED = {
     "Upsample by 3": one("Upsample", "upsample_param { scale: 3 }"),
     "Tile": one("Tile", "tile_param { axis: 1 tiles: 3 }"),
     "Reduction": one("Reduction", "reduction_param { operation: SUMSQ axis: 1 }"),
+    "loss of pixels": layer("Slice", "x", "l rest", "slice_param { slice_point: 1 }")
+    + layer("Threshold", "l", "t")
+    + one("SoftmaxWithLoss", "loss_param { ignore_label: 0 }", "a t"),
     "EuclideanLoss": OTHER + one("EuclideanLoss", "", "a b"),
 }  # fmt: skip
 DECONVOLUTIONS = [
@@ -87,6 +92,10 @@ TUNED = {
     "SegNet's BN": (layer("BN", "a", "y", "bn_param { bn_mode: INFERENCE }"), "stored_table"),
     **{s: (conv("a", "y", s, "Deconvolution"), "convolve") for s in DECONVOLUTIONS},
     "thin groups": (conv("a", "y", "num_output: 64 group: 8 kernel_size: 3 stride: 2"), "convolve"),
+    "PReLU": (conv("a", "c", "num_output: 10 kernel_size: 3") + one("PReLU", "", "c"), "convolve"),
+    "depthwise and PReLU": (
+        conv("a", "c", "num_output: 16 group: 16 kernel_size: 3") + one("PReLU", "", "c"), "depthwise",
+    ),
     "zoom": (one("Interp", "interp_param { zoom_factor: 3 }"), "resize_forward"),
     "shrink": (one("Interp", "interp_param { height: 1 width: 3 pad_beg: -1 }"), "resize_forward"),
     "MAX": (pool("a", "y", "kernel_size: 3 stride: 2 pad: 1"), "pool_backward"),
@@ -142,7 +151,11 @@ def check(layers, limit, shape=MAP, training=True):
     phase = caffe.TRAIN if training else caffe.TEST
     net, errors = errors_against_cpu(net_of(layers, shape, training), phase=phase)
     assert all(error < limit[name not in net.outputs] for name, error in errors.items()), errors
-    assert not [step.name for step in steps(net) if step.plain and "filter" not in step.name]
+    assert not [
+        step.name
+        for step in steps(net)
+        if step.plain and not step.name.endswith(("filter gradient", "indices"))
+    ]
     return net
 
 
@@ -191,6 +204,23 @@ def test_a_large_filter_on_a_small_map_is_a_matrix_product(limit, monkeypatch):
     names = step_names(check(conv("a", "y", settings), limit, (2, 8, 9, 6)))
     assert ("y: unfold patches" in names) == (limit != LIMITS["fp32"])
     assert ("y: add filter gradient" in names) == (limit == LIMITS["fp32"])
+
+
+@pytest.mark.parametrize("shape", [(3, 8, 9, 7), (1, 8, 2, 3)])
+def test_a_convolution_leaves_the_sums_for_batch_statistics(shape, limit, monkeypatch):
+    monkeypatch.setattr(tiles, "CONVOLVING", [tiles.Tile(2, 4, 4, 1, 1, 4)])
+    layers = conv("a", "c", "num_output: 40 kernel_size: 2 bias_term: false")
+    net = check(layers + one("BatchNorm", "", "c"), limit, shape)
+    assert "sum_moments" not in own_kernels(net)
+
+
+def test_a_large_mean_costs_those_sums_no_digits(any_gpu, monkeypatch):
+    monkeypatch.setattr(tiles, "CONVOLVING", [tiles.Tile(2, 4, 4, 1, 1, 4)])
+    layers = conv("x", "c", "num_output: 8 kernel_size: 1 bias_term: false") + one(
+        "BatchNorm", "", "c"
+    )
+    net = small_net(layers, x=3000 + normal(2, 8, 9, 9))
+    np.testing.assert_allclose(net.forward()["y"].std(axis=(0, 2, 3)), 1, atol=1e-3)
 
 
 def test_a_run_of_layers_is_one_kernel_of_whole_loads(any_gpu):

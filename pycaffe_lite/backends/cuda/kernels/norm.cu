@@ -27,7 +27,8 @@ INLINE void store_sums(const float (&sums)[2][V], float* partial, int channels) 
 #endif
 
 // Adds up `partial` in a block of 8 channels x 32 threads. True in the one that has the totals.
-INLINE bool total_sums(const float* partial, int parts, int channels, int c, double (&total)[2]) {
+template <typename E>
+INLINE bool total_sums(const E* partial, int parts, int channels, int c, double (&total)[2]) {
   __shared__ double all[2][32][8];
   double sums[2] = {0, 0};
   if (c < channels) {
@@ -92,11 +93,12 @@ sum_moments(const T* __restrict__ x, float* __restrict__ partial, int rows, int 
 #if defined(KERNEL_batch_table)
 // Reference: `Statistics.remember`. `weight` is null unless the stored values are decaying sums,
 // and `keep` unless they are NVCaffe's averages, whose old share it holds.
-KERNEL batch_table(const float* partial, int parts, const T* x, int rows, int channels, float eps,
+// `x` is null if the sums are a convolution's, which are doubles about 0.
+KERNEL batch_table(const SUM* partial, int parts, const T* x, int rows, int channels, float eps,
                    float fraction, const float* keep, float* means, float* variances, float* weight,
                    const float* gamma, const float* beta, float* table) {
   const int c = blockIdx.x * 8 + threadIdx.x;
-  const float centre = c < channels ? pivot(x, rows, channels, c) : 0.f;
+  const float centre = x && c < channels ? pivot(x, rows, channels, c) : 0.f;
   double total[2];
   if (!total_sums(partial, parts, channels, c, total)) return;
   const double offset = total[0] / rows, spread = total[1] / rows - offset * offset;
@@ -134,10 +136,11 @@ KERNEL stored_table(const float* means, const float* variances, const float* wei
 
 #if defined(KERNEL_normalise)
 // y = relu(gain * x + shift + z). Bit i of mask[row, channel / V] tells if that sum was positive.
-// y may be x, and either may be a slice.
+// y may be x, and either may be a slice. With SLOPES, each channel has its own.
 KERNEL __launch_bounds__(THREADS, 4)
 normalise(const T* x, int x_pitch, const float* __restrict__ table, const T* __restrict__ z,
-          float slope, T* y, int y_pitch, u8* __restrict__ mask, int rows, int channels) {
+          float slope, const float* __restrict__ slopes, T* y, int y_pitch,
+          u8* __restrict__ mask, int rows, int channels) {
   const int channel = MY_CHANNEL;
   if (channel >= channels) return;
   float gain[V], shift[V];
@@ -159,6 +162,7 @@ normalise(const T* x, int x_pitch, const float* __restrict__ table, const T* __r
         float sum = gain[i] * xs[d].at[i] + shift[i];
         if (RESIDUAL) sum += zs[d].at[i];
         bits |= (sum > 0) << i;
+        if (SLOPES) slope = slopes[channel + i];
         out[i] = sum < 0 ? (slope == 0 ? 0.f : slope * sum) : sum;  // a slope of 1 is no ReLU
       }
       store<V>(y + row * y_pitch + channel, out);

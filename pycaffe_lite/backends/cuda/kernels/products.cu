@@ -190,10 +190,12 @@ KERNEL pack_filters(const T* __restrict__ filters, uint4* __restrict__ packed, i
 #if defined(KERNEL_convolve)
 // y = relu(windows x filters + bias + residual), and with other windows the gradient at x. The
 // windows go straight to registers. A lane takes neighbouring channels where mma expects scattered
-// ones, which does not matter, because it does so for both operands.
+// ones, which does not matter, because it does so for both operands. With SLOPES the ReLU is a PReLU.
+// With MOMENTS, each block of pixels leaves its row of norm.cu's `partial`.
 KERNEL __launch_bounds__(32 * WM * WN * WK, RESIDENT)
 convolve(const T* x, const uint4* filters, T* y, const T* __restrict__ bias,
-         const T* residual, int relu, int outputs, Windows windows, Strides at) {
+         const T* residual, int relu, const float* __restrict__ slopes, double* moments,
+         int outputs, Windows windows, Strides at) {
   // An item is four outputs of one pixel. A block reads WIDE words of the filters in a step.
   constexpr int PAIRS = NT / 2, ITEMS = 2 * MT * PAIRS, WIDE = WN * PAIRS * WORDS * 32;
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, column = warp / WK % WN;
@@ -238,7 +240,7 @@ convolve(const T* x, const uint4* filters, T* y, const T* __restrict__ bias,
   struct Ending {
     bool real;
     u32 offset;
-    int count;
+    int count, channel;
     Pack<T, 4> shift, other;
   };
   auto read_ending = [&](int item) {
@@ -250,13 +252,14 @@ convolve(const T* x, const uint4* filters, T* y, const T* __restrict__ bias,
     const u32 channel = blockIdx.y * outputs + output;
     const u32 offset = at.origin + image * at.outer + p * at.down + q * at.across + channel;
     const int count = outputs - output;
-    return Ending{real, offset, count, load_if(real && bias, bias + channel, count),
+    return Ending{real, offset, count, (int)channel, load_if(real && bias, bias + channel, count),
                   load_if(real && residual, residual + offset, count)};
   };
   auto finish = [&](const Ending& ending, Pack<float, 4> out) {
     UNROLLED for (int i = 0; i < 4; ++i) {
       const float value = out.at[i] + ending.shift.at[i] + ending.other.at[i];
       out.at[i] = relu && value < 0 ? 0.f : value;
+      if (SLOPES) out.at[i] *= value < 0 ? slopes[ending.real && i < ending.count ? ending.channel + i : 0] : 1.f;
     }
     if (ending.real) store_first<4, Y_UNIT>(y + ending.offset, out.at, ending.count);
   };
@@ -288,6 +291,40 @@ convolve(const T* x, const uint4* filters, T* y, const T* __restrict__ bias,
     UNROLLED for (int i = 0; i < PAIRS; ++i) endings[i] = read_ending(first + i);
     UNROLLED for (int i = 0; i < PAIRS; ++i) finish(endings[i], sums_of(first + i));
   }
+#if MOMENTS
+  // A warp sums about its first pixel, so that a large mean costs no digits. Each shuffle halves the
+  // sums that a lane keeps, until it has both of one output's.
+  __shared__ double totals[WM][2][8 * NT];
+  const int real_pixels = min(max((int)(windows.pixels - (first_pixel - lane / 4)), 0), 16 * MT);
+  UNROLLED for (int pair = 0; pair < PAIRS; ++pair) {
+    float centre[4], sum[4] = {}, squares[4] = {};
+    UNROLLED for (int i = 0; i < 4; ++i) centre[i] = __shfl_sync(~0u, sums_of(pair).at[i], lane % 4);
+    UNROLLED for (int row = 0; row < 2 * MT; ++row)
+      UNROLLED for (int i = 0; i < 4; ++i) {
+        const float d = lane / 4 + 8 * row < real_pixels ? sums_of(row * PAIRS + pair).at[i] - centre[i] : 0.f;
+        sum[i] += d, squares[i] += d * d;
+      }
+    UNROLLED for (int half = 2; half; half /= 2)
+      UNROLLED for (int i = 0; i < half; ++i) {
+        const bool upper = lane & 8 * half;
+        auto halve = [&](float (&x)[4]) {
+          x[i] = (upper ? x[i + half] : x[i]) + __shfl_xor_sync(~0u, upper ? x[i] : x[i + half], 8 * half);
+        };
+        halve(sum), halve(squares), centre[i] = upper ? centre[i + half] : centre[i];
+      }
+    const double c = centre[0], s = sum[0] + __shfl_xor_sync(~0u, sum[0], 4);
+    const double q = squares[0] + __shfl_xor_sync(~0u, squares[0], 4);
+    totals[warp][lane / 4 % 2][pair * 16 + lane % 4 * 4 + lane / 8] =
+        lane & 4 ? q + c * (2 * s + real_pixels * c) : s + real_pixels * c;
+  }
+  __syncthreads();
+  for (int job = threadIdx.x; job < 16 * NT; job += 32 * WM) {
+    const int which = job / (8 * NT), output = blockIdx.x % across * 8 * NT + job % (8 * NT);
+    double total = 0;
+    UNROLLED for (int w = 0; w < WM; ++w) total += totals[w][which][job % (8 * NT)];
+    if (output < outputs) moments[(blockIdx.x / across * 2 + which) * outputs + output] = total;
+  }
+#endif
 #else
   // For latency: WK warps share the steps, and each has the loads of AHEAD steps in flight.
   constexpr int MINE = (ITEMS + WK - 1) / WK;

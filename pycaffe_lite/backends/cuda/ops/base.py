@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pycaffe_lite.backends.cuda import launch
 from pycaffe_lite.backends.cuda.convolutions import Library
@@ -12,9 +13,23 @@ from pycaffe_lite.core.arrays import Device
 from pycaffe_lite.core.precision import Arithmetic
 from pycaffe_lite.graph.dag import Node, Value
 from pycaffe_lite.plan.emitter import Emitter
-from pycaffe_lite.plan.ir import ParamRef, Plan
+from pycaffe_lite.plan.ir import FusedOp, ParamRef, Plan
 from pycaffe_lite.plan.lower import Builder
 from pycaffe_lite.plan.steps import Format, Out, Tensor
+
+
+class Epilogue(NamedTuple):
+    """What follows a convolution's sums: relu(sum + bias + residual)."""
+
+    bias: Tensor | None = None
+    residual: Tensor | None = None
+    relu: bool = False
+    #: In place of the ReLU, a PReLU's.
+    slopes: Tensor | None = None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name for name in ("residual", "bias", "relu", "slopes") if getattr(self, name))
 
 
 @dataclass(frozen=True)
@@ -61,6 +76,8 @@ class GpuBuilder(Builder, GpuEmitter):
         self.target = target
         #: Emits the steps that compute a value again from what backward keeps anyway.
         self.remakers: dict[Value, Callable[[], Tensor]] = {}
+        #: By map, the sums for its batch statistics that its convolution has left.
+        self.moments: dict[Tensor, Tensor] = {}
         self._joined: dict[Node, Tensor] = {}
 
     def build(self) -> None:
@@ -85,8 +102,12 @@ class GpuBuilder(Builder, GpuEmitter):
             self._joined[concat] = self._place_of(value) or self.new(self.shape(value), self.native)
         return self._joined[concat]
 
+    def reader_of(self, value: Value) -> FusedOp | None:
+        """None if it runs plain code, or lies beyond the plan."""
+        return None if value.reader is None else self.described.get(value.reader)
+
     def _place_of(self, value: Value) -> Tensor | None:
-        reader = self.described.get(-1 if value.reader is None else value.reader)
+        reader = self.reader_of(value)
         if not reader or settings.disabled("slices"):
             return None
         node = reader.nodes[0]

@@ -53,6 +53,7 @@ class CudaBuilder(GpuBuilder):
         passes.add_into_producer,
         passes.relu_into_producer,
         passes.pool_into_producer,
+        passes.prelu_into_conv,
         passes.pool_into_lrn,
         tracing.trace_layers,
         passes.join_traced,

@@ -8,12 +8,12 @@ from dataclasses import replace
 
 from pycaffe_lite.backends.cuda.convolutions import Problem
 from pycaffe_lite.backends.cuda.ops import depthwise, filters, norm
-from pycaffe_lite.backends.cuda.ops.base import GpuBuilder, GpuEmitter
+from pycaffe_lite.backends.cuda.ops.base import Epilogue, GpuBuilder, GpuEmitter
 from pycaffe_lite.backends.cuda.ops.inputs import input_of
 from pycaffe_lite.backends.cuda.ops.products import Products, merged_groups
 from pycaffe_lite.backends.cuda.ops.windows import Pooler
-from pycaffe_lite.core import ops
-from pycaffe_lite.plan.epilogues import residual_of, slope_of
+from pycaffe_lite.core import ops, settings
+from pycaffe_lite.plan.epilogues import residual_of, slope_of, uses_batch_statistics
 from pycaffe_lite.plan.ir import FusedOp, ParamRef
 from pycaffe_lite.plan.steps import Format, Out, Tensor
 
@@ -51,7 +51,12 @@ class Conv:
             filters.Layout.of(shape, self.problem, conv.group, self.input.block, first)
             for shape, first in zip(shapes, starts)
         ]
-        wanted = {"residual": residual_of(op), "bias": True, "relu": op.find(ops.Relu)}
+        wanted = {
+            "residual": residual_of(op),
+            "bias": True,
+            "relu": op.find(ops.Relu),
+            "slopes": op.find(ops.Prelu),
+        }
         self.epilogue = tuple(name for name, present in wanted.items() if present)
         self.has_epilogue = bool(self.biases[0] or op.find(ops.Norm) or len(self.epilogue) > 1)
         self.is_fused = self.has_epilogue and self.products.fuses(self.epilogue)
@@ -68,12 +73,27 @@ class Conv:
         self.pooler = Pooler.of(b, op) if op.find(ops.Pool) else None
         self.y = y = self._output(may_be_slice=not (residual or self.pooler))
         whole = b.new(self.problem.y, b.native) if self.pooler else replace(y, shape=self.problem.y)
-        ending = (self.epilogue, shift, residual) if fused else ((), None, None)
-        self.products.forward(self.x, self.filters, whole, *ending)
+        slopes = b.param(ParamRef(op.node_of(ops.Prelu), 0)) if op.find(ops.Prelu) else None
+        if fused:
+            epilogue = Epilogue(shift, residual, "relu" in self.epilogue, slopes)
+            self.products.forward(self.x, self.filters, whole, epilogue)
+        elif self._feeds_statistics() and isinstance(self.products, Products):
+            if moments := self.products.forward_with_moments(self.x, self.filters, whole):
+                b.moments[y] = moments
+        else:
+            self.products.forward(self.x, self.filters, whole, Epilogue())
         if self.pooler:
             self.pooler.forward(whole, y)
         if shift_table:
-            norm.Maps(b, y).normalise(y, shift_table, residual, slope_of(op), y)
+            norm.Maps(b, y).normalise(y, shift_table, residual, slope_of(op), y, slopes=slopes)
+
+    def _feeds_statistics(self) -> bool:
+        reader, is_bare = (
+            self.b.reader_of(self.op.outputs[0]),
+            not (self.has_epilogue or self.pooler),
+        )
+        is_wanted = is_bare and len(self.branches) == 1 and not settings.disabled("moments")
+        return bool(is_wanted and reader and uses_batch_statistics(reader))
 
     def _output(self, may_be_slice: bool) -> Tensor:
         b, (value,) = self.b, self.op.outputs

@@ -9,7 +9,7 @@ import math
 
 from pycaffe_lite.backends.cuda.convolutions import Problem
 from pycaffe_lite.backends.cuda.ops import filters
-from pycaffe_lite.backends.cuda.ops.base import GpuBuilder
+from pycaffe_lite.backends.cuda.ops.base import Epilogue, GpuBuilder
 from pycaffe_lite.backends.cuda.ops.conv import products_for
 from pycaffe_lite.backends.cuda.ops.loops import Loops
 from pycaffe_lite.core import ops
@@ -72,7 +72,7 @@ class Deconv(NodeLowering):
         self.loops.fill("split filters", (weights, ours.reshape(self.w)), phase="prepare")
         filters.arrange(b, self.layout, weights, self.filters)
         self.x, squares = b.value(self.node.inputs[0], b.native), b.new(p.y, b.native)
-        self.products.forward(self.x, self.filters, squares, (), None, None)
+        self.products.forward(self.x, self.filters, squares, Epilogue())
         top, ours = self._output_views()
         ours[...] = self._stored(squares).reshape(ours.shape)
         if bias := b.param(self.bias):

@@ -6,7 +6,7 @@ import math
 
 from pycaffe_lite.backends.cuda import launch
 from pycaffe_lite.backends.cuda.convolutions import Problem
-from pycaffe_lite.backends.cuda.ops.base import GpuEmitter
+from pycaffe_lite.backends.cuda.ops.base import Epilogue, GpuEmitter
 from pycaffe_lite.plan.steps import Format, Out, Tensor
 
 #: A thread keeps its channels' filters in registers.
@@ -26,22 +26,14 @@ class Depthwise:
         self.b, self.problem = b, problem
 
     def fuses(self, epilogue: tuple[str, ...]) -> bool:
-        return True
+        return "slopes" not in epilogue
 
     def taken(self, x: Tensor) -> Tensor:
         return self.b.dense(x)
 
-    def forward(
-        self,
-        x: Tensor,
-        w: Tensor,
-        y: Tensor,
-        epilogue: tuple[str, ...],
-        bias: Tensor | None,
-        residual: Tensor | None,
-    ) -> None:
+    def forward(self, x: Tensor, w: Tensor, y: Tensor, epilogue: Epilogue) -> None:
         run, geometry = self._launch("depthwise", y, x)
-        self.b.emit("depthwise", run, x, w, Out(y), bias, residual, "relu" in epilogue, *geometry)
+        self.b.emit("depthwise", run, x, w, Out(y), *epilogue[:3], *geometry)
 
     def input_gradient(self, dx: Tensor, w: Tensor, dy: Tensor) -> None:
         run, geometry = self._launch("depthwise", dx, dy, backward=True)

@@ -13,7 +13,7 @@ from typing import Any
 
 from pycaffe_lite.backends.cuda.convolutions import Problem
 from pycaffe_lite.backends.cuda.ops import conv, filters, layout
-from pycaffe_lite.backends.cuda.ops.base import GpuEmitter, Target
+from pycaffe_lite.backends.cuda.ops.base import Epilogue, GpuEmitter, Target
 from pycaffe_lite.core import settings
 from pycaffe_lite.core.arrays import Array, Shape
 from pycaffe_lite.plan import arena
@@ -85,6 +85,6 @@ def convolution(problem: Problem, target: Target) -> Steps | None:
         products.input_gradient(x, w, y)
         b.combine([x], ports["x"])
     else:
-        products.forward(x, w, y, (), None, None)
+        products.forward(x, w, y, Epilogue())
         b.combine([y], ports["y"])
     return b

@@ -5,12 +5,15 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from dataclasses import dataclass
+from typing import Any
 
 from pycaffe_lite.backends.cuda.launch import kernel
 from pycaffe_lite.backends.cuda.ops import norm
 from pycaffe_lite.backends.cuda.ops.base import GpuBuilder
 from pycaffe_lite.backends.cuda.ops.loops import Loops, prefers_channels_last
 from pycaffe_lite.core import ops
+from pycaffe_lite.core.arrays import Array
 from pycaffe_lite.graph.dag import Node, Value
 from pycaffe_lite.plan.epilogues import gamma_and_beta, uses_batch_statistics
 from pycaffe_lite.plan.ir import FusedOp, ParamRef
@@ -51,7 +54,7 @@ class Generated:
         for node in self.nodes:
             params = [self._stored(b.port(blob.storage)) for blob in node.layer.blobs]
             bottoms = [arrays[value] for value in node.inputs]
-            run = TracedPass(node, self.trace, bottoms, params, functools.partial(_draw, b, node))
+            run = TracedPass(node, self.trace, bottoms, params, _Sources(b, node, self.loops))
             self.passes[node] = run
             arrays.update(zip(node.outputs, run.tops))
         outputs = {v: b.output(v, self._format(v, arrays[v]), sliced=True) for v in op.outputs}
@@ -63,9 +66,8 @@ class Generated:
     def _format(self, value: Value, array: Symbolic) -> Format:
         """What is made from labels or boxes keeps float32, and so does a result of the plan."""
         b, shape = self.b, array.shape
-        is_read = value.reader is not None and value.reader in b.described
         follows = prefers_channels_last(array.contents()(everywhere(shape)), shape)
-        return b.native if is_read and follows and len(shape) in (4, 5) else PLAIN
+        return b.native if b.reader_of(value) and follows and len(shape) in (4, 5) else PLAIN
 
     def _stored(self, tensor: Tensor) -> Symbolic:
         return self.trace.stored(tensor, tensor.shape)
@@ -126,10 +128,34 @@ class Generated:
         return [(b.new_gradient(value, format), scaled)]
 
 
-def _draw(b: GpuBuilder, node: Node) -> Tensor:
-    key, run = b.new((2,), Format("int32")), kernel("feed", "next_key").on((1,), (1,))
-    b.emit("draw", run, Out(b.port(node.own[-1])), Out(key))
-    return key
+@dataclass
+class _Sources:
+    """The arrays that traced code asks its context for, which kernels of their own make."""
+
+    b: GpuBuilder
+    node: Node
+    loops: Loops
+
+    def random_key(self) -> Tensor:
+        b, run = self.b, kernel("feed", "next_key").on((1,), (1,))
+        key = b.new((2,), Format("int32"))
+        b.emit("draw", run, Out(b.port(self.node.own[-1])), Out(key))
+        return key
+
+    def indices(self, values: Symbolic, *limits: Any) -> Tensor:
+        return checked_indices(self.b, self.loops, values, *limits)
+
+
+def checked_indices(b: GpuBuilder, loops: Loops, values: Symbolic, *limits: Any) -> Tensor:
+    """`limits` are the rest of the arguments of `Device.indices`."""
+    given, out, device = b.new(values.shape), b.new(values.shape, Format("int32")), b.device
+    loops.fill("indices", (given, values))
+
+    def check(floats: Array, whole: Array) -> None:
+        whole[...] = device.indices(floats, *limits)
+
+    b.emit("check indices", check, given, Out(out), plain=True)
+    return out
 
 
 def _scales(op: FusedOp) -> bool:

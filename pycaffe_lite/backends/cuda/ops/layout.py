@@ -7,11 +7,16 @@ import math
 
 from pycaffe_lite.backends.cuda import launch
 from pycaffe_lite.backends.cuda.ops.base import GpuBuilder, GpuEmitter
+from pycaffe_lite.backends.cuda.ops.loops import Loops
 from pycaffe_lite.core.arrays import Array
 from pycaffe_lite.plan.generic import ChannelConcat
 from pycaffe_lite.plan.ir import FusedOp
 from pycaffe_lite.plan.lower import RefusalError
 from pycaffe_lite.plan.steps import MOST_TERMS, PLAIN, Format, Out, Tensor
+from pycaffe_lite.symbolic.arrays import Trace
+
+#: Fewer would leave most of a tile of 32 empty.
+_FEW_CHANNELS = 8
 
 
 def combine(b: GpuEmitter, terms: list[Tensor], target: Tensor) -> None:
@@ -52,6 +57,12 @@ def transpose(
     b: GpuEmitter, source: Tensor, target: Tensor, scale: Tensor | None = None, which: int = 0
 ) -> None:
     images, channels, pixels = source.shape[0], source.shape[1], math.prod(source.shape[2:])
+    if channels < _FEW_CHANNELS and pixels > 1:
+        trace = Trace()
+        values = trace.stored(source, source.shape)
+        scaled = values * trace.stored(scale, scale.shape)[which] if scale else values
+        Loops(b).fill("transpose", (target, scaled))
+        return
     if target.format.channels_last:
         pitches, size = (pixels, target.pitch), (channels, pixels)
     else:

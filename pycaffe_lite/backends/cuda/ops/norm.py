@@ -45,11 +45,12 @@ class Maps:
         slope: float | None,
         y: Tensor,
         mask: Tensor | None = None,
+        slopes: Tensor | None = None,
     ) -> None:
+        run = self.walk("normalise", RESIDUAL=residual is not None, SLOPES=slopes is not None)
         self.b.emit(
-            "normalise", self.walk("normalise", RESIDUAL=residual is not None), x, x.pitch, table,
-            residual, 1.0 if slope is None else slope, Out(y), y.pitch, Out(mask), self.rows,
-            self.channels,
+            "normalise", run, x, x.pitch, table, residual, 1.0 if slope is None else slope, slopes,
+            Out(y), y.pitch, Out(mask), self.rows, self.channels,
         )  # fmt: skip
 
     def gradient_terms(self, op: FusedOp) -> list[Tensor]:
@@ -182,13 +183,16 @@ def batch_table(b: GpuBuilder, op: FusedOp, x: Tensor) -> Tensor:
     if keep:
         run = kernel("norm", "old_share").on((1,))
         b.emit("old share", run, stored[1], maps.channels, statistics.fraction, Out(keep))
-    run = maps.walk("sum_moments")
-    partial, table = maps.new_partial(run), b.new((4, maps.channels))
-    b.emit("sum moments", run, x, Out(partial), maps.rows, maps.channels)
+    table, partial = b.new((4, maps.channels)), b.moments.get(x)
+    if not partial:
+        run = maps.walk("sum_moments")
+        partial = maps.new_partial(run)
+        b.emit("sum moments", run, x, Out(partial), maps.rows, maps.channels)
+    types = {"T": launch.C_TYPES[b.native.dtype], "SUM": launch.C_TYPES[partial.format.dtype]}
     b.emit(
-        "statistics", maps.finish("batch_table", T=launch.C_TYPES[b.native.dtype]),
-        partial, run.grid[1], x, maps.rows, maps.channels, statistics.eps, statistics.fraction,
-        keep, *map(Out, stored), *map(b.param, gamma_and_beta(op)), Out(table),
+        "statistics", maps.finish("batch_table", **types), partial, partial.shape[0],
+        None if x in b.moments else x, maps.rows, maps.channels, statistics.eps,
+        statistics.fraction, keep, *map(Out, stored), *map(b.param, gamma_and_beta(op)), Out(table),
     )  # fmt: skip
     return table
 

@@ -13,7 +13,7 @@ from dataclasses import replace
 from pycaffe_lite.backends.cuda import launch
 from pycaffe_lite.backends.cuda.convolutions import Problem, Routine
 from pycaffe_lite.backends.cuda.ops import gathers, tiles
-from pycaffe_lite.backends.cuda.ops.base import GpuEmitter, Target
+from pycaffe_lite.backends.cuda.ops.base import Epilogue, GpuEmitter, Target
 from pycaffe_lite.core.arrays import Array
 from pycaffe_lite.plan.lower import RefusalError
 from pycaffe_lite.plan.steps import ITEM_BYTES, Format, Out, Tensor
@@ -92,32 +92,31 @@ class Products:
         p = self.problem
         if self._own_forward:
             return True
-        if p.precision.is_strict or p.groups > 1:
+        if p.precision.is_strict or p.groups > 1 or "slopes" in epilogue:
             return False
         return self._find(replace(p, epilogue=epilogue)) is not None
 
-    def forward(
-        self,
-        x: Tensor,
-        w: Tensor,
-        y: Tensor,
-        epilogue: tuple[str, ...],
-        bias: Tensor | None,
-        residual: Tensor | None,
-    ) -> None:
+    def forward(self, x: Tensor, w: Tensor, y: Tensor, epilogue: Epilogue) -> None:
         if self._own_forward:
             gather = gathers.forward(self.problem, self._width, x.pitch, y.pitch)
-            ending = bias, residual, "relu" in epilogue
-            self._convolve("convolve", gather, self._forward_parts, x, w, y, ending)
+            self._convolve("convolve", gather, self._forward_parts, (x, w, y), epilogue)
         else:
-            self._call("convolve", self._routine("y", epilogue), x, w, Out(y), bias, residual)
+            self._call("convolve", self._routine("y", epilogue.names), x, w, Out(y), *epilogue[:2])
+
+    def forward_with_moments(self, x: Tensor, w: Tensor, y: Tensor) -> Tensor | None:
+        """Also gives the sums for y's batch statistics, where that spares reading it again."""
+        if not self._own_forward or self.problem.groups > 1:
+            self.forward(x, w, y, Epilogue())
+            return None
+        gather = gathers.forward(self.problem, self._width, x.pitch, y.pitch)
+        return self._convolve("convolve", gather, self._forward_parts, (x, w, y), Epilogue(), True)
 
     def input_gradient(self, dx: Tensor, w: Tensor, dy: Tensor) -> None:
         if not self._own_input_gradient:
             self._call("input gradient", self._routine("x"), Out(dx), w, dy)
             return
         for gather in gathers.backward(self.problem, self._width):
-            self._convolve("input gradient", gather, self._parts, dy, w, dx, (None, None, False))
+            self._convolve("input gradient", gather, self._parts, (dy, w, dx), Epilogue())
 
     def filter_gradient(self, x: Tensor, dy: Tensor, diff: Out | None = None) -> Tensor | None:
         """Sets of filters that add up to the gradient, or None if it has been added to `diff`."""
@@ -163,11 +162,11 @@ class Products:
         name: str,
         gather: gathers.Gather,
         parts: int,
-        source: Tensor,
-        w: Tensor,
-        target: Tensor,
-        ending: tuple[Tensor | None, Tensor | None, bool],
-    ) -> None:
+        arrays: tuple[Tensor, Tensor, Tensor],
+        epilogue: Epilogue,
+        wants_moments: bool = False,
+    ) -> Tensor | None:
+        source, w, target = arrays
         b, groups, windows = self.b, self.problem.groups, gather.windows
         choose = tiles.for_any_size if b.target.is_quick else tiles.for_convolving
         tile = choose(gather, parts, self._processors)
@@ -180,13 +179,17 @@ class Products:
             pairs, gather.outputs, w.size // groups, windows, gather.filters.struct,
             phase="prepare",
         )  # fmt: skip
-        run = self._kernel("convolve", gather, parts, source, **tile._asdict())
+        sums = (-(-gather.pixels // tile.rows), 2, gather.outputs)
+        moments = b.new(sums, Format("float64")) if wants_moments and tile.WK == 1 else None
+        extras = {"SLOPES": epilogue.slopes is not None, "MOMENTS": moments is not None}
+        run = self._kernel("convolve", gather, parts, source, **tile._asdict(), **extras)
         grid = tile.blocks(gather.pixels, gather.outputs), groups
         # It reads the filters at once, so it may start early only if they were prepared.
         b.emit(
             name, run.on(grid, (tile.threads,), early=not b.training), source, packed,
-            Out(target), *ending, gather.outputs, windows, gather.target.struct,
+            Out(target), *epilogue, Out(moments), gather.outputs, windows, gather.target.struct,
         )  # fmt: skip
+        return moments
 
     def _kernel(
         self, name: str, gather: gathers.Gather, parts: int, like: Tensor, **tile: int

@@ -8,6 +8,7 @@ import numpy as np
 
 from pycaffe_lite.backends.cuda import launch
 from pycaffe_lite.backends.cuda.ops.base import GpuBuilder
+from pycaffe_lite.backends.cuda.ops.generated import checked_indices
 from pycaffe_lite.backends.cuda.ops.loops import Loops
 from pycaffe_lite.core import ops
 from pycaffe_lite.core.arrays import Array
@@ -30,18 +31,11 @@ class RegionPool(NodeLowering):
 
     def _checked_images(self, count: int) -> Tensor:
         """The image of each region. A region with an impossible corner is reported too."""
-        b, device, where = self.b, self.b.device, self.node.layer.where
         regions: Array = Trace().stored(self.regions, self.regions.shape).reshape(-1, 5)
-        column, images = b.new((len(regions),)), b.new((len(regions),), Format("int32"))
         is_usable = (abs(regions).max(axis=1) < ops.LARGEST_COORDINATE) & (regions[:, 0] >= 0)
         marked: Array = np.where(is_usable, regions[:, 0], np.nan)
-        Loops(b).fill("images", (column, marked))
-
-        def check(values: Array, out: Array) -> None:
-            out[...] = device.indices(values, count, None, where, "a region's image (or corner)")
-
-        b.emit("check regions", check, column, Out(images), plain=True)
-        return images
+        limits = count, None, self.node.layer.where, "a region's image (or corner)"
+        return checked_indices(self.b, Loops(self.b), marked, *limits)
 
     def backward(self) -> None:
         b, node = self.b, self.node
