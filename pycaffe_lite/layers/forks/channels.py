@@ -65,7 +65,8 @@ class ChannelNorm(Layer):
     """y = sqrt(sum(x^2)) over each cell's channels: the length of a flow."""
 
     def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
-        return [(bottoms[0][0], 1, *map_size(self, 0, bottoms[0]))]
+        size = map_size(self, 0, bottoms[0])
+        return [(bottoms[0][0], 1, *size)]
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         np.sqrt((bottoms[0] * bottoms[0]).sum(axis=1, keepdims=True), out=tops[0])

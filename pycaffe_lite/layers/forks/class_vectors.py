@@ -28,6 +28,8 @@ class ClassVectors(Layer):
         self.classes: int = param.num_output
         self.axis = self.resolve_axis(param.axis, shape)
         self.size = math.prod(shape[self.axis :])
+        if not self.size:
+            raise ShapeError(self.where, f"{describe_bottom(self, 0, shape)} has no features")
         return [Param((self.classes, self.size), filler)]
 
     def scores_shape(self, bottoms: Sequence[Shape]) -> Shape:

@@ -9,6 +9,7 @@ import numpy as np
 
 from pycaffe_lite.core.arrays import Array, Shape
 from pycaffe_lite.core.context import Context
+from pycaffe_lite.core.errors import DefinitionError
 from pycaffe_lite.layers.base import Layer, register
 from pycaffe_lite.layers.loss import count_classes, one_hot, pick, read_labels
 from pycaffe_lite.layers.shapes import fold
@@ -83,6 +84,11 @@ class LabelSpecificAdd(_LabelMargin):
 @register("CosinAddm")
 class CosinAddm(_LabelMargin):
     """Turns each label's cosine into cos(angle + m), or beyond pi into cosine - m sin(m)."""
+
+    def setup(self, bottoms: Sequence[Shape]) -> None:
+        if not abs(m := self.spec.cosin_add_m_param.m) <= math.pi:
+            problem = f"m is {m:g}; give an angle in radians, such as 0.5"
+            raise DefinitionError(self.where.at("m"), problem)
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         m = self.spec.cosin_add_m_param.m

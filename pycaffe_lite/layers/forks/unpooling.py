@@ -40,6 +40,10 @@ class Unpooling(Layer):
         kernel, stride = self._sizes("kernel_size", "kernel"), self._sizes("stride", "stride")
         self.window = Window(kernel, stride, (0, 0), (1, 1))
         self.size = self._sizes("unpool_size", "unpool")
+        for name, sizes in (("kernel_size", kernel), ("stride", stride)):
+            if self.method != "MAX" and any(a > b for a, b in zip(sizes, self.size)):
+                problem = f"{name} is {sizes}; it cannot be above unpool_size, {self.size}"
+                raise DefinitionError(self.where.at(name), problem)
 
     def _sizes(self, name: str, stem: str) -> Shape:
         param, pair = self.spec.unpooling_param, (f"{stem}_h", f"{stem}_w")
@@ -58,7 +62,7 @@ class Unpooling(Layer):
     def first_cells(self, shape: Shape, xp: Any) -> Array:
         """The place in a top's map of each window's first cell."""
         rows, columns = (
-            np.minimum(xp.arange(count, dtype=np.int32) * stride, cells - 1)
+            np.minimum(xp.arange(count, dtype=np.int32) * min(stride, cells), cells - 1)
             for count, stride, cells in zip(shape[2:], self.window.stride, self.size)
         )
         return rows[:, None] * self.size[1] + columns

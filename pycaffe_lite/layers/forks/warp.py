@@ -34,7 +34,8 @@ class Grid(Layer):
     backward_reads = ()
 
     def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
-        return [(bottoms[0][0], 2, *map_size(self, 0, bottoms[0]))]
+        size = map_size(self, 0, bottoms[0])
+        return [(bottoms[0][0], 2, *size)]
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         tops[0][...] = cell_positions(tops[0].shape, tops[0].dtype, ctx.xp)

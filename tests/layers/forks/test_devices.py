@@ -164,3 +164,23 @@ def test_a_batch_of_no_items(kind, options, bottoms):
     assert run.top.ravel().tolist() in ([], [0])
     if run.layer.differentiable:
         assert not any(diff.any() for diff in run.backward(1).params if diff is not None)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "shapes", "message"),
+    [
+        ("ChannelNorm", "", [()], r"must be \(N, C, H, W\)"),
+        ("Grid", "", [()], r"must be \(N, C, H, W\)"),
+        ("CenterLoss", "center_loss_param { num_output: 4 }", [(6, 0), (6,)], "has no features"),
+        ("CosinAddm", "cosin_add_m_param { m: 30 }", [(6, 4), (6,)], "in radians"),
+        (
+            "Unpooling",
+            "unpooling_param { unpool: AVE kernel_size: 3000 unpool_size: 11 }",
+            [MAP.shape],
+            "cannot be above unpool_size",
+        ),
+    ],
+)
+def test_what_cannot_be_computed_is_refused(kind, options, shapes, message):
+    with pytest.raises(caffe.DefinitionError, match=message):
+        run_layer(f'type: "{kind}" {options}', *map(np.zeros, shapes))
