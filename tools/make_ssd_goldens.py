@@ -13,6 +13,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import types
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ import caffe
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.append(str(ROOT))
 
-from tests.support import box_sets, multibox_cases  # noqa: E402
+from tests.support import box_sets, model_libs_cases, multibox_cases  # noqa: E402
 
 #: How many images the statistics of an augmentation are taken over.
 IMAGES = 8000
@@ -101,12 +102,22 @@ def verdicts():
         yield f"log {version}", np.array(lines)
 
 
+def written_nets():
+    """The fork's module is for Python 2."""
+    source = Path(caffe.__file__).with_name("model_libs.py").read_text()
+    for old, new in ("xrange", "range"), ("assert len > 0", "pass"), (") / 2", ") // 2"):
+        source = source.replace(old, new)
+    library = types.ModuleType("model_libs")
+    exec(source, vars(library))
+    yield "nets", np.array([model_libs_cases.digest(n) for _, n in model_libs_cases.nets(library)])
+
+
 def main(converter):
     converter = os.path.abspath(converter)
     caffe.set_random_seed(1)
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        answers = dict([*losses(), *records(converter), *batches(), *verdicts()])
+        answers = dict([*losses(), *records(converter), *batches(), *verdicts(), *written_nets()])
     np.savez_compressed(ROOT / "tests" / "golden" / "ssd" / "answers.npz", **answers)
 
 

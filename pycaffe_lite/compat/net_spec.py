@@ -83,6 +83,26 @@ class NetSpec:
     def __contains__(self, name: str) -> bool:
         return name in self.tops
 
+    # SSD's additions. A top that has one of these three names hides the method.
+
+    def __getattribute__(self, name: str) -> Any:
+        is_hidden = name in ("keys", "vals", "update") and name in self.tops
+        return self.tops[name] if is_hidden else super().__getattribute__(name)
+
+    def __delitem__(self, name: str) -> None:
+        del self.tops[name]
+
+    def keys(self) -> list[str]:
+        return list(self.tops)
+
+    def vals(self) -> list[Top | Function]:
+        return list(self.tops.values())
+
+    def update(self, name: str, params: Mapping[str, Any]) -> None:
+        """Sets fields of the layer that makes this top."""
+        named = self[name]
+        (named.fn if isinstance(named, Top) else named).params.update(params)
+
     def to_proto(self) -> pb.NetParameter:
         for name, value in self.tops.items():
             if not isinstance(value, Top | Function):
