@@ -93,7 +93,10 @@ def warn_if_it_cannot_learn(net: Net) -> None:
         for node in nodes
         if node.layer.type in _WEIGHTED_TYPES and id(node.layer.blobs[0].storage.data) in trained
     ]
-    zero = [node for node in weighted if not node.layer.blobs[0].storage.peek().any()]
+    # The moves of a deformable convolution start at zero by design.
+    moves = {n.layer.spec.bottom[1] for n in nodes if n.layer.type == "DeformableConvolution"}
+    hidden = (node for node in weighted if moves.isdisjoint(node.layer.spec.top))
+    zero = [node for node in hidden if not node.layer.blobs[0].storage.peek().any()]
     # A last layer may start at zero: each of its outputs still gets a gradient of its own.
     if zero and zero[0] is not weighted[-1]:
         names = ", ".join(f'"{printable(node.name)}"' for node in zero)
