@@ -108,17 +108,65 @@ _DETECTION = [
         "SSD (weiliu89/caffe)",
         signs="norm_param AnnotatedData MultiBoxLoss",
         lacks="noise_param",
-        meanings={"Normalize": "the L2 norm, with a learned scale"},
+        meanings={
+            "Normalize": "the L2 norm, with a learned scale",
+            "PriorBox": "a box for each size and aspect ratio",
+            "DetectionOutput": "boxes from offsets, scores and priors",
+            "DetectionEvaluate": "a score for boxes by their corners",
+            "AnnotatedData": "crops of any shape",
+        },
     ),
-    Fork("textboxes", "TextBoxes (MhLiao/TextBoxes)", parent="ssd"),
-    Fork("faceboxes", "FaceBoxes (sfzhang15/FaceBoxes)", parent="ssd"),
+    Fork(
+        "textboxes",
+        "TextBoxes (MhLiao/TextBoxes)",
+        parent="ssd",
+        meanings={"PriorBox": "each box twice, the second half a cell lower"},
+    ),
+    Fork(
+        "textboxes++",
+        "TextBoxes++ (MhLiao/TextBoxes_plusplus)",
+        parent="ssd",
+        signs="detection_output_param.use_polygon prior_box_param.denser_prior_boxes",
+        lacks="multibox_loss_param.use_polygon detection_evaluate_param.use_polygon",
+        meanings={"DetectionOutput": "boxes with outlines"},
+    ),
+    Fork(
+        "faceboxes",
+        "FaceBoxes (sfzhang15/FaceBoxes)",
+        parent="ssd",
+        meanings={
+            "PriorBox": "16 boxes for the size 32, and 4 for the size 64",
+            "AnnotatedData": "square crops, without tiny faces",
+        },
+    ),
     Fork(
         "mobilenet-yolo",
         "MobileNet-YOLO (eric612/MobileNet-YOLO)",
         parent="ssd",
-        lacks="GaussianYolov3 YoloSeg yolo_seg_param",
+        signs="Yolov3 YoloDetectionOutput Yolov3DetectionOutput",
+        lacks="""GaussianYolov3 YoloSeg yolo_seg_param yolov3_param.use_focal_loss iou_loss
+            iou_normalizer iou_thresh label_smooth_eps gaussian_box""",
+        meanings={"RegionLoss": "a mean over the images, with `rescore`"},
     ),
-    Fork("yolov2", "caffe-yolov2 (gklz1982/caffe-yolov2)"),
+    Fork(
+        "yolov2",
+        "caffe-yolov2 (gklz1982/caffe-yolov2)",
+        signs="""BoxData detection_output_param.biases detection_output_param.coords
+            detection_output_param.side detection_output_param.num_box""",
+        lacks="softmax_tree class_map DetectionLoss EvalDetection eval_detection_param",
+        meanings={
+            "RegionLoss": "a sum over the images, with boxes cut at the image's edges",
+            "DetectionOutput": "boxes from a YOLOv2 map",
+            "DetectionEvaluate": "a score for boxes by their centres",
+        },
+    ),
+    Fork("faster-rcnn", "Faster R-CNN (rbgirshick/caffe-fast-rcnn)"),
+    Fork(
+        "mask-rcnn",
+        "Mask-RCNN (jasjeetIM/Mask-RCNN)",
+        parent="faster-rcnn",
+        meanings={"ROIAlign": "the mean of samples in each bin, set in roi_align_param"},
+    ),
     Fork(
         "mscnn",
         "MS-CNN (zhaoweicai/mscnn)",
@@ -130,9 +178,12 @@ _DETECTION = [
         "Cascade R-CNN (zhaoweicai/cascade-rcnn)",
         lacks="""BboxAccuracy BoxGroupOutput DecodeBBox DetectionData DetectionGroupAccuracy
             DetectionGroupLoss EvalData FrcnnOutput ProposalTarget ScaleRoute""",
+        meanings={
+            "ROIAlign": "a sample at each corner of each bin, set in roi_pooling_param",
+            "DetectionEvaluate": "a score for boxes in pixels, with the images' sizes as a bottom",
+        },
     ),
-    Fork("mask-rcnn", "Mask-RCNN (jasjeetIM/Mask-RCNN)"),
-]
+]  # fmt: skip
 
 _SEGMENTATION = [
     Fork(

@@ -19,7 +19,7 @@ from pycaffe_lite.graph.selection import Entry, select_layers
 from pycaffe_lite.graph.surgery import watch_params
 from pycaffe_lite.layers.base import HostLayer, Layer, SourceLayer
 from pycaffe_lite.layers.missing import Missing
-from pycaffe_lite.layers.python import STAND_INS
+from pycaffe_lite.layers.python import has_stand_in
 
 #: Caffe's name for the top of a loss layer that names none.
 AUTOMATIC = "(automatic)"
@@ -69,8 +69,8 @@ def _is_opaque(layer: Layer) -> bool:
 
 def _needs_user_code(graph: Graph, node: Node) -> bool:
     """Only a Python layer's code knows the shapes of its tops, and so of all that follows it."""
-    python = node.layer.spec.python_param
-    if node.layer.type == "Python" and (python.module, python.layer) not in STAND_INS:
+    bottoms = [blob.storage.shape for blob in shapes.blobs_of(graph, node.inputs)]
+    if node.layer.type == "Python" and not has_stand_in(node.layer.spec, bottoms):
         return True
     return not all(graph.nodes[value.producer].is_set_up for value in node.inputs)
 

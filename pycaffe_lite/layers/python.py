@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import enum
 import importlib
-from collections.abc import Callable
+import inspect
+from collections.abc import Sequence
 from typing import Any
 
+from pycaffe_lite.core import settings
+from pycaffe_lite.core.arrays import Shape
 from pycaffe_lite.core.blob import BlobVec
 from pycaffe_lite.core.errors import DefinitionError, Where, printable, suggestion
 from pycaffe_lite.formats import caffe_pb2 as pb
@@ -54,8 +58,48 @@ class Layer:
             )
 
 
-#: Our own classes for well-known layers, by module and name. They serve if the module is absent.
-STAND_INS: dict[tuple[str, str], Callable[[Where], Layer]] = {}
+class StandIn(Layer):
+    """Our own class for a well-known layer, which serves if its module is absent."""
+
+    def __init__(self, where: Where) -> None:
+        self.where = where
+
+    @classmethod
+    def suits(cls, spec: pb.LayerParameter, bottoms: Sequence[Shape]) -> bool:
+        """If not, the layer is another project's of the same name."""
+        raise NotImplementedError
+
+
+#: By module and name.
+STAND_INS: dict[tuple[str, str], type[StandIn]] = {}
+
+
+def has_stand_in(spec: pb.LayerParameter, bottoms: Sequence[Shape]) -> bool:
+    stand_in = STAND_INS.get((spec.python_param.module, spec.python_param.layer))
+    return stand_in is not None and stand_in.suits(spec, bottoms)
+
+
+class NamedPhase(enum.IntEnum):
+    """In Faster R-CNN's Caffe, `str(self.phase)` is "TRAIN" or "TEST". In BVLC's it is a digit."""
+
+    TRAIN, TEST = pb.TRAIN, pb.TEST
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __format__(self, spec: str) -> str:
+        return format(self.value, spec) if spec else self.name
+
+
+def _is_for_faster_rcnn(layer_class: type[Layer]) -> bool:
+    """Whether it, or a layer in the same package, reads `param_str_`, which only that Caffe has."""
+    if settings.fork.get() == "faster-rcnn":
+        return True
+    package, dot, _ = layer_class.__module__.partition(".")
+    siblings = (c for c in Layer.__subclasses__() if dot and c.__module__.startswith(package + dot))
+    members = (member for c in (*layer_class.__mro__, *siblings) for member in vars(c).values())
+    functions = filter(inspect.isfunction, members)
+    return any("param_str_" in inspect.unwrap(f).__code__.co_names for f in functions)
 
 
 @register("Python")
@@ -68,31 +112,31 @@ class PythonLayer(HostLayer):
     bottom_count = top_count = (0, None)
 
     def setup_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
-        settings = self.spec.python_param
-        if not settings.module or not settings.layer:
+        param = self.spec.python_param
+        if not param.module or not param.layer:
             raise DefinitionError(
                 self.where.at("python_param"),
                 'it needs python_param { module: "..." layer: "..." }',
             )
-        stand_in = STAND_INS.get((settings.module, settings.layer))
-        if stand_in and (self.inspect_only or _is_absent(settings.module)):
-            self._object = stand_in(self.where)
+        stand_in = STAND_INS.get((param.module, param.layer))
+        if stand_in and (self.inspect_only or _is_absent(param.module)):
+            self._object: Layer = stand_in(self.where)
         elif self.inspect_only:
             raise DefinitionError(
                 self.where,
                 "only its code knows the shapes of its tops, and describing a net imports no code",
             )
         else:
-            self._object = self._load_class(settings.module, settings.layer)(self.spec)
+            self._object = self._load_class(param.module, param.layer)(self.spec)
         self._blobs = self._object.blobs
         for proto in self.spec.blobs:
             stored = from_proto(proto, self.where.at("blobs"))
             self.blobs.add_blob(stored.shape)
             self.blobs[-1].storage.store(stored.data)
         # Faster R-CNN's layers read param_str_, its name until 2015.
-        vars(self._object).update(
-            param_str=settings.param_str, param_str_=settings.param_str, phase=self.spec.phase
-        )
+        vars(self._object).update(param_str=param.param_str, param_str_=param.param_str)
+        is_named = _is_for_faster_rcnn(type(self._object))
+        vars(self._object)["phase"] = NamedPhase(self.spec.phase) if is_named else self.spec.phase
         self._object.setup(bottom, top)
 
     def reshape_blobs(self, bottom: BlobVec, top: BlobVec) -> None:

@@ -122,13 +122,13 @@ def ResBody(
 ) -> None:
     """Adds ResNet's bottleneck block `res<block_name>`. `use_branch1` convolves the shortcut."""
     name = f"res{block_name}"
+    naming: dict[str, Any] = {"conv_prefix": f"{name}_"}
+    for kind in "bn", "scale":
+        naming |= {f"{kind}_prefix": f"{kind}{block_name}_", f"{kind}_postfix": ""}
 
     def convolve(bottom: str, branch: str, has_relu: bool, *geometry: Any) -> str:
-        ConvBNLayer(
-            net, bottom, branch, True, has_relu, *geometry, conv_prefix=f"{name}_",
-            bn_prefix=f"bn{block_name}_", bn_postfix="", scale_prefix=f"scale{block_name}_",
-            scale_postfix="", **bn_param,
-        )  # fmt: skip
+        arguments: list[Any] = [net, bottom, branch, True, has_relu, *geometry]
+        ConvBNLayer(*arguments, **naming, **bn_param)  # type: ignore[misc]
         return f"{name}_{branch}"
 
     shortcut = from_layer

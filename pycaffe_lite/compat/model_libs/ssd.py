@@ -11,8 +11,7 @@ from pycaffe_lite.compat.net_spec import NetSpec, Top
 from pycaffe_lite.compat.net_spec import layers as L
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.files import PathLike
-
-_SAME_RATIO = 1e-6
+from pycaffe_lite.layers.forks.prior_counts import ssd_count
 
 
 def check_if_exist(path: PathLike) -> bool:
@@ -50,15 +49,6 @@ def CreateAnnotatedDataLayer(
 
 def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
-
-
-def _priors_in_a_cell(settings: Mapping[str, Any]) -> int:
-    """As PriorBox counts them, which leaves out a ratio that it already has."""
-    ratios = [1.0]
-    for ratio in settings.get("aspect_ratio", ()):
-        if all(abs(ratio - other) >= _SAME_RATIO for other in ratios):
-            ratios += [ratio, 1 / ratio] if settings["flip"] else [ratio]
-    return len(settings["min_size"]) * len(ratios) + len(settings.get("max_size", ()))
 
 
 def CreateMultiBoxHead(
@@ -135,14 +125,14 @@ def CreateMultiBoxHead(
             source = f"{source}_norm"
         if (depth := own.get("inter_layer_depth", 0)) > 0:
             source = convolve(source, f"{source}_inter", True, depth, 3, 1, 1)
-        priors = common | {"min_size": _listed(own["min_sizes"])}
+        priors: dict[str, Any] = common | {"min_size": _listed(own["min_sizes"])}
         if largest := _listed(own.get("max_sizes", [])):
             priors["max_size"] = largest
         if ratios := _listed(own.get("aspect_ratios", [])):
             priors |= {"aspect_ratio": ratios, "flip": flip}
         if step := own.get("steps"):
             priors["step"] = step
-        count = _priors_in_a_cell(priors)
+        count = ssd_count(pb.PriorBoxParameter(**priors))
         predict(source, "loc", loc_postfix, 4 * count * (1 if share_location else num_classes))
         predict(source, "conf", conf_postfix, count * num_classes)
         net[f"{source}_mbox_priorbox"] = top = L.PriorBox(net[source], net[data_layer], **priors)

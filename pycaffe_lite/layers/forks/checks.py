@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pycaffe_lite.core.arrays import Shape
 from pycaffe_lite.core.errors import DefinitionError, ShapeError, Where
 from pycaffe_lite.layers.base import Layer
+from pycaffe_lite.layers.meanings import choices
 from pycaffe_lite.layers.shapes import describe_bottom
 
 
@@ -41,10 +42,17 @@ def count_priors(layer: Layer, bottoms: Sequence[Shape], offsets: int, classes: 
     count = math.prod(priors[2:]) // 4
     for index, (shape, width) in enumerate(zip(bottoms, (offsets, classes))):
         if not shape or shape[:1] != bottoms[0][:1] or math.prod(shape[1:]) != count * width:
+            predicted = math.prod(bottoms[0][1:]) // offsets
+            hint = (
+                f". Both bottoms are for {predicted} priors, so check the PriorBox layers. For "
+                f"another fork's, {choices('PriorBox', ['textboxes', 'faceboxes'])}"
+            )
             raise ShapeError(
                 layer.where,
                 f"{describe_bottom(layer, index, shape)} must be (images, {count * width}): "
-                f"{width} values for each of {count} priors (num_classes is {classes})",
+                f"{width} values for each of {count} priors (num_classes is {classes})"
+                + hint
+                * (count != predicted == math.prod(bottoms[1][1:]) / classes),
             )
     return count
 

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from pycaffe_lite.core.arrays import HostArray
+from pycaffe_lite.core.arrays import HostArray, Shape
 from pycaffe_lite.core.blob import BlobVec
 from pycaffe_lite.core.errors import DataError
 from pycaffe_lite.data.detection import objects as truth
@@ -17,7 +17,7 @@ from pycaffe_lite.data.resize import Numbers
 from pycaffe_lite.layers.base import HostLayer, register
 from pycaffe_lite.layers.forks.boxes import overlaps
 from pycaffe_lite.layers.forks.checks import require_positive, require_rows
-from pycaffe_lite.layers.forks.detection_output import COLUMNS
+from pycaffe_lite.layers.forks.detection_output import COLUMNS, Detector
 from pycaffe_lite.layers.sources.prefetched import PrefetchedSource
 
 #: image, label, score, is true, is false
@@ -46,7 +46,7 @@ class DetectionEvaluate(HostLayer):
         if param.HasField("resize_param"):
             for field in ("height", "width"):
                 require_positive(self.where, field, getattr(param.resize_param, field))
-        self.labels = [c for c in range(param.num_classes) if c != param.background_label_id]
+        self.labels = self.foreground()
         self._sizes: Numbers | None = None
         if param.name_size_file and not self.inspect_only:
             with located(self.where.at("name_size_file")):
@@ -54,9 +54,15 @@ class DetectionEvaluate(HostLayer):
         #: The line of `name_size_file` for the next batch's first image, if no source tells.
         self._position = 0
 
+    def foreground(self) -> list[int]:
+        return [c for c in range(self.param.num_classes) if c != self.param.background_label_id]
+
+    def check_label(self, shape: Shape) -> None:
+        require_rows(self, 1, shape, truth.COLUMNS, "AnnotatedData")
+
     def reshape_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
         require_rows(self, 0, bottom[0].shape, COLUMNS, "DetectionOutput")
-        require_rows(self, 1, bottom[1].shape, truth.COLUMNS, "AnnotatedData")
+        self.check_label(bottom[1].shape)
         top[0].reshape(1, 1, len(self.labels) + math.prod(bottom[0].shape[:-1]), VERDICT_COLUMNS)
 
     def forward_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
@@ -101,7 +107,7 @@ class DetectionEvaluate(HostLayer):
             return None
         seen = 1 + int(max(table[:, _IMAGE].max(initial=0) for table in (found, objects)))
         detector, source = self.makers
-        count = max(getattr(detector, "images", 0), seen)
+        count = max(detector.images if isinstance(detector, Detector) else 0, seen)
         if isinstance(source, PrefetchedSource):  # its place is part of a snapshot
             self._position = source.tell().rows - source.settings.batch_size
         lines = np.arange(self._position, self._position + count) % len(self._sizes)

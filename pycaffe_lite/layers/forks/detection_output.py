@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from pycaffe_lite.core.arrays import HostArray
-from pycaffe_lite.core.blob import BlobVec
+from pycaffe_lite.core.blob import Blob, BlobVec
 from pycaffe_lite.core.errors import DefinitionError, warn
 from pycaffe_lite.layers.base import HostLayer, register
 from pycaffe_lite.layers.forks.boxes import BoxCode, best_first, suppress
@@ -15,11 +16,48 @@ from pycaffe_lite.layers.forks.checks import count_priors, require_positive
 
 #: image, label, score, xmin, ymin, xmax, ymax
 COLUMNS = 7
-_SCORE = 2
+
+
+class Detector(HostLayer):
+    """Its top is a table of detections. If there are none, each image gets a row of -1."""
+
+    in_place = False
+    differentiable = False
+    columns = COLUMNS
+
+    def check_shapes(self, bottom: BlobVec) -> None:
+        raise NotImplementedError
+
+    def detect(self, image: int, bottoms: Sequence[HostArray]) -> HostArray:
+        """The rows of one image, without their first column."""
+        raise NotImplementedError
+
+    def corners(self, rows: HostArray) -> HostArray:
+        """xmin, ymin, xmax and ymax for some of the top's rows."""
+        return rows[:, 3:COLUMNS]
+
+    def reshape_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
+        self.check_shapes(bottom)
+        self.images = bottom[0].shape[0]
+        top[0].reshape(1, 1, 1, self.columns)
+
+    def forward_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
+        bottoms = [blob.storage.peek() for blob in self.read_bottoms(bottom)]
+        with np.errstate(all="ignore"):
+            rows = [self.detect(image, bottoms) for image in range(self.images)]
+        if not any(map(len, rows)):
+            rows = [np.full((1, self.columns - 1), -1, np.float32)] * self.images
+        tables = [np.insert(own, 0, image, axis=1) for image, own in enumerate(rows)]
+        table = np.concatenate([np.empty((0, self.columns), np.float32), *tables])
+        top[0].reshape(1, 1, *table.shape)
+        top[0].storage.store(table)
+
+    def read_bottoms(self, bottom: BlobVec) -> Sequence[Blob]:
+        return bottom
 
 
 @register("DetectionOutput")
-class DetectionOutput(HostLayer):
+class DetectionOutput(Detector):
     """From offsets, scores and PriorBox's boxes to (1, 1, K, 7), a row for each detection.
 
     A row is (image, label, score, xmin, ymin, xmax, ymax). Rows go by image, then label, then
@@ -27,8 +65,6 @@ class DetectionOutput(HostLayer):
     """
 
     bottom_count = (3, 4)  # a fourth is the image, which the fork drew on
-    in_place = False
-    differentiable = False
 
     def setup_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
         param = self.spec.detection_output_param
@@ -66,44 +102,30 @@ class DetectionOutput(HostLayer):
                 "detections are neither saved to files nor shown; read them from the top",
             )
 
-    def reshape_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
-        offsets = 4 if self.share_location else 4 * self.num_classes
+    def check_shapes(self, bottom: BlobVec) -> None:
+        offsets = (self.columns - 3) * (1 if self.share_location else self.num_classes)
         count_priors(self, [blob.shape for blob in bottom], offsets, self.num_classes)
-        self.images = bottom[0].shape[0]
-        top[0].reshape(1, 1, 1, COLUMNS)
 
-    def forward_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
-        offsets, scores, priors = (blob.storage.peek() for blob in bottom[:3])
-        priors = priors[0].reshape(2, -1, 4)
-        with np.errstate(all="ignore"):
-            rows = [
-                self._detect(image, offsets[image], scores[image], priors)
-                for image in range(len(offsets))
-            ]
-        if any(map(len, rows)):
-            table = np.concatenate(rows)
-        else:
-            table = np.full((len(rows), COLUMNS), -1, np.float32)
-            table[:, 0] = range(len(rows))
-        top[0].reshape(1, 1, *table.shape)
-        top[0].storage.store(table)
+    def read_bottoms(self, bottom: BlobVec) -> Sequence[Blob]:
+        return bottom[:3]
 
-    def _detect(
-        self, image: int, offsets: HostArray, scores: HostArray, priors: HostArray
-    ) -> HostArray:
-        """The rows of one image."""
-        offsets = offsets.reshape(priors.shape[1], -1, 4)
-        found: list[HostArray] = [np.empty((0, COLUMNS), np.float32)]
-        for label, column in enumerate(scores.reshape(-1, self.num_classes).T):
+    def detect(self, image: int, bottoms: Sequence[HostArray]) -> HostArray:
+        priors = bottoms[2][0].reshape(2, -1, 4)
+        offsets = bottoms[0][image].reshape(priors.shape[1], -1, self.columns - 3)
+        found: list[HostArray] = [np.empty((0, self.columns - 1), np.float32)]
+        for label, column in enumerate(bottoms[1][image].reshape(-1, self.num_classes).T):
             chosen = np.flatnonzero(column > self.confidence_threshold)
             if label == self.background_label_id or not chosen.size:
                 continue
             chosen = chosen[best_first(column[chosen], self.top_k)]
             own = 0 if self.share_location else label
-            boxes = self.code.decode(offsets[chosen, own], *priors[:, chosen])
-            boxes = boxes.clip(0, 1) if self.clip else boxes
-            kept = suppress(boxes, self.nms_threshold, self.keep_top_k, self.eta)
-            heads = np.full((len(kept), 2), (image, label), np.float32)
-            found.append(np.column_stack([heads, column[chosen[kept]], boxes[kept]]))
+            boxes = self.decode(offsets[chosen, own], *priors[:, chosen])
+            kept = suppress(boxes[:, :4], self.nms_threshold, self.keep_top_k, self.eta)
+            labels = np.full(len(kept), label, np.float32)
+            found.append(np.column_stack([labels, column[chosen[kept]], boxes[kept]]))
         rows = np.concatenate(found)
-        return rows[np.sort(best_first(rows[:, _SCORE], self.keep_top_k))]
+        return rows[np.sort(best_first(rows[:, 1], self.keep_top_k))]
+
+    def decode(self, offsets: HostArray, priors: HostArray, variances: HostArray) -> HostArray:
+        boxes = self.code.decode(offsets, priors, variances)
+        return boxes.clip(0, 1) if self.clip else boxes

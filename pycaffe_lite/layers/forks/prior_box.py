@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -10,11 +11,14 @@ import numpy as np
 from pycaffe_lite.core.arrays import Array, Shape
 from pycaffe_lite.core.context import Context
 from pycaffe_lite.core.errors import DefinitionError
+from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers.base import Layer, register
+from pycaffe_lite.layers.forks import prior_counts
 from pycaffe_lite.layers.forks.checks import map_size, require_positive
 
 _DEFAULT_VARIANCE = 0.1
-_SAME_RATIO = 1e-6
+#: In pixels: how far its centre is moved across and down, its width and its height.
+_Box = tuple[float, float, float, float]
 
 
 @register("PriorBox")
@@ -29,6 +33,8 @@ class PriorBox(Layer):
     in_place = False
     differentiable = False
     backward_reads = ()
+    #: Whether each box has a copy that lies lower, and whether sizes are cut to whole pixels.
+    has_copies, cuts_sizes = False, True
 
     def setup(self, bottoms: Sequence[Shape]) -> None:
         param = self.spec.prior_box_param
@@ -46,9 +52,16 @@ class PriorBox(Layer):
                 self.where.at("variance"), f"there are {len(variances)} variances; give 1 or 4"
             )
         self.variances = np.resize(np.array(variances, np.float32), 4)
-        sizes = np.array(list(self._sizes()), np.float32)
+        for ratio in param.aspect_ratio:
+            require_positive(self.where, "aspect_ratio", ratio)
+        boxes = np.array(list(self._boxes()), np.float32)
+        has_copies = self.has_copies or param.denser_prior_boxes
+        boxes = boxes.repeat(2, axis=0) if has_copies else boxes
         #: For each box of a cell, its corners' distances from the centre in pixels.
-        self.corners = np.hstack([-sizes, sizes]) / np.float32(2)
+        self.corners = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
+        #: Where its centre lies in the cell, down and across. A copy's is on the lower edge.
+        self.offsets = np.full((2, len(boxes), 1), self.offset, np.float32)
+        self.offsets[0, 1::2] = 1 if has_copies else self.offset
 
     def _read_pair(self, name: str, stem: str) -> tuple[float, float] | None:
         param = self.spec.prior_box_param
@@ -66,18 +79,11 @@ class PriorBox(Layer):
             require_positive(self.where, field, getattr(param, field))
         return getattr(param, height), getattr(param, width)
 
-    def _ratios(self) -> list[float]:
-        """The aspect ratios other than 1, without repeats."""
-        param = self.spec.prior_box_param
-        ratios = [1.0]
-        for ratio in param.aspect_ratio:
-            require_positive(self.where, "aspect_ratio", ratio)
-            if all(abs(ratio - other) >= _SAME_RATIO for other in ratios):
-                ratios += [ratio, 1 / ratio] if param.flip else [ratio]
-        return ratios[1:]
+    def smallest(self, side: float) -> Iterator[_Box]:
+        """The boxes of one `min_size`."""
+        yield 0, 0, side, side
 
-    def _sizes(self) -> Iterator[tuple[float, float]]:
-        """Each box's width and height. The fork cuts min_size and max_size to whole pixels."""
+    def _boxes(self) -> Iterator[_Box]:
         least, most = self.spec.prior_box_param.min_size, self.spec.prior_box_param.max_size
         require_positive(self.where, "min_size", *least)
         if most and (
@@ -87,13 +93,15 @@ class PriorBox(Layer):
                 self.where.at("max_size"),
                 f"max_size is {list(most)}; give a larger value for each min_size, or none",
             )
-        for index, side in enumerate(map(int, least)):
-            yield side, side
+        whole = int if self.cuts_sizes else float
+        param = self.spec.prior_box_param
+        for index, side in enumerate(map(whole, least)):
+            yield from self.smallest(side)
             if most:
-                between = math.sqrt(side * int(most[index]))
-                yield between, between
-            for ratio in self._ratios():
-                yield side * math.sqrt(ratio), side / math.sqrt(ratio)
+                between = math.sqrt(side * whole(most[index]))
+                yield 0, 0, between, between
+            for ratio in prior_counts.other_ratios(param.aspect_ratio, param.flip):
+                yield 0, 0, side * math.sqrt(ratio), side / math.sqrt(ratio)
 
     def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
         height, width = map_size(self, 0, bottoms[0])
@@ -108,9 +116,43 @@ class PriorBox(Layer):
         top = tops[0].reshape(2, *cells, *self.corners.shape)
         boxes, corners = top[0], ctx.constant(self.corners)
         for axis, columns in enumerate([slice(1, 4, 2), slice(0, 4, 2)]):  # the ys, then the xs
-            centres = (ctx.xp.arange(cells[axis], dtype=top.dtype) + self.offset) * steps[axis]
-            centres = centres.reshape(-1, *[1] * (3 - axis))
+            places = ctx.xp.arange(cells[axis], dtype=top.dtype).reshape(-1, *[1] * (3 - axis))
+            centres = (places + ctx.constant(self.offsets)[axis]) * steps[axis]
             boxes[..., columns] = (centres + corners[:, columns]) / image[axis]
         if self.clip:
             np.maximum(np.minimum(boxes, 1), 0, out=boxes)
         top[1] = ctx.constant(self.variances)
+
+
+@register("PriorBox", forks=["textboxes"])
+class TextBoxesPriorBox(PriorBox):
+    """Each box is followed by a copy, half a cell lower. Sizes keep their fractions."""
+
+    has_copies, cuts_sizes = True, False
+
+    @classmethod
+    def is_likely(cls, spec: pb.LayerParameter, layers: Sequence[pb.LayerParameter]) -> bool:
+        is_stated = spec.prior_box_param.HasField("denser_prior_boxes")
+        return not is_stated and prior_counts.needs(prior_counts.textboxes_count, layers)
+
+
+@register("PriorBox", forks=["faceboxes"])
+class FaceBoxesPriorBox(PriorBox):
+    """A `min_size` of 32 gives 4x4 boxes and one of 64 gives 2x2, a quarter of their size apart.
+
+    The box of each `min_size` is one pixel smaller than SSD's.
+    """
+
+    @classmethod
+    def is_likely(cls, spec: pb.LayerParameter, layers: Sequence[pb.LayerParameter]) -> bool:
+        return prior_counts.needs(prior_counts.faceboxes_count, layers)
+
+    def smallest(self, side: float) -> Iterator[_Box]:
+        density = prior_counts.DENSITIES.get(side, 1)
+        for down, across in itertools.product(range(density), repeat=2):
+            yield (
+                (across - density // 2) * side / 4,
+                (down - density // 2) * side / 4,
+                side - 1,
+                side - 1,
+            )

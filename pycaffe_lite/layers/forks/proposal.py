@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from pycaffe_lite.core.arrays import Array, HostArray
+from pycaffe_lite.core.arrays import Array, HostArray, Shape
 from pycaffe_lite.core.blob import BlobVec
-from pycaffe_lite.core.errors import DefinitionError, ShapeError, Where, printable
+from pycaffe_lite.core.errors import CaffeError, DefinitionError, ShapeError, Where, printable
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers import python
 from pycaffe_lite.layers.base import HostLayer, register
@@ -56,8 +57,8 @@ class Proposer:
         halves = (sizes[:, None] * np.array(self.settings.scale)[:, None] - 1).reshape(-1, 2) / 2
         return ((base - 1) / 2 + np.hstack([-halves, halves])).astype(np.float32)
 
-    def check_shapes(self, bottom: BlobVec) -> None:
-        scores, deltas, info = (blob.shape for blob in bottom)
+    def check_shapes(self, bottoms: Sequence[Shape]) -> None:
+        scores, deltas, info = bottoms
         count = len(self.settings.ratio) * len(self.settings.scale)
         cells = scores[2:]
         wanted = (1, 2 * count, *cells), (1, 4 * count, *cells)
@@ -116,37 +117,38 @@ class Proposal(HostLayer):
         self.proposer.reshape_tops(top, self.proposer.settings.post_nms_topn)
 
     def reshape_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
-        self.proposer.check_shapes(bottom)
+        self.proposer.check_shapes([blob.shape for blob in bottom])
 
     def forward_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
         self.proposer.propose(bottom, top)
 
 
-class ProposalLayer(python.Layer):
+class ProposalLayer(python.StandIn):
     """py-faster-rcnn's layer of this name, with the defaults of its fast_rcnn/config.py."""
 
-    def __init__(self, where: Where) -> None:
-        self.where = where
+    @classmethod
+    def suits(cls, spec: pb.LayerParameter, bottoms: Sequence[Shape]) -> bool:
+        if len(bottoms) != 3 or len(spec.top) not in (1, 2):
+            return False
+        try:
+            _proposer(spec.python_param.param_str, spec.phase, Where("")).check_shapes(bottoms)
+        except CaffeError:
+            return False
+        return True
 
     def setup(self, bottom: BlobVec, top: BlobVec) -> None:
         if len(bottom) != 3 or len(top) not in (1, 2):
             raise DefinitionError(
-                self.where, "it takes 3 bottoms (scores, deltas and im_info) and 1 or 2 tops"
+                self.where,
+                "the built-in ProposalLayer takes 3 bottoms (scores, deltas and im_info) and 1 or "
+                "2 tops; for another project's, put its rpn on PYTHONPATH",
             )
-        given = _read_param_str(self.param_str, self.where.at("param_str"))
-        settings = pb.ProposalParameter(
-            feat_stride=int(given["feat_stride"][0]),
-            ratio=given.get("ratios", (0.5, 1, 2)),
-            scale=given.get("scales", (8, 16, 32)),
-        )
-        if self.phase == pb.TRAIN:
-            settings.pre_nms_topn, settings.post_nms_topn = 12000, 2000
-        self.proposer = Proposer(self.where, settings, pvanet=False)
+        self.proposer = _proposer(self.param_str, self.phase, self.where)
         for blob, shape in zip(top, [(1, COLUMNS), (1, 1, 1, 1)]):
             blob.reshape(shape)
 
     def reshape(self, bottom: BlobVec, top: BlobVec) -> None:
-        self.proposer.check_shapes(bottom)
+        self.proposer.check_shapes([blob.shape for blob in bottom])
 
     def forward(self, bottom: BlobVec, top: BlobVec) -> None:
         self.proposer.propose(bottom, top)
@@ -159,6 +161,18 @@ class ProposalLayer(python.Layer):
 
 
 python.STAND_INS["rpn.proposal_layer", "ProposalLayer"] = ProposalLayer
+
+
+def _proposer(param_str: str, phase: int, where: Where) -> Proposer:
+    given = _read_param_str(param_str, where.at("param_str"))
+    settings = pb.ProposalParameter(
+        feat_stride=int(given["feat_stride"][0]),
+        ratio=given.get("ratios", (0.5, 1, 2)),
+        scale=given.get("scales", (8, 16, 32)),
+    )
+    if phase == pb.TRAIN:
+        settings.pre_nms_topn, settings.post_nms_topn = 12000, 2000
+    return Proposer(where, settings, pvanet=False)
 
 
 def _read_param_str(text: str, where: Where) -> dict[str, list[float]]:

@@ -16,6 +16,16 @@ from pycaffe_lite.layers.loss import Loss
 from pycaffe_lite.layers.shapes import describe_bottom
 
 
+def require_equal_counts(layer: Loss, bottoms: Sequence[Shape]) -> None:
+    for index, shape in enumerate(bottoms):
+        if math.prod(shape) != math.prod(bottoms[0]):
+            raise ShapeError(
+                layer.where,
+                f"{describe_bottom(layer, 0, bottoms[0])} and "
+                f"{describe_bottom(layer, index, shape)} must have the same number of values",
+            )
+
+
 @register("SmoothL1Loss")
 class SmoothL1Loss(Loss):
     """sum(outside * f(inside * (a - b))) / N, for bottoms a, b and perhaps the two weights.
@@ -32,13 +42,7 @@ class SmoothL1Loss(Loss):
         require_positive(self.where, "sigma", self.sigma)
 
     def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
-        for index, shape in enumerate(bottoms):
-            if math.prod(shape) != math.prod(bottoms[0]):
-                raise ShapeError(
-                    self.where,
-                    f"{describe_bottom(self, 0, bottoms[0])} and "
-                    f"{describe_bottom(self, index, shape)} must have the same number of values",
-                )
+        require_equal_counts(self, bottoms)
         return super().infer_shapes(bottoms)
 
     def _errors(self, bottoms: Sequence[Array]) -> tuple[Array, Array]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pycaffe_lite.core.arrays import HostArray, Shape
 from pycaffe_lite.core.errors import DefinitionError, warn
@@ -18,6 +18,7 @@ from pycaffe_lite.data.detection.reader import BoxReader, BoxSettings
 from pycaffe_lite.data.transform import Transform
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers.base import register
+from pycaffe_lite.layers.forks import prior_counts
 from pycaffe_lite.layers.sources.data import Data
 from pycaffe_lite.layers.sources.transform_checks import check_transform
 
@@ -100,6 +101,9 @@ class AnnotatedData(BoxSource):
     With `yolo_data_type: 1` it is (images, 1, 300, 5): class - 1, and the box's centre and size.
     """
 
+    #: Whether crops are squares, and the pixels that an object must span to be kept.
+    crops_squares, least_pixels = False, 0
+
     def box_handling(self) -> tuple[records.Parser, Cropping, records.Labeller]:
         param, transform = self.spec.annotated_data_param, self.spec.transform_param
         self._within(param, "yolo_data_type", 0, 1)
@@ -116,7 +120,9 @@ class AnnotatedData(BoxSource):
             sampler = self._batch_samplers()
         constraint = transform.emit_constraint if transform.HasField("emit_constraint") else None
         parse = functools.partial(records.parse_annotated, has_boxes=param.HasField("anno_type"))
-        return parse, Cropping(Emission(constraint), sampler), label
+        by_centre = constraint is not None and constraint.emit_type == constraint.CENTER
+        emission = Emission(constraint, least_pixels=self.least_pixels * by_centre)
+        return parse, Cropping(emission, sampler), label
 
     def _batch_samplers(self) -> samplers.Sampler | None:
         given = self.spec.annotated_data_param.batch_sampler
@@ -138,7 +144,22 @@ class AnnotatedData(BoxSource):
             )
         # Test nets have an empty sampler, which only ever proposes the whole image.
         crops = any(each.sampler.min_scale < 1 for each in used)
-        return samplers.BatchSamplers(used) if crops else None
+        return (
+            samplers.BatchSamplers(used, self.crops_squares)
+            if crops or (used and self.crops_squares)
+            else None
+        )
+
+
+@register("AnnotatedData", forks=["faceboxes"])
+class FaceBoxesData(AnnotatedData):
+    """FaceBoxes crops squares, and its CENTER constraint also drops faces of 16 pixels or less."""
+
+    crops_squares, least_pixels = True, 16
+
+    @classmethod
+    def is_likely(cls, spec: pb.LayerParameter, layers: Sequence[pb.LayerParameter]) -> bool:
+        return prior_counts.needs(prior_counts.faceboxes_count, layers)
 
 
 @register("BoxData")

@@ -9,6 +9,7 @@ from tests.support.small_nets import layer, small_net
 
 MAP = normal(2, 8, 5, 6)
 REGIONS = np.array([[0, 0, 0, 5, 4], [1, 1, 2, 9, 3], [1, 7, 7, 9, 9]])
+GRID = "pooled_h: 2 pooled_w: 3 spatial_scale: 0.7"
 VOLUME = "kernel_shape { dim: [1, 2, 2] } stride_shape { dim: [1, 2, 2] }"
 VECTORS, CLASSES = normal(6, 4), np.array([0, 1, 1, 3, 0, 1])
 STEPS, TEXTS = normal(6, 2, 4), np.array([[1, 1, 3], [2, 0, 0]])
@@ -25,12 +26,28 @@ CASES = [
     ("Normalize", "", [MAP]),
     ("Normalize", "norm_param { across_spatial: false channel_shared: false }", [MAP]),
     ("PriorBox", "prior_box_param { min_size: 2 aspect_ratio: 2 clip: true }", [MAP, MAP]),
+    ("PriorBox", "prior_box_param { min_size: 2 denser_prior_boxes: true }", [MAP, MAP]),
     ("ROIPooling", "roi_pooling_param { pooled_h: 2 pooled_w: 3 }", [MAP, REGIONS]),
     (
         "PSROIPooling",
         "psroi_pooling_param { output_dim: 2 group_size: 2 spatial_scale: 1 }",
         [MAP, REGIONS],
     ),
+    ("ROIAlign", f"roi_align_param {{ {GRID} sampling_ratio: 0 }}", [MAP, REGIONS]),
+    ("ROIAlign", f"roi_pooling_param {{ {GRID} }}", [MAP, REGIONS]),
+    ("ROIWarping", f"roi_warping_param {{ {GRID} }}", [MAP, REGIONS]),
+    ("MaskPooling", "", [MAP, normal(2, 1, 5, 6)]),
+    ("MaskResize", "mask_resize_param { output_height: 3 output_width: 8 }", [MAP]),
+    ("SmoothL1LossOHEM", "", [MAP, MAP[::-1], MAP > 0]),
+    (
+        "DeformableConvolution",
+        "deformable_convolution_param { num_output: 4 kernel_size: 3 deformable_group: 2 }",
+        [MAP, normal(2, 36, 3, 4)],
+    ),
+    ("UnlabeledMatching", "unlabeled_matching_param { queue_size: 3 }", [MAP, np.array([-1, -1])]),
+    ("Reorg", "reorg_param { stride: 2 }", [MAP[:, :, :4]]),
+    ("Reorg", "reorg_param { stride: 2 reverse: true }", [MAP]),
+    ("Mish", "", [3 * MAP]),
     ("SmoothL1Loss", "", [MAP, MAP[::-1]]),
     ("SmoothL1Loss", "", [MAP, MAP[::-1], MAP > 0, abs(MAP)]),
     ("BN", "bn_param { momentum: 0.5 }", [MAP]),

@@ -86,7 +86,7 @@ def test_a_region_that_cannot_be_placed(region):
     ("text", "regions", "message"),
     [
         (roi("pooled_h: 1"), (1, 5), "pooled_w must be positive"),
-        (roi("pooled_h: 1 pooled_w: 1"), (1, 4), r"must be \(regions, 5\)"),
+        (roi("pooled_h: 1 pooled_w: 1"), (2, 4), r"must be \(regions, 5\)"),
         (psroi("output_dim: 1 group_size: 2 spatial_scale: 1"), (1, 5), "= 4 channels"),
     ],
 )

@@ -1,0 +1,149 @@
+"""From YOLO's maps to a table of detections, and caffe-yolov2's scoring of that."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pycaffe_lite.core.arrays import Array, HostArray
+from pycaffe_lite.core.blob import BlobVec
+from pycaffe_lite.core.errors import DefinitionError, ShapeError
+from pycaffe_lite.data.detection import objects as truth
+from pycaffe_lite.layers.activations import sigmoid
+from pycaffe_lite.layers.base import register
+from pycaffe_lite.layers.forks import yolo_maps as maps
+from pycaffe_lite.layers.forks.boxes import best_first, suppress
+from pycaffe_lite.layers.forks.checks import require_positive
+from pycaffe_lite.layers.forks.detection_evaluate import DetectionEvaluate
+from pycaffe_lite.layers.forks.detection_output import COLUMNS, Detector
+from pycaffe_lite.layers.shapes import describe_bottom
+from pycaffe_lite.layers.softmax import softmax
+
+
+@register("YoloDetectionOutput")
+class YoloDetectionOutput(Detector):
+    """Rows as DetectionOutput's, by image and then by falling score, from one map or two.
+
+    A box has its likeliest class, numbered from 1, and the score objectness * softmax(classes). It
+    is dropped if it overlaps a better box of any class by `nms_threshold` or more.
+    """
+
+    bottom_count: tuple[int, int | None] = (1, 2)
+    block = "yolo_detection_output_param"
+    has_softmax = True
+
+    def setup_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
+        self.param: Any = getattr(self.spec, self.block)
+        for field in "num_classes", "num_box", "nms_threshold":
+            require_positive(self.where, field, getattr(self.param, field))
+        #: For each map, in cells.
+        self.anchors = self.read_anchors(len(bottom))
+        #: The largest score that is no detection, and the largest overlap that drops none.
+        self.score_limit, self.overlap_limit = np.nextafter(
+            np.array([self.param.confidence_threshold, self.param.nms_threshold], np.float32), -1
+        ).tolist()
+
+    def read_anchors(self, count: int) -> Sequence[HostArray]:
+        param = self.param
+        if param.coords != 4:
+            raise DefinitionError(self.where.at("coords"), f"coords is {param.coords}; use 4")
+        return [maps.read_anchors(self.where, param.biases, param.num_box)[: param.num_box]] * count
+
+    def check_shapes(self, bottom: BlobVec) -> None:
+        for index, blob in enumerate(bottom):
+            maps.check_map(self, index, blob.shape, self.param.num_box, self.param.num_classes)
+            if blob.shape[0] != bottom[0].shape[0]:
+                problem = f"{describe_bottom(self, index, blob.shape)} has another number of images"
+                raise ShapeError(self.where, f"{problem} than the first bottom")
+
+    def detect(self, image: int, bottoms: Sequence[HostArray]) -> HostArray:
+        found = [self._candidates(x[image : image + 1], a) for x, a in zip(bottoms, self.anchors)]
+        return self.choose(np.hstack(found))
+
+    def _candidates(self, x: HostArray, anchors: HostArray) -> HostArray:
+        """(class, score, box) along the first axis, by cell and then by anchor."""
+        values = maps.by_anchor(x, len(anchors))
+        scores = values[maps.CLASSES]
+        best = (
+            softmax(scores, axis=0).max(axis=0) if self.has_softmax else sigmoid(scores.max(axis=0))
+        )
+        heads = [scores.argmax(axis=0).astype(x.dtype), sigmoid(values[maps.OBJECTNESS]) * best]
+        table = np.moveaxis(np.vstack([heads, maps.decode(values, anchors, np)]), 2, -1)
+        return table[:, table[1] > self.score_limit]
+
+    def choose(self, table: HostArray) -> HostArray:
+        """The rows, without their image."""
+        table = table[:, best_first(table[1])]
+        rows = np.vstack([table[0] + 1, table[1], maps.corners(table[2:])]).T
+        return rows[suppress(rows[:, 2:], self.overlap_limit)]
+
+
+@register("Yolov3DetectionOutput")
+class Yolov3DetectionOutput(YoloDetectionOutput):
+    """As YoloDetectionOutput, with the score objectness * sigmoid(class), and anchors by `mask`."""
+
+    bottom_count = (1, None)
+    block = "yolov3_detection_output_param"
+    has_softmax = False
+
+    def setup_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
+        super().setup_blobs(bottom, top)
+        self.score_limit = self.param.confidence_threshold
+
+    def read_anchors(self, count: int) -> Sequence[HostArray]:
+        param = self.param
+        require_positive(self.where, "anchors_scale", *param.anchors_scale)
+        given = param.mask_group_num, len(param.mask)
+        if given != (count, count * param.num_box) or len(param.anchors_scale) < count:
+            raise DefinitionError(
+                self.where.at("mask"),
+                f"for {count} bottom(s), set mask_group_num: {count}, and give {count} "
+                f"anchors_scale and {count * param.num_box} mask entries",
+            )
+        anchors = maps.read_anchors(self.where, param.biases, max(param.mask) + 1)
+        chosen = anchors[list(param.mask)].reshape(count, -1, 2)
+        return [own / np.float32(scale) for own, scale in zip(chosen, param.anchors_scale)]
+
+
+@register("DetectionOutput", forks=["yolov2"])
+class Yolov2DetectionOutput(YoloDetectionOutput):
+    """caffe-yolov2's: a row is (image, class from 0, score, centre x and y, width, height).
+
+    It does not sort, so of two boxes that overlap inside the image, the one of the earlier cell
+    stays.
+    """
+
+    bottom_count = (1, 1)
+    block = "detection_output_param"
+
+    def setup_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
+        super().setup_blobs(bottom, top)
+        if not self.param.HasField("confidence_threshold"):
+            self.score_limit = float(np.nextafter(np.float32(0.01), 0))
+
+    def choose(self, table: HostArray) -> HostArray:
+        return table.T[suppress(maps.corners(table[2:], clips=True).T, self.overlap_limit)]
+
+    def corners(self, rows: HostArray) -> HostArray:
+        return maps.corners(rows[:, 3:COLUMNS].T).T
+
+
+@register("DetectionEvaluate", forks=["yolov2"])
+class Yolov2DetectionEvaluate(DetectionEvaluate):
+    """caffe-yolov2's, for its DetectionOutput and BoxData. No class is the background."""
+
+    def foreground(self) -> list[int]:
+        return list(range(self.param.num_classes))
+
+    def check_label(self, shape: tuple[int, ...]) -> None:
+        maps.check_label(self, shape)
+
+    def read_tables(self, bottom: BlobVec) -> tuple[HostArray, HostArray]:
+        found, label = bottom[0].storage.peek().reshape(-1, COLUMNS), bottom[1].storage.peek()
+        images, classes, boxes = maps.listed_objects(label, self.param.num_classes, self.where)
+        objects: Array = np.zeros((len(images), truth.COLUMNS), np.float32)
+        objects[:, truth.IMAGE], objects[:, truth.LABEL] = images, classes
+        objects[:, truth.BOX] = maps.corners(boxes, clips=True).T
+        return np.hstack([found[:, :3], maps.corners(found[:, 3:].T, clips=True).T]), objects
