@@ -12,6 +12,7 @@ from google.protobuf.message import Message
 
 from pycaffe_lite.core.errors import suggestion
 from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.formats.prototxt import POOLING_SIZES
 from pycaffe_lite.formats.schema import Field, fields_of, settings_blocks
 from pycaffe_lite.formats.unknown_fields import USER_TYPES, store_settings
 
@@ -176,6 +177,9 @@ def _assign_setting(layer: pb.LayerParameter, name: str, value: Any) -> None:
 def assign_proto(proto: Message, name: str, val: Any) -> None:
     """Sets a field. A dict fills a message; one value or a sequence extends a repeated field."""
     fields = fields_of(proto.DESCRIPTOR.name)
+    if isinstance(proto, pb.PoolingParameter) and name in POOLING_SIZES:
+        sizes = list(_sequence(val))  # the forks for volumes have one for each axis
+        name, val = (name, *sizes) if len(sizes) == 1 else (POOLING_SIZES[name], {"dim": sizes})
     if name not in fields:
         hint = suggestion(name, fields)
         raise AttributeError(f"{proto.DESCRIPTOR.name} has no field {name!r}{hint}")

@@ -26,7 +26,7 @@ MAX_LAYERS = 100_000
 
 _CLOSERS = {"{": "}", "<": ">"}
 _LAYER_MESSAGES = ("LayerParameter", "V1LayerParameter")
-_POOLING_SIZES = {"kernel_size": "kernel_shape", "stride": "stride_shape", "pad": "pad_shape"}
+POOLING_SIZES = {"kernel_size": "kernel_shape", "stride": "stride_shape", "pad": "pad_shape"}
 _FORKS_ENGINES = ("MKL2017", "MKLDNN")
 _SHOWN_CHARACTERS = 100
 #: The start of a layer's block, or a comment or a string in which to overlook one.
@@ -152,7 +152,7 @@ class _Parser:
             self._refuse_misplaced(name, line, offset)
             for value in self._untyped_values(name, len(self.open)):
                 block.unknown.append(Unknown(name, value, line, offset))
-        elif block.type == "PoolingParameter" and name in _POOLING_SIZES:
+        elif block.type == "PoolingParameter" and name in POOLING_SIZES:
             self._pooling_sizes(block, spec, line)
         elif name in block.lines and not spec.repeated:
             self._refuse_misplaced(name, line, offset)
@@ -173,7 +173,7 @@ class _Parser:
 
     def _pooling_sizes(self, block: Block, spec: Field, line: int) -> None:
         """One value goes in the field, and several in the list that has one for each axis."""
-        tokens, param, listed = self.tokens, block.message, _POOLING_SIZES[spec.name]
+        tokens, param, listed = self.tokens, block.message, POOLING_SIZES[spec.name]
         if not tokens.skip(":"):
             raise self._error(f'expected ":" after {spec.name}, but found {tokens.describe()}')
         block.lines.setdefault(spec.name, line)

@@ -88,3 +88,10 @@ def test_the_first_c3ds_files(tmp_path):
 def test_times_settings_belong_to_the_3d_layers():
     with pytest.raises(DefinitionError, match="only Pooling3D has kernel_depth"):
         small_net(layer("Pooling", "x", "y", "pooling_param { kernel_depth: 2 }"), x=CLIP)
+
+
+def test_net_spec_takes_a_pooling_size_for_each_axis():
+    n = caffe.NetSpec()
+    n.x = caffe.layers.Input(shape={"dim": [1, 1, 4, 6, 8]})
+    n.y = caffe.layers.Pooling(n.x, kernel_size=[1, 2, 4], stride=[1, 2, 4], pad=[0])
+    assert caffe.Net(n.to_proto(), caffe.TEST).blobs["y"].shape == (1, 1, 4, 3, 2)
