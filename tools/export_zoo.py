@@ -106,7 +106,7 @@ def main() -> int:
         if wanted and (row["kind"] == "deploy" or row["file"] in TRAINING_ONLY):
             with tempfile.TemporaryDirectory() as folder:
                 worked, report = export(args.zoo, row, Path(folder), args)
-            lacking = ("Proposal", "PriorBox") if args.pytorch else ("Proposal",)
+            lacking = ("Proposal", "PriorBox") if args.pytorch else ()
             refused = (
                 any(kind in row["needs"] for kind in lacking) and "cannot be exported" in report
             )

@@ -168,6 +168,12 @@ _DETECTION = [
         meanings={"ROIAlign": "the mean of samples in each bin, set in roi_align_param"},
     ),
     Fork(
+        "mnc",
+        "MNC (daijifeng001/caffe-mnc)",
+        parent="faster-rcnn",
+        meanings={"SigmoidCrossEntropyLoss": "a mean with a third bottom's weights"},
+    ),
+    Fork(
         "mscnn",
         "MS-CNN (zhaoweicai/mscnn)",
         lacks="""BboxAccuracy BoxOutput DecodeBBox DetectionAccuracy DetectionLoss ImageGtData

@@ -110,6 +110,7 @@ class PythonLayer(HostLayer):
     """
 
     bottom_count = top_count = (0, None)
+    is_stand_in = False
 
     def setup_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
         param = self.spec.python_param
@@ -121,6 +122,7 @@ class PythonLayer(HostLayer):
         stand_in = STAND_INS.get((param.module, param.layer))
         if stand_in and (self.inspect_only or _is_absent(param.module)):
             self._object: Layer = stand_in(self.where)
+            self.is_stand_in = True
         elif self.inspect_only:
             raise DefinitionError(
                 self.where,

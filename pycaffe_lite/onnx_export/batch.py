@@ -10,6 +10,7 @@ from pycaffe_lite.core.arrays import Shape
 from pycaffe_lite.core.errors import ShapeError
 from pycaffe_lite.graph.dag import Graph, Node, Value
 from pycaffe_lite.graph.part import Part
+from pycaffe_lite.layers.forks.roi_pooling import RegionLayer
 from pycaffe_lite.onnx_export.builder import Dims
 from pycaffe_lite.onnx_export.registry import converter_of
 
@@ -42,13 +43,15 @@ def fixed_batch(graph: Graph, nodes: Sequence[Node], inputs: Sequence[Value]) ->
 def free_batch(graph: Graph, nodes: Sequence[Node], inputs: Sequence[Value]) -> Batch:
     """Raises the ShapeError of the layer that allows no other batch size, if one does."""
     shapes = {value: shape_of(graph, value) for value in inputs}
-    failure = None
-    for axes, size in _guesses(nodes, shapes):
+    failure, regions = None, _with_free_regions(graph, nodes, shapes)
+    for axes, size in _guesses(
+        nodes, {v: shape for v, shape in shapes.items() if v not in regions}
+    ):
         # A small batch is quick to check. A net that cuts its batch in parts needs a multiple.
         for other in sorted({2, 2 * size} - {size}):
             resized = {v: _with_size(shapes[v], axis, other) for v, axis in axes.items()}
             try:
-                return Batch(axes, _infer(nodes, shapes | resized))
+                return Batch(axes, _infer(nodes, shapes | regions | resized))
             except ShapeError as error:
                 failure = failure or error
     if failure:
@@ -78,6 +81,35 @@ def with_free_size(part: Part, batch: Batch) -> Batch:
 
 def shape_of(graph: Graph, value: Value) -> Shape:
     return graph.blobs[value.blob].storage.shape
+
+
+def readers(graph: Graph, value: Value) -> Iterator[tuple[Node, int]]:
+    """The layers that it reaches with its values unchanged, and as which of their bottoms."""
+    pending = [value]
+    while pending:
+        value = pending.pop()
+        if value.reader is None:
+            continue
+        node = graph.nodes[value.reader]
+        yield node, node.inputs.index(value)
+        if node.layer.is_view or node.layer.type in ("Slice", "Concat", "Tile", "Permute"):
+            pending += node.outputs
+
+
+def _with_free_regions(
+    graph: Graph, nodes: Sequence[Node], shapes: dict[Value, Shape]
+) -> dict[Value, Shape]:
+    """Other shapes for the inputs that list regions, whose number is not the batch size."""
+    lists = {
+        value: _with_size(shape, 0, 2 * shape[0] + 1)
+        for value, shape in shapes.items()
+        if any(i == 1 and isinstance(n.layer, RegionLayer) for n, i in readers(graph, value))
+    }
+    try:
+        _infer(nodes, shapes | lists)
+    except ShapeError:
+        return {}
+    return lists
 
 
 def _guesses(

@@ -15,6 +15,7 @@ from pycaffe_lite.graph.part import NotExportable
 #: Old enough for most readers, and the first whose Softmax works along a single axis.
 OPSET = 13
 FLOAT, INT64, BOOL = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64, onnx.TensorProto.BOOL
+DOUBLE = onnx.TensorProto.DOUBLE
 #: A slice that stops here runs to the end of its axis.
 END = 2**63 - 1
 
@@ -91,6 +92,16 @@ class Builder:
     def size(self, x: str, axis: int) -> str:
         """The size of an axis, as a tensor of shape (1,)."""
         return self.op("Gather", self.op("Shape", x), self.ints([axis]))
+
+    def count_to(self, size: str) -> str:
+        """0, 1, ... as floats, up to what `size` returned."""
+        return self.cast(self.op("Range", self.ints(0), self.op("Squeeze", size), self.ints(1)))
+
+    def cells(self, height: str, width: str) -> str:
+        """(H, W, 1, 2): each cell's column and row."""
+        columns = self.op("Mul", self.unsqueeze(self.count_to(width), 1, 2), [1, 0])
+        rows = self.op("Mul", self.unsqueeze(self.count_to(height), 1, 2, 3), [0, 1])
+        return self.op("Add", columns, rows)
 
     def full(self, sizes: Sequence[int | str], value: float) -> str:
         """A tensor of one value."""

@@ -9,7 +9,9 @@ import onnx
 
 from pycaffe_lite.core.arrays import HostArray
 from pycaffe_lite.core.errors import DefinitionError, printable
-from pycaffe_lite.graph.dag import Graph, Node, Value
+from pycaffe_lite.graph.dag import Node, Value
+from pycaffe_lite.layers.forks.roi_pooling import RegionLayer
+from pycaffe_lite.onnx_export.batch import readers
 from pycaffe_lite.onnx_export.export import Export
 from pycaffe_lite.onnx_export.model import open_session, runtime_errors
 from pycaffe_lite.onnx_export.registry import converter_of
@@ -39,11 +41,12 @@ def check(export: Export, run_layer: Callable[[Node], object]) -> float:
             theirs = dict(zip(ends.values(), session.run(list(ends), given)))
         return _follow(export, run_layer, given, theirs)
 
+    converters = (converter_of(node.layer) for node in export.nodes)
     try:
         return attempt(0)
-    except DefinitionError as error:
+    except DefinitionError:
         # Rounding may put the overlap of two boxes on either side of the threshold, though rarely.
-        if error.where is None or error.where.layer_type != "DetectionOutput":
+        if not any(c and c.counted_axis is not None for c in converters):
             raise
     return attempt(1)
 
@@ -77,24 +80,15 @@ def _decides(node: Node) -> bool:
 def _draw(export: Export, value: Value, seed: int) -> HostArray:
     shape = export.batch.images.get(value) or export.batch.other_shapes[value]
     rng = np.random.default_rng([value.blob, seed])
-    if _holds_indices(export.graph, value):
-        return rng.integers(2, size=shape).astype(np.float32)
+    for node, bottom in readers(export.graph, value):
+        if bottom == 1 and isinstance(node.layer, RegionLayer):  # in the first image
+            corners = np.sort(rng.uniform(-10, 200, (shape[0], 2, 2)), axis=1).reshape(-1, 4)
+            return np.resize(np.insert(corners, 0, 0, axis=1), shape).astype(np.float32)
+        if bottom == 2 and node.layer.type in ("Proposal", "Python"):  # im_info
+            return np.resize(np.array([300, 400, 1, 1], np.float32), shape)
+        if bottom in node.layer.label_bottoms:
+            return rng.integers(2, size=shape).astype(np.float32)
     return np.asarray(rng.standard_normal(shape), np.float32)
-
-
-def _holds_indices(graph: Graph, value: Value) -> bool:
-    """Whether it reaches a layer that takes it for indices or flags, with its values unchanged."""
-    pending = [value]
-    while pending:
-        value = pending.pop()
-        if value.reader is None:
-            continue
-        node = graph.nodes[value.reader]
-        if node.inputs.index(value) in node.layer.label_bottoms:
-            return True
-        if node.layer.is_view or node.layer.type in ("Slice", "Concat", "Tile", "Permute"):
-            pending += node.outputs
-    return False
 
 
 def _compare(node: Node, value: Value, ours: HostArray, theirs: HostArray) -> float:

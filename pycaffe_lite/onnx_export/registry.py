@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 
 from pycaffe_lite.core.arrays import HostArray, Shape
 from pycaffe_lite.layers.base import Layer
+from pycaffe_lite.layers.python import PythonLayer, StandIn
 from pycaffe_lite.onnx_export.builder import Builder, Dims
 
 LayerType = TypeVar("LayerType", bound=Layer, covariant=True)
@@ -65,11 +66,11 @@ class Converter:
     counted_axis: int | None
 
 
-_CONVERTERS: dict[type[Layer], Converter] = {}
+_CONVERTERS: dict[type, Converter] = {}
 
 
 def converts(
-    *classes: type[Layer],
+    *classes: type[Layer | StandIn],
     decides: Callable[[Any], bool] = lambda layer: False,
     counted_axis: int | None = None,
 ) -> Callable[[Convert], Convert]:
@@ -88,6 +89,8 @@ def always(layer: Layer) -> bool:
 
 def converter_of(layer: Layer) -> Converter | None:
     _import_all()
+    if isinstance(layer, PythonLayer) and layer.is_stand_in:
+        return _CONVERTERS.get(type(layer.public))
     return _CONVERTERS.get(type(layer))
 
 

@@ -10,8 +10,11 @@ import numpy as np
 from pycaffe_lite.core.arrays import Array, Shape
 from pycaffe_lite.core.context import Context
 from pycaffe_lite.core.errors import ShapeError
+from pycaffe_lite.layers.activations import sigmoid, softplus
 from pycaffe_lite.layers.base import Layer, register
 from pycaffe_lite.layers.forks.checks import map_size, require_positive
+from pycaffe_lite.layers.forks.smooth_l1_loss import require_equal_counts
+from pycaffe_lite.layers.loss import Loss
 from pycaffe_lite.layers.shapes import describe_bottom
 
 
@@ -97,3 +100,37 @@ def _mix(left: Array, maps: Array, right: Array, out: Array, ctx: Context) -> No
         rows = ctx.matmul(maps.reshape(-1, len(right)), right)
         stack = rows.reshape(-1, maps.shape[2], out.shape[3])
         ctx.matmul(left, stack, out=out.reshape(-1, *out.shape[2:]))
+
+
+@register("SigmoidCrossEntropyLoss", forks=["mnc"])
+class MaskLoss(Loss):
+    """The mean of the cross-entropies, weighted by a third bottom. Without any weight it is 0."""
+
+    bottom_count = (3, 3)
+    label_bottoms = (1, 2)
+    backward_reads = ("bottom",)
+
+    def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
+        require_equal_counts(self, bottoms)
+        return [()]
+
+    def _read(self, bottoms: Sequence[Array]) -> tuple[Array, Array, Array]:
+        x, targets, weights = (bottom.reshape(bottoms[0].shape) for bottom in bottoms)
+        total = weights.sum()
+        return x, targets, weights / (total + (total == 0))
+
+    def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
+        x, targets, shares = self._read(bottoms)
+        tops[0][...] = (shares * (softplus(-abs(x)) + x * ((x >= 0) - targets))).sum()
+
+    def backward(
+        self,
+        bottoms: Sequence[Array],
+        tops: Sequence[Array],
+        top_diffs: Sequence[Array],
+        bottom_diffs: Sequence[Array | None],
+        ctx: Context,
+    ) -> None:
+        if (dx := bottom_diffs[0]) is not None:
+            x, targets, shares = self._read(bottoms)
+            np.multiply(sigmoid(x) - targets, shares * top_diffs[0], out=dx)

@@ -196,7 +196,7 @@ class PSROIPooling(_RegionPooling):
     G is `group_size`. Corners are rounded and then scaled, and bins round outwards.
     """
 
-    _LEAST_SIZE = 0.1
+    LEAST_SIZE = 0.1
 
     def setup(self, bottoms: Sequence[Shape]) -> None:
         param = self.spec.psroi_pooling_param
@@ -221,7 +221,7 @@ class PSROIPooling(_RegionPooling):
             round_half_away(first) * self.spatial_scale,
             (round_half_away(last) + 1) * self.spatial_scale,
         )
-        size = np.maximum(end - start, self._LEAST_SIZE) / bins
+        size = np.maximum(end - start, self.LEAST_SIZE) / bins
         marks = np.arange(bins + 1, dtype=np.float32) * size + start
         return np.floor(marks[:, :-1]), np.ceil(marks[:, 1:])
 

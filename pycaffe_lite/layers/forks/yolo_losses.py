@@ -157,13 +157,22 @@ class RegionLoss(_YoloLoss):
         self.param = param = self.spec.region_loss_param
         if param.coords != 4:
             raise DefinitionError(self.where.at("coords"), f"coords is {param.coords}; use 4")
-        self.anchors = maps.read_anchors(self.where, param.biases, param.num)[: param.num]
+        if param.biases:  # the net that takes in Darknet's weights has none, and never runs
+            self.anchors = self._read_anchors()
         fork = self.forks[0]
         if self.meaning_is_assumed:
             maps.check_label(self, bottoms[1])
             if not (fork := _FORK_OF_LABEL.get(math.prod(bottoms[1][1:]), "")):
                 raise undecided(self.where, _FORK_OF_LABEL.values())
         self.is_yolov2 = fork == "yolov2"
+
+    def _read_anchors(self) -> HostArray:
+        return maps.read_anchors(self.where, self.param.biases, self.param.num)[: self.param.num]
+
+    def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
+        if not self.param.biases:
+            self._read_anchors()  # raises
+        super().forward(bottoms, tops, ctx)
 
     def state_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
         """The passes so far, up to the end of the warm-up."""

@@ -64,13 +64,15 @@ class YoloDetectionOutput(Detector):
 
     def _candidates(self, x: HostArray, anchors: HostArray) -> HostArray:
         """(class, score, box) along the first axis, by cell and then by anchor."""
-        values = maps.by_anchor(x, len(anchors))
+        # Worked out in float64, close scores come in the same order here as in an exported model.
+        values = maps.by_anchor(x.astype(np.float64), len(anchors))
         scores = values[maps.CLASSES]
         best = (
             softmax(scores, axis=0).max(axis=0) if self.has_softmax else sigmoid(scores.max(axis=0))
         )
-        heads = [scores.argmax(axis=0).astype(x.dtype), sigmoid(values[maps.OBJECTNESS]) * best]
+        heads = [scores.argmax(axis=0), sigmoid(values[maps.OBJECTNESS]) * best]
         table = np.moveaxis(np.vstack([heads, maps.decode(values, anchors, np)]), 2, -1)
+        table = table.astype(np.float32)
         return table[:, table[1] > self.score_limit]
 
     def choose(self, table: HostArray) -> HostArray:

@@ -12,9 +12,10 @@ from pycaffe_lite.core.arrays import Device
 from pycaffe_lite.core.context import Context
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.graph.part import NotExportable
-from pycaffe_lite.layers.forks.detection_output import COLUMNS, DetectionOutput
+from pycaffe_lite.layers.forks.detection_output import DetectionOutput, Detector
 from pycaffe_lite.layers.forks.normalize import Normalize
-from pycaffe_lite.layers.forks.prior_box import PriorBox
+from pycaffe_lite.layers.forks.prior_box import FaceBoxesPriorBox, PriorBox, TextBoxesPriorBox
+from pycaffe_lite.layers.forks.text_output import POLYGON_EDGES, TextDetectionOutput
 from pycaffe_lite.onnx_export.builder import BOOL, Builder
 from pycaffe_lite.onnx_export.registry import Site, always, converts
 
@@ -27,7 +28,7 @@ def normalize(b: Builder, s: Site[Normalize]) -> str:
     return b.op("Mul", unit, s.params[0].reshape(-1, *[1] * (s.rank - 2)))
 
 
-@converts(PriorBox)
+@converts(PriorBox, TextBoxesPriorBox, FaceBoxesPriorBox)
 def prior_box(b: Builder, s: Site[PriorBox]) -> str:
     """A constant, since only the sizes of the bottoms count."""
     if s.has_free_size:
@@ -39,7 +40,7 @@ def prior_box(b: Builder, s: Site[PriorBox]) -> str:
     return b.constant(top)
 
 
-@converts(DetectionOutput, decides=always, counted_axis=2)
+@converts(DetectionOutput, TextDetectionOutput, decides=always, counted_axis=2)
 def detection_output(b: Builder, s: Site[DetectionOutput]) -> str:
     """Makes a row for each candidate, in the top's order, and then picks those that survive.
 
@@ -58,14 +59,18 @@ def detection_output(b: Builder, s: Site[DetectionOutput]) -> str:
     scores, boxes = _candidates(b, s, labels, priors, best)
     chosen = _survivors(b, layer, scores, boxes, best, candidates)
 
-    count = b.op("Squeeze", b.size(s.x, 0))
-    images = b.cast(b.unsqueeze(b.op("Range", b.ints(0), count, b.ints(1)), 1))
+    images = b.unsqueeze(b.count_to(b.size(s.x, 0)), 1)
     heads = [b.op("Expand", x, b.op("Shape", scores)) for x in (images, np.repeat(labels, best))]
     columns = [b.unsqueeze(x, 2) for x in (*heads, scores)]
-    rows = b.reshape(b.op("Concat", *columns, boxes, axis=2), (None, COLUMNS))
+    rows = b.reshape(b.op("Concat", *columns, boxes, axis=2), (None, layer.columns))
     found = b.op("Compress", rows, b.cast(b.reshape(chosen, (None,)), BOOL), axis=0)
+    return detections(b, s, found)
 
-    placeholders = b.op("Pad", images, b.ints([0, 0, 0, COLUMNS - 1]), -1)
+
+def detections(b: Builder, s: Site[Detector], found: str) -> str:
+    """The top with these rows, or if there are none with a row of -1 for each image."""
+    images = b.unsqueeze(b.count_to(b.size(s.x, 0)), 1)
+    placeholders = b.op("Pad", images, b.ints([0, 0, 0, s.layer.columns - 1]), -1)
     needed = b.op("Where", b.op("Equal", b.size(found, 0), b.ints(0)), b.size(s.x, 0), b.ints(0))
     table = b.op("Concat", found, b.op("Slice", placeholders, b.ints([0]), needed), axis=0)
     return b.unsqueeze(table, 0, 1)
@@ -82,11 +87,16 @@ def _candidates(
     sets = 1 if layer.share_location else layer.num_classes
     if not layer.share_location:
         places = b.op("Add", b.op("Mul", places, b.ints(sets)), b.ints(np.c_[labels]))
-    offsets = b.reshape(s.bottoms[0], (None, priors, sets, 4))
-    known = b.reshape(b.slice(s.bottoms[2], 0, 0, 1), (2, priors, 1, 4))
-    boxes = _decode(b, layer, offsets, *b.ops(2, "Split", known, axis=0))
-    places = b.op("Expand", b.reshape(places, (*flat, 1)), b.ints([4]))
-    boxes = b.op("GatherElements", b.reshape(boxes, (None, priors * sets, 4)), places, axis=1)
+    width = layer.columns - 3
+    offsets = b.reshape(s.bottoms[0], (None, priors, sets, width))
+    known = b.ops(2, "Split", b.reshape(b.slice(s.bottoms[2], 0, 0, 1), (2, priors, 1, 4)), axis=0)
+    if isinstance(layer, TextDetectionOutput):
+        boxes = _decode(b, layer, b.slice(offsets, 3, 0, 4), *known)
+        boxes = b.op("Concat", boxes, _outlines(b, layer, b.slice(offsets, 3, 4), *known), axis=3)
+    else:
+        boxes = _decode(b, layer, offsets, *known)
+    places = b.op("Expand", b.reshape(places, (*flat, 1)), b.ints([width]))
+    boxes = b.op("GatherElements", b.reshape(boxes, (None, priors * sets, width)), places, axis=1)
     return b.reshape(scores, flat), boxes
 
 
@@ -107,12 +117,29 @@ def _decode(b: Builder, layer: DetectionOutput, offsets: str, priors: str, varia
     return b.op("Clip", boxes, 0, 1) if layer.clip else boxes
 
 
+def _outlines(
+    b: Builder, layer: TextDetectionOutput, offsets: str, priors: str, variances: str
+) -> str:
+    def pick(x: str, columns: list[int]) -> str:
+        return b.op("Gather", x, b.ints(columns), axis=3)
+
+    axes = [0, 1] * (4 if layer.has_polygons else 2)
+    low = pick(priors, axes)
+    size = b.op("Sub", pick(priors, [axis + 2 for axis in axes]), low)
+    moves = b.op("Mul", b.slice(offsets, 3, 0, len(axes)), b.op("Mul", size, pick(variances, axes)))
+    if layer.has_polygons:
+        return b.op("Add", pick(priors, POLYGON_EDGES), moves)
+    ends = b.op("Add", b.op("Add", low, b.affine(size, 0.5)), moves)
+    growth = b.op("Exp", b.op("Mul", pick(offsets, [4]), pick(variances, [3])))
+    return b.op("Concat", ends, b.op("Mul", growth, pick(size, [1])), axis=3)
+
+
 def _survivors(
     b: Builder, layer: DetectionOutput, scores: str, boxes: str, best: int, candidates: int
 ) -> str:
     """Like the scores, with 1 for each candidate that is a detection and 0 for the others."""
     # A box that is inside out overlaps nothing in SSD, where ONNX would put its corners right.
-    low, high = b.ops(2, "Split", boxes, axis=-1)
+    low, high = b.slice(boxes, 2, 0, 2), b.slice(boxes, 2, 2, 4)
     boxes = b.op("Concat", low, b.op("Max", low, high), axis=-1)
     picks = b.op(
         "NonMaxSuppression",

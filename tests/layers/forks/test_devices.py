@@ -38,6 +38,7 @@ CASES = [
     ("ROIWarping", f"roi_warping_param {{ {GRID} }}", [MAP, REGIONS]),
     ("MaskPooling", "", [MAP, normal(2, 1, 5, 6)]),
     ("MaskResize", "mask_resize_param { output_height: 3 output_width: 8 }", [MAP]),
+    ("SigmoidCrossEntropyLoss", "", [MAP, MAP > 1, abs(MAP)]),
     ("SmoothL1LossOHEM", "", [MAP, MAP[::-1], MAP > 0]),
     (
         "DeformableConvolution",

@@ -92,6 +92,15 @@ def test_a_mask_weighs_every_channel():
     assert top.ravel().tolist() == [10, 0, 30, 0]
 
 
+def test_the_loss_of_masks_is_a_weighted_mean():
+    text, arrays = 'type: "SigmoidCrossEntropyLoss"', [3 * MAP, MAP[::-1] > 0, abs(MAP[:, ::-1])]
+    tensors = (torch.tensor(array.astype(float)) for array in arrays)
+    total = torch.nn.functional.binary_cross_entropy_with_logits(*tensors, reduction="sum")
+    np.testing.assert_allclose(run_layer(text, *arrays).top, total / arrays[2].sum(), 1e-5)
+    assert run_layer(text, *arrays[:2], 0 * MAP).top == 0
+    check_gradients(text, *arrays)
+
+
 def test_deformable_taps_read_where_they_are_moved():
     moves = 2 * normal(2, 48, 9, 6)
     run = run_layer(DEFORMABLE, MAP, moves, dtype=np.float64)

@@ -111,6 +111,13 @@ def test_impossible_settings(text, shapes, message):
         make_layer(text, *shapes)
 
 
+def test_a_net_without_anchors_loads_to_take_in_weights():
+    text = layer("RegionLoss", "x label", "y", "region_loss_param { num: 1 }")
+    net = small_net(text, x=normal(1, 25, 2, 2), label=np.zeros((1, 150)))
+    with pytest.raises(DefinitionError, match="biases is missing"):
+        net.forward()
+
+
 def test_masks_must_cover_the_maps():
     settings = "yolov3_detection_output_param { biases: [1, 1] mask: 0 anchors_scale: 32 }"
     with pytest.raises(DefinitionError, match="set mask_group_num: 1"):
