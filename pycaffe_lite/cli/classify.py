@@ -62,7 +62,7 @@ def make_parser() -> FlagParser:
 
 def run(args: argparse.Namespace) -> None:
     _check_flags(args)
-    paths = _image_paths(args.images)
+    paths = image_paths(args.images)
     options.select_device(args.gpu, args.precision)
     select_engine(args.engine)
     with _opened(args) as model:
@@ -112,7 +112,7 @@ def _check_flags(args: argparse.Namespace) -> None:
         raise missing("image", args.images[0])
 
 
-def _image_paths(words: list[str]) -> list[str]:
+def image_paths(words: list[str]) -> list[str]:
     paths, skipped = list[str](), Skipped()
     for word in words:
         paths += map(str, find_images(Path(word), skipped)) if Path(word).is_dir() else [word]

@@ -19,6 +19,7 @@ COMMANDS = (
     "time",
     "summary",
     "classify",
+    "detect",
     "pretrained",
     "export",
     "draw",

@@ -35,8 +35,10 @@ class Preparation:
     shrinks: bool = False
 
     def read(self, path: str) -> HostArray:
-        channels, height, width = self.shape
-        pixels = read_image(path, "color" if channels == 3 else "gray")
+        return self.apply(read_image(path, "color" if self.shape[0] == 3 else "gray"))
+
+    def apply(self, pixels: Pixels) -> HostArray:
+        _, height, width = self.shape
         pixels = shrink(pixels, height) if self.shrinks else pixels
         pixels = _centre(pixels, height) if self.centre else resize(pixels, height, width)
         planes = pixels.transpose(2, 0, 1)

@@ -32,6 +32,10 @@ class Detector(HostLayer):
         """The rows of one image, without their first column."""
         raise NotImplementedError
 
+    def labels(self) -> Sequence[int]:
+        """Those that its rows can have."""
+        raise NotImplementedError
+
     def corners(self, rows: HostArray) -> HostArray:
         """xmin, ymin, xmax and ymax for some of the top's rows."""
         return rows[:, 3:COLUMNS]
@@ -105,6 +109,9 @@ class DetectionOutput(Detector):
     def check_shapes(self, bottom: BlobVec) -> None:
         offsets = (self.columns - 3) * (1 if self.share_location else self.num_classes)
         count_priors(self, [blob.shape for blob in bottom], offsets, self.num_classes)
+
+    def labels(self) -> Sequence[int]:
+        return [label for label in range(self.num_classes) if label != self.background_label_id]
 
     def read_bottoms(self, bottom: BlobVec) -> Sequence[Blob]:
         return bottom[:3]

@@ -58,6 +58,9 @@ class YoloDetectionOutput(Detector):
                 problem = f"{describe_bottom(self, index, blob.shape)} has another number of images"
                 raise ShapeError(self.where, f"{problem} than the first bottom")
 
+    def labels(self) -> Sequence[int]:
+        return range(1, self.param.num_classes + 1)
+
     def detect(self, image: int, bottoms: Sequence[HostArray]) -> HostArray:
         found = [self._candidates(x[image : image + 1], a) for x, a in zip(bottoms, self.anchors)]
         return self.choose(np.hstack(found))
@@ -127,6 +130,9 @@ class Yolov2DetectionOutput(YoloDetectionOutput):
 
     def choose(self, table: HostArray) -> HostArray:
         return table.T[suppress(maps.corners(table[2:], clips=True).T, self.overlap_limit)]
+
+    def labels(self) -> Sequence[int]:
+        return range(self.param.num_classes)
 
     def corners(self, rows: HostArray) -> HostArray:
         return maps.corners(rows[:, 3:COLUMNS].T).T

@@ -47,7 +47,7 @@ def detection_output(b: Builder, s: Site[DetectionOutput]) -> str:
     The candidates are the K best boxes of each of an image's C classes, background left out.
     """
     layer = s.layer
-    labels = [label for label in range(layer.num_classes) if label != layer.background_label_id]
+    labels = list(layer.labels())
     if layer.eta < 1 and layer.nms_threshold > 0.5:
         raise NotExportable("ONNX's suppression has no eta; set it to 1")
     if not labels or 0 in (layer.top_k, layer.keep_top_k):
