@@ -284,6 +284,7 @@ _FACES = [
     Fork(
         "cysu",
         "Cysu/caffe",
+        signs="LabeledMatching UnlabeledMatching",
         lacks="GuidedDropout shuffle_pool_size",
         meanings={"Normalize": "the L2 norm of each item, with no scale"},
     ),

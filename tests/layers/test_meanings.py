@@ -76,6 +76,7 @@ def test_the_table_agrees_with_the_registry_and_the_schema():
         (layer("Normalize", "x", "y", "normalize_param {}"), None, "happynear"),
         (layer("Normalize", "x", "y norm"), None, "happynear"),
         (NORMALIZE + layer("Flip", "y", "z", "include { phase: TEST }"), None, "happynear"),
+        (NORMALIZE + layer("LabeledMatching", "y", "z", "include { phase: TEST }"), None, "cysu"),
         (NORMALIZE + layer("Flip", "y", "z"), "ssd", "ssd"),
         (layer("Normalize", "x", "y", "param {}") + layer("Flip", "y", "z"), None, "ssd"),
     ],
