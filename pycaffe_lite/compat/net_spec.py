@@ -12,6 +12,7 @@ from google.protobuf.message import Message
 
 from pycaffe_lite.core.errors import suggestion
 from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.formats.prototxt import POOLING_SIZES
 from pycaffe_lite.formats.schema import Field, fields_of, settings_blocks
 from pycaffe_lite.formats.unknown_fields import USER_TYPES, store_settings
 
@@ -82,6 +83,26 @@ class NetSpec:
 
     def __contains__(self, name: str) -> bool:
         return name in self.tops
+
+    # SSD's additions. A top that has one of these three names hides the method.
+
+    def __getattribute__(self, name: str) -> Any:
+        is_hidden = name in ("keys", "vals", "update") and name in self.tops
+        return self.tops[name] if is_hidden else super().__getattribute__(name)
+
+    def __delitem__(self, name: str) -> None:
+        del self.tops[name]
+
+    def keys(self) -> list[str]:
+        return list(self.tops)
+
+    def vals(self) -> list[Top | Function]:
+        return list(self.tops.values())
+
+    def update(self, name: str, params: Mapping[str, Any]) -> None:
+        """Sets fields of the layer that makes this top."""
+        named = self[name]
+        (named.fn if isinstance(named, Top) else named).params.update(params)
 
     def to_proto(self) -> pb.NetParameter:
         for name, value in self.tops.items():
@@ -156,6 +177,9 @@ def _assign_setting(layer: pb.LayerParameter, name: str, value: Any) -> None:
 def assign_proto(proto: Message, name: str, val: Any) -> None:
     """Sets a field. A dict fills a message; one value or a sequence extends a repeated field."""
     fields = fields_of(proto.DESCRIPTOR.name)
+    if isinstance(proto, pb.PoolingParameter) and name in POOLING_SIZES:
+        sizes = list(_sequence(val))  # the forks for volumes have one for each axis
+        name, val = (name, *sizes) if len(sizes) == 1 else (POOLING_SIZES[name], {"dim": sizes})
     if name not in fields:
         hint = suggestion(name, fields)
         raise AttributeError(f"{proto.DESCRIPTOR.name} has no field {name!r}{hint}")

@@ -177,6 +177,8 @@ class Selection:
     #: As in `layers.forks.boxes.overlaps`.
     border: int = 0
     must_meet: bool = False
+    #: Numbers beyond a box's four edges are only carried along.
+    box_width: int = 4
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from pycaffe_lite.core.arrays import Array
+from pycaffe_lite.core.arrays import Array, HostArray
 from pycaffe_lite.core.blob import BlobVec
 from pycaffe_lite.core.errors import DefinitionError, warn
 from pycaffe_lite.core.ops import Selection
@@ -19,11 +20,48 @@ from pycaffe_lite.layers.forks.selection import select
 
 #: image, label, score, xmin, ymin, xmax, ymax
 COLUMNS = 7
-_SCORE = 2
+
+
+class Detector(HostLayer):
+    """Its top is a table of detections. If there are none, each image gets a row of -1."""
+
+    in_place = False
+    differentiable = False
+    columns = COLUMNS
+
+    def check_shapes(self, bottom: BlobVec) -> None:
+        raise NotImplementedError
+
+    def detect(self, bottom: BlobVec) -> list[HostArray]:
+        """The rows of each image, without their first column."""
+        raise NotImplementedError
+
+    def labels(self) -> Sequence[int]:
+        """Those that its rows can have."""
+        raise NotImplementedError
+
+    def corners(self, rows: HostArray) -> HostArray:
+        """xmin, ymin, xmax and ymax for some of the top's rows."""
+        return rows[:, 3:COLUMNS]
+
+    def reshape_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
+        self.check_shapes(bottom)
+        self.images = bottom[0].shape[0]
+        top[0].reshape(1, 1, 1, self.columns)
+
+    def forward_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
+        with np.errstate(all="ignore"):
+            rows = self.detect(bottom)
+        if not any(map(len, rows)):
+            rows = [np.full((1, self.columns - 1), -1, np.float32)] * self.images
+        tables = [np.insert(own, 0, image, axis=1) for image, own in enumerate(rows)]
+        table = np.concatenate([np.empty((0, self.columns), np.float32), *tables])
+        top[0].reshape(1, 1, *table.shape)
+        top[0].storage.store(table)
 
 
 @register("DetectionOutput")
-class DetectionOutput(HostLayer):
+class DetectionOutput(Detector):
     """From offsets, scores and PriorBox's boxes to (1, 1, K, 7), a row for each detection.
 
     A row is (image, label, score, xmin, ymin, xmax, ymax). Rows go by image, then label, then
@@ -31,8 +69,6 @@ class DetectionOutput(HostLayer):
     """
 
     bottom_count = (3, 4)  # a fourth is the image, which the fork drew on
-    in_place = False
-    differentiable = False
 
     def setup_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
         param = self.spec.detection_output_param
@@ -50,8 +86,8 @@ class DetectionOutput(HostLayer):
         self.top_k = nms.top_k if nms.HasField("top_k") and nms.top_k >= 0 else None
         self.keep_top_k = param.keep_top_k if param.keep_top_k >= 0 else None
         self._check_settings()
-        self._selection = Selection(
-            _Decoder(self.code, self.num_classes, self.clip), self.top_k, self.keep_top_k,
+        self.selection = Selection(
+            Decoder(self.code, self.num_classes, self.clip), self.top_k, self.keep_top_k,
             self.nms_threshold, self.eta, self.confidence_threshold, self.background_label_id,
         )  # fmt: skip
 
@@ -74,42 +110,39 @@ class DetectionOutput(HostLayer):
                 "detections are neither saved to files nor shown; read them from the top",
             )
 
-    def reshape_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
-        offsets = 4 if self.share_location else 4 * self.num_classes
+    def check_shapes(self, bottom: BlobVec) -> None:
+        offsets = (self.columns - 3) * (1 if self.share_location else self.num_classes)
         count_priors(self, [blob.shape for blob in bottom], offsets, self.num_classes)
-        self.images = bottom[0].shape[0]
-        top[0].reshape(1, 1, 1, COLUMNS)
 
-    def forward_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
-        found = select(self._selection, bottom[:3])
-        images, labels = np.divmod(found[:, 0], self.num_classes)
-        parts = np.split(
-            np.column_stack([images, labels, found[:, 1:]]),
-            np.searchsorted(images, range(1, self.images)),
-        )
-        rows = [part[np.sort(best_first(part[:, _SCORE], self.keep_top_k))] for part in parts][
-            : self.images
-        ]
-        if any(map(len, rows)):
-            table = np.concatenate(rows)
-        else:
-            table = np.full((len(rows), COLUMNS), -1, np.float32)
-            table[:, 0] = range(len(rows))
-        top[0].reshape(1, 1, *table.shape)
-        top[0].storage.store(table)
+    def labels(self) -> Sequence[int]:
+        return [label for label in range(self.num_classes) if label != self.background_label_id]
+
+    def detect(self, bottom: BlobVec) -> list[HostArray]:
+        found = select(self.selection, bottom[:3])
+        images, found[:, 0] = np.divmod(found[:, 0], self.num_classes)
+        parts = np.split(found, np.searchsorted(images, range(1, self.images)))[: self.images]
+        return [part[np.sort(best_first(part[:, 1], self.keep_top_k))] for part in parts]
 
 
 @dataclass(frozen=True)
-class _Decoder:
+class Decoder:
+    """Gives a `Selection` its candidates."""
+
     code: BoxCode
     classes: int
     clip: bool
+    #: Offsets for each box.
+    width: int = 4
 
     def __call__(
         self, xp: Any, offsets: Array, scores: Array, priors: Array
     ) -> tuple[Array, Array]:
         priors = priors[0].reshape(2, -1, 1, 4)
         images, count = len(offsets), priors.shape[1]
-        sets = math.prod(offsets.shape[1:]) // (4 * count)
-        boxes = self.code.decode(offsets.reshape(images, count, sets, 4), priors[0], priors[1])
-        return boxes.clip(0, 1) if self.clip else boxes, scores.reshape(images, count, self.classes)
+        sets = math.prod(offsets.shape[1:]) // (self.width * count)
+        boxes = self.decode(offsets.reshape(images, count, sets, self.width), priors[0], priors[1])
+        return boxes, scores.reshape(images, count, self.classes)
+
+    def decode(self, offsets: Array, priors: Array, variances: Array) -> Array:
+        boxes = self.code.decode(offsets, priors, variances)
+        return boxes.clip(0, 1) if self.clip else boxes

@@ -21,7 +21,8 @@ def select(selection: Selection, blobs: Sequence[Blob], *constants: HostArray) -
             arrays = [blob.storage.read(card) for blob in blobs]
             return card.select(selection, [*arrays, *map(card.constant, constants)])
 
-    card = settings.card() if all(blob.count for blob in blobs) else None
+    suits_card = selection.box_width == 4 and all(blob.count for blob in blobs)
+    card = settings.card() if suits_card else None
     if card and (rows := blobs[0].storage.data.mutex.run(on_card, card)) is not None:
         return rows
     with np.errstate(all="ignore"):
@@ -31,13 +32,13 @@ def select(selection: Selection, blobs: Sequence[Blob], *constants: HostArray) -
 def _on_host(s: Selection, arrays: list[HostArray]) -> HostArray:
     boxes, scores = s.candidates(np, *arrays)
     classes, is_candidate = scores.shape[2], scores > s.least_score
-    rows = [np.empty((0, 6), np.float32)]
+    rows = [np.empty((0, 2 + s.box_width), np.float32)]
     for image, label in np.argwhere(is_candidate.any(axis=1)):
         if label != s.background:
             column, chosen = scores[image, :, label], np.flatnonzero(is_candidate[image, :, label])
             chosen = chosen[best_first(column[chosen], s.most_candidates)]
             own = boxes[image, chosen, label % boxes.shape[2]]
-            kept = suppress(own, s.threshold, s.most_kept, s.eta, s.border, s.must_meet)
+            kept = suppress(own[:, :4], s.threshold, s.most_kept, s.eta, s.border, s.must_meet)
             groups = np.full(len(kept), image * classes + label, np.float32)
             rows.append(np.column_stack([groups, column[chosen[kept]], own[kept]]))
     return np.concatenate(rows, dtype=np.float32)

@@ -94,7 +94,8 @@ TUNED = {
     "thin groups": (conv("a", "y", "num_output: 64 group: 8 kernel_size: 3 stride: 2"), "convolve"),
     "PReLU": (conv("a", "c", "num_output: 10 kernel_size: 3") + one("PReLU", "", "c"), "convolve"),
     "depthwise and PReLU": (
-        conv("a", "c", "num_output: 16 group: 16 kernel_size: 3") + one("PReLU", "", "c"), "depthwise",
+        conv("a", "c", "num_output: 16 group: 16 kernel_size: 3") + one("PReLU", "", "c"),
+        "depthwise",
     ),
     "zoom": (one("Interp", "interp_param { zoom_factor: 3 }"), "resize_forward"),
     "shrink": (one("Interp", "interp_param { height: 1 width: 3 pad_beg: -1 }"), "resize_forward"),
