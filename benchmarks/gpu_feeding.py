@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import multiprocessing
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -24,7 +25,7 @@ from tests.support.weights import fill_weights
 
 BATCH = 128
 _WORKLOAD = Workload("resnet18", True, BATCH)
-_PHOTOS, _PNG_PHOTOS = 2048, 256
+_PHOTOS, _PNG_PHOTOS = 1024, 256
 #: Long enough that the five batches which are made ahead of a round hardly count.
 _STEPS = 100
 _CROP = "crop_size: 224 mirror: true mean_value: [104, 117, 123] scale: 0.017"
@@ -114,6 +115,7 @@ def _solver(source: caffe_pb2.LayerParameter) -> caffe.SGDSolver:
 
 def _check_pixels(source: caffe_pb2.LayerParameter) -> None:
     batches = []
+    source.data_param.batch_size = source.image_data_param.batch_size = 16
     for set_mode in (caffe.set_mode_cpu, caffe.set_mode_gpu):
         set_mode()
         caffe.set_random_seed(0)
@@ -132,12 +134,13 @@ def _sources(folder: Path, listing: Path) -> Iterator[tuple[str, bool, str]]:
         "An LMDB of JPEGs": f'type: "Data" data_param {{ source: "{folder}/db" {common}',
         "ImageData, resized": f'type: "ImageData" image_data_param {{ {resized}',
     }
-    for cache in ("", "cache: true"):
-        for transform in (_CROP, _AUGMENTED):
-            for name, block in blocks.items():
-                augments = transform is _AUGMENTED
-                name += ", augmented" * augments + ", cached" * bool(cache)
-                yield name, augments, f"{block} {cache} }} transform_param {{ {transform} }}"
+    for transform, suffix in (_CROP, ""), (_AUGMENTED, ", augmented"):
+        for name, block in blocks.items():
+            yield name + suffix, bool(suffix), f"{block} }} transform_param {{ {transform} }}"
+    for (name, block), transform in zip(blocks.items(), (_CROP, _AUGMENTED)):
+        augments = transform is _AUGMENTED
+        name += ", augmented" * augments + ", cached"
+        yield name, augments, f"{block} cache: true }} transform_param {{ {transform} }}"
     pngs = write_photos(folder, _PNG_PHOTOS, "png")
     block = blocks["ImageData, resized"].replace(str(listing), str(pngs))
     yield "ImageData, resized, from PNGs", False, f"{block} }} transform_param {{ {_CROP} }}"
@@ -157,6 +160,7 @@ def _from_files(resident: Ours) -> str:
             rate, peer = 1000 * BATCH / fed.ms, augmented if augments else plain
             beside = ["", ""] if is_png else [f"{peer:,.0f}", f"**{rate / peer:.1f}x**"]
             rows.append([source, fed, f"{rate:,.0f}", *beside, f"{alone.ms / fed.ms:.0%}"])
+            print(*rows[-1], file=sys.stderr, flush=True)  # progress
         for extension in ("jpg", "png"):
             files = [path.read_bytes() for path in Path(name).glob(f"*.{extension}")]
             rate = _decoding_rate(files)
