@@ -18,7 +18,7 @@ from dataclasses import asdict
 
 from pycaffe_lite.cli import options
 from pycaffe_lite.cli.flags import FlagParser
-from pycaffe_lite.core.errors import CaffeError, DataError, warn
+from pycaffe_lite.core.errors import CaffeError, DataError, DefinitionError, warn
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.graph.build import build_graph
 from pycaffe_lite.graph.dag import Graph
@@ -40,13 +40,15 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _graph(args: argparse.Namespace) -> Graph:
-    """Without `-phase`, a TEST net whose shapes need absent data gives way to the TRAIN net."""
+    """Without `-phase`, a TEST net that lacks its data or its source gives way to the TRAIN net."""
     path = options.chosen_file(args, "model")
     file, state = options.read_definition(path, args.phase or "TEST", args, lenient=True)
     try:
         return build_graph(file, state, inspect_only=True)
-    except DataError as error:
-        if not args.phase:
+    except (DataError, DefinitionError) as error:
+        rules = (rule for layer in file.message.layer for rule in layer.include)
+        is_for_training = {rule.phase for rule in rules if rule.HasField("phase")} == {pb.TRAIN}
+        if not args.phase and (is_for_training or isinstance(error, DataError)):
             state.phase = pb.TRAIN
             with contextlib.suppress(CaffeError):
                 graph = build_graph(file, state, inspect_only=True)

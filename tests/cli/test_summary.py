@@ -116,3 +116,12 @@ def test_a_name_that_the_output_cannot_encode_is_escaped():
     with start_command("summary", "net", env=env, stdout=subprocess.PIPE) as process:
         out, err = process.communicate()
     assert (process.returncode, out.splitlines()[0], err) == (0, "\\u7f51", "")
+
+
+def test_a_file_whose_only_source_is_for_training(caffe):
+    source = 'type: "Input" top: "x" include { phase: TRAIN } input_param { shape { dim: 7 } }'
+    Path("train.prototxt").write_text(
+        f'layer {{ {source} }} layer {{ type: "ReLU" bottom: "x" top: "y" }}'
+    )
+    assert "so this is the TRAIN net" in caffe("summary", "train.prototxt").err
+    assert "no earlier layer" in caffe("summary", "train.prototxt", "-phase=TEST", status=1).err
