@@ -199,7 +199,7 @@ def convert_imageset(
             value, shape = result
             first_shape = first_shape or shape
             if options.check_size and shape != first_shape:
-                raise _other_size(images.place(entry), shape, first_shape)
+                raise other_size_error(images.place(entry), shape, first_shape)
             writer.put(f"{index:08d}_{images.names[entry]}", value)
         if not writer.count:
             raise DataError(
@@ -224,19 +224,19 @@ def _image_datum(path: str, options: ImageOptions) -> tuple[pb.Datum, Shape]:
         return datum, planes.shape
     extension = os.path.splitext(path)[1][1:]
     if options.size or (
-        options.encoding and not _stores(data, extension, pixels, options.encoding)
+        options.encoding and not is_stored_as_it_is(data, extension, pixels, options.encoding)
     ):
         data = encode_image(pixels, options.encoding or extension)
     return pb.Datum(data=data, encoded=True), planes.shape
 
 
-def _stores(data: bytes, extension: str, pixels: Pixels, encoding: str) -> bool:
+def is_stored_as_it_is(data: bytes, extension: str, pixels: Pixels, encoding: str) -> bool:
     """Whether the file already is `pixels` in that encoding, so that encoding could only lose."""
     formats = {name.lower().replace("jpeg", "jpg") for name in (extension, encoding)}
     return len(formats) == 1 and np.array_equal(decode_image(data, "native"), pixels)
 
 
-def _other_size(name: str, shape: Shape, first_shape: Shape) -> DataError:
+def other_size_error(name: str, shape: Shape, first_shape: Shape) -> DataError:
     return DataError(
         None,
         f"{name}: the image is {size_text(shape)}, but the first is {size_text(first_shape)}; "
@@ -266,7 +266,7 @@ def compute_mean(db: Path, progress: Progress = _silent) -> tuple[HostArray, int
         progress(count, database.count())
         for record, pixels, _ in workers.map(decode, records) if encoded else map(decode, records):
             if pixels.shape != total.shape:
-                raise _other_size(record_name(database, record), pixels.shape, total.shape)
+                raise other_size_error(record_name(database, record), pixels.shape, total.shape)
             total += pixels
             progress(count := count + 1, database.count())
         database.check_unchanged()

@@ -14,7 +14,12 @@ import numpy as np
 from pycaffe_lite.core import log, randomness
 from pycaffe_lite.core.blob import check_shape
 from pycaffe_lite.core.errors import CaffeError, DataError, Where, printable
-from pycaffe_lite.data.converters import ImageOptions, Progress, _other_size, _stores
+from pycaffe_lite.data.converters import (
+    ImageOptions,
+    Progress,
+    is_stored_as_it_is,
+    other_size_error,
+)
 from pycaffe_lite.data.databases import create_database
 from pycaffe_lite.data.datums import raw_datum
 from pycaffe_lite.data.detection.annotations import READERS, Annotations
@@ -84,7 +89,7 @@ def convert_annoset(
             shape = record.datum.channels, record.datum.height, record.datum.width
             first_shape = first_shape or shape
             if options.check_size and shape != first_shape:
-                raise _other_size(str(pairs[index].where), shape, first_shape)
+                raise other_size_error(str(pairs[index].where), shape, first_shape)
             writer.put(f"{index:08d}_{pairs[index].name}", record.SerializeToString())
             boxes += sum(len(group.annotation) for group in record.annotation_group)
         if annotation.label_type and not boxes:
@@ -172,7 +177,7 @@ def _datum(image: _Image, options: ImageOptions, annotation: AnnotationOptions) 
         return raw_datum(pixels.transpose(2, 0, 1))
     extension, file = os.path.splitext(image.path)[1][1:], image.file
     encoding = options.encoding or extension
-    if not _stores(file, extension, pixels, encoding):
+    if not is_stored_as_it_is(file, extension, pixels, encoding):
         file = encode_image(pixels, encoding)
     height, width, channels = pixels.shape
     return pb.Datum(channels=channels, height=height, width=width, data=file, encoded=True)
