@@ -10,6 +10,7 @@ import onnx
 from pycaffe_lite.core.errors import DefinitionError, ShapeError, printable, warn
 from pycaffe_lite.graph.dag import Graph, Value
 from pycaffe_lite.graph.part import Part, refuse_layers, select_part
+from pycaffe_lite.layers.python import PythonLayer
 from pycaffe_lite.onnx_export.batch import Batch, fixed_batch, free_batch, with_free_size
 from pycaffe_lite.onnx_export.model import MOST_WEIGHT_BYTES, build_model, obstacle, weight_bytes
 
@@ -28,6 +29,9 @@ def plan_export(graph: Graph, blob_names: Sequence[str] = (), free_size: bool = 
     part = select_part(graph, blob_names)
     refuse_obstacles(part)
     nodes, inputs = part.nodes, [*part.inputs.values()]
+    for layer in (node.layer for node in nodes):
+        if isinstance(layer, PythonLayer):
+            warn(layer.where, "the model has our built-in layer, and not this module's code")
     batch = _freed(part, "batch size is", lambda: free_batch(graph, nodes, inputs)) or fixed_batch(
         graph, nodes, inputs
     )

@@ -66,8 +66,10 @@ def test_faster_rcnn_at_any_size(kind):
     shapes = {"scores": (1, 12, 6, 9), "deltas": (1, 24, 6, 9), "info": (1, 4)}
     text = layer(kind, PROPOSALS[kind], "scores deltas info", "rois best")
     net = make_net(text + layer(*POOLINGS["max"], "deltas rois"), **shapes)
-    with pytest.warns(caffe.CaffeWarning, match="batch size is fixed, since .* it takes one image"):
+    with pytest.warns(caffe.CaffeWarning) as warned:
         model = assert_passes_the_check(net)
+    assert "is fixed, since at another size it takes one image" in str(warned[-1].message)
+    assert ("built-in" in str(warned[0].message)) == (kind == "Python")
     maps = {"scores": abs(normal(1, 12, 10, 7)).round(1), "deltas": normal(1, 24, 10, 7) / 2}
     assert len(assert_agrees(net, model, **maps, info=[[160, 112, 1, 0.5]])["best"]) > 50
     assert_agrees(net, model, **maps, info=[[160, 112, 100, 100]])  # all boxes are too small
