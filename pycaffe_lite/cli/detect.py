@@ -79,7 +79,7 @@ def run(args: argparse.Namespace) -> None:
     net._copy_from(model.weights)
     preparation = model.preparation({finder.input: net.blobs[finder.input].shape}, args)
     if not models.has_preparation(args):
-        log.warning("without -mean or -scale, the net gets pixels from 0 to 255")
+        log.warning("the net gets pixels from 0 to 255; give its -mean and -scale, or -mean 0")
     names = _class_names(args.labels, finder.labels)
 
     unread, entries = 0, []
