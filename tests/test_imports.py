@@ -11,7 +11,7 @@ PACKAGE = Path(pycaffe_lite.__file__).parent
 ORDER = [
     "core", "symbolic", "formats", "data", "layers", "graph", "onnx_export", "torch_export", "plan",
     "backends", "parallel", "engine", "net", "solver", "pretrained", "pictures", "report",
-    "compat", "__init__", "cli", "__main__",
+    "detection", "compat", "__init__", "cli", "__main__",
 ]  # fmt: skip
 
 
