@@ -104,16 +104,21 @@ def tables(outcomes: list[Outcome]) -> str:
     times = ["Ours, ms", "Peer, ms", "Speed-up"]
     parts = []
     for key, name in PEERS.items():
-        parts += section(f"Against {name}", times, key, lambda o, k=key: _versus(o.times[k]))
+        parts += section(
+            f"Against {name}",
+            [*times, "Results differ by"],
+            key,
+            lambda o, k=key: [*_versus(o.times[k]), f"{o.difference:.0e}"],
+        )
     parts += section(
         "With a fresh host batch on each call, against the same uploading too",
         times, "upload", lambda o: _versus(o.times["upload"]),
     )  # fmt: skip
     parts += section(
         "Against eager PyTorch",
-        [*times, "Ours, MiB", "Peer, MiB", "Results differ by"],
+        [*times, "Ours, MiB", "Peer, MiB"],
         "eager",
-        lambda o: [*_versus(o.times["eager"]), *o.mebibytes, f"{o.difference:.0e}"],
+        lambda o: [*_versus(o.times["eager"]), *o.mebibytes],
     )
     return "\n\n".join(parts)
 

@@ -32,6 +32,12 @@ class Duel:
     #: `graph` (eager, replayed from a CUDA graph) or `compiled` (likewise).
     peer: str
 
+    @property
+    def meets_eager(self) -> bool:
+        """Whether eager PyTorch is timed too, and the memory compared."""
+        work = self.workload
+        return work.batch > 1 and str(work).split()[0] in ("resnet18", "resnet50", "googlenet")
+
 
 @dataclass
 class Outcome:
@@ -76,10 +82,11 @@ def fight(duel: Duel, turn: Any, meet: Callable[[], object]) -> Outcome:
         their_result, _ = peer.first_results()
         difference = np.linalg.norm(our_result.ravel() - their_result.ravel())
         outcome = Outcome(duel, float(difference / np.linalg.norm(their_result.ravel())))
-        torch.cuda.empty_cache()
-        torch.cuda.reset_peak_memory_stats()
-        outcome.times["eager"] = time_in_turn([ours.run, peer.run], rounds=3, steps=3)
-        outcome.mebibytes = our_bytes >> 20, torch.cuda.max_memory_allocated() >> 20
+        if duel.meets_eager:
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
+            outcome.times["eager"] = time_in_turn([ours.run, peer.run], rounds=3, steps=3)
+            outcome.mebibytes = our_bytes >> 20, torch.cuda.max_memory_allocated() >> 20
         torch.cuda.empty_cache()
         print(outcome, file=sys.stderr, flush=True)  # progress, as the tables take minutes
     meet()
