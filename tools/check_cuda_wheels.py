@@ -74,7 +74,7 @@ def check_compiler(card: int) -> None:
     options.append("--device-as-default-execution-space")  # as CuPy does
     sources = [
         launch.kernel("update", "update", RULE="Adam").source,
-        launch.kernel("norm", "normalise", T="float", V=4, RESIDUAL=1).source,
+        launch.kernel("norm", "normalise", T="float", V=4, RESIDUAL=1, SLOPES=1).source,
         feeding.resample_kernel(3, True).source,
         "#include <cupy/complex.cuh>\n#include <cupy/carray.cuh>\n",
     ]

@@ -207,7 +207,7 @@ def test_a_large_filter_on_a_small_map_is_a_matrix_product(limit, monkeypatch):
     assert ("y: add filter gradient" in names) == (limit == LIMITS["fp32"])
 
 
-@pytest.mark.parametrize("shape", [(3, 8, 9, 7), (1, 8, 2, 3)])
+@pytest.mark.parametrize("shape", [(3, 8, 9, 7), (1, 8, 4, 5)])
 def test_a_convolution_leaves_the_sums_for_batch_statistics(shape, limit, monkeypatch):
     monkeypatch.setattr(tiles, "CONVOLVING", [tiles.Tile(2, 4, 4, 1, 1, 4)])
     layers = conv("a", "c", "num_output: 40 kernel_size: 2 bias_term: false")
