@@ -27,6 +27,9 @@ class Resampling:
     #: (H, W, C) each. Those of bytes are views of `packed`.
     parts: Sequence[NDArray[Any]]
     packed: NDArray[np.uint8]
+    #: What is in use of `packed`.
+    spans: Sequence[slice]
+    channels: int
     #: (N, 7): a part's place in `packed`, its height, its width, its three strides, and its
     #: interpolation's `early_shift`.
     layouts: NDArray[np.int64]
@@ -35,18 +38,18 @@ class Resampling:
     rows: Taps
     columns: Taps
     size: tuple[int, int]
-    #: What padding holds: (C, 1, 1) or (C, H, W). Pass the same array each time, as for a mean.
-    fill: HostArray
     #: (N, 8), the numbers of a `Distortion`.
     distortions: HostArray | None = None
     #: (N, 2), a cosine and a sine.
     turns: HostArray | None = None
+    #: What padding holds: (C, 1, 1) or (C, H, W). Pass the same array each time, as for a mean.
+    fill: Any = None
     #: (C, 1, 1), for windows that reach past their images. Pass the same array each time.
     backdrop: HostArray | None = None
 
     @property
     def shape(self) -> Shape:
-        return (len(self.parts), self.parts[0].shape[2], *self.size)
+        return (len(self.parts), self.channels, *self.size)
 
     def __getitem__(self, item: int) -> NDArray[Any]:
         """One (C, H, W) image."""

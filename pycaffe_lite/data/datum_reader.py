@@ -11,17 +11,17 @@ import numpy as np
 from pycaffe_lite.core.arrays import HostArray, Shape
 from pycaffe_lite.core.errors import CaffeError, DataError
 from pycaffe_lite.core.ranks import Shard
-from pycaffe_lite.data.batch import Batch
-from pycaffe_lite.data.cache import ImageCache
+from pycaffe_lite.data.batch import Batch, RawImages
+from pycaffe_lite.data.cache import ImageCache, look_up
 from pycaffe_lite.data.datums import datum_pixels, label_shape, marked_floats, parse_datum
-from pycaffe_lite.data.decoders import Decoded, Job
+from pycaffe_lite.data.decoders import Decoded
 from pycaffe_lite.data.images import Colors, Room
 from pycaffe_lite.data.lmdb_file import LmdbFile
 from pycaffe_lite.data.prefetch import Workspace
 from pycaffe_lite.data.problems import within
 from pycaffe_lite.data.records import Cursor, Database, Extent, Record, empty_error, record_name
 from pycaffe_lite.data.sampling import Epochs
-from pycaffe_lite.data.transform import Transform
+from pycaffe_lite.data.transform import Content, Transform
 from pycaffe_lite.data.workers import COPYING_THREADS
 from pycaffe_lite.formats import caffe_pb2 as pb
 
@@ -59,7 +59,7 @@ class DatumReader:
         self._cache = cache
         #: The records whose images are cached, which then need no look into the file.
         self._found: dict[int, Record] = {}
-        self._is_encoded = False
+        self.shares_out = False
         self.reseed(transform.seed)
         #: The bytes before the pixels and the image's shape, if the first record is a plain one.
         self._layout: tuple[bytes, Shape] | None = None
@@ -89,12 +89,16 @@ class DatumReader:
             )
         except CaffeError as error:
             raise within(record_name(self._database, record), error) from error.__cause__
-        self._is_encoded = datum.encoded
+        self._take_after(datum)
         self._label_size = len(self._read_vector(record.value()))
-        if datum.data and not datum.encoded and not self._label_size:
+        if datum.data and not (self.shares_out or self._label_size):
             plain = pb.Datum(channels=shape[0], height=shape[1], width=shape[2], data=datum.data)
             self._layout = plain.SerializeToString()[: -len(datum.data)], shape
         return [(self._batch_size, *output_shape), label_shape(self._batch_size, self._label_size)]
+
+    def _take_after(self, first: pb.Datum) -> None:
+        self.shares_out = first.encoded or not self._transform.only_crops
+        self._cache = self._cache if first.encoded else None
 
     def load(self, index: int, workspace: Workspace) -> Batch | Callable[[], Batch]:
         positions = self._shard.positions(index, self._batch_size)
@@ -104,7 +108,7 @@ class DatumReader:
             self._database.check_unchanged()
             raise
         rest = functools.partial(self._read, records, positions, workspace)
-        return rest if self._is_encoded else rest()
+        return rest if self.shares_out else rest()
 
     def _read(self, records: list[Record], positions: range, workspace: Workspace) -> Batch:
         try:
@@ -178,32 +182,32 @@ class DatumReader:
         if set(heads) != {head} or len(labels) != len(set(tails)):
             return None
         return [
-            self._transform.whole(pixels, positions, workspace),
+            self._transform.whole(pixels, positions),
             np.array([labels[tail] for tail in tails], np.float32),
         ]
 
     def _load_any(self, records: list[Record], positions: range, workspace: Workspace) -> Batch:
-        labels = np.empty(len(records), np.float32)
-        cache = self._cache if self._is_encoded else None
-        cached = cache.images if cache else {}
+        return self._gather(self._transform, _decode, Content, records, positions, workspace)
+
+    def _gather(
+        self,
+        transform: Transform,
+        decode: Callable[[Record, Colors, Room | None], Decoded],
+        content: Callable[[range], Content],
+        records: list[Record],
+        positions: range,
+        workspace: Workspace,
+    ) -> tuple[RawImages | HostArray, HostArray]:
+        jobs, keep = look_up(
+            self._cache,
+            [record.key for record in records],
+            lambda item: functools.partial(decode, records[item], self._colors),
+        )
 
         def name(item: int) -> str:
             return record_name(self._database, records[item])
 
-        def source(item: int) -> Job | Decoded:
-            job = functools.partial(_decode, records[item], self._colors)
-            try:
-                return job if self._is_encoded else job(None)
-            except CaffeError as error:
-                raise within(name(item), error) from error.__cause__
-
-        def keep(item: int, decoded: Decoded) -> None:
-            labels[item] = decoded[1]
-            if cache:
-                cache.offer(records[item].key, decoded)
-
-        sources = [cached.get(record.key) or source(item) for item, record in enumerate(records)]
-        return [self._transform.gather(sources, name, positions, workspace, keep), labels]
+        return transform.gather(jobs, name, positions, workspace, keep, content, self.shares_out)
 
 
 def _decode(record: Record, colors: Colors, room: Room | None) -> Decoded:

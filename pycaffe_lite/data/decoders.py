@@ -1,14 +1,13 @@
-"""Processes that decode images into shared memory, for machines with many cores.
+"""Processes that work on images in shared memory, for machines with many cores.
 
 Threads decode outside the GIL too, but each image hands it over several times, which on 16 cores
-left two thirds of them idle. The processes only ever save time: an image that fails, warns or does
-not fit is left to a thread, and so is everything until they have started, or if they die.
+left two thirds of them idle. The processes only ever save time: a task that fails is left to the
+threads, and so is everything until they have started, or if they die.
 """
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import mmap
 import os
 import signal
@@ -17,7 +16,7 @@ import sys
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe
 from queue import SimpleQueue
 from typing import Any, TypeAlias
@@ -26,17 +25,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pycaffe_lite.core import settings
+from pycaffe_lite.core.errors import warn
 from pycaffe_lite.data.images import Room
 
 #: An (H, W, C) image, and its label or its objects.
 Decoded: TypeAlias = tuple[NDArray[Any], Any]
 #: Decodes one image, into the room that it is offered if it can. It must survive pickling.
-Job: TypeAlias = Callable[[Room], Decoded]
+Job: TypeAlias = Callable[[Room | None], Decoded]
 
 _LEAST_CORES = 4
 #: A job that reads fewer images is over before the processes would have started.
 _LEAST_IMAGES = 500
+#: They fill every core, and the thread that drives a GPU must not wait for one.
+_NICENESS = 10
 _PROGRAM = f"import sys, {__name__} as decoders; decoders.serve(sys.argv[1:])"
+
+
+def process_count() -> int:
+    """0 where threads do as well."""
+    cores = settings.core_count()
+    is_wanted = cores >= _LEAST_CORES and sys.platform == "linux"
+    return cores if is_wanted and not settings.disabled("decoders") else 0
 
 
 def path_of(descriptor: int) -> str:
@@ -47,18 +56,30 @@ def path_of(descriptor: int) -> str:
 class _SharedMemory(mmap.mmap):
     """Unlike files in /dev/shm, it has no small limit in a container, and leaves nothing behind."""
 
-    path: str
+    descriptor: int
     inode: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _mapped, (path_of(self.descriptor), self.inode)
+
+
+def new_buffer(nbytes: int) -> NDArray[np.uint8]:
+    """If there are processes, a task that holds the buffer's `base` can use its memory."""
+    if not process_count():
+        return np.empty(nbytes, np.uint8)
+    descriptor = os.memfd_create("pycaffe-lite-images")
+    os.ftruncate(descriptor, nbytes)
+    memory = _SharedMemory(descriptor, nbytes)
+    memory.descriptor, memory.inode = descriptor, os.fstat(descriptor).st_ino
+    weakref.finalize(memory, os.close, descriptor)
+    return np.ndarray(nbytes, np.uint8, memory)
 
 
 class Decoders:
-    """Several threads may call `decode` at once."""
+    """Several threads may call `run` at once."""
 
-    def __init__(self, cores: int) -> None:
-        self._cores = cores
-        self._is_wanted = (
-            cores >= _LEAST_CORES and sys.platform == "linux" and not settings.disabled("decoders")
-        )
+    def __init__(self) -> None:
+        self._count = process_count()
         self._images_asked = 0
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
@@ -66,21 +87,11 @@ class Decoders:
         self._idle: SimpleQueue[Connection] = SimpleQueue()
         self._are_ready = False
 
-    def new_buffer(self, nbytes: int) -> NDArray[np.uint8]:
-        if not self._is_wanted:
-            return np.empty(nbytes, np.uint8)
-        descriptor = os.memfd_create("pycaffe-lite-images")
-        os.ftruncate(descriptor, nbytes)
-        memory = _SharedMemory(descriptor, nbytes)
-        memory.path, memory.inode = path_of(descriptor), os.fstat(descriptor).st_ino
-        weakref.finalize(memory, os.close, descriptor)
-        return np.ndarray(nbytes, np.uint8, memory)
-
     def are_ready_for(self, images: int) -> bool:
         """Starts them once enough images have been asked for."""
         with self._lock:
             self._images_asked += images
-            if self._is_wanted and not self._process and self._images_asked > _LEAST_IMAGES:
+            if self._count and not self._process and self._images_asked > _LEAST_IMAGES:
                 self._start()
             if self._process and not self._are_ready:
                 self._are_ready = self._connections[0].poll()
@@ -89,38 +100,37 @@ class Decoders:
                         self._connections[0].recv()
             return self._are_ready
 
-    def decode(
-        self, jobs: Sequence[Job], buffer: Any, start: int, end: int
-    ) -> list[Decoded | None]:
-        """Fills that part of one of our buffers."""
-        places = self.run(functools.partial(_decode, start, end, jobs), buffer)
-        places = places or [None] * len(jobs)
-        return [p and (np.ndarray(p[0], np.uint8, buffer, p[1], p[2]), p[3]) for p in places]
-
-    def run(self, task: Callable[[NDArray[np.uint8]], Any], buffer: Any) -> Any:
-        """What a process's `task(buffer)` gives, or None if it fails or warns."""
+    def run(self, task: Callable[[], Any]) -> Any:
+        """What the task gives in a process, or None if it fails. Its warnings are given here."""
         connection = self._idle.get()
         try:
-            connection.send((os.getcwd(), buffer.base.path, buffer.base.inode, task))
-            return connection.recv()
+            connection.send((os.getcwd(), task))
+            result, complaints = connection.recv()
         except (EOFError, OSError):
             return None
         finally:
             self._idle.put(connection)
+        for complaint in complaints:
+            warn(None, complaint)
+        return result
 
     def _start(self) -> None:
-        ours, theirs = zip(*(Pipe() for _ in range(self._cores)))
+        ours, theirs = zip(*(Pipe() for _ in range(self._count)))
         descriptors = [connection.fileno() for connection in theirs]
-        paths = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        own = {
+            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+            "PYCAFFE_LITE_DISABLE": "decoders",
+            "OPENBLAS_NUM_THREADS": "1",
+        }
         try:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _PROGRAM, *map(str, descriptors)],
-                env=os.environ | paths | {"OPENBLAS_NUM_THREADS": "1"}, cwd="/",
+                env=os.environ | own, cwd="/",
                 stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL,
                 pass_fds=descriptors, start_new_session=True,  # so that Ctrl-C is ours alone
             )  # fmt: skip
         except OSError:
-            self._is_wanted = False
+            self._count = 0
         self._connections = list(ours)
         for connection, other_end in zip(ours, theirs):
             self._idle.put(connection)
@@ -139,7 +149,7 @@ def serve(descriptors: list[str]) -> None:
     from PIL import Image
 
     Image.init()
-    warnings.simplefilter("error")
+    os.nice(_NICENESS)
     connections = [Connection(int(number)) for number in descriptors]
     children: list[int] = []
 
@@ -159,37 +169,32 @@ def serve(descriptors: list[str]) -> None:
             other.close()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         while True:  # until the connection ends, which raises
-            folder, path, inode, task = connection.recv()
+            folder, task = connection.recv()
             os.chdir(folder)
-            result = None
-            with contextlib.suppress(Exception):
-                result = task(_mapped(path, inode))
-            connection.send(result)
+            answer: tuple[Any, list[str]] = None, []
+            with contextlib.suppress(Exception), warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                answer = task(), [str(warning.message) for warning in caught]
+            connection.send(answer)
     while children:
         children.remove(os.wait()[0])
 
 
-@functools.lru_cache(32)
-def _mapped(path: str, inode: int) -> NDArray[np.uint8]:
-    return np.asarray(np.memmap(path, mode="r+"))
+#: In a process: the buffers that it has met, by their paths and inodes.
+_MAPPED: dict[tuple[str, int], mmap.mmap] = {}
 
 
-def _decode(start: int, end: int, jobs: Sequence[Job], buffer: NDArray[np.uint8]) -> list[Any]:
-    """The shape, offset, strides and label of each image, or None."""
+def _mapped(path: str, inode: int) -> mmap.mmap:
+    if (path, inode) not in _MAPPED:
+        for key in list(filter(_is_closed, _MAPPED)):  # or its memory would never be freed
+            del _MAPPED[key]
+        with open(path, "r+b") as file:
+            _MAPPED[path, inode] = mmap.mmap(file.fileno(), 0)
+    return _MAPPED[path, inode]
 
-    def room(nbytes: int) -> NDArray[np.uint8]:
-        nonlocal start
-        if start + nbytes > end:
-            raise MemoryError
-        start += nbytes
-        return buffer[start - nbytes : start]
 
-    def place(job: Job) -> Any:
-        with contextlib.suppress(Exception):
-            pixels, label = job(room)
-            if not np.may_share_memory(pixels, buffer):
-                decoded, pixels = pixels, room(pixels.size).reshape(pixels.shape)
-                np.copyto(pixels, decoded, "no")
-            return pixels.shape, pixels.ctypes.data - buffer.ctypes.data, pixels.strides, label
-
-    return list(map(place, jobs))
+def _is_closed(key: tuple[str, int]) -> bool:
+    try:
+        return os.stat(key[0]).st_ino != key[1]
+    except OSError:
+        return True

@@ -64,6 +64,8 @@ class _Window:
 class Hdf5Reader:
     """Rows of the datasets `names`, running on across files. A seed shuffles files and rows."""
 
+    shares_out = False
+
     def __init__(
         self, source: str, names: Sequence[str], batch_size: int, seed: int | None, shard: Shard
     ) -> None:

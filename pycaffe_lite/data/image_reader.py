@@ -14,21 +14,22 @@ from pycaffe_lite.core.blob import check_shape
 from pycaffe_lite.core.errors import CaffeError
 from pycaffe_lite.core.ranks import Shard
 from pycaffe_lite.data.batch import Batch
-from pycaffe_lite.data.cache import ImageCache
+from pycaffe_lite.data.cache import ImageCache, look_up
 from pycaffe_lite.data.datums import label_shape
-from pycaffe_lite.data.decoders import Decoded
+from pycaffe_lite.data.decoders import Decoded, Job
 from pycaffe_lite.data.images import Colors, Room, read_image
-from pycaffe_lite.data.lists import ImageList
+from pycaffe_lite.data.lists import ImageList, find_file
 from pycaffe_lite.data.prefetch import Workspace
 from pycaffe_lite.data.problems import within
 from pycaffe_lite.data.resize import CUBIC, LINEAR, resize
 from pycaffe_lite.data.sampling import Epochs
 from pycaffe_lite.data.transform import Transform
 from pycaffe_lite.formats import caffe_pb2 as pb
-from pycaffe_lite.formats.strings import own_bytes
 
 
 class ImageReader:
+    shares_out = True
+
     def __init__(
         self,
         images: ImageList,
@@ -38,7 +39,6 @@ class ImageReader:
         cache: ImageCache | None,
     ) -> None:
         self._cache = cache
-        self._cached = cache.images if cache else {}
         self._shard = shard
         self._images = images
         self._param = param
@@ -69,20 +69,16 @@ class ImageReader:
         def name(item: int) -> str:
             return self._images.place(entries[item])
 
-        def keep(item: int, decoded: Decoded) -> None:
-            if self._cache:
-                self._cache.offer(entries[item], decoded)
-
         def rest() -> Batch:
-            sources = [self._cached.get(entry) or self._job(entry) for entry in entries]
-            return [self._transform.gather(sources, name, positions, workspace, keep), labels]
+            jobs, keep = look_up(self._cache, entries, lambda item: self._job(entries[item]))
+            return [self._transform.gather(jobs, name, positions, workspace, keep)[0], labels]
 
         return rest
 
     def close(self) -> None:
         """No file stays open between batches."""
 
-    def _job(self, entry: int) -> Callable[[Room | None], Decoded]:
+    def _job(self, entry: int) -> Job:
         framing = self._transform.framing
         # The cache keeps resized images, unless a later resizing needs the whole ones.
         is_kept_small = self._cache and self._cache.has_room and not framing.reshapes
@@ -115,16 +111,19 @@ class _Reading:
         return _read(self.images.path(self.entry), self.colors, self.size, room)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A decoding process is given the path alone, and leaves its other spellings to us."""
-        path = self.images.root + own_bytes(self.images.names[self.entry])
-        return functools.partial, (_read, path, self.colors, self.size)
+        """A decoding process is spared the whole list, which serves only to explain an error."""
+        place = self.images.root, self.images.names[self.entry]
+        return functools.partial, (_find_and_read, *place, self.colors, self.size)
+
+
+def _find_and_read(root: str, name: str, colors: Colors, size: _Size, room: Room | None) -> Decoded:
+    return _read(find_file(root, name) or root + name, colors, size, room)
 
 
 def _read(path: str, colors: Colors, size: _Size, room: Room | None) -> Decoded:
     if not isinstance(size, _ShorterSide):
-        return resize(read_image(path, colors), *size) if size else read_image(
-            path, colors, room
-        ), 0
+        pixels = read_image(path, colors, None if size else room)
+        return resize(pixels, *size) if size else pixels, 0
     pixels = read_image(path, colors)
     height, width = (int(n * size.length / min(pixels.shape[:2]) + 0.5) for n in pixels.shape[:2])
     check_shape((3, height, width), what="the resized image")

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,7 @@ from numpy.typing import NDArray
 
 from pycaffe_lite.core.arrays import HostArray
 from pycaffe_lite.data.batch import PADDING, Resampling
-from pycaffe_lite.data.cache import CachedParts
-from pycaffe_lite.data.decoders import Decoded, Job
+from pycaffe_lite.data.decoders import new_buffer
 from pycaffe_lite.data.framing import Frames
 from pycaffe_lite.data.prefetch import Workspace
 from pycaffe_lite.data.resize import REACH, Numbers, Taps, early_shift, resample, taps
@@ -24,7 +22,7 @@ from pycaffe_lite.formats import caffe_pb2 as pb
 #: then takes no more memory than one of small ones.
 _MOST_BYTES = 3 << 19
 _MOST_SHRINKING = 8
-#: The room for a run of images, over what as many of the usual size take.
+#: The room for the next images, over what these took.
 _SLACK = 1.2
 
 #: The rows and the columns by which crops of a size are widened on both sides.
@@ -43,47 +41,22 @@ class Packer:
     ) -> None:
         self._workspace, self._pad_mode, self._margins = workspace, pad_mode, margins
         self._lock = threading.Lock()
-        self._used, self._decodes = 0, False
+        #: The bytes of the buffer that are taken, and those that `room` was asked for.
+        self._used = self._asked = 0
         self._images: list[Any] = [None] * count
         #: Of the images that were cut down: where the rest starts, and whether it is resized.
         self._cut: dict[int, tuple[Numbers, bool]] = {}
 
-    def collect(self, sources: Sequence[Job | Decoded], take: Callable[[int, Any], object]) -> None:
-        """Calls `take(item, source)` for each. It is given a job only if no process has done it."""
-        workspace, workers, sources = self._workspace, self._workspace.workers, list(sources)
-        jobs = [item for item, source in enumerate(sources) if callable(source)]
-        self._decodes, length = bool(jobs), -(-len(jobs) // workers.count)
-
-        def delegate(number: int) -> None:
-            run: Any = jobs[number * length : (number + 1) * length]
-            nbytes = int(_SLACK * workspace.image_bytes * len(run))
-            if run and (start := self._reserve(nbytes)) is not None:
-                asked: Any = [sources[item] for item in run]
-                done = workers.decoders.decode(asked, workspace.packed, start, start + nbytes)
-                for item, result in zip(run, done):
-                    sources[item] = result or sources[item]
-
-        if jobs and workers.decoders.are_ready_for(len(jobs)) and workspace.image_bytes:
-            workers.run(delegate, range(workers.count))
-        slow = []
-        for item, source in enumerate(sources):
-            if callable(source) or source[0].nbytes > _MOST_BYTES:
-                slow.append(item)
-            else:
-                take(item, source)
-        workers.run(lambda at: take(slow[at], sources[slow[at]]), range(len(slow)))
-
     def room(self, nbytes: int) -> NDArray[np.uint8] | None:
         """A place in the buffer to decode an image into, which spares a copy."""
-        start = self._reserve(nbytes) if nbytes <= _MOST_BYTES else None
-        return None if start is None else self._workspace.packed[start : start + nbytes]
-
-    def _reserve(self, nbytes: int) -> int | None:
+        if nbytes > _MOST_BYTES:
+            return None
         with self._lock:
+            self._asked += nbytes
             if self._used + nbytes > self._workspace.packed.size:
                 return None
             self._used += nbytes
-            return self._used - nbytes
+            return self._workspace.packed[self._used - nbytes : self._used]
 
     def add(self, item: int, image: NDArray[Any], frame: Callable[[], Frames]) -> None:
         """Takes an (H, W, C) image. `frame` gives its frame alone, should that be needed early."""
@@ -104,12 +77,7 @@ class Packer:
         self._images[item] = image
 
     def finish(
-        self,
-        frames: Frames,
-        fill: HostArray,
-        distortions: HostArray | None = None,
-        turns: HostArray | None = None,
-        backdrop: HostArray | None = None,
+        self, frames: Frames, distortions: HostArray | None = None, turns: HostArray | None = None
     ) -> Resampling:
         """The frames must all have one size."""
         for item, (origin, is_resized) in self._cut.items():
@@ -129,8 +97,8 @@ class Packer:
         )
         height, width = frames.size[0].tolist()
         return Resampling(
-            parts, self._workspace.packed[: self._used], layouts, frames.interpolation.tolist(),
-            rows, columns, (height, width), fill, distortions, turns, backdrop,
+            parts, self._workspace.packed, [slice(0, self._used)], parts[0].shape[2], layouts,
+            frames.interpolation.tolist(), rows, columns, (height, width), distortions, turns,
         )  # fmt: skip
 
     def _extents(self, frames: Frames, sizes: Numbers) -> tuple[Numbers, Numbers]:
@@ -159,31 +127,24 @@ class Packer:
         workspace, buffer = self._workspace, self._workspace.packed
         addresses = np.array([part.__array_interface__["data"][0] for part in parts])
         offsets, sizes = addresses - buffer.ctypes.data, np.array([part.size for part in parts])
-        cached = CachedParts(self._images, parts, addresses)
-        sizes[cached.items] = cached.nbytes
         moved = np.flatnonzero((offsets < 0) | (offsets >= self._used))
-        wanted = self._used + sizes[moved].sum()
-        if self._decodes:  # next time, there is to be room for the whole images
-            whole = sum(image.size for at, image in enumerate(self._images) if at not in self._cut)
-            workspace.image_bytes = max(workspace.image_bytes, whole // len(parts))
-            wanted = max(wanted, _SLACK * workspace.image_bytes * len(parts))
-        if wanted > buffer.size:
-            nbytes = int(max(wanted, sizes.sum()) * 9 // 8)
-            buffer = workspace.packed = workspace.workers.decoders.new_buffer(nbytes)
+        if self._used + sizes[moved].sum() > buffer.size:
+            # Next time, there is to be room to decode the whole images into.
+            wanted = max(self._asked, sizes.sum(), buffer.size)
+            buffer = workspace.packed = new_buffer(int(_SLACK * wanted))
             moved, self._used = np.arange(len(parts)), 0
-        moved = np.setdiff1d(moved, cached.items, assume_unique=True)
-        offsets[cached.items], copies = cached.copies(buffer, self._used)
-        self._used += int(cached.nbytes.sum())
         offsets[moved] = self._used + np.cumsum(sizes[moved]) - sizes[moved]
         self._used += int(sizes[moved].sum())
-        for item, offset in zip(moved.tolist(), offsets[moved].tolist()):
-            part = parts[item]
-            height, width, channels = part.shape
+
+        def move(at: int) -> None:
+            item = moved[at]
+            height, width, _ = (part := parts[item]).shape
             # Planes stay planes, which copy several times faster than they interleave.
             strides = (width, 1, height * width) if part.strides[2] > 1 else None
-            parts[item] = np.ndarray((height, width, channels), np.uint8, buffer, offset, strides)
-            copies.append(functools.partial(np.copyto, parts[item], part))
-        workspace.workers.run(lambda at: copies[at](), range(len(copies)), COPYING_THREADS)
+            parts[item] = np.ndarray(part.shape, np.uint8, buffer, offsets[item], strides)
+            np.copyto(parts[item], part)
+
+        workspace.workers.run(move, range(len(moved)), COPYING_THREADS)
         return offsets
 
     def _table(self, frames: Frames, axis: int, origins: Numbers, covered: Numbers) -> Taps:

@@ -37,8 +37,6 @@ class Workspace:
         self._buffer: NDArray[Any] = np.empty(0)
         #: For images of several sizes. Whoever fills it replaces it if it is too small.
         self.packed: NDArray[np.uint8] = np.empty(0, np.uint8)
-        #: What a decoded image took of it, on average, in the batch where that was most.
-        self.image_bytes = 0
 
     def buffer(self, shape: Shape, dtype: DTypeLike) -> NDArray[Any]:
         if self._buffer.shape != shape or self._buffer.dtype != dtype:
@@ -48,6 +46,9 @@ class Workspace:
 
 class Reader(Protocol):
     """Makes a source layer's batches. It must not refer to the layer, or that would never die."""
+
+    #: Whether decoding processes can make its batches. It may depend on `shapes`.
+    shares_out: bool
 
     def shapes(self) -> list[Shape]:
         """The shapes in the first batch."""

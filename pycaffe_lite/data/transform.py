@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,7 @@ from pycaffe_lite.data.batch import RawImages
 from pycaffe_lite.data.decoders import Decoded, Job
 from pycaffe_lite.data.framing import Frames, Framing, Windows
 from pycaffe_lite.data.packing import Packer
+from pycaffe_lite.data.parts import Maker, Part, made_elsewhere
 from pycaffe_lite.data.prefetch import Workspace
 from pycaffe_lite.data.problems import missing, within
 from pycaffe_lite.data.sampling import Dice, draws
@@ -46,14 +48,22 @@ def size_text(shape: Shape) -> str:
     return "x".join(map(str, shape))
 
 
-class Content(Protocol):
-    """What a batch's images show, where that decides which parts of them are used."""
+class Content:
+    """What some `items` of a batch show. A class for each, as here, has no say in the framing."""
+
+    def __init__(self, items: range) -> None:
+        self.labels: NDArray[Any] = np.zeros(len(items), np.float32)
+
+    def note(self, item: int, label: Any) -> None:
+        """Is given what came with each image. It counts them from its own first."""
+        self.labels[item] = label
 
     def windows(self, items: slice, sizes: NDArray[Any], dice: Dice) -> Windows:
-        """For these items, once they are decoded. The last call is for the whole batch."""
+        """The parts of these items that are used. The last call is for them all."""
+        return Windows(np.zeros_like(sizes), sizes, sizes)
 
     def follow(self, frames: Frames, mirrored: NDArray[Any]) -> None:
-        """Is told what became of the whole batch's windows."""
+        """Is told what became of those windows."""
 
 
 class Transform:
@@ -74,6 +84,7 @@ class Transform:
         self.framing = framing = Framing(param, training, new_size)
         self.mirror: bool = param.mirror
         self.mean_image = mean_image
+        self._mean_shape = None if mean_image is None else mean_image.shape
         self.mean_values = tuple(param.mean_value)
         self._pad_values = tuple(param.resize_param.pad_value)
         means = self.mean_values if mean_image is None else mean_image.mean(axis=(1, 2))
@@ -82,12 +93,16 @@ class Transform:
         self.seed = seed
         self._distorts = param.HasField("distort_param")
         self._max_degrees = param.max_rotation_angle if training else 0
-        self._only_crops = not (framing.reshapes or self._distorts or self._max_degrees or new_size)
+        self.only_crops = not (framing.reshapes or self._distorts or self._max_degrees or new_size)
         self._per_channel: dict[tuple[tuple[float, ...], int], HostArray] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A decoding process needs no more of the mean than its shape."""
+        return vars(self) | {"mean_image": None, "_per_channel": {}}
 
     def output_shape(self, image: NDArray[Any]) -> Shape:
         """What becomes of an (H, W, C) image. Raises if it does not suit the settings."""
-        frames = self._frames([image.shape], range(1), Dice(self.seed, range(1)))
+        frames = self._frames([image.shape], range(1), Dice(self.seed, range(1)), Content(range(1)))
         self._check((image.shape, image.dtype), frames, 0)
         return (image.shape[2], *frames.size[0].tolist())
 
@@ -106,18 +121,8 @@ class Transform:
             self._for_channels(self.mean_values, channels) if self.mean_values else self.mean_image
         )
 
-    def fills(self, channels: int) -> dict[str, HostArray]:
-        """Those of a `Resampling`, and the same arrays each time."""
-        colors = {"fill": self._pad_values or (0,), "backdrop": self._backdrop}
-        return {name: self._for_channels(color, channels) for name, color in colors.items()}
-
-    def whole(
-        self, pixels: NDArray[np.uint8], positions: range, workspace: Workspace
-    ) -> RawImages | HostArray:
-        """The batch for (N, C, H, W) images that are known to suit the settings."""
-        if not self._only_crops:
-            images = [(image, 0) for image in pixels.transpose(0, 2, 3, 1)]
-            return self.gather(images, str, positions, workspace)
+    def whole(self, pixels: NDArray[np.uint8], positions: range) -> RawImages:
+        """The batch for (N, C, H, W) images that suit the settings, if those are `only_crops`."""
         size, chances = self.framing.crop or pixels.shape[2:], self._chances(positions)
         corners = self.framing.offset(np.subtract(pixels.shape[2:], size), chances[:, :2])
         windows = self._windows(corners, corners, chances)
@@ -125,14 +130,46 @@ class Transform:
 
     def gather(
         self,
-        sources: Sequence[Job | Decoded],
+        jobs: Sequence[Job],
         name: Callable[[int], str],
         positions: range,
         workspace: Workspace,
-        keep: Callable[[int, Decoded], object] = lambda item, decoded: None,
-        content: Content | None = None,
-    ) -> RawImages | HostArray:
-        """The batch, shaped by its first image. `keep` is shown each, but only for a moment."""
+        keep: Callable[[int, Decoded], object] | None = None,
+        content: Callable[[range], Content] = Content,
+        shares_out: bool = True,
+    ) -> tuple[RawImages | HostArray, NDArray[Any]]:
+        """The batch, shaped by its first image, and the `labels` of its content.
+
+        `keep` is shown each image, but only for a moment. It keeps the work in this process.
+        """
+
+        def maker(run: range, name: Callable[[int], str] = str) -> Maker:
+            items = slice(run.start, run.stop)
+            return functools.partial(
+                self._make, jobs[items], name, positions[items], keep, content(run)
+            )
+
+        part = made_elsewhere(maker, len(jobs), workspace) if shares_out and not keep else None
+        pixels, windows, labels = part or maker(range(len(jobs)), name)(workspace)
+        colors = self._pad_values or (0,), self._backdrop
+        fill, backdrop = (self._for_channels(color, pixels.channels) for color in colors)
+        pixels, mean = replace(pixels, fill=fill, backdrop=backdrop), self.mean(pixels.channels)
+        images = RawImages(pixels, windows, pixels.size, mean, self.param.scale)
+        if all(image.dtype == np.uint8 for image in pixels.parts):
+            return images, labels
+        out = np.empty(images.shape, np.float32)
+        images.transform(out)
+        return out, labels
+
+    def _make(
+        self,
+        jobs: Sequence[Job],
+        name: Callable[[int], str],
+        positions: range,
+        keep: Callable[[int, Decoded], object] | None,
+        content: Content,
+        workspace: Workspace,
+    ) -> Part:
         count, param = len(positions), self.param
         margins = functools.partial(rotation_margins, max_degrees=self._max_degrees)
         packer = Packer(workspace, count, param.resize_param.pad_mode, margins)
@@ -146,52 +183,40 @@ class Transform:
             check_shape((count, kinds[item][0][2], *frames.size[0].tolist()), what="the batch")
             return frames
 
-        def take(item: int, source: Job | Decoded) -> None:
+        def take(item: int) -> None:
             try:
-                pixels, _ = decoded = source(packer.room) if callable(source) else source
-                keep(item, decoded)
+                pixels, label = decoded = jobs[item](packer.room)
+                content.note(item, label)
+                if keep:
+                    keep(item, decoded)
                 kinds[item] = pixels.shape, pixels.dtype
                 packer.add(item, pixels, lambda: frame_alone(item))
             except CaffeError as error:
                 raise within(name(item), error) from error.__cause__
 
-        packer.collect(sources, take)
+        workspace.workers.run(take, range(count))
         dice = Dice(self.seed, positions)
         frames = self._frames([shape for shape, _ in kinds], positions, dice, content)
-        channels, height, width = self._common_shape(kinds, frames, name)
+        self._check_all(kinds, frames, name)
         windows = self._windows(0, self._mean_corners(frames), self._chances(positions))
-        if content:
-            content.follow(frames, windows[:, 4])
-        resampling = packer.finish(
-            frames,
-            distortions=draw_distortions(param.distort_param, dice) if self._distorts else None,
-            turns=draw_turns(self._max_degrees, dice) if self._max_degrees else None,
-            **self.fills(channels),
-        )
-        images = RawImages(resampling, windows, (height, width), self.mean(channels), param.scale)
-        if all(dtype == np.uint8 for _, dtype in kinds):
-            return images
-        out = np.empty(images.shape, np.float32)
-        images.transform(out)
-        return out
+        content.follow(frames, windows[:, 4])
+        distortions = draw_distortions(param.distort_param, dice) if self._distorts else None
+        turns = draw_turns(self._max_degrees, dice) if self._max_degrees else None
+        return Part(packer.finish(frames, distortions, turns), windows, content.labels)
 
     def _frames(
         self,
         shapes: list[Shape],
         positions: range,
         dice: Dice,
-        content: Content | None = None,
+        content: Content,
         items: slice = slice(None),
     ) -> Frames:
-        sizes = np.array(shapes)[:, :2]
-        whole = Windows(np.zeros_like(sizes), sizes, sizes)
-        windows = content.windows(items, sizes, dice) if content else whole
+        windows = content.windows(items, np.array(shapes)[:, :2], dice)
         return self.framing.frames(windows, self._chances(positions)[:, :2], dice)
 
-    def _common_shape(
-        self, kinds: list[_Kind], frames: Frames, name: Callable[[int], str]
-    ) -> Shape:
-        """The shape of every item. Raises for the first image that cannot be given it."""
+    def _check_all(self, kinds: list[_Kind], frames: Frames, name: Callable[[int], str]) -> None:
+        """Raises for the first image that cannot be given the shape of the first."""
         checked, shapes = set(), []
         for item, (kind, canvas) in enumerate(zip(kinds, frames.canvas.tolist())):
             if (key := (kind[0][2], kind[1], *canvas)) in checked:
@@ -205,13 +230,12 @@ class Transform:
             if shapes[-1] != shapes[0]:
                 raise DataError(None, _misfit(name(item), shapes[-1], name(0), shapes[0]))
         check_shape((len(kinds), *shapes[0]), what="the batch")
-        return shapes[0]
 
     def _check(self, kind: _Kind, frames: Frames, item: int) -> None:
         (_, _, channels), dtype = kind
         height, width = frames.canvas[item].tolist()
         size = self.framing.crop or (height, width)
-        if not self._only_crops and dtype != np.uint8:
+        if not self.only_crops and dtype != np.uint8:
             raise DataError(
                 None,
                 "the Datum holds floats, and only bytes can be resized, padded or augmented; "
@@ -224,8 +248,8 @@ class Transform:
                 f"{crop} does not fit in this {height}x{width} image; "
                 "resize the images or crop less",
             )
-        if self.mean_image is not None:
-            mean, shape = self.mean_image.shape, (channels, height, width)
+        if mean := self._mean_shape:
+            shape = (channels, height, width)
             if self.framing.reshapes:  # any mean that covers the crop will do
                 shape = (channels, max(mean[1], size[0]), max(mean[2], size[1]))
             if mean != shape:
@@ -238,9 +262,9 @@ class Transform:
 
     def _mean_corners(self, frames: Frames) -> NDArray[Any]:
         """A mean image is read at the source pixel, or at its centre if images change shape."""
-        if self.mean_image is None or not self.framing.reshapes:
+        if self._mean_shape is None or not self.framing.reshapes:
             return frames.first
-        return (self.mean_image.shape[1:] - frames.size) // 2
+        return (self._mean_shape[1:] - frames.size) // 2
 
     def _windows(self, corners: Any, mean_corners: Any, chances: NDArray[Any]) -> NDArray[np.int32]:
         windows = np.empty((len(chances), 5), np.int32)

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,7 @@ from pycaffe_lite.data.framing import Frames
 from pycaffe_lite.data.images import Colors, Pixels, Room, decode_image, read_file
 from pycaffe_lite.data.lists import find_file
 from pycaffe_lite.data.packing import Packer
+from pycaffe_lite.data.parts import Maker, Part, made_elsewhere
 from pycaffe_lite.data.prefetch import Workspace
 from pycaffe_lite.data.problems import within
 from pycaffe_lite.data.resize import LINEAR
@@ -34,6 +36,8 @@ _COLORS: tuple[Colors, Colors] = ("gray", "color")
 
 class WindowReader:
     """Draws background windows, then foreground ones, with replacement, and warps each."""
+
+    shares_out = True
 
     def __init__(self, param: pb.WindowDataParameter, transform: Transform, shard: Shard) -> None:
         self._shard = shard
@@ -77,30 +81,21 @@ class WindowReader:
         pools = [self._background] * split + [self._foreground] * (count - split)
         windows = np.array([pool[chance % len(pool)] for pool, chance in zip(pools, chances[:, 0])])
         files = [self._images[int(image)] for image in windows[:, _IMAGE]]
-        packer, size = Packer(workspace, count), (self._size, self._size)
         mirrors = (chances[:, 1] & self._transform.mirror).astype(bool)
-        axes = np.empty((count, 2, 4), np.int64)
+        settings = self._size, self._param.context_pad, self._param.crop_mode == "square"
 
-        def frames(items: slice) -> Frames:
-            start, length, resized, first = axes[items].transpose(2, 0, 1).copy()
-            sizes, modes = np.full_like(start, self._size), np.full(len(start), LINEAR)
-            return Frames(start, length, resized, first, sizes, modes, mirrors[items])
-
-        def take(item: int, source: Job | Decoded) -> None:
-            try:
-                image, _ = source(packer.room) if callable(source) else source
-                axes[item] = self._axes(image, windows[item], mirrors[item])
-                packer.add(item, image, lambda: frames(slice(item, item + 1)))
-            except CaffeError as error:
-                raise within(str(files[item][1]), error) from error.__cause__
+        def maker(run: range) -> Maker:
+            items = slice(run.start, run.stop)
+            jobs = [self._job(name) for name, _ in files[items]]
+            places = [str(place) for _, place in files[items]]
+            return _Warping(*settings, jobs, places, windows[items], mirrors[items])
 
         def rest() -> Batch:
-            packer.collect([self._job(name) for name, _ in files], take)
+            part = made_elsewhere(maker, count, workspace) or maker(range(count))(workspace)
             # What the context takes from outside the image ends up 0, so it starts as the mean.
-            pixels = packer.finish(frames(slice(None)), self._mean)
-            whole = np.zeros((count, 5), np.int32)
-            images = RawImages(pixels, whole, size, self._mean, self._param.scale)
-            return [images, windows[:, _CLASS].copy()]
+            pixels = replace(part.pixels, fill=self._mean)
+            images = RawImages(pixels, part.windows, pixels.size, self._mean, self._param.scale)
+            return [images, part.labels]
 
         return rest
 
@@ -113,29 +108,6 @@ class WindowReader:
             with contextlib.suppress(CaffeError):  # the job meets it again, and is told where
                 self._cache[name] = _read(root, name)
         return functools.partial(_decode, root, name, self._cache.get(name), colors)
-
-    def _axes(self, image: Pixels, window: NDArray[np.float32], mirror: bool) -> list[Shape]:
-        size, pad = self._size, self._param.context_pad
-        x1, y1, x2, y2 = box = [int(value) for value in window[-4:]]
-        height, width = image.shape[:2]
-        square = self._param.crop_mode == "square"
-        if pad or square:
-            side = max(x2 - x1, y2 - y1) + 1 if square else None
-            x1, x2 = _with_context(x1, x2, side, size, pad)
-            y1, y2 = _with_context(y1, y2, side, size, pad)
-        rows = range(max(y1, 0), min(y2 + 1, height))
-        columns = range(max(x1, 0), min(x2 + 1, width))
-        clipped = (len(rows), len(columns)) != (y2 - y1 + 1, x2 - x1 + 1)
-        if not rows or not columns or (clipped and not (pad or square)):
-            raise DataError(
-                None,
-                f"the window x1 y1 x2 y2 = {box} is not inside the image, which is {width} wide "
-                f"and {height} high; corners are inclusive and count from 0",
-            )
-        down = _placed(rows.start - y1, len(rows), y2 - y1 + 1, size)
-        outside = x2 + 1 - columns.stop if mirror else columns.start - x1
-        across = _placed(outside, len(columns), x2 - x1 + 1, size)
-        return [_axis(rows, down), _axis(columns, across)]
 
     def _central_mean(self) -> HostArray:
         """The mean for each pixel of a top. Unlike other layers', it is not mirrored."""
@@ -162,11 +134,68 @@ class WindowReader:
         )
 
 
+@dataclass(frozen=True)
+class _Warping:
+    """Makes some windows of a batch."""
+
+    size: int
+    context_pad: int
+    square: bool
+    jobs: list[Job]
+    #: Their lines in the window file.
+    places: list[str]
+    windows: NDArray[np.float32]
+    mirrors: NDArray[np.bool_]
+
+    def __call__(self, workspace: Workspace) -> Part:
+        count = len(self.jobs)
+        packer, axes = Packer(workspace, count), np.empty((count, 2, 4), np.int64)
+
+        def frames(items: slice) -> Frames:
+            start, length, resized, first = axes[items].transpose(2, 0, 1).copy()
+            sizes, modes = np.full_like(start, self.size), np.full(len(start), LINEAR)
+            return Frames(start, length, resized, first, sizes, modes, self.mirrors[items])
+
+        def take(item: int) -> None:
+            try:
+                image, _ = self.jobs[item](packer.room)
+                axes[item] = self._axes(image, self.windows[item], self.mirrors[item])
+                packer.add(item, image, lambda: frames(slice(item, item + 1)))
+            except CaffeError as error:
+                raise within(self.places[item], error) from error.__cause__
+
+        workspace.workers.run(take, range(count))
+        whole, labels = np.zeros((count, 5), np.int32), self.windows[:, _CLASS].copy()
+        return Part(packer.finish(frames(slice(None))), whole, labels)
+
+    def _axes(self, image: Pixels, window: NDArray[np.float32], mirror: bool) -> list[Shape]:
+        size, pad = self.size, self.context_pad
+        x1, y1, x2, y2 = box = [int(value) for value in window[-4:]]
+        height, width = image.shape[:2]
+        if pad or self.square:
+            side = max(x2 - x1, y2 - y1) + 1 if self.square else None
+            x1, x2 = _with_context(x1, x2, side, size, pad)
+            y1, y2 = _with_context(y1, y2, side, size, pad)
+        rows = range(max(y1, 0), min(y2 + 1, height))
+        columns = range(max(x1, 0), min(x2 + 1, width))
+        clipped = (len(rows), len(columns)) != (y2 - y1 + 1, x2 - x1 + 1)
+        if not rows or not columns or (clipped and not (pad or self.square)):
+            raise DataError(
+                None,
+                f"the window x1 y1 x2 y2 = {box} is not inside the image, which is {width} wide "
+                f"and {height} high; corners are inclusive and count from 0",
+            )
+        down = _placed(rows.start - y1, len(rows), y2 - y1 + 1, size)
+        outside = x2 + 1 - columns.stop if mirror else columns.start - x1
+        across = _placed(outside, len(columns), x2 - x1 + 1, size)
+        return [_axis(rows, down), _axis(columns, across)]
+
+
 def _read(root: str, name: str) -> bytes:
     return read_file(find_file(root, name) or root + name)
 
 
-def _decode(root: str, name: str, data: bytes | None, colors: Colors, room: Room) -> Decoded:
+def _decode(root: str, name: str, data: bytes | None, colors: Colors, room: Room | None) -> Decoded:
     return decode_image(data or _read(root, name), colors, f"the image {name}", room), 0
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from pycaffe_lite.core.settings import core_count
+from pycaffe_lite.core import settings
 from pycaffe_lite.data.decoders import Decoders
 
 THREAD_PREFIX = "pycaffe-lite-"
@@ -22,9 +22,9 @@ class Workers:
     """A thread for each core, started on first need. Decoders and NumPy release the GIL."""
 
     def __init__(self, count: int | None = None) -> None:
-        self.count = count or core_count()
+        self.count = count or settings.core_count()
         self._pool = ThreadPoolExecutor(self.count, f"{THREAD_PREFIX}decode")
-        self.decoders = Decoders(self.count)
+        self.decoders = Decoders()
 
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """The results in the order of `items`, of which only a few are in progress at a time."""

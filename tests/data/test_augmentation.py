@@ -241,10 +241,11 @@ def test_an_item_depends_on_the_seed_and_its_position_alone(recipe):
 
 @pytest.mark.parametrize("recipe", RECIPES[:3])
 def test_the_cache_changes_nothing_and_spares_the_files(recipe):
-    expected = batches(image_data("list.txt", 4, recipe, SIZE), 9)
+    expected = batches(image_data("list.txt", 4, recipe, SIZE), 90)
     set_random_seed(7)
     net = load(image_data("list.txt", 4, recipe, f"{SIZE} cache: true"))
-    found = [net.forward()["data"].copy() for _ in range(2)]
+    # Batches that were begun before the first was done still read the files.
+    found = [net.forward()["data"].copy() for _ in range(83)]
     for file in Path("images").glob("*.png"):
         file.unlink()
     found += [net.forward()["data"].copy() for _ in range(7)]
@@ -288,7 +289,6 @@ def test_floats_are_not_augmented():
 
 def test_a_card_gets_the_cached_images_from_several_slabs(any_gpu, monkeypatch):
     monkeypatch.setattr(cache, "_FIRST_SLAB_BYTES", 3000)
-    monkeypatch.setattr(cache, "_ROWS_IN_A_COPY", 2)
     recipe = "crop_size: 9 mirror: true"
     found = batches(image_data("list.txt", 4, recipe, f"{ROOT} cache: true"), 7)
     runtime.set_mode_cpu()

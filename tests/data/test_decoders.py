@@ -10,10 +10,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from caffe.io import array_to_blobproto, array_to_datum
+from pycaffe_lite.core import settings
 from pycaffe_lite.core.errors import CaffeWarning, DataError
 from pycaffe_lite.core.randomness import set_random_seed
-from pycaffe_lite.data import decoders, workers
+from pycaffe_lite.data import decoders, parts
 from pycaffe_lite.formats import caffe_pb2 as pb
+from tests.support import box_sets, ssd
 from tests.support.data_cases import data, image_data, window_data
 from tests.support.data_inputs import noise, oriented, saved, write_lmdb
 from tests.support.data_nets import load, take
@@ -21,13 +24,20 @@ from tests.support.data_nets import load, take
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the processes need /proc")
 
 CROP = "crop_size: 16 mirror: true"
+AUGMENTED = f"""{CROP} max_rotation_angle: 10 mean_file: "mean"
+    distort_param {{ hue_prob: 0.5 hue_delta: 18 }}
+    random_aspect_ratio_param {{ resize_param {{ interp_mode: [LINEAR, LANCZOS4, NEAREST] }} }}"""
 SOURCES = {
     "list": image_data("list.txt", 9, CROP),
+    "augmented": image_data("list.txt", 9, AUGMENTED),
     "cached": image_data(
-        "list.txt", 1, CROP, 'root_folder: "images/" new_height: 20 new_width: 20 cache: true'
+        "list.txt", 9, CROP, 'root_folder: "images/" new_height: 20 new_width: 20 cache: true'
     ),
     "database": data("db", 9, f"{CROP} force_color: true", "shuffle: true"),
-    "windows": window_data("windows.txt", 9, CROP, "fg_fraction: 1"),
+    "cached database": data("db", 9, f"{AUGMENTED} force_color: true", "cache: true"),
+    "raw": data("raw", 9, f"{CROP} crop_padding: 4"),
+    "windows": window_data("windows.txt", 9, f'{CROP} mean_file: "mean"', "fg_fraction: 1"),
+    "boxes": box_sets.source_text(ssd.AUGMENTED, box_sets.SSD_SAMPLERS, 9),
 }
 
 
@@ -45,27 +55,30 @@ def _files():
         "".join(f"# {i}\n{i}\n3 40 40\n1\n1 1 2 3 30 35\n" for i in range(24))
     )
     write_lmdb("db", [pb.Datum(data=file, encoded=True, label=i) for i, file in enumerate(files)])
+    write_lmdb("raw", [array_to_datum(noise(3, 18, 18, seed=i), i) for i in range(24)])
+    Path("mean").write_bytes(array_to_blobproto(noise(1, 3, 20, 20)).SerializeToString())
+    ssd.write_database(box_sets.random_scenes(24), extension="jpg")
 
 
 @pytest.fixture
 def answers(monkeypatch):
-    """Whether a process decoded each image that it was asked for. They serve from the start."""
-    found, decode, ask = [], decoders.Decoders.decode, decoders.Decoders.are_ready_for
+    """Whether a process did each task. They serve from the start, and take four images each."""
+    found, run, ask = [], decoders.Decoders.run, decoders.Decoders.are_ready_for
 
     def wait_until_ready(self, images):
         while not ask(self, images):
             time.sleep(0.01)
         return True
 
-    def watched(self, *arguments):
-        results = decode(self, *arguments)
-        found.extend(result is not None for result in results)
-        return results
+    def watched(self, task):
+        found.append((result := run(self, task)) is not None)
+        return result
 
-    monkeypatch.setattr(workers, "core_count", lambda: 4)
+    monkeypatch.setattr(settings, "core_count", lambda: 4)
+    monkeypatch.setattr(parts, "_IMAGES_IN_A_PART", 4)
     monkeypatch.setattr(decoders, "_LEAST_IMAGES", 0)
     monkeypatch.setattr(decoders.Decoders, "are_ready_for", wait_until_ready)
-    monkeypatch.setattr(decoders.Decoders, "decode", watched)
+    monkeypatch.setattr(decoders.Decoders, "run", watched)
     return found
 
 
@@ -76,7 +89,8 @@ def children(pid):
 
 def batches(text, passes=20):
     set_random_seed(3)
-    return take(load(text), passes, "data")
+    net = load(text)
+    return [{name: top.copy() for name, top in net.forward().items()} for _ in range(passes)]
 
 
 @pytest.mark.parametrize("name", SOURCES)
@@ -85,8 +99,9 @@ def test_the_batches_are_those_of_threads(device, name, request, monkeypatch):
         patch.setenv("PYCAFFE_LITE_DISABLE", "decoders")
         expected = batches(SOURCES[name])
     answers = request.getfixturevalue("answers")
-    np.testing.assert_array_equal(batches(SOURCES[name]), expected)
-    assert np.mean(answers) > 0.9
+    np.testing.assert_equal(batches(SOURCES[name]), expected)
+    assert all(answers)
+    assert len(answers) > 30
 
 
 def test_warnings_and_errors_still_name_the_file(answers):
@@ -98,6 +113,13 @@ def test_warnings_and_errors_still_name_the_file(answers):
     with pytest.raises(DataError, match=r"list\.txt:23: the image images/22 is in no known"):
         net.forward()
     assert any(answers)
+
+
+def test_parts_of_different_sizes_are_refused(answers):
+    Path("list.txt").write_text("0 0\n" * 4 + "3 0\n" * 4)
+    with pytest.raises(DataError, match=r"list\.txt:5: the image is 3x.*first of its batch"):
+        load(image_data("list.txt", 8, "")).forward()
+    assert all(answers)
 
 
 def test_threads_take_over_from_dead_processes_and_none_outlives_the_net(answers):

@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pycaffe_lite.backends.cuda.launch import C_TYPES, Kernel, kernel
+from pycaffe_lite.backends.cuda.staging import Fetch
 from pycaffe_lite.backends.cuda.symbols import Listing
 from pycaffe_lite.core.arrays import Array, Device
 from pycaffe_lite.data.augmentation import Distortion, distort, rotate
 from pycaffe_lite.data.batch import PADDING, RawImages, Resampling
-
-#: Copies a host array to the card.
-Fetch = Callable[[NDArray[Any]], Array]
 
 
 def transform(images: RawImages, out: Array, device: Device, fetch: Fetch) -> None:
@@ -35,7 +30,7 @@ def _resample(work: Resampling, device: Device, fetch: Fetch) -> Array:
     pixels = device.xp.empty((count, channels, height, width), np.float32)
     together = 3 if channels == 3 else 1
     resample_kernel(together, work.distortions is not None).over(pixels.size // together)(
-        fetch(work.packed), fetch(work.layouts), fetch(work.rows), row_entry - 1,
+        fetch(work.packed, work.spans), fetch(work.layouts), fetch(work.rows), row_entry - 1,
         fetch(work.columns), column_entry - 1,
         None if work.distortions is None else fetch(work.distortions),
         device.constant(work.fill), work.fill.shape[1:] != (1, 1),

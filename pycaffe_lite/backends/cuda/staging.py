@@ -21,6 +21,10 @@ from pycaffe_lite.core.arrays import Array
 _CHUNK_BYTES = 16 << 20
 _PIECE_BYTES = 2 << 20
 _MOST_IN_FLIGHT = 32
+_WHOLE = (slice(None),)
+
+#: Copies a host array to the card, or only the spans of it that a second argument lists.
+Fetch = Callable[..., Array]
 
 
 class Staging:
@@ -81,12 +85,12 @@ class Staging:
         return arrived.synchronize
 
     @contextlib.contextmanager
-    def fetching(self) -> Iterator[Callable[[NDArray[Any]], Array]]:
+    def fetching(self) -> Iterator[Fetch]:
         """Gives a function that copies arrays for the work that the block queues."""
         copies = []
 
-        def fetch(source: NDArray[Any]) -> Array:
-            copies.append(self._fetch(source)[0])
+        def fetch(source: NDArray[Any], spans: Sequence[slice] = _WHOLE) -> Array:
+            copies.append(self._fetch(source, spans)[0])
             return copies[-1]
 
         try:
@@ -95,14 +99,17 @@ class Staging:
             self.keep(copies)
             self._side.synchronize()  # the sources are free to change
 
-    def _fetch(self, source: NDArray[Any]) -> tuple[Array, Any]:
+    def _fetch(self, source: NDArray[Any], spans: Sequence[slice] = _WHOLE) -> tuple[Array, Any]:
         """A copy made on a second stream, beside the work in progress, and the event of its end."""
         with self._side:
             target = cupy.empty(source.shape, source.dtype)
-            if self._is_registered(source):
-                target.data.copy_from_host_async(source.ctypes.data, source.nbytes, self._side)
-            else:
-                self.upload(source, target)
+            is_pinned = self._is_registered(source)
+            for span in spans:
+                part, place = (source, target) if spans is _WHOLE else (source[span], target[span])
+                if is_pinned:
+                    place.data.copy_from_host_async(part.ctypes.data, part.nbytes, self._side)
+                else:
+                    self.upload(part, place)
         arrived = self._side.record(cupy.cuda.Event(disable_timing=True))
         cupy.cuda.get_current_stream().wait_event(arrived)
         return target, arrived

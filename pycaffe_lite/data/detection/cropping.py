@@ -6,12 +6,14 @@ No pixel moves here. An image's canvas and crop are one window, which may reach 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from pycaffe_lite.core.arrays import HostArray
+from pycaffe_lite.core.errors import DataError
 from pycaffe_lite.data.detection.objects import (
     BOX,
+    IMAGE,
     Emission,
     Listed,
     mirror,
@@ -22,6 +24,7 @@ from pycaffe_lite.data.detection.samplers import Sampler
 from pycaffe_lite.data.framing import Frames, Windows
 from pycaffe_lite.data.resize import Numbers
 from pycaffe_lite.data.sampling import Dice
+from pycaffe_lite.data.transform import Content
 from pycaffe_lite.formats import caffe_pb2 as pb
 
 
@@ -35,17 +38,25 @@ class Cropping:
     keeps_size: bool = False
 
 
-class BatchObjects:
-    """One batch's `transform.Content`. Fill `listed`; `table` then has what the batch shows."""
+class BatchObjects(Content):
+    """With boxes, its `labels` end up as the table of the objects that are left."""
 
-    table: HostArray
+    def __init__(
+        self, cropping: Cropping, param: pb.TransformationParameter, has_boxes: bool, items: range
+    ) -> None:
+        super().__init__(items)
+        self._cropping, self._param, self._has_boxes = cropping, param, has_boxes
+        self._first = items.start
+        self._listed: list[Listed] = [[]] * len(items)
 
-    def __init__(self, cropping: Cropping, param: pb.TransformationParameter, count: int) -> None:
-        self._cropping, self._param = cropping, param
-        self.listed: list[Listed] = [[]] * count
+    def note(self, item: int, label: Any) -> None:
+        if isinstance(label, list) != self._has_boxes:
+            problem = "some records have the type BBOX and others none; set anno_type: BBOX"
+            raise DataError(None, problem)
+        (self._listed if self._has_boxes else self.labels)[item] = label
 
     def windows(self, items: slice, sizes: Numbers, dice: Dice) -> Windows:
-        cropping, objects = self._cropping, object_table(self.listed[items])
+        cropping, objects = self._cropping, object_table(self._listed[items])
         start, length = np.zeros_like(sizes), sizes
         if self._param.HasField("expand_param"):
             start, length = _expanded(self._param.expand_param, sizes, dice)
@@ -55,11 +66,11 @@ class BatchObjects:
             objects = cropping.emission.crop(objects, regions, length)
             low, high = regions.reshape(-1, 2, 2)[:, :, ::-1].swapaxes(0, 1) * length
             start, length = start + low.astype(int), np.maximum((high - low).astype(int), 1)
-        self.table, self._shapes = objects, sizes if cropping.keeps_size else length
+        self._table, self._shapes = objects, sizes if cropping.keeps_size else length
         return Windows(start, length, self._shapes)
 
     def follow(self, frames: Frames, mirrored: Numbers) -> None:
-        objects, fit, canvas = self.table, self._param.resize_param, frames.canvas
+        objects, fit, canvas = self._table, self._param.resize_param, frames.canvas
         boxes = objects[:, BOX]
         if self._param.HasField("resize_param"):
             boxes[:, :2], boxes[:, 2:] = np.maximum(boxes[:, :2], 0), np.minimum(boxes[:, 2:], 1)
@@ -68,13 +79,16 @@ class BatchObjects:
             boxes[...] = 0.5 + (boxes - 0.5) * np.tile(shares, 2)
         corners = frames.first + (canvas - frames.resized) // 2
         regions = _regions(corners, frames.size, canvas)
-        self.table = objects = self._cropping.emission.crop(objects, regions, canvas)
+        objects = self._cropping.emission.crop(objects, regions, canvas)
         mirror(objects, mirrored)
         if fit.resize_mode == fit.FIT_SMALL_SIZE and fit.height_scale and fit.width_scale:
             shares = letterbox_shares(self._shapes, fit)  # the fork does not round to pixels here
             resized = shares / shares.min(axis=1, keepdims=True) * (fit.width, fit.height)
             units = resized * (frames.size / canvas)[:, ::-1] / (fit.width_scale, fit.height_scale)
             objects[:, BOX] *= np.tile(units[owners(objects)], 2)
+        if self._has_boxes:
+            objects[:, IMAGE] += self._first
+            self.labels = objects
 
 
 def letterbox_shares(sizes: Numbers, fit: pb.ResizeParameter) -> Numbers:

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from pycaffe_lite.core.arrays import Shape
-from pycaffe_lite.core.errors import CaffeError, DataError
+from pycaffe_lite.core.errors import CaffeError
 from pycaffe_lite.data.batch import Batch
-from pycaffe_lite.data.cache import ImageCache
 from pycaffe_lite.data.datum_reader import DatumReader
 from pycaffe_lite.data.datums import datum_pixels
-from pycaffe_lite.data.decoders import Decoded, Job
+from pycaffe_lite.data.decoders import Decoded
 from pycaffe_lite.data.detection.cropping import BatchObjects, Cropping
 from pycaffe_lite.data.detection.objects import object_table
 from pycaffe_lite.data.detection.records import Labeller, Parser
@@ -25,7 +24,6 @@ from pycaffe_lite.data.problems import within
 from pycaffe_lite.data.records import Record, record_name
 from pycaffe_lite.data.sampling import Dice
 from pycaffe_lite.data.transform import Transform
-from pycaffe_lite.data.whole_batches import made_elsewhere
 
 
 @dataclass(frozen=True)
@@ -35,8 +33,6 @@ class BoxSettings:
     label: Labeller
     #: One for each `resize_param`. Each batch draws one, by their `prob`.
     transforms: Sequence[Transform]
-    #: Whether decoding processes make whole batches.
-    hands_over: bool
 
 
 class BoxReader(DatumReader):
@@ -59,20 +55,20 @@ class BoxReader(DatumReader):
             shapes = [transform.output_shape(image) for transform in self._settings.transforms]
         except CaffeError as error:
             raise within(record_name(self._database, record), error) from error.__cause__
-        self._is_encoded, self._has_boxes = datum.encoded, listed is not None
+        self._take_after(datum)
+        self._has_boxes = listed is not None
         if listed is None:
             return [(count, *shapes[0]), (count,)]
         return [(count, *shapes[0]), self._settings.label(object_table([listed]), count).shape]
 
     def _load_any(self, records: list[Record], positions: range, workspace: Workspace) -> Batch:
-        transform = self._drawn_transform(positions)
-        make = _BatchMaker(
-            replace(self._settings, transforms=[transform]), self._colors, self._has_boxes, records,
-            [record_name(self._database, record) for record in records], positions, self._cache,
-        )  # fmt: skip
-        if self._settings.hands_over and self._is_encoded:
-            return made_elsewhere(make, len(records), transform, workspace) or make(workspace)
-        return make(workspace)
+        settings, transform = self._settings, self._drawn_transform(positions)
+        decode = functools.partial(_decode, settings.parse)
+        content = functools.partial(
+            BatchObjects, settings.cropping, transform.param, self._has_boxes
+        )
+        images, labels = self._gather(transform, decode, content, records, positions, workspace)
+        return [images, settings.label(labels, len(records)) if self._has_boxes else labels]
 
     def _drawn_transform(self, positions: range) -> Transform:
         """All ranks draw the same, so that their steps take equally long."""
@@ -83,40 +79,6 @@ class BoxReader(DatumReader):
         chance = Dice(self._transform.seed + 1, range(first, first + 1)).uniform()[0]
         edges = np.cumsum([transform.param.resize_param.prob for transform in transforms])
         return transforms[np.searchsorted(edges, chance * edges[-1], "right")]
-
-
-@dataclass(frozen=True)
-class _BatchMaker:
-    settings: BoxSettings
-    colors: Colors
-    has_boxes: bool
-    records: list[Record]
-    names: list[str]
-    positions: range
-    cache: ImageCache | None
-
-    def __call__(self, workspace: Workspace) -> Batch:
-        settings, records, cache, count = self.settings, self.records, self.cache, len(self.records)
-        (transform,) = settings.transforms
-        objects = BatchObjects(settings.cropping, transform.param, count)
-        labels = np.zeros(count, np.float32)
-
-        def keep(item: int, decoded: Decoded) -> None:
-            if isinstance(decoded[1], list) != self.has_boxes:
-                problem = "some records have the type BBOX and others none; set anno_type: BBOX"
-                raise DataError(None, problem)
-            (objects.listed if self.has_boxes else labels)[item] = decoded[1]
-            if cache:
-                cache.offer(records[item].key, decoded)
-
-        sources: list[Job | Decoded] = [
-            (cache.images.get(record.key) if cache else None)
-            or functools.partial(_decode, settings.parse, record, self.colors)
-            for record in records
-        ]
-        name = self.names.__getitem__
-        images = transform.gather(sources, name, self.positions, workspace, keep, objects)
-        return [images, settings.label(objects.table, count) if self.has_boxes else labels]
 
 
 def _decode(parse: Parser, record: Record, colors: Colors, room: Room | None) -> Decoded:

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 
 from pycaffe_lite.core.arrays import HostArray, Shape
 from pycaffe_lite.core.errors import DefinitionError, warn
-from pycaffe_lite.core.settings import core_count
 from pycaffe_lite.data.batch import Batch
 from pycaffe_lite.data.databases import open_database
 from pycaffe_lite.data.detection import records, samplers
@@ -22,9 +21,6 @@ from pycaffe_lite.layers.forks import prior_counts
 from pycaffe_lite.layers.sources.data import Data
 from pycaffe_lite.layers.sources.transform_checks import check_transform
 
-#: On many cores, each of these makes whole batches. Each batch in progress takes a buffer, so a
-#: larger one is shared out image by image.
-_MOST_PROCESSES, _MOST_IMAGES_A_PROCESS = 14, 64
 _MOST_TRIALS = 10_000
 _MOST_EXPANSION = 100
 #: The rows that each fork's YOLO label has for an image.
@@ -49,16 +45,8 @@ class BoxSource(Data):
                 )
         self._within(param.expand_param, "prob", 0, 1)
         self._within(param.expand_param, "max_expand_ratio", 1, _MOST_EXPANSION)
-        processes = min(core_count() - 2, _MOST_PROCESSES)
-        hands_over = (
-            processes > self.at_once
-            and self.settings.batch_size <= _MOST_IMAGES_A_PROCESS
-            and not self.settings.cache
-        )
-        if hands_over:
-            self.depth, self.at_once = max(self.depth, processes + 1), processes
         transforms = [self.transform, *self._other_sizes()]
-        self._boxes = BoxSettings(*self.box_handling(), transforms, hands_over)
+        self._boxes = BoxSettings(*self.box_handling(), transforms)
 
     def _within(self, block: object, field: str, low: float, high: float) -> None:
         if not low <= (value := getattr(block, field)) <= high:

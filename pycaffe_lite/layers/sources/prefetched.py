@@ -12,6 +12,7 @@ from pycaffe_lite.core.blob import check_shape
 from pycaffe_lite.core.errors import DataError, DefinitionError, printable, warn
 from pycaffe_lite.data.batch import Batch
 from pycaffe_lite.data.cache import ImageCache
+from pycaffe_lite.data.parts import batches_at_once
 from pycaffe_lite.data.prefetch import BATCHES_IN_PROGRESS, Prefetcher, Reader
 from pycaffe_lite.data.problems import located
 from pycaffe_lite.data.sampling import Place, new_seed
@@ -32,8 +33,8 @@ class PrefetchedSource(SourceLayer):
 
     #: The field of LayerParameter that holds `source` and `batch_size`.
     block: str
-    #: How many batches are made ahead, and how many of those at the same time.
-    depth, at_once = 4, BATCHES_IN_PROGRESS
+    #: How many batches are made ahead, unless the decoding processes need more to keep busy.
+    depth = 4
     _prefetcher: Prefetcher | None = None
 
     @property
@@ -74,7 +75,9 @@ class PrefetchedSource(SourceLayer):
             stack.callback(reader.close)
             shapes = reader.shapes()
             if not self.inspect_only:
-                self._prefetcher = Prefetcher(reader, self.depth, self.at_once)
+                at_once = batches_at_once(self.settings.batch_size) if reader.shares_out else 0
+                depth = max(self.depth, at_once)
+                self._prefetcher = Prefetcher(reader, depth, max(at_once, BATCHES_IN_PROGRESS))
                 stack.pop_all()
         return shapes
 

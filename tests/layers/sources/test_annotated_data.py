@@ -1,17 +1,12 @@
-import sys
-import time
-
 import numpy as np
 import pytest
 
 from pycaffe_lite import TEST
 from pycaffe_lite.core.errors import CaffeWarning, DataError, DefinitionError
 from pycaffe_lite.core.randomness import set_random_seed
-from pycaffe_lite.data import decoders, packing, workers
-from pycaffe_lite.data.detection import reader
+from pycaffe_lite.data import packing
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import read_net
-from pycaffe_lite.layers.sources import annotated_data
 from pycaffe_lite.net import Net
 from tests.support import box_sets, ssd
 from tests.support.box_sets import COLOURS, GROUND, MEAN, resizing, source_text
@@ -83,27 +78,6 @@ def test_the_backdrop_is_not_distorted_and_a_crop_may_miss_the_image(device):
     transform = f"{resizing(8, 8)} mean_value: 127.5 {colours} {EXPANDED.replace('3', '30')}"
     (batch,) = batches(source_text(transform, box_sets.sampler("max_object_coverage: 0"), 12), 1)
     assert (batch["data"] == 0.5).all(axis=(1, 2, 3)).any()
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="the processes need /proc")
-def test_processes_make_the_batches_that_threads_do(device, monkeypatch):
-    ssd.write_database(box_sets.random_scenes(24), extension="jpg")
-    text = source_text(ssd.AUGMENTED, box_sets.SSD_SAMPLERS, 6)
-    expected, made = batches(text, 25), []
-    elsewhere, ask = reader.made_elsewhere, decoders.Decoders.are_ready_for
-
-    def wait_until_ready(self, images):
-        while not ask(self, images):
-            time.sleep(0.01)
-        return True
-
-    for module in workers, annotated_data:
-        monkeypatch.setattr(module, "core_count", lambda: 6)
-    monkeypatch.setattr(decoders, "_LEAST_IMAGES", 0)
-    monkeypatch.setattr(decoders.Decoders, "are_ready_for", wait_until_ready)
-    monkeypatch.setattr(reader, "made_elsewhere", lambda *a: made.append(b := elsewhere(*a)) or b)
-    np.testing.assert_equal(batches(text, 25), expected)
-    assert sum(batch is not None for batch in made) >= 12
 
 
 def test_labels_for_yolo_and_a_size_for_each_batch():

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from pycaffe_lite.core import settings
 from pycaffe_lite.core.errors import CaffeWarning, DataError, DefinitionError
 from pycaffe_lite.core.randomness import set_random_seed
-from pycaffe_lite.data import image_reader, workers
+from pycaffe_lite.data import image_reader
 from tests.support.data_cases import image_data
 from tests.support.data_inputs import noise
 from tests.support.data_nets import load, take
@@ -39,7 +40,7 @@ def test_rand_skip_starts_anywhere_below_it():
 
 def test_the_number_of_cores_changes_nothing(monkeypatch):
     def images(cores):
-        monkeypatch.setattr(workers, "core_count", lambda: cores)
+        monkeypatch.setattr(settings, "core_count", lambda: cores)
         set_random_seed(5)
         text = image_data("list.txt", 37, "crop_size: 3 mirror: true", ROOT + "shuffle: true")
         return take(load(text), 3, "data")
@@ -48,7 +49,7 @@ def test_the_number_of_cores_changes_nothing(monkeypatch):
 
 
 def test_a_batch_is_decoded_on_every_core_at_once(monkeypatch):
-    monkeypatch.setattr(workers, "core_count", lambda: 3)
+    monkeypatch.setattr(settings, "core_count", lambda: 3)
     together, read_image = threading.Barrier(3, timeout=60), image_reader.read_image
 
     def read_in_company(path, *rest):
