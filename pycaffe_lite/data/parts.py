@@ -81,7 +81,7 @@ def _make(make: Maker, memory: Any, region: slice) -> Part | int | None:
     part = make(workspace)
     if workspace.packed is not own:
         return workspace.packed.size
-    if any(image.dtype != np.uint8 for image in part.pixels.parts):
+    if any(image.itemsize > 1 for image in part.pixels.parts):
         return None
     return part._replace(pixels=replace(part.pixels, parts=[], packed=own[:0]))
 
