@@ -5,9 +5,12 @@
 //           V channels, in the order (run of channels, tap, pack in the run), so that a pixel's
 //           other taps find it in the L1 cache. A pixel's last pack may be part empty: then X_UNIT,
 //           which divides the channels, and Y_UNIT, which divides the outputs, move at a time.
-// Groups:   blockIdx.y is the group, and `channels` and `outputs` are those of one.
+// Groups:   with GROUPED, blockIdx.y is the group, and `channels` and `outputs` are those of one.
 // Tiles:    a warp keeps MT x NT tiles of 16 x 8 sums, and a block has WM x WN x WK warps.
 // Writes:   overwrites. Launch: ops/products.py, which fills the structs; ops/tiles.py.
+
+// Without groups their offsets are known to be 0, which spares a small product a tenth of its work.
+#define GROUP (GROUPED ? blockIdx.y : 0u)
 
 // The first `count` of N elements, and zeros after them.
 template <int N, int UNIT>
@@ -169,8 +172,8 @@ KERNEL pack_filters(const T* __restrict__ filters, uint4* __restrict__ packed, i
   const u32 pack = index / 32 / pairs * 4 + lane % 4;
   u32 r, s;
   const u32 channel = windows.locate(pack, r, s);
-  packed += (size_t)blockIdx.y * count * WORDS;
-  filters += blockIdx.y * group_size + at.origin + r * at.down + s * at.across + channel * at.inner;
+  packed += (size_t)GROUP * count * WORDS;
+  filters += GROUP * group_size + at.origin + r * at.down + s * at.across + channel * at.inner;
   uint2 words[2][WORDS];
   UNROLLED for (int half = 0; half < 2; ++half) {
     const u32 output = index / 32 % pairs * 16 + line / 2 * 4 + half * 2 + line % 2;
@@ -203,8 +206,8 @@ convolve(const T* x, const uint4* filters, T* y, const T* __restrict__ bias,
   const u32 first_pixel = (blockIdx.x / across * WM + warp / WK / WN) * 16 * MT + lane / 4;
   const int first_output = (blockIdx.x % across * WN + column) * 8 * NT + lane % 4 * 4;
   const int my_word = column * PAIRS * WORDS * 32 + lane;
-  filters += ((size_t)blockIdx.y * steps * across + blockIdx.x % across) * WIDE;
-  x += blockIdx.y * windows.channels;
+  filters += ((size_t)GROUP * steps * across + blockIdx.x % across) * WIDE;
+  x += GROUP * windows.channels;
   Place pixels[2 * MT];
   UNROLLED for (int i = 0; i < 2 * MT; ++i) pixels[i] = windows.pixel(first_pixel + 8 * i);
   float sums[PAIRS][MT][2][4] = {};
@@ -249,7 +252,7 @@ convolve(const T* x, const uint4* filters, T* y, const T* __restrict__ bias,
     const bool real = item < ITEMS && q < windows.pixels && output < outputs;
     u32 p = windows.columns.divide(q);
     const u32 image = windows.rows.divide(p);
-    const u32 channel = blockIdx.y * outputs + output;
+    const u32 channel = GROUP * outputs + output;
     const u32 offset = at.origin + image * at.outer + p * at.down + q * at.across + channel;
     const int count = outputs - output;
     return Ending{real, offset, count, (int)channel, load_if(real && bias, bias + channel, count),
@@ -380,10 +383,10 @@ filter_gradient(const T* __restrict__ x, const T* __restrict__ dy, float* __rest
   const int row = threadIdx.x / 8, pack = threadIdx.x % 8;
   const int across = (windows.packs + 8 * RIGHT - 1) / (8 * RIGHT);
   const int tiles = (outputs + 32 * LEFT - 1) / (32 * LEFT) * across, slice = blockIdx.x / tiles;
-  const int first_output = blockIdx.x % tiles / across * 32 * LEFT, all_outputs = gridDim.y * outputs;
+  const int first_output = blockIdx.x % tiles / across * 32 * LEFT, all_outputs = (GROUPED ? gridDim.y : 1) * outputs;
   const int first_pack = blockIdx.x % across * 8 * RIGHT;
   const u32 start = slice * slice_pixels, stop = min(start + slice_pixels, windows.pixels);
-  x += blockIdx.y * windows.channels, dy += blockIdx.y * outputs;
+  x += GROUP * windows.channels, dy += GROUP * outputs;
   Place taps[RIGHT];
   UNROLLED for (int i = 0; i < RIGHT; ++i) taps[i] = windows.tap(first_pack + 8 * i + pack);
   uint4 cells[LEFT + RIGHT];
@@ -422,7 +425,7 @@ filter_gradient(const T* __restrict__ x, const T* __restrict__ dy, float* __rest
       add_products(sums[pair], a, b);
     }
   }
-  dw += ((size_t)slice * all_outputs + blockIdx.y * outputs) * at.outer;
+  dw += ((size_t)slice * all_outputs + GROUP * outputs) * at.outer;
   UNROLLED for (int tile = 0; tile < NT; ++tile) {
     const u32 mine = first_pack + (warp % WN * NT + tile) * 2 + lane % 4 / 2;
     u32 r, s;

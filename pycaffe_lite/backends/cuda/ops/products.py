@@ -197,7 +197,7 @@ class Products:
         return launch.kernel(
             "products", name, PARTS=parts, **launch.storage(like, gather.width),
             X_UNIT=math.gcd(gather.source[1], gather.width), Y_UNIT=math.gcd(gather.outputs, 4),
-            IS_FP16=like.format.dtype == "float16", **tile,
+            IS_FP16=like.format.dtype == "float16", GROUPED=self.problem.groups > 1, **tile,
         )  # fmt: skip
 
     def _find(self, problem: Problem) -> Routine | None:
