@@ -8,15 +8,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from pycaffe_lite.core.arrays import Array
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(NamedTuple):
     """The solver's numbers for one step."""
 
     rate: float
@@ -98,7 +98,7 @@ def _adam(g: Array, histories: Sequence[Array], rate: float, s: Settings) -> Non
 
 def _adamw(g: Array, histories: Sequence[Array], rate: float, s: Settings) -> None:
     """Adam with `delta` where PyTorch has its eps."""
-    _adam(g, histories, rate, replace(s, delta=s.adamw_delta))
+    _adam(g, histories, rate, s._replace(delta=s.adamw_delta))
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,12 @@ C_TYPES = {
     "uint8": "u8",
     "int32": "u32",
 }
+_C_NUMBERS: dict[type, Any] = {
+    int: np.int32,
+    bool: np.int32,
+    float: np.float32,
+    np.float64: np.float32,
+}
 
 
 @dataclass(frozen=True)
@@ -71,7 +77,8 @@ class Launch:
     def __call__(self, *arguments: Any) -> None:
         if not all(self.grid):
             return
-        launch = self.grid, self.block, tuple(map(_narrow, arguments))
+        narrowed = [_C_NUMBERS[type(a)](a) if type(a) in _C_NUMBERS else a for a in arguments]
+        launch = self.grid, self.block, tuple(narrowed)
         if self.early:
             from pycaffe_lite.backends.cuda import early
 
@@ -83,12 +90,6 @@ class Launch:
     @functools.cached_property
     def _function(self) -> Any:
         return _compiled(self.kernel)
-
-
-def _narrow(argument: Any) -> Any:
-    if isinstance(argument, int):
-        return np.int32(argument)
-    return np.float32(argument) if isinstance(argument, float) else argument
 
 
 @functools.cache

@@ -138,7 +138,7 @@ class Staging:
         in_flight.append((done, memory))
         if len(in_flight) > _MOST_IN_FLIGHT:
             in_flight[0][0].synchronize()
-        while in_flight and in_flight[0][0].done:
+        while len(in_flight) > 1 and in_flight[0][0].done:
             in_flight.popleft()
         return done
 
