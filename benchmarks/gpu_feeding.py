@@ -26,8 +26,10 @@ from tests.support.weights import fill_weights
 BATCH = 128
 _WORKLOAD = Workload("resnet18", True, BATCH)
 _PHOTOS, _PNG_PHOTOS = 1024, 256
-#: Long enough that the five batches which are made ahead of a round hardly count.
-_STEPS = 100
+#: The rounds follow each other at once, so no batches are made ahead between them.
+_STEPS = 60
+#: By then the decoding processes have started, and a cache is full.
+_WARM_UP_SECONDS = 2
 _CROP = "crop_size: 224 mirror: true mean_value: [104, 117, 123] scale: 0.017"
 _AUGMENTED = f"""{_CROP}
     random_aspect_ratio_param {{ min_area_ratio: 0.08 aspect_ratio_change: 0.87 }}
@@ -154,7 +156,10 @@ def _from_files(resident: Ours) -> str:
         for source, augments, settings in _sources(Path(name), listing):
             _check_pixels(_layer(settings))
             is_png, solver = "PNG" in source, _solver(_layer(settings))
-            solver.step(3 if is_png else _PHOTOS // BATCH)
+            solver.step(1)
+            warm = time.perf_counter() + _WARM_UP_SECONDS
+            while time.perf_counter() < warm:
+                solver.step(5)
             (fed,) = time_in_turn([solver.step], 2, _STEPS // 5 if is_png else _STEPS)
             (alone,) = time_in_turn([resident.run], 2, 20)
             rate, peer = 1000 * BATCH / fed.ms, augmented if augments else plain
