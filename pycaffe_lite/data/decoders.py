@@ -10,7 +10,6 @@ from __future__ import annotations
 import contextlib
 import mmap
 import os
-import pickle
 import signal
 import subprocess
 import sys
@@ -105,7 +104,7 @@ class Decoders:
         """What the task gives in a process, or None if it fails. Its warnings are given here."""
         connection = self._idle.get()
         try:
-            connection.send_bytes(pickle.dumps((os.getcwd(), task)))  # twice as fast as `send`
+            connection.send((os.getcwd(), task))
             result, complaints = connection.recv()
         except (EOFError, OSError):
             return None
