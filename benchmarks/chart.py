@@ -20,7 +20,8 @@ NAMES = {
 
 def main() -> None:
     page = (DOCS / "benchmarks.md").read_text(encoding="utf-8")
-    section = page.partition("### Against `torch.compile`")[2].partition("###")[0]
+    before, _, after = page.partition("### Against `torch.compile`")
+    section, card = after.partition("###")[0], re.findall(r"NVIDIA H\d+", before)[-1]
     rows = re.findall(r"\| (\w+ \w+ \d+) \| (\w+) \|.*\*\*([\d.]+)x", section)
     works = list(dict.fromkeys(work for work, _, _ in rows))
     figure = Figure(figsize=(9, 3.4), layout="constrained")
@@ -33,9 +34,7 @@ def main() -> None:
     labels = [f"{NAMES[m]}\n{NAMES[w]}\nbatch {b}" for m, w, b in map(str.split, works)]
     axes.set_xticks(range(len(works)), labels, fontsize=9)
     axes.axhline(1, color="black", linewidth=0.8, linestyle="--", zorder=0)
-    card = re.search(r"NVIDIA H\d+", page)
-    assert card
-    axes.set_title(f"Speed-up over torch.compile in a CUDA graph (dashed line), {card[0]}")
+    axes.set_title(f"Speed-up over torch.compile in a CUDA graph (dashed line), {card}")
     axes.margins(y=0.25)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(ncols=3, frameon=False, loc="upper left")
