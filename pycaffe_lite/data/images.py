@@ -80,6 +80,8 @@ def decode_image(
 def _problem(error: Exception, data: bytes) -> str:
     from PIL import Image, UnidentifiedImageError
 
+    if not data:
+        return "is empty; replace or remove it"
     if isinstance(error, Image.DecompressionBombError):
         return f"has more than {MAX_PIXELS:,} pixels; scale it down"
     if isinstance(error, UnidentifiedImageError):

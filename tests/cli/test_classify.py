@@ -119,7 +119,7 @@ def test_folders_batches_and_json(caffe, monkeypatch):
     flags = ["-json", "-top", "1", "-batch_size", "4", "-labels", "labels.txt"]
     printed = caffe("classify", "photos", *OWN, *flags, status=1)
     entries = json.loads(printed.out)
-    assert "no known image format" in entries.pop(3)["error"]
+    assert "102a.jpg is empty" in entries.pop(3)["error"]
     assert entries == [
         {
             "file": f"photos/inner/{red}.png",
