@@ -1,6 +1,8 @@
 """Ctrl-C at any moment leaves a net usable and right."""
 
 import itertools
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -58,3 +60,43 @@ def test_a_data_layer_goes_on_with_the_same_batch_or_the_next(tmp_path):
         before, last = last, net.forward()["y"].item()
         assert (last - before) % 100 in (1, 2)
     assert moment > 20
+
+
+FIRST_IMPORT = """
+import importlib.machinery, os, signal, sys
+import caffe
+
+net = caffe.Net(sys.argv[1], caffe.TEST)
+library, loader, started = sys.argv[2], importlib.machinery.ExtensionFileLoader, []
+start = loader.exec_module
+
+def start_interrupted(self, module):
+    if module.__name__.startswith(library + ".") and not started:
+        started.append(False)
+        os.kill(os.getpid(), signal.SIGINT)
+        start(self, module)
+        started.append(True)
+    else:
+        start(self, module)
+
+loader.exec_module = start_interrupted
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    for _ in range(9):
+        net.forward()
+except KeyboardInterrupt:
+    print("interrupted")
+net.blobs["x"].data[...] = 2
+print(net.forward(["c"])["c"].sum(), started)
+"""
+WRITER = """layer { name: "w" type: "HDF5Output" bottom: "r" bottom: "x"
+                    hdf5_output_param { file_name: "out.h5" } }"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it sends a signal")
+@pytest.mark.parametrize(("library", "more"), [("onnx", ""), ("h5py", WRITER)], ids=["onnx", "h5"])
+def test_a_library_that_a_pass_imports_starts_up_undisturbed(tmp_path, library, more):
+    pytest.importorskip(library)
+    command = [sys.executable, "-c", FIRST_IMPORT, TEXT.partition("true")[2] + more, library]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stdout) == (0, "interrupted\n8.0 [False, True]\n"), done.stderr
