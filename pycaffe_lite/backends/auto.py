@@ -15,7 +15,7 @@ from pycaffe_lite.backends.base import Program
 from pycaffe_lite.backends.cpu.backend import CpuBackend
 from pycaffe_lite.core import settings
 from pycaffe_lite.core.arrays import Array
-from pycaffe_lite.core.imports import import_whole
+from pycaffe_lite.core.imports import preload
 from pycaffe_lite.core.precision import Arithmetic
 from pycaffe_lite.core.storage import Storage
 from pycaffe_lite.plan.ir import Plan, Port
@@ -53,12 +53,12 @@ class AutoBackend(CpuBackend):
         return _AutoProgram(numpy, functools.partial(self._sessions, plan, arrays))
 
     def _sessions(self, plan: Plan, arrays: dict[Storage, Array]) -> Program | None:
+        preload("pycaffe_lite.backends.onnxruntime")
         try:
-            engine = import_whole("pycaffe_lite.backends.onnxruntime")
+            from pycaffe_lite.backends.onnxruntime import make_program
         except ImportError:  # the extra is not installed
             return None
-        make: Callable[..., Program | None] = engine.make_program
-        return make(plan, self, arrays.__getitem__, lambda _, why: settings.show(1, why))
+        return make_program(plan, self, arrays.__getitem__, lambda _, why: settings.show(1, why))
 
 
 class _AutoProgram:

@@ -7,20 +7,15 @@ import functools
 import importlib
 import threading
 from queue import SimpleQueue
-from types import ModuleType
-
-
-def import_whole(name: str) -> ModuleType:
-    """Ctrl-C ends the wait, but not the import, which a later call finds done.
-
-    A compiled module that is interrupted as it starts up may abort the process, as ONNX's does.
-    """
-    _import_on_a_thread(name)  # only the main thread is ever interrupted
-    return importlib.import_module(name)
 
 
 @functools.cache
-def _import_on_a_thread(name: str) -> None:
+def preload(name: str) -> None:
+    """Imports on another thread, since only the main one is interrupted. Call it before `import`.
+
+    A compiled module that is interrupted as it starts up may abort the process, as ONNX's does.
+    Here Ctrl-C ends the wait, but not the import, which a later call finds done.
+    """
     done: SimpleQueue[None] = SimpleQueue()
 
     def work() -> None:

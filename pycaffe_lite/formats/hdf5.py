@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from pycaffe_lite.core.errors import CaffeError, FormatError, Where, printable
-from pycaffe_lite.core.imports import import_whole
+from pycaffe_lite.core.imports import preload
 from pycaffe_lite.formats.blobs import check_stored_shape
 from pycaffe_lite.formats.files import PathLike, path_name, write_bytes
 
@@ -49,7 +49,9 @@ def writing(path: PathLike) -> Iterator[Any]:
 
     It is put together in memory, because the HDF5 library does not recover from a full disk.
     """
-    h5py = import_whole("h5py")
+    preload("h5py")  # HDF5Output gets here in a pass
+    import h5py
+
     image = io.BytesIO()
     with h5py.File(image, "w", libver=("earliest", "v108")) as file:  # for Caffe's old HDF5
         yield file
