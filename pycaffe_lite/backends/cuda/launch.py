@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -46,17 +47,15 @@ class Kernel:
     @property
     def source(self) -> str:
         lines = [f"#define {name} {value}" for name, value in self.defines]
-        texts = _text("common.cuh"), f'#line 1 "{self.file}.cu"', _text(f"{self.file}.cu")
+        texts = _text("common.cuh"), _text(f"{self.file}.cu")
         return "\n".join([f"#define KERNEL_{self.name}", *lines, *texts])
 
-    def on(
-        self, grid: tuple[int, ...], block: tuple[int, ...] = (THREADS,), early: bool = False
-    ) -> Launch:
-        return Launch(self, grid, block, early)
+    def on(self, grid: tuple[int, ...], block: tuple[int, ...] = (THREADS,)) -> Launch:
+        return Launch(self, grid, block)
 
-    def over(self, count: int, early: bool = False) -> Launch:
+    def over(self, count: int) -> Launch:
         """One thread for each of `count` things."""
-        return self.on((-(-count // THREADS),), early=early)
+        return self.on((-(-count // THREADS),))
 
 
 def kernel(file: str, name: str, **defines: int | str) -> Kernel:
@@ -71,15 +70,13 @@ class Launch:
     kernel: Kernel
     grid: tuple[int, ...]
     block: tuple[int, ...]
-    #: Whether it may start before earlier kernels have ended; see early.py.
-    early: bool
 
     def __call__(self, *arguments: Any) -> None:
         if not all(self.grid):
             return
         narrowed = [_C_NUMBERS[type(a)](a) if type(a) in _C_NUMBERS else a for a in arguments]
         launch = self.grid, self.block, tuple(narrowed)
-        if self.early:
+        if may_start_early(self.kernel.file, self.kernel.name):
             from pycaffe_lite.backends.cuda import early
 
             if early.is_possible():
@@ -94,7 +91,15 @@ class Launch:
 
 @functools.cache
 def _text(name: str) -> str:
-    return (resources.files(__package__) / "kernels" / name).read_text()
+    text = (resources.files(__package__) / "kernels" / name).read_text()
+    return re.sub(r'^#include "(.*)"$', lambda line: _text(line[1]), text, flags=re.M)
+
+
+@functools.cache
+def may_start_early(file: str, name: str) -> bool:
+    """Whether the kernel itself waits for the ones before it; see early.py."""
+    function = re.search(rf"^(KERNEL )?{name}\(.*?^}}", _text(f"{file}.cu"), re.M | re.S)
+    return function is not None and "await_earlier_kernels" in function[0]
 
 
 @functools.cache

@@ -11,7 +11,7 @@ import pytest
 from pycaffe_lite import TRAIN, Net
 from pycaffe_lite.backends.cuda import feeding, launch
 from pycaffe_lite.backends.cuda.matmul import small_matmul
-from pycaffe_lite.backends.cuda.ops import filters, lstm, multibox
+from pycaffe_lite.backends.cuda.ops import filters, lstm, multibox, tiles
 from pycaffe_lite.backends.cuda.ops.base import Target
 from pycaffe_lite.backends.cuda.ops.builder import CudaBuilder
 from pycaffe_lite.core.precision import BF16, FP16, FP32, Arithmetic
@@ -46,7 +46,10 @@ def launches():
             builder = CudaBuilder(
                 plan, MirrorBackend(), Target(Arithmetic(precision), library, 132)
             )
-            with mock.patch.object(filters, "LEAST_TO_TURN", 0):
+            with (
+                mock.patch.object(filters, "LEAST_TO_TURN", 0),
+                mock.patch.object(tiles, "LEAST_FOR_SHALLOW", 0 if seed % 5 < 2 else 1 << 30),
+            ):
                 builder.build()
             found += (step for steps in builder.steps.values() for step in steps)
     return [step for step in found if type(step.function) is launch.Launch]
@@ -105,7 +108,7 @@ def test_kernels_compile(kernels, card):
     nvrtc = pytest.importorskip("cupy_backends.cuda.libs.nvrtc", reason="CuPy is not installed")
     architecture = 90 if card == "Hopper" else min(nvrtc.getSupportedArchs())
     for kernel in kernels if card == "Hopper" else {k.name: k for k in kernels}.values():
-        needs_ampere = kernel.file == "products" or dict(kernel.defines).get("PRODUCT")
+        needs_ampere = kernel.file in ("products", "shallow") or dict(kernel.defines).get("PRODUCT")
         if architecture < 80 and needs_ampere:
             continue
         program = nvrtc.createProgram(kernel.source, kernel.name, [], [])
@@ -114,4 +117,6 @@ def test_kernels_compile(kernels, card):
         except nvrtc.NVRTCError:
             pytest.fail(f"{kernel}\n{nvrtc.getProgramLog(program)}")
         assert kernel.name.encode() in nvrtc.getCUBIN(program)
+        if launch.may_start_early(kernel.file, kernel.name):  # such loads may pass the wait
+            assert b"ld.global.nc" not in nvrtc.getPTX(program), kernel
         nvrtc.destroyProgram(program)

@@ -215,6 +215,60 @@ def test_a_convolution_leaves_the_sums_for_batch_statistics(shape, limit, monkey
     assert "sum_moments" not in own_kernels(net)
 
 
+STEM = conv("a", "c", "num_output: 64 kernel_size: 7 stride: 2 pad: 3 bias_term: false")
+SHALLOW = {
+    "statistics": (STEM + one("BatchNorm", "", "c"), (3, 3, 37, 45)),
+    "pooled": (STEM + layer("ReLU", "c", "r") + pool("r", "y", "kernel_size: 3"), (1, 3, 9, 9)),
+    "PReLU": (conv("a", "c", "num_output: 72 kernel_size: 3 pad: 2") + one("PReLU", "", "c"), MAP),
+    "ragged": (conv("a", "y", "num_output: 24 kernel_size: 2 stride: 2"), (9, 10, 21, 19)),
+    "residual": (
+        conv("a", "c", "num_output: 40 kernel_size: 1") + layer("Eltwise", "c a", "e")
+        + one("ReLU", "", "e"),
+        (2, 40, 30, 31),
+    ),
+    "slices": (TUNED["inception"][0], MAP),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("name", SHALLOW)
+def test_shallow_products_keep_their_filters(name, training, precision, any_gpu, monkeypatch):
+    """One block on a processor, and few of these, so that warps take several tiles."""
+    monkeypatch.setattr(tiles, "LEAST_FOR_SHALLOW", 0)
+    monkeypatch.setattr(tiles, "SHALLOW", [tile._replace(RESIDENT=1) for tile in tiles.SHALLOW])
+    monkeypatch.setattr(products.Products, "_processors", 2)
+    layers, shape = SHALLOW[name]
+    caffe.set_precision(precision)
+    assert "convolve_shallow" in own_kernels(check(layers, LIMITS[precision], shape, training))
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize(
+    "geometry",
+    [
+        "kernel_size: 3 pad: 1",
+        "kernel_size: 3 stride: 2 pad: 1",
+        "kernel_size: 3 stride: 2",
+        "kernel_size: 1 stride: 2",
+        "kernel_size: 2 stride: 3 pad: 4",
+        "kernel_size: 5 stride: 4 pad: 3",
+        "kernel_size: 3 dilation: 3 stride: 2 pad: 3",
+        "kernel_size: 3 dilation: 2 stride: 4 pad: 1",
+        "kernel_h: 7 kernel_w: 2 pad_h: 3 pad_w: 0 dilation: [1, 4]",
+    ],
+)
+def test_depthwise_tiles_cover_the_map(geometry, training, limit):
+    layers = conv("a", "c", f"num_output: 12 group: 12 {geometry}") + one("ReLU", "", "c")
+    assert "depthwise" in own_kernels(check(layers, limit, (3, 12, 9, 11), training))
+
+
+def test_a_few_wide_groups_are_one_product(limit):
+    net = check(conv("a", "y", "num_output: 12 group: 2 kernel_size: 3"), limit)
+    (product,) = (step for step in steps(net) if step.name == "y: convolve")
+    assert product.function.grid[1] == 1
+
+
 def test_a_large_mean_costs_those_sums_no_digits(any_gpu, monkeypatch):
     monkeypatch.setattr(tiles, "CONVOLVING", [tiles.Tile(2, 4, 4, 1, 1, 4)])
     layers = conv("x", "c", "num_output: 8 kernel_size: 1 bias_term: false") + one(

@@ -22,6 +22,9 @@ class Pointer:
     def copy_from_host(self, address, size, stream=None):
         ctypes.memmove(self.ptr, address, size)
 
+    def copy_from_device_async(self, source, size):
+        self.copy_from_host(source.ptr, size)
+
     copy_to_host_async, copy_from_host_async = copy_to_host, copy_from_host
 
 

@@ -79,9 +79,6 @@ inline int __syncthreads_count(int vote) {
 template <typename Half> inline float half_of(unsigned pair, int which) {
   return __builtin_bit_cast(Half, (unsigned short)(pair >> 16 * which));
 }
-template <typename Half> inline unsigned pair_of(float first, float second) {
-  return Half(first).bits | Half(second).bits << 16;
-}
 template <typename Half>
 inline void mma_m16n8k16(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
   struct Fragments { unsigned a[4], b[2]; };

@@ -17,11 +17,11 @@ from tests.support.signatures import check_arguments
 _HERE = Path(__file__).parent
 #: The host's bodies for the functions that are written in PTX.
 _BODIES = {
-    "round_pair": "return pair_of<Half>(first, second);",
     "multiply_add": "mma_m16n8k16<Half>(c, a, b0, b1);",
     "load_transposed": "ldmatrix_transposed(to, row);",
-    "load_if": "Pack<T, 4> pack = {};"
-    "for (int i = 0; wanted && i < 4 && i < count; ++i) pack.at[i] = source[i]; return pack;",
+    "load_if": "T cells[4] = {};"
+    "for (int i = 0; wanted && i < 4 && i < count; ++i) cells[i] = source[i];"
+    "return load<4>(cells);",
     "power": "return powf(base, exponent);",
     "copy_soon": "*shared = *source;",
     "end_copies": "",

@@ -16,6 +16,7 @@ typedef unsigned int u32;
 typedef unsigned long long u64;
 
 struct bf16 {
+  static constexpr bool IS_BFLOAT = true;
   unsigned short bits;
   bf16() = default;
   INLINE bf16(float x) {
@@ -42,16 +43,11 @@ INLINE float half_to_float(unsigned short bits) {
 }
 
 struct f16 {
+  static constexpr bool IS_BFLOAT = false;
   unsigned short bits;
   f16() = default;
   INLINE f16(float x) : bits(float_to_half(x)) {}
   INLINE operator float() const { return half_to_float(bits); }
-};
-
-// N elements that move in one instruction.
-template <typename E, int N>
-struct alignas(sizeof(E) * N) Pack {
-  E at[N];
 };
 
 template <int BYTES> struct Word;
@@ -61,6 +57,36 @@ template <> struct Word<4> { typedef u32 type; };
 template <> struct Word<8> { typedef uint2 type; };
 template <> struct Word<16> { typedef uint4 type; };
 
+// N elements that move in one instruction.
+template <typename E, int N>
+struct alignas(sizeof(E) * N) Pack {
+  E at[N];
+};
+
+// Kept in whole words, each of these becomes a float in one instruction. They are only read.
+template <int N>
+struct alignas(2 * N) Pack<bf16, N> {
+  struct {
+    typename Word<N == 1 ? 2 : 4>::type words[(N + 1) / 2];
+    INLINE float operator[](int i) const {
+      return __uint_as_float(i % 2 ? words[i / 2] & 0xffff0000 : (u32)words[i / 2] << 16);
+    }
+  } at;
+};
+
+// Two 16-bit numbers in one word.
+template <typename E>
+INLINE u32 round_pair(float first, float second) {
+#if __CUDA_ARCH__ >= 800
+  u32 pair;
+  if (E::IS_BFLOAT) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  else asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  return pair;
+#else
+  return E(first).bits | (u32)E(second).bits << 16;
+#endif
+}
+
 template <int N, typename E>
 INLINE Pack<E, N> load(const E* source) {
   typedef typename Word<sizeof(E) * N>::type W;
@@ -69,12 +95,46 @@ INLINE Pack<E, N> load(const E* source) {
   return pack;
 }
 
-template <int N, typename E, typename From>
-INLINE void store(E* target, const From* values) {
+template <int N, typename E>
+INLINE Pack<E, N> load_or_zero(bool wanted, const E* source) {
+  Pack<E, N> pack = {};
+  if (wanted) pack = load<N>(source);
+  return pack;
+}
+
+template <int N, typename E, typename Values>
+INLINE void store(E* target, const Values& values) {
   typedef typename Word<sizeof(E) * N>::type W;
-  Pack<E, N> pack;
-  UNROLLED for (int i = 0; i < N; ++i) pack.at[i] = E(values[i]);
-  *reinterpret_cast<W*>(target) = *reinterpret_cast<const W*>(&pack);
+  if constexpr (sizeof(E) == 2 && N > 1) {
+    Pack<u32, N / 2> pairs;
+    UNROLLED for (int i = 0; i < N; i += 2) pairs.at[i / 2] = round_pair<E>(values[i], values[i + 1]);
+    *reinterpret_cast<W*>(target) = *reinterpret_cast<const W*>(&pairs);
+  } else {
+    alignas(W) E cells[N];
+    UNROLLED for (int i = 0; i < N; ++i) cells[i] = E(values[i]);
+    *reinterpret_cast<W*>(target) = *reinterpret_cast<const W*>(cells);
+  }
+}
+
+// A number for each of N channels, or `otherwise` if there is no `table`.
+template <int N>
+INLINE void load_floats(float (&values)[N], const float* table, int first, float otherwise = 0) {
+  constexpr int W = N < 4 ? N : 4;
+  UNROLLED for (int i = 0; i < N; ++i) values[i] = otherwise;
+  if (table) UNROLLED for (int i = 0; i < N; i += W) {
+    const Pack<float, W> some = load<W>(table + first + i);
+    UNROLLED for (int j = 0; j < W; ++j) values[i + j] = some.at[j];
+  }
+}
+
+// NaN if either is.
+INLINE float larger(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return b > a || b != b ? b : a;
+#endif
 }
 
 INLINE size_t thread_index() { return (size_t)blockIdx.x * blockDim.x + threadIdx.x; }
@@ -90,12 +150,20 @@ struct Divisor {
   }
 };
 
-// A kernel that is launched early (early.py) calls this before it touches what others write or
-// read. Its pointers to those must not be __restrict__, or the compiler may load them sooner.
+INLINE void let_later_kernels_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// A kernel that calls this is launched early (early.py), so it must do so before it touches what
+// others write or read. Its pointers must not be __restrict__, or the compiler may load sooner.
+// Only PREPARED filters, which an earlier graph has made, may be read before it.
 INLINE void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;\n griddepcontrol.launch_dependents;" ::: "memory");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
+  let_later_kernels_start();
 }
 
 INLINE float warp_sum(float x) {
@@ -167,8 +235,8 @@ INLINE void lrn(const T* row, int channel, int channels, float k, float alpha, f
 #if defined(TERMS)
 // A gradient as the sum of TERMS matrices (rows, channels), each perhaps a slice of a wider one.
 #define TERM_PARAMETERS                                                         \
-  const T* __restrict__ term0, int pitch0, const T* __restrict__ term1, int pitch1, \
-  const T* __restrict__ term2, int pitch2, const T* __restrict__ term3, int pitch3
+  const T* term0, int pitch0, const T* term1, int pitch1, \
+  const T* term2, int pitch2, const T* term3, int pitch3
 #define LOAD_TERMS(terms, row, channel)                                           \
   {                                                                               \
     const T* sources[] = {term0, term1, term2, term3};                            \

@@ -14,8 +14,8 @@ struct Layout {
 };
 
 #define FILTER_PARAMETERS                                                   \
-  const float* __restrict__ weights, const float* bias, const float* table, \
-  T* __restrict__ filters, T* shift, float* shift_table, Layout l
+  const float* weights, const float* bias, const float* table, \
+  T* filters, T* shift, float* shift_table, Layout l
 
 // `table` (see norm.cu) is folded into filters and bias. The bias goes to `shift` for the product's
 // epilogue, or to `shift_table` for `normalise`.
@@ -28,8 +28,9 @@ INLINE void write_shift(const float* bias, const float* table, T* shift, float* 
 
 #if defined(KERNEL_pack_image)
 // float32 [N, CHANNELS, height, width] to [N, out_height, out_width, DEPTH]. One thread a target pixel.
-KERNEL pack_image(const float* __restrict__ x, T* __restrict__ target, int pixels, int height,
+KERNEL pack_image(const float* x, T* target, int pixels, int height,
                   int width, int out_height, int out_width, int pad_h, int pad_w) {
+  await_earlier_kernels();
   const int pixel = thread_index();
   if (pixel >= pixels) return;
   const int left = pixel % out_width * BLOCK - pad_w;
@@ -48,6 +49,7 @@ KERNEL pack_image(const float* __restrict__ x, T* __restrict__ target, int pixel
 #if defined(KERNEL_arrange_filters)
 // One thread for each filter and channel; the grid's rows share the taps.
 KERNEL arrange_filters(FILTER_PARAMETERS) {
+  await_earlier_kernels();
   const size_t index = thread_index();
   if (index >= (size_t)l.K * l.depth) return;
   const int k = index / l.depth, d = index % l.depth, own = d - l.group_start(k);
@@ -68,8 +70,9 @@ KERNEL arrange_filters(FILTER_PARAMETERS) {
 #if defined(KERNEL_add_filter_gradient)
 // `gradient` is `parts` sets of filters, to be added up. Each sum has 2^spread neighbouring threads,
 // at most a warp. scale[1] undoes the scale of the loss.
-KERNEL add_filter_gradient(const T* __restrict__ gradient, int parts, const float* scale,
-                           float* __restrict__ diff, Layout l, int count, int spread) {
+KERNEL add_filter_gradient(const T* gradient, int parts, const float* scale,
+                           float* diff, Layout l, int count, int spread) {
+  await_earlier_kernels();
   const u32 index = thread_index() >> spread, lanes = 1 << spread, lane = threadIdx.x & lanes - 1;
   if (index >= count) parts = 0;
   const u32 line = index / l.S, plane = line / l.R, channel = plane / l.D;
@@ -112,6 +115,7 @@ struct Run {
 
 #if defined(KERNEL_turn_filters)
 KERNEL turn_filters(FILTER_PARAMETERS) {
+  await_earlier_kernels();
   __shared__ float tile[RUN * ODD];
   const Run run(l);
   float held[EACH];
@@ -125,8 +129,9 @@ KERNEL turn_filters(FILTER_PARAMETERS) {
 #endif
 
 #if defined(KERNEL_turn_filter_gradient)
-KERNEL turn_filter_gradient(const T* __restrict__ gradient, int parts, const float* scale,
-                            float* __restrict__ diff, Layout l) {
+KERNEL turn_filter_gradient(const T* gradient, int parts, const float* scale,
+                            float* diff, Layout l) {
+  await_earlier_kernels();
   __shared__ float tile[RUN * ODD];
   const Run run(l);
   float sums[EACH] = {}, old[EACH];

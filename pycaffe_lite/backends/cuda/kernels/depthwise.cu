@@ -1,78 +1,104 @@
 // A convolution in which each channel has its own filter. Reference: layers/convolution.py.
 // Layout:   maps are channels last, and filters are [channels, R, S].
-// Writes:   overwrites. Launch: ops/depthwise.py, over one map (`mine`). Each of its `rows` is
-//           a strip of STRIP pixels side by side, which is 1 if the filter is dilated across.
+// Writes:   overwrites. Launch: ops/depthwise.py, over one map (`mine`): y, or if BACKWARD dx. Each
+//           of its `rows` is a tile of DOWN x ACROSS pixels, which share most of their windows.
 // Cost:     each map once from memory, and the other one several times from the caches.
 
 struct Geometry {
   u32 channels, my_height, my_width, height, width;
-  int pad_h, pad_w, dilation_h, dilation_w;
-  Divisor strips, lines;
+  int pad_h, pad_w;
+  Divisor across, down;
 };
 
-constexpr int COLUMNS = (STRIP - 1) * (BACKWARD ? 1 : STRIDE_W) + S;
+// Along one axis, which cells of the other map the taps of a tile's pixels meet. A BACKWARD tile is
+// whole strides of the padded map, so all tiles meet theirs alike. A dilated one is the least.
+template <int TAPS, int STRIDE, int DILATION, int TILE>
+struct Axis {
+  static constexpr int LAST = (TILE - 1) / STRIDE;
+  static constexpr int CELLS =
+      DILATION > 1 ? TAPS : BACKWARD ? LAST + (TAPS - 1) / STRIDE + 1 : (TILE - 1) * STRIDE + TAPS;
+  int first, corner;  // the tile's first pixel, and where `place` counts from
 
-// Where a tap leads from cell `mine` along one axis; nowhere if that is not below the size.
-// BACKWARD leads from x to y.
-template <u32 STRIDE>
-INLINE u32 cell_of_tap(u32 mine, int reach) {
-  const int cell = BACKWARD ? mine - reach : mine * STRIDE + reach;
-  return !BACKWARD || STRIDE == 1 ? cell : cell < 0 || (u32)cell % STRIDE ? ~0u : (u32)cell / STRIDE;
-}
+  INLINE Axis(int tile, int pad)
+      : first(tile * TILE - (BACKWARD ? pad % STRIDE : 0)),
+        corner(BACKWARD ? tile * (TILE / STRIDE) + pad / STRIDE + LAST : first * STRIDE - pad) {}
+  INLINE int place(int cell) const {
+    return corner + (!BACKWARD ? cell * DILATION : DILATION > 1 ? -cell * DILATION / STRIDE : -cell);
+  }
+  // -1 if none.
+  static INLINE int cell(int pixel, int tap) {
+    if (!BACKWARD) return pixel * STRIDE + tap;
+    return (pixel - tap * DILATION) % STRIDE ? -1 : DILATION > 1 ? tap : LAST - (pixel - tap) / STRIDE;
+  }
+};
+typedef Axis<R, STRIDE_H, DILATION_H, DOWN> Down;
+typedef Axis<S, STRIDE_W, DILATION_W, ACROSS> Across;
+constexpr int PIXELS = DOWN * ACROSS;
 
-// What the taps of a strip's pixels meet in the other map, or zeros.
-struct Strip {
-  Pack<T, V> cells[R][COLUMNS];
-  u32 offset, pixels;
+struct Tile {
+  // Of the other map, or zeros.
+  Pack<T, V> cells[Down::CELLS][Across::CELLS];
+  u32 top, left;
+  int start;
 
-  INLINE Strip(const T* __restrict__ map, u32 index, u32 channel, const Geometry& g) {
-    u32 w = index, h = g.strips.divide(w);
-    w *= STRIP, pixels = g.my_width - w, offset = (h * g.my_width + w) * g.channels + channel;
-    const u32 image = g.lines.divide(h);
-    UNROLLED for (int r = 0; r < R; ++r) {
-      const u32 row = cell_of_tap<STRIDE_H>(h, r * g.dilation_h - g.pad_h);
-      const u32 start = (image * g.height + row) * g.width * g.channels + channel;
-      UNROLLED for (int s = 0; s < COLUMNS; ++s) {
-        const u32 column = cell_of_tap<STRIDE_W>(w, (BACKWARD ? S - 1 - s : s) * g.dilation_w - g.pad_w);
-        cells[r][s] = {};
-        if ((row < g.height) & (column < g.width)) cells[r][s] = load<V>(map + (start + column * g.channels));
+  INLINE Tile(const T* map, u32 index, u32 channel, const Geometry& g) {
+    u32 line = g.across.divide(index);
+    const u32 image = g.down.divide(line);
+    const Down down(line, g.pad_h);
+    const Across across(index, g.pad_w);
+    top = down.first, left = across.first;
+    start = ((image * g.my_height + top) * g.my_width + left) * g.channels + channel;
+    UNROLLED for (int r = 0; r < Down::CELLS; ++r) {
+      const u32 row = down.place(r), offset = (image * g.height + row) * g.width * g.channels + channel;
+      UNROLLED for (int s = 0; s < Across::CELLS; ++s) {
+        const u32 column = across.place(s);
+        cells[r][s] = load_or_zero<V>((row < g.height) & (column < g.width), map + (offset + column * g.channels));
       }
     }
   }
-  INLINE float at(int pixel, int tap, int i) const {
-    return cells[tap / S][BACKWARD ? pixel + S - 1 - tap % S : pixel * STRIDE_W + tap % S].at[i];
+  INLINE bool has(int pixel, const Geometry& g) const {
+    return (top + pixel / ACROSS < g.my_height) & (left + pixel % ACROSS < g.my_width);
+  }
+  INLINE u32 offset(int pixel, const Geometry& g) const {
+    return start + (pixel / ACROSS * g.my_width + pixel % ACROSS) * g.channels;
+  }
+  // Calls use(tap, cell) for each tap of a pixel that meets a cell.
+  template <typename Use>
+  INLINE void each_tap(int pixel, Use use) const {
+    UNROLLED for (int tap = 0; tap < R * S; ++tap) {
+      const int r = Down::cell(pixel / ACROSS, tap / S), s = Across::cell(pixel % ACROSS, tap % S);
+      if (r >= 0 && s >= 0) use(tap, cells[r][s]);
+    }
   }
 };
 
 #if defined(KERNEL_depthwise)
 // target = relu(windows x filters + bias + residual), or if BACKWARD the gradient at x.
-KERNEL __launch_bounds__(THREADS, R * S <= 9 ? 2 : 1)
-depthwise(const T* __restrict__ source, const T* __restrict__ filters, T* __restrict__ target,
-          const T* __restrict__ bias, const T* __restrict__ residual, int relu, int rows,
-          Geometry g) {
-  const int channel = MY_CHANNEL;
-  if (channel >= g.channels) return;
+KERNEL __launch_bounds__(THREADS, RESIDENT)
+depthwise(const T* source, const T* filters, T* target, const T* bias, const T* residual, int relu,
+          int rows, Geometry g) {
+  if (!PREPARED) await_earlier_kernels();
+  const int channel = min(MY_CHANNEL, g.channels - V);
   const float least = relu ? 0.f : -INFINITE;
-  float weights[V][R * S], shift[V];
-  UNROLLED for (int i = 0; i < V; ++i) {
-    shift[i] = bias ? (float)bias[channel + i] : 0.f;
-    UNROLLED for (int tap = 0; tap < R * S; ++tap)
-      weights[i][tap] = filters[(channel + i) * R * S + tap];
+  float weights[V * R * S], shift[V];
+  UNROLLED for (int i = 0; i < V * R * S; i += V) {
+    const Pack<T, V> some = load<V>(filters + channel * R * S + i);
+    UNROLLED for (int j = 0; j < V; ++j) weights[i + j] = some.at[j];
   }
-  FOR_EACH_TILE(index, 1) {
-    const Strip strip(source, index, channel, g);
-    UNROLLED for (int pixel = 0; pixel < STRIP; ++pixel) {
-      if (pixel >= strip.pixels) break;
-      const u32 offset = strip.offset + pixel * g.channels;
-      Pack<T, V> other = {};
-      if (residual) other = load<V>(residual + offset);
+  const Pack<T, V> biases = load_or_zero<V>(!BACKWARD && bias, bias + channel);
+  UNROLLED for (int i = 0; i < V; ++i) shift[i] = biases.at[i];
+  if (PREPARED) await_earlier_kernels();
+  if (MY_CHANNEL < g.channels) FOR_EACH_TILE(index, 1) {
+    const Tile tile(source, index, channel, g);
+    UNROLLED for (int pixel = 0; pixel < PIXELS; ++pixel) {
+      const auto other = load_or_zero<V>(RESIDUAL && tile.has(pixel, g), residual + tile.offset(pixel, g));
       float out[V];
-      UNROLLED for (int i = 0; i < V; ++i) {
-        float sum = shift[i] + other.at[i];
-        UNROLLED for (int tap = 0; tap < R * S; ++tap) sum += weights[i][tap] * strip.at(pixel, tap, i);
-        out[i] = sum < least ? 0.f : sum;
-      }
-      store<V>(target + offset, out);
+      UNROLLED for (int i = 0; i < V; ++i) out[i] = RESIDUAL ? shift[i] + other.at[i] : shift[i];
+      tile.each_tap(pixel, [&](int tap, const Pack<T, V>& cell) {
+        UNROLLED for (int i = 0; i < V; ++i) out[i] += weights[i * R * S + tap] * cell.at[i];
+      });
+      UNROLLED for (int i = 0; !BACKWARD && i < V; ++i) out[i] = larger(out[i], least);
+      if (tile.has(pixel, g)) store<V>(target + tile.offset(pixel, g), out);
     }
   }
 }
@@ -80,19 +106,20 @@ depthwise(const T* __restrict__ source, const T* __restrict__ filters, T* __rest
 
 #if defined(KERNEL_depthwise_filter_gradient)
 // dw[blockIdx.y] = the sum over this block's pixels of dy x windows.
-KERNEL __launch_bounds__(THREADS, R * S <= 9 ? 2 : 1)
-depthwise_filter_gradient(const T* __restrict__ x, const T* __restrict__ dy, float* __restrict__ dw,
-                          int rows, Geometry g) {
+KERNEL __launch_bounds__(THREADS, RESIDENT)
+depthwise_filter_gradient(const T* x, const T* dy, float* dw, int rows, Geometry g) {
+  await_earlier_kernels();
   const int channel = MY_CHANNEL, channels = g.channels;
   float sums[R * S][V] = {};
   if (channel < channels) FOR_EACH_TILE(index, 1) {
-    const Strip strip(x, index, channel, g);
-    Pack<T, V> slopes[STRIP];
-    UNROLLED for (int pixel = 0; pixel < STRIP; ++pixel)
-      slopes[pixel] = load<V>(dy + (strip.offset + min((u32)pixel, strip.pixels - 1) * channels));
-    UNROLLED for (int pixel = 0; pixel < STRIP; ++pixel)
-      if (pixel < strip.pixels) UNROLLED for (int tap = 0; tap < R * S; ++tap)
-        UNROLLED for (int i = 0; i < V; ++i) sums[tap][i] += slopes[pixel].at[i] * strip.at(pixel, tap, i);
+    const Tile tile(x, index, channel, g);
+    Pack<T, V> slopes[PIXELS];
+    UNROLLED for (int pixel = 0; pixel < PIXELS; ++pixel)
+      slopes[pixel] = load_or_zero<V>(tile.has(pixel, g), dy + tile.offset(pixel, g));
+    UNROLLED for (int pixel = 0; pixel < PIXELS; ++pixel)
+      tile.each_tap(pixel, [&](int tap, const Pack<T, V>& cell) {
+        UNROLLED for (int i = 0; i < V; ++i) sums[tap][i] += slopes[pixel].at[i] * cell.at[i];
+      });
   }
   __shared__ float partial[S * V][THREADS + 1];
   dw += (size_t)blockIdx.y * channels * R * S;

@@ -14,13 +14,6 @@ struct Numbers {
 #define QUOTIENT(n, i) ((int)((__umulhi(n, numbers.at[i]) + (u32)(n)) >> numbers.at[i + 1]))
 #define EACH_LANE UNROLLED for (int i = 0; i < V; ++i)
 
-template <int N, typename E>
-INLINE Pack<E, N> load_or_zero(bool wanted, const E* source) {
-  Pack<E, N> pack = {};
-  if (wanted) pack = load<N>(source);
-  return pack;
-}
-
 struct Thread {
   int pack, line, lines, apart;  // `apart` is the distance to the thread of the next line
   bool is_real;
@@ -44,6 +37,7 @@ INLINE void store_total(const Thread& me, float (&sums)[V], float* target, Combi
 // A block has `lanes` packs. With ALONG_ROWS, neighbouring threads take neighbouring rows.
 KERNEL __launch_bounds__(THREADS)
 generated(PARAMETERS, int rows, int packs, int lanes, Numbers numbers) {
+  let_later_kernels_start();  // to start early itself, it would have to give up __restrict__
   const int lines = blockDim.x / lanes, thread = threadIdx.x;
   const int pack = blockIdx.x * lanes + (ALONG_ROWS ? thread / lines : thread % lanes);
   const Thread me = {pack, ALONG_ROWS ? thread % lines : thread / lanes, lines,

@@ -4,7 +4,8 @@
 
 #if defined(KERNEL_add_terms)
 KERNEL __launch_bounds__(THREADS, 4)
-add_terms(TERM_PARAMETERS, T* __restrict__ target, int pitch, int rows, int channels) {
+add_terms(TERM_PARAMETERS, T* target, int pitch, int rows, int channels) {
+  await_earlier_kernels();
   const int channel = MY_CHANNEL;
   if (channel >= channels) return;
   constexpr int DEPTH = TERMS > 2 ? 2 : 4;
@@ -23,8 +24,9 @@ add_terms(TERM_PARAMETERS, T* __restrict__ target, int pitch, int rows, int chan
 #if defined(KERNEL_join)
 // Lays up to four matrices side by side. A missing one has no channels.
 KERNEL __launch_bounds__(THREADS, 4)
-join(TERM_PARAMETERS, int width0, int width1, int width2, T* __restrict__ target, int pitch,
+join(TERM_PARAMETERS, int width0, int width1, int width2, T* target, int pitch,
      int rows, int channels) {
+  await_earlier_kernels();
   const int channel = MY_CHANNEL;
   if (channel >= channels) return;
   const T* part = term0;
@@ -44,8 +46,9 @@ join(TERM_PARAMETERS, int width0, int width1, int width2, T* __restrict__ target
 // Each image is a matrix [height, width] in `source` and [width, height] in `target`.
 // A block of 32 x 8 threads moves one tile of 32 x 32. Unless `scale` is null, the values are
 // multiplied by scale[which].
-KERNEL transpose(const FROM* __restrict__ source, int source_pitch, TO* __restrict__ target,
+KERNEL transpose(const FROM* source, int source_pitch, TO* target,
                  int target_pitch, int height, int width, const float* scale, int which) {
+  await_earlier_kernels();
   const float factor = scale ? scale[which] : 1.f;
   __shared__ float tile[32][33];
   const int across = (width + 31) / 32, down = (height + 31) / 32;
@@ -63,7 +66,8 @@ KERNEL transpose(const FROM* __restrict__ source, int source_pitch, TO* __restri
 #endif
 
 #if defined(KERNEL_narrow)
-KERNEL narrow(const float* __restrict__ source, T* __restrict__ target, int count) {
+KERNEL narrow(const float* source, T* target, int count) {
+  await_earlier_kernels();
   const size_t index = thread_index();
   if (index < count) store<V>(target + index * V, load<V>(source + index * V).at);
 }

@@ -11,7 +11,7 @@ typedef float Tile[SIDE][CHUNK + 4];
 template <bool FLIPPED, int PADDING>
 struct Panel {
   static constexpr int RUN = FLIPPED ? SIDE : CHUNK;  // neighbours in memory
-  const float* __restrict__ source;
+  const float* source;
   size_t pitch;
   int first, lines, depth;
   float held[8];
@@ -35,6 +35,7 @@ KERNEL __launch_bounds__(THREADS)
 small_matmul(const float* a, int a_pitch, const float* b, int b_pitch, float* out, int out_down,
              int out_across, int add, const float* bias, float* row_sums, int rows, int columns,
              int depth) {
+  await_earlier_kernels();
   __shared__ alignas(16) Tile a_tile, b_tile;
   __shared__ float partial[GROUPS][SIDE][SIDE + 4];
   const int across = (columns + !!row_sums + SIDE - 1) / SIDE;

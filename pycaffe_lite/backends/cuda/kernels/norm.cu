@@ -26,54 +26,62 @@ INLINE void store_sums(const float (&sums)[2][V], float* partial, int channels) 
 }
 #endif
 
-// Adds up `partial` in a block of 8 channels x 32 threads. True in the one that has the totals.
+// Adds up `partial` in a block of 8 channels x up to 128 threads. True in the one that has the totals.
 template <typename E>
 INLINE bool total_sums(const E* partial, int parts, int channels, int c, double (&total)[2]) {
-  __shared__ double all[2][32][8];
-  double sums[2] = {0, 0};
-  if (c < channels) {
-    _Pragma("unroll 8") for (int part = threadIdx.y; part < parts; part += 32) {
-      sums[0] += partial[part * 2 * channels + c];
-      sums[1] += partial[(part * 2 + 1) * channels + c];
-    }
-  }
-  all[0][threadIdx.y][threadIdx.x] = sums[0];
-  all[1][threadIdx.y][threadIdx.x] = sums[1];
-  __syncthreads();
-  if (threadIdx.y || c >= channels) return false;
+  __shared__ double warps[2][32][8];
   total[0] = total[1] = 0;
-  UNROLLED for (int y = 0; y < 32; ++y) {
-    total[0] += all[0][y][threadIdx.x];
-    total[1] += all[1][y][threadIdx.x];
+  for (int first = threadIdx.y; first < parts; first += 8 * blockDim.y) {
+    E held[16];  // a branch around each load would make them wait in turn
+    UNROLLED for (int i = 0; i < 16; ++i) {
+      const int part = min(first + i / 2 * (int)blockDim.y, parts - 1);
+      held[i] = partial[(part * 2 + i % 2) * channels + min(c, channels - 1)];
+    }
+    UNROLLED for (int i = 0; i < 16; ++i) total[i % 2] += first + i / 2 * blockDim.y < parts ? held[i] : 0;
   }
-  return true;
+  auto add_up_warp = [&] {
+    UNROLLED for (int i = 0; i < 4; ++i) total[i % 2] += __shfl_xor_sync(~0u, total[i % 2], 8 << i / 2);
+  };
+  add_up_warp();
+  if (threadIdx.y % 4 == 0) UNROLLED for (int i = 0; i < 2; ++i) warps[i][threadIdx.y / 4][threadIdx.x] = total[i];
+  __syncthreads();
+  if (threadIdx.y >= 4) return false;
+  total[0] = total[1] = 0;
+  UNROLLED for (int i = 0; i < 16; ++i)
+    if (const int warp = threadIdx.y + i / 2 * 4; warp < blockDim.y / 4) total[i % 2] += warps[i % 2][warp][threadIdx.x];
+  add_up_warp();
+  return !threadIdx.y && c < channels;
 }
 
+INLINE float value_or(const float* values, int c, float otherwise) { return values ? values[c] : otherwise; }
+
 INLINE void fill_table(float* table, int channels, int c, float mean, float inverse_std,
-                       const float* gamma, const float* beta) {
-  const float gain = gamma ? gamma[c] * inverse_std : inverse_std;
+                       float gamma, float beta) {
+  const float gain = gamma * inverse_std;
   table[c] = gain;
-  table[channels + c] = (beta ? beta[c] : 0.f) - mean * gain;
+  table[channels + c] = beta - mean * gain;
   table[2 * channels + c] = mean;
   table[3 * channels + c] = inverse_std;
 }
 
 // Moments are taken about this guess at the mean, so that a large mean costs no digits.
-template <typename E>
-INLINE float pivot(const E* x, int rows, int channels, int c) {
-  float sum = 0;
-  UNROLLED for (int i = 1; i < 8; i += 2) sum += x[((size_t)rows * i / 8 + rows / 61) * channels + c];
-  return sum / 4;
+template <int N, typename E>
+INLINE void pivot(float (&centre)[N], const E* x, int rows, int channels, int c) {
+  UNROLLED for (int i = 0; i < 4; ++i) {
+    const Pack<E, N> row = load<N>(x + ((size_t)rows * (2 * i + 1) / 8 + rows / 61) * channels + c);
+    UNROLLED for (int j = 0; j < N; ++j) centre[j] = (i ? centre[j] : 0.f) + row.at[j] / 4;
+  }
 }
 
 #if defined(KERNEL_sum_moments)
 KERNEL __launch_bounds__(THREADS, 4)
-sum_moments(const T* __restrict__ x, float* __restrict__ partial, int rows, int channels) {
+sum_moments(const T* x, float* partial, int rows, int channels) {
+  await_earlier_kernels();
   const int channel = MY_CHANNEL;
   float sums[2][V] = {};
   if (channel < channels) {
     float centre[V];
-    UNROLLED for (int i = 0; i < V; ++i) centre[i] = pivot(x, rows, channels, channel + i);
+    pivot(centre, x, rows, channels, channel);
     FOR_EACH_TILE(first, 4) {
       Pack<T, V> xs[4];
       FOR_EACH_ROW(d, row, first, 4) xs[d] = load<V>(x + (rows - 1 - row) * channels + channel);
@@ -94,27 +102,35 @@ sum_moments(const T* __restrict__ x, float* __restrict__ partial, int rows, int 
 // Reference: `Statistics.remember`. `weight` is null unless the stored values are decaying sums,
 // and `keep` unless they are NVCaffe's averages, whose old share it holds.
 // `x` is null if the sums are a convolution's, which are doubles about 0.
-KERNEL batch_table(const SUM* partial, int parts, const T* x, int rows, int channels, float eps,
-                   float fraction, const float* keep, float* means, float* variances, float* weight,
-                   const float* gamma, const float* beta, float* table) {
-  const int c = blockIdx.x * 8 + threadIdx.x;
-  const float centre = x && c < channels ? pivot(x, rows, channels, c) : 0.f;
+KERNEL __launch_bounds__(4 * THREADS)
+batch_table(const SUM* partial, int parts, const T* x, int rows, int channels, float eps,
+            float fraction, const float* keep, float* means, float* variances, float* weight,
+            const float* gamma, const float* beta, float* table) {
+  await_earlier_kernels();
+  // All is read before the sums, so that the waits for memory overlap.
+  const int c = blockIdx.x * 8 + threadIdx.x, safe = min(c, channels - 1);
+  float centre[1] = {};
+  const float scale = value_or(gamma, safe, 1), shift = value_or(beta, safe, 0);
+  const float old_mean = means[safe], old_variance = variances[safe];
+  const float old = value_or(keep, 0, fraction), old_weight = value_or(weight, 0, 0);
+  if (x) pivot(centre, x, rows, channels, safe);
   double total[2];
   if (!total_sums(partial, parts, channels, c, total)) return;
   const double offset = total[0] / rows, spread = total[1] / rows - offset * offset;
-  const float mean = centre + offset, variance = spread < 0 ? 0 : spread;
-  fill_table(table, channels, c, mean, 1 / sqrtf(variance + eps), gamma, beta);
-  const float old = keep ? *keep : fraction, fresh = weight ? 1 : 1 - old;
+  const float mean = centre[0] + offset, variance = spread < 0 ? 0 : spread;
+  fill_table(table, channels, c, mean, 1 / sqrtf(variance + eps), scale, shift);
+  const float fresh = weight ? 1 : 1 - old;
   const float correction = weight || keep ? (float)rows / max(rows - 1, 1) : 1.f;
-  means[c] = old * means[c] + fresh * mean;
-  variances[c] = old * variances[c] + fresh * variance * correction;
-  if (c == 0 && weight) *weight = old * *weight + 1;
+  means[c] = old * old_mean + fresh * mean;
+  variances[c] = old * old_variance + fresh * variance * correction;
+  if (c == 0 && weight) *weight = old * old_weight + 1;
 }
 #endif
 
 #if defined(KERNEL_old_share)
 // NVCaffe's first batch replaces the averages, which until then are all zero. One block.
 KERNEL old_share(const float* variances, int channels, float fraction, float* keep) {
+  await_earlier_kernels();
   int any = 0;
   for (int c = threadIdx.x; c < channels; c += blockDim.x) any |= variances[c] != 0;
   any = __syncthreads_or(any);
@@ -125,29 +141,31 @@ KERNEL old_share(const float* variances, int channels, float fraction, float* ke
 #if defined(KERNEL_stored_table)
 KERNEL stored_table(const float* means, const float* variances, const float* weight, float eps,
                     const float* gamma, const float* beta, float* table, int channels) {
+  await_earlier_kernels();
   const int c = thread_index();
   if (c >= channels) return;
   const float factor = !weight ? 1.f : *weight == 0 ? 0.f : 1 / *weight;
   const float mean = means ? means[c] * factor : 0.f;
   const float inverse_std = means ? 1 / sqrtf(variances[c] * factor + eps) : 1.f;
-  fill_table(table, channels, c, mean, inverse_std, gamma, beta);
+  fill_table(table, channels, c, mean, inverse_std, value_or(gamma, c, 1), value_or(beta, c, 0));
 }
 #endif
 
 #if defined(KERNEL_normalise)
 // y = relu(gain * x + shift + z). Bit i of mask[row, channel / V] tells if that sum was positive.
-// y may be x, and either may be a slice. With SLOPES, each channel has its own.
+// y may be x, and either may be a slice. Unless it LEAKS, `slope` is 0, or 1 for no ReLU.
+// With `slopes`, each channel has its own.
 KERNEL __launch_bounds__(THREADS, 4)
-normalise(const T* x, int x_pitch, const float* __restrict__ table, const T* __restrict__ z,
-          float slope, const float* __restrict__ slopes, T* y, int y_pitch,
-          u8* __restrict__ mask, int rows, int channels) {
+normalise(const T* x, int x_pitch, const float* table, const T* z,
+          float slope, const float* slopes, T* y, int y_pitch,
+          u8* mask, int rows, int channels) {
+  await_earlier_kernels();
   const int channel = MY_CHANNEL;
   if (channel >= channels) return;
-  float gain[V], shift[V];
-  UNROLLED for (int i = 0; i < V; ++i) {
-    gain[i] = table ? table[channel + i] : 1.f;
-    shift[i] = table ? table[channels + channel + i] : 0.f;
-  }
+  float gain[V], shift[V], leak[V];
+  load_floats(gain, table, channel, 1), load_floats(shift, table, channels + channel);
+  UNROLLED for (int i = 0; i < V; ++i) leak[i] = LEAKS && slopes ? slopes[channel + i] : slope;
+  const float least = slope ? -INFINITE : 0.f;
   constexpr int DEPTH = RESIDUAL ? 2 : 4;
   FOR_EACH_TILE(first, DEPTH) {
     Pack<T, V> xs[DEPTH], zs[DEPTH];
@@ -162,8 +180,7 @@ normalise(const T* x, int x_pitch, const float* __restrict__ table, const T* __r
         float sum = gain[i] * xs[d].at[i] + shift[i];
         if (RESIDUAL) sum += zs[d].at[i];
         bits |= (sum > 0) << i;
-        if (SLOPES) slope = slopes[channel + i];
-        out[i] = sum < 0 ? (slope == 0 ? 0.f : slope * sum) : sum;  // a slope of 1 is no ReLU
+        out[i] = LEAKS && sum < 0 ? leak[i] * sum : larger(sum, least);
       }
       store<V>(y + row * y_pitch + channel, out);
       if (mask) mask[(row * channels + channel) / V] = bits;
@@ -176,14 +193,15 @@ normalise(const T* x, int x_pitch, const float* __restrict__ table, const T* __r
 // g = the terms' sum, through the ReLU (GATE 1: by `mask`; 2: by the sign of `y`). Stores g if
 // asked to, and sums g and, with HAS_X, g * (x - mean).
 KERNEL __launch_bounds__(THREADS, 4)
-sum_gradients(TERM_PARAMETERS, const u8* __restrict__ mask, const T* __restrict__ y, int y_pitch,
-              float slope, const T* __restrict__ x, const float* __restrict__ table,
-              T* __restrict__ g, int g_pitch, float* __restrict__ partial, int rows, int channels) {
+sum_gradients(TERM_PARAMETERS, const u8* mask, const T* y, int y_pitch,
+              float slope, const T* x, const float* table,
+              T* g, int g_pitch, float* partial, int rows, int channels) {
+  await_earlier_kernels();
   const int channel = MY_CHANNEL;
   float sums[2][V] = {};
   if (channel < channels) {
     float mean[V];
-    UNROLLED for (int i = 0; i < V; ++i) mean[i] = HAS_X ? table[2 * channels + channel + i] : 0.f;
+    load_floats(mean, HAS_X ? table : nullptr, 2 * channels + channel);
     constexpr int DEPTH = TERMS > 1 ? 1 : 2;
     FOR_EACH_TILE(first, DEPTH) {
       Terms dy[DEPTH];
@@ -214,16 +232,18 @@ sum_gradients(TERM_PARAMETERS, const u8* __restrict__ mask, const T* __restrict_
 
 #if defined(KERNEL_finish_gradients)
 // Adds to the params' diffs, and gives `input_gradient` its two rows of `pull`.
-KERNEL finish_gradients(const float* partial, int parts, int rows, int channels, const float* table,
-                        const float* scale, float* gamma_diff, float* beta_diff, float* pull) {
-  const int c = blockIdx.x * 8 + threadIdx.x;
+KERNEL __launch_bounds__(4 * THREADS)
+finish_gradients(const float* partial, int parts, int rows, int channels, const float* table,
+                 const float* scale, float* gamma_diff, float* beta_diff, float* pull) {
+  await_earlier_kernels();
+  const int c = blockIdx.x * 8 + threadIdx.x, safe = min(c, channels - 1);
+  const float old_gamma = value_or(gamma_diff, safe, 0), old_beta = value_or(beta_diff, safe, 0);
+  const float gain = value_or(table, safe, 1), inverse_std = value_or(table, 3 * channels + safe, 1);
+  const float unscale = value_or(scale, 1, 1);
   double total[2];
   if (!total_sums(partial, parts, channels, c, total)) return;
-  const double unscale = scale ? scale[1] : 1;
-  if (beta_diff) beta_diff[c] += total[0] * unscale;
-  if (!table) return;
-  const double gain = table[c], inverse_std = table[3 * channels + c];
-  if (gamma_diff) gamma_diff[c] += total[1] * inverse_std * unscale;
+  if (beta_diff) beta_diff[c] = old_beta + total[0] * unscale;
+  if (gamma_diff) gamma_diff[c] = old_gamma + total[1] * inverse_std * unscale;
   if (!pull) return;
   pull[c] = -gain * total[1] * inverse_std * inverse_std / rows;
   pull[channels + c] = -gain * total[0] / rows;
@@ -233,18 +253,17 @@ KERNEL finish_gradients(const float* partial, int parts, int rows, int channels,
 #if defined(KERNEL_input_gradient)
 // dx = gain * g, and with BATCH statistics also pull[0] * (x - mean) + pull[1].
 KERNEL __launch_bounds__(THREADS, 3)
-input_gradient(const T* __restrict__ dy, int pitch, const u8* __restrict__ mask, float slope,
-               const T* __restrict__ x, const float* __restrict__ table,
-               const float* __restrict__ pull, T* __restrict__ dx, int rows, int channels) {
+input_gradient(const T* dy, int pitch, const u8* mask, float slope,
+               const T* x, const float* table,
+               const float* pull, T* dx, int rows, int channels) {
+  await_earlier_kernels();
   const int channel = MY_CHANNEL;
   if (channel >= channels) return;
   float gain[V], mean[V], tilt[V], offset[V];
-  UNROLLED for (int i = 0; i < V; ++i) {
-    gain[i] = table[channel + i];
-    mean[i] = table[2 * channels + channel + i];
-    tilt[i] = BATCH ? pull[channel + i] : 0.f;
-    offset[i] = BATCH ? pull[channels + channel + i] : 0.f;
-  }
+  load_floats(gain, table, channel), load_floats(mean, table, 2 * channels + channel);
+  load_floats(tilt, pull, channel), load_floats(offset, pull, channels + channel);
+  // A 16-bit x has no digits for a large mean to cost, so that moves out of the loop.
+  if (sizeof(T) == 2) UNROLLED for (int i = 0; i < V; ++i) offset[i] -= tilt[i] * mean[i], mean[i] = 0;
   FOR_EACH_TILE(first, 2) {
     Pack<T, V> dys[2], xs[2];
     u32 bits[2];

@@ -27,8 +27,9 @@
 // With GAINS, `table` (see norm.cu) is still to be applied, so where a channel's gain is negative
 // its smallest cell is taken, and where it is zero, its first. With HALF, each cell first goes
 // through the LRN that `k`, `alpha` and `beta` describe.
-KERNEL pool_forward(const T* __restrict__ x, const float* __restrict__ table, float k, float alpha,
-                    float beta, T* __restrict__ y, CHOICE* __restrict__ choice, GEOMETRY) {
+KERNEL pool_forward(const T* x, const float* table, float k, float alpha,
+                    float beta, T* y, CHOICE* choice, GEOMETRY) {
+  await_earlier_kernels();
   const u32 index = thread_index(), packs = channels / V;
   if (index >= count) return;
   const u32 pixel = index / packs, line = pixel / out_width;
@@ -72,11 +73,7 @@ KERNEL pool_forward(const T* __restrict__ x, const float* __restrict__ table, fl
           continue;
         }
         if (CHOOSES && value > out[i]) taps[i] = r * WINDOW_WIDTH + s;
-#if __CUDA_ARCH__ >= 800
-        asm("max.NaN.f32 %0, %0, %1;" : "+f"(out[i]) : "f"(value));
-#else
-        if (value > out[i] || value != value) out[i] = value;
-#endif
+        out[i] = larger(out[i], value);
       }
     }
   }
@@ -93,24 +90,29 @@ KERNEL pool_forward(const T* __restrict__ x, const float* __restrict__ table, fl
 
 #if defined(KERNEL_pool_wide)
 // For large windows, without `choice`. A block takes blockDim.x packs of one window, and its rows of
-// threads share the taps.
-KERNEL __launch_bounds__(4 * THREADS)
-pool_wide(const T* __restrict__ x, T* __restrict__ y, int kernel_h, int kernel_w, int stride_h,
+// threads share the taps. With WHOLE_ROWS the window is as wide as the map.
+KERNEL __launch_bounds__(4 * THREADS, 1)
+pool_wide(const T* x, T* y, int kernel_h, int kernel_w, int stride_h,
           int stride_w, GEOMETRY) {
+  await_earlier_kernels();
   __shared__ float all[V][4 * THREADS];
   const int channel = (blockIdx.y * blockDim.x + threadIdx.x) * V, line = blockIdx.x / out_width;
   const int top = line % out_height * stride_h - pad_h, left = blockIdx.x % out_width * stride_w - pad_w;
   const int first_row = max(top, 0), rows = min(top + kernel_h, height) - first_row;
   const int first_column = max(left, 0), columns = min(left + kernel_w, width) - first_column;
   x += (((size_t)(line / out_height) * height + first_row) * width + first_column) * channels + channel;
-  auto combine = [](float a, float b) { return !LARGEST ? a + b : a > b || a != a ? a : b; };
+  auto combine = [](float a, float b) { return !LARGEST ? a + b : larger(a, b); };
   float out[V];
   UNROLLED for (int i = 0; i < V; ++i) out[i] = LARGEST ? -INFINITE : 0.f;
   const int taps = channel < channels ? rows * columns : 0;
-  _Pragma("unroll 4") for (int tap = threadIdx.y; tap < taps; tap += blockDim.y) {
-    const u32 cell = columns == width ? tap : tap / columns * width + tap % columns;
-    const Pack<T, V> cells = load<V>(x + cell * channels);
-    UNROLLED for (int i = 0; i < V; ++i) out[i] = combine(out[i], cells.at[i]);
+  for (int first = threadIdx.y; first < taps; first += 6 * blockDim.y) {
+    Pack<T, V> cells[6];
+    UNROLLED for (int i = 0; i < 6; ++i) {
+      const int wanted = first + i * blockDim.y;  // a maximum may take the last cell again
+      const u32 tap = min(wanted, taps - 1), cell = WHOLE_ROWS ? tap : tap / columns * width + tap % columns;
+      cells[i] = load_or_zero<V>(LARGEST || wanted < taps, x + cell * channels);
+    }
+    UNROLLED for (int i = 0; i < 6 * V; ++i) out[i % V] = combine(out[i % V], cells[i / V].at[i % V]);
   }
   const int me = threadIdx.y * blockDim.x + threadIdx.x;
   for (int step = blockDim.y / 2; step; step /= 2) {
@@ -129,9 +131,10 @@ pool_wide(const T* __restrict__ x, T* __restrict__ y, int kernel_h, int kernel_w
 #if defined(KERNEL_pool_backward)
 // A thread takes BH x BW cells of the padded map, which share their windows. With GAINS it goes on
 // to do the work of `input_gradient` in norm.cu.
-KERNEL pool_backward(const T* __restrict__ dy, int pitch, const CHOICE* __restrict__ choice,
-                     const T* __restrict__ x, const float* __restrict__ table,
-                     const float* __restrict__ pull, T* __restrict__ dx, GEOMETRY) {
+KERNEL pool_backward(const T* dy, int pitch, const CHOICE* choice,
+                     const T* x, const float* table,
+                     const float* pull, T* dx, GEOMETRY) {
+  await_earlier_kernels();
   constexpr int BH = SH == 2 ? 2 : 1, BW = SW == 2 ? 2 : 1;
   const u32 index = thread_index(), packs = channels / V;
   if (index >= count) return;

@@ -1,170 +1,10 @@
-// A convolution's three passes as matrix products on tensor cores (Ampere and later).
-// Float32 operands are split, in registers, into PARTS bfloat16 numbers that add up to them. Two
-// parts hold 17 bits and take three products; three hold all 24 and take six.
-// Layout:   maps are channels last. The depth of a product, taps x channels, is counted in packs of
-//           V channels, in the order (run of channels, tap, pack in the run), so that a pixel's
-//           other taps find it in the L1 cache. A pixel's last pack may be part empty: then X_UNIT,
-//           which divides the channels, and Y_UNIT, which divides the outputs, move at a time.
-// Groups:   with GROUPED, blockIdx.y is the group, and `channels` and `outputs` are those of one.
-// Tiles:    a warp keeps MT x NT tiles of 16 x 8 sums, and a block has WM x WN x WK warps.
+// A convolution's three passes as matrix products on tensor cores.
 // Writes:   overwrites. Launch: ops/products.py, which fills the structs; ops/tiles.py.
-
-// Without groups their offsets are known to be 0, which spares a small product a tenth of its work.
-#define GROUP (GROUPED ? blockIdx.y : 0u)
-
-// The first `count` of N elements, and zeros after them.
-template <int N, int UNIT>
-INLINE uint4 load_first(bool wanted, const T* source, int count) {
-  typedef typename Word<sizeof(T) * UNIT>::type W;
-  W words[16 / sizeof(W)] = {};
-  UNROLLED for (int i = 0; i < N / UNIT; ++i)
-    words[i] = wanted && (!i || i * UNIT < count) ? reinterpret_cast<const W*>(source)[i] : W{};
-  uint4 pack;
-  memcpy(&pack, words, sizeof pack);
-  return pack;
-}
-
-template <int N, int UNIT, typename E>
-INLINE void store_first(E* target, const float* values, int count) {
-  UNROLLED for (int i = 0; i < N; i += UNIT)
-    if (!i || i < count) store<UNIT>(target + i, values + i);
-}
-
-// A pixel or a tap. Adding one of each gives a cell's offset, and its row and column in 16 bits each.
-struct Place {
-  u32 offset, spot;
-  int channels_left;  // of a tap, from its pack's first
-};
-
-// The windows of a source map: `pixels` of them in a grid of `rows` x `columns` an image.
-struct Windows {
-  u32 height, width, channels, pitch, pixels, packs;
-  int stride_h, stride_w, top, left, step_h, step_w;
-  Divisor rows, columns, down, across, run;
-
-  static constexpr u32 SIGNS = 0x80008000, NOWHERE = 16000 << 16;
-
-  INLINE Place pixel(u32 index) const {
-    u32 q = index, p = columns.divide(q);
-    const u32 image = rows.divide(p), h = p * stride_h + top, w = q * stride_w + left;
-    return {((image * height + h) * width + w) * pitch,
-            SIGNS + (index < pixels ? (h << 16) + w : NOWHERE)};
-  }
-  // Returns the pack's first channel.
-  INLINE u32 locate(u32 pack, u32& r, u32& s) const {
-    s = run.divide(pack);
-    r = across.divide(s);
-    return (down.divide(r) * run.value + pack) * V;
-  }
-  INLINE Place tap(u32 pack) const {
-    u32 r, s;
-    const u32 channel = locate(pack, r, s), h = r * step_h, w = s * step_w;
-    return {(h * width + w) * pitch + channel, pack < packs ? (h << 16) + w : NOWHERE,
-            int(channels - channel)};
-  }
-  // Zeros, outside the map. Each half's top bit tells that its number is not negative.
-  INLINE uint4 read(const T* source, Place pixel, Place tap) const {
-    const u32 spot = pixel.spot + tap.spot, room = (height << 16) + width - 1 - spot;
-    const bool inside = (spot & room & SIGNS) == SIGNS;
-    return load_first<V, X_UNIT>(inside, source + (pixel.offset + tap.offset), tap.channels_left);
-  }
-};
-
-// Where in an array a pixel, or a filter's tap, lies.
-struct Strides {
-  u32 origin, outer, down, across, inner;
-};
-
-// A pack is WORDS fragments of four channels: its parts if it is float32, or else its pieces.
-constexpr int WORDS = sizeof(T) == 4 ? PARTS : V / 4;
-
-// What the tensor cores multiply.
-#if IS_FP16
-typedef f16 Half;
-#define HALF_TYPES "f16.f16"
-#else
-typedef bf16 Half;
-#define HALF_TYPES "bf16.bf16"
-#endif
-
-INLINE u32 round_pair(float first, float second) {
-  u32 pair;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
-  return pair;
-}
-
-INLINE void multiply_add(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." HALF_TYPES ".f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
-}
-
-INLINE void load_transposed(u32 (&to)[4], const uint2* row) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-               : "r"((u32)__cvta_generic_to_shared(row)) : "memory");
-}
-
-// Up to four outputs, or zeros. The compiler would branch around each, and wait for each in turn.
-INLINE Pack<T, 4> load_if(bool wanted, const T* source, int count) {
-  u32 w[4] = {};
-  if (Y_UNIT < 4) {
-    const uint4 some = load_first<4, Y_UNIT>(wanted, source, count);
-    memcpy(w, &some, sizeof w);
-  } else if (V == 4)
-    asm volatile("{.reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.v4.u32 {%0, %1, %2, %3}, [%4];}"
-                 : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3]) : "l"(source), "r"((u32)wanted));
-  else
-    asm volatile("{.reg .pred p; setp.ne.u32 p, %3, 0; @p ld.global.v2.u32 {%0, %1}, [%2];}"
-                 : "+r"(w[0]), "+r"(w[1]) : "l"(source), "r"((u32)wanted));
-  Pack<T, 4> pack;
-  memcpy(&pack, w, sizeof pack);
-  return pack;
-}
-
-INLINE void copy_soon(uint4* shared, const uint4* source) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
-               :: "r"((u32)__cvta_generic_to_shared(shared)), "l"(source) : "memory");
-}
-INLINE void end_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-INLINE void await_all_copies_but_the_last() { asm volatile("cp.async.wait_group 1;" ::: "memory"); }
-
-INLINE void split(uint4 pack, uint2 (&words)[WORDS]) {
-  if (sizeof(T) == 2) {
-    words[WORDS - 1] = {pack.z, pack.w}, words[0] = {pack.x, pack.y};
-    return;
-  }
-  float a = __uint_as_float(pack.x), b = __uint_as_float(pack.y);
-  float c = __uint_as_float(pack.z), d = __uint_as_float(pack.w);
-  UNROLLED for (int part = 0; part < WORDS; ++part) {
-    const uint2 word = words[part] = {round_pair(a, b), round_pair(c, d)};
-    a -= __uint_as_float(word.x << 16), b -= __uint_as_float(word.x & 0xffff0000);
-    c -= __uint_as_float(word.y << 16), d -= __uint_as_float(word.y & 0xffff0000);
-  }
-}
-
-// Adds a x b to two neighbouring columns of tiles, smallest products first. Tensor cores cut off
-// what they cannot keep of a sum, so to keep 24 bits each short sum is added outside them.
-INLINE void add_products(float (&sums)[MT][2][4], const u32 (&a)[WORDS][MT][4],
-                         const u32 (&b)[WORDS][4]) {
-  float fresh[MT][2][4] = {};
-  float (&target)[MT][2][4] = PARTS == 3 ? fresh : sums;
-  UNROLLED for (int order = WORDS - 1; order >= 0; --order)
-    UNROLLED for (int i = V == 8 ? order : 0; i <= order; ++i) {
-      const u32 (&right)[4] = b[V == 8 ? i : order - i];
-      UNROLLED for (int m = 0; m < MT; ++m) {
-        multiply_add(target[m][0], a[i][m], right[0], right[1]);
-        multiply_add(target[m][1], a[i][m], right[2], right[3]);
-      }
-    }
-  UNROLLED for (int i = 0; PARTS == 3 && i < 8 * MT; ++i)
-    sums[i / 8][i / 4 % 2][i % 4] += fresh[i / 8][i / 4 % 2][i % 4];
-}
+#include "products.cuh"
 
 #if defined(KERNEL_pack_filters)
 // Splits the filters and lays them out as `convolve` reads them: [step, pair, word, lane]. A step is
-// four packs, and a pair is 16 outputs, so ordered that each lane ends up with four neighbours.
+// four packs, and a pair is 16 outputs, so ordered that each lane ends up with runs of NEIGHBOURS.
 KERNEL pack_filters(const T* __restrict__ filters, uint4* __restrict__ packed, int count, int pairs,
                     int outputs, int group_size, Windows windows, Strides at) {
   const u32 index = thread_index(), lane = index % 32, line = lane / 4;
@@ -174,15 +14,17 @@ KERNEL pack_filters(const T* __restrict__ filters, uint4* __restrict__ packed, i
   const u32 channel = windows.locate(pack, r, s);
   packed += (size_t)GROUP * count * WORDS;
   filters += GROUP * group_size + at.origin + r * at.down + s * at.across + channel * at.inner;
+  const u32 pair = index / 32 % pairs, joined = NEIGHBOURS / 4;
+  const u32 first_output = pair / joined * 4 * NEIGHBOURS + line / 2 * NEIGHBOURS + pair % joined * 4;
   uint2 words[2][WORDS];
   UNROLLED for (int half = 0; half < 2; ++half) {
-    const u32 output = index / 32 % pairs * 16 + line / 2 * 4 + half * 2 + line % 2;
-    Pack<T, V> values = {};
+    const u32 output = first_output + half * 2 + line % 2;
+    alignas(16) T values[V] = {};
     if (output < outputs && pack < windows.packs)
       UNROLLED for (int i = 0; i < V; ++i)
         if (i < X_UNIT || channel + i < windows.channels)
-          values.at[i] = filters[output * at.outer + i * at.inner];
-    split(*reinterpret_cast<const uint4*>(&values), words[half]);
+          values[i] = filters[output * at.outer + i * at.inner];
+    split(*reinterpret_cast<const uint4*>(values), words[half]);
   }
   UNROLLED for (int w = 0; w < WORDS; ++w)
     packed[((size_t)(index / 32) * WORDS + w) * 32 + lane] = {words[0][w].x, words[0][w].y,
@@ -196,9 +38,10 @@ KERNEL pack_filters(const T* __restrict__ filters, uint4* __restrict__ packed, i
 // ones, which does not matter, because it does so for both operands. With SLOPES the ReLU is a PReLU.
 // With MOMENTS, each block of pixels leaves its row of norm.cu's `partial`.
 KERNEL __launch_bounds__(32 * WM * WN * WK, RESIDENT)
-convolve(const T* x, const uint4* filters, T* y, const T* __restrict__ bias,
-         const T* residual, int relu, const float* __restrict__ slopes, double* moments,
+convolve(const T* x, const uint4* filters, T* y, const T* bias,
+         const T* residual, int relu, const float* slopes, double* moments,
          int outputs, Windows windows, Strides at) {
+  if (!PREPARED) await_earlier_kernels();
   // An item is four outputs of one pixel. A block reads WIDE words of the filters in a step.
   constexpr int PAIRS = NT / 2, ITEMS = 2 * MT * PAIRS, WIDE = WN * PAIRS * WORDS * 32;
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, column = warp / WK % WN;
@@ -217,24 +60,6 @@ convolve(const T* x, const uint4* filters, T* y, const T* __restrict__ bias,
     const Place tap = windows.tap(4 * step + lane % 4);
     UNROLLED for (int i = 0; i < 2 * MT; ++i) cells[i] = windows.read(x, pixels[i], tap);
   };
-  auto split_cells = [&](const uint4 (&cells)[2 * MT]) {
-    UNROLLED for (int i = 0; i < 2 * MT; ++i) {
-      uint2 words[WORDS];
-      split(cells[i], words);
-      UNROLLED for (int w = 0; w < WORDS; ++w)
-        a[w][i / 2][i % 2] = words[w].x, a[w][i / 2][2 + i % 2] = words[w].y;
-    }
-  };
-  auto multiply = [&](const uint4* words, int spacing) {
-    UNROLLED for (int pair = 0; pair < PAIRS; ++pair) {
-      u32 b[WORDS][4];
-      UNROLLED for (int w = 0; w < WORDS; ++w) {
-        const uint4 word = words[(pair * WORDS + w) * spacing];
-        b[w][0] = word.x, b[w][1] = word.y, b[w][2] = word.z, b[w][3] = word.w;
-      }
-      add_products(sums[pair], a, b);
-    }
-  };
   auto sums_of = [&](int item) {
     const float (&tiles)[2][4] = sums[item % PAIRS][item / PAIRS / 2];
     const int i = item / PAIRS % 2 * 2;
@@ -248,12 +73,9 @@ convolve(const T* x, const uint4* filters, T* y, const T* __restrict__ bias,
   };
   auto read_ending = [&](int item) {
     const int output = first_output + item % PAIRS * 16;
-    u32 q = first_pixel + item / PAIRS * 8;
-    const bool real = item < ITEMS && q < windows.pixels && output < outputs;
-    u32 p = windows.columns.divide(q);
-    const u32 image = windows.rows.divide(p);
-    const u32 channel = GROUP * outputs + output;
-    const u32 offset = at.origin + image * at.outer + p * at.down + q * at.across + channel;
+    const u32 pixel = first_pixel + item / PAIRS * 8;
+    const bool real = item < ITEMS && pixel < windows.pixels && output < outputs;
+    const u32 channel = GROUP * outputs + output, offset = at.of(pixel, windows) + channel;
     const int count = outputs - output;
     return Ending{real, offset, count, (int)channel, load_if(real && bias, bias + channel, count),
                   load_if(real && residual, residual + offset, count)};
@@ -282,12 +104,12 @@ convolve(const T* x, const uint4* filters, T* y, const T* __restrict__ bias,
   read_cells(cells, 0);
 #pragma unroll 1
   for (int step = 0; step < steps; ++step) {
-    split_cells(cells);
+    split_cells(cells, a);
     read_cells(cells, step + 1);
     await_all_copies_but_the_last();
     __syncthreads();
     stage(step + 2);
-    multiply(staged[step % 3] + my_word, 32);
+    multiply(sums, a, staged[step % 3] + my_word, 32);
   }
   UNROLLED for (int first = 0; first < ITEMS; first += PAIRS) {
     Ending endings[PAIRS];
@@ -349,7 +171,7 @@ convolve(const T* x, const uint4* filters, T* y, const T* __restrict__ bias,
   for (int first = slice; first < steps; first += AHEAD * WK) {
     UNROLLED for (int i = 0; i < AHEAD; ++i) read_cells(cells[i], first + i * WK);
     __syncwarp();  // or the compiler puts each load just before its use
-    UNROLLED for (int i = 0; i < AHEAD; ++i) split_cells(cells[i]), multiply(words[i], 1);
+    UNROLLED for (int i = 0; i < AHEAD; ++i) split_cells(cells[i], a), multiply(sums, a, words[i], 1);
     read_filters(first + AHEAD * WK);
   }
   __shared__ Pack<float, 4> partial[WM * WN * WK][ITEMS][32];

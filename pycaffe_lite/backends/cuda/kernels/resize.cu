@@ -18,8 +18,9 @@ struct Line {
 };
 
 #if defined(KERNEL_resize_forward)
-KERNEL resize_forward(const T* __restrict__ x, T* __restrict__ y, int count, int channels, Line down,
+KERNEL resize_forward(const T* x, T* y, int count, int channels, Line down,
                       Line across) {
+  await_earlier_kernels();
   const u32 index = thread_index(), packs = channels / V;
   if (index >= count) return;
   const u32 pixel = index / packs, line = pixel / across.out_size;
@@ -38,8 +39,9 @@ KERNEL resize_forward(const T* __restrict__ x, T* __restrict__ y, int count, int
 #endif
 
 #if defined(KERNEL_resize_backward)
-KERNEL resize_backward(const T* __restrict__ dy, int pitch, T* __restrict__ dx, int count,
+KERNEL resize_backward(const T* dy, int pitch, T* dx, int count,
                        int channels, Line down, Line across) {
+  await_earlier_kernels();
   const u32 index = thread_index(), packs = channels / V;
   if (index >= count) return;
   const u32 pixel = index / packs, line = pixel / across.size;

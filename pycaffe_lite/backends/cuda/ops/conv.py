@@ -25,7 +25,7 @@ def products_for(
     if depthwise.fits(problem):
         return depthwise.Depthwise(b, problem)
     merged = merged_groups(problem, b.target) if may_merge else None
-    return Products(b, merged or problem, results, own_groups=merged is not None)
+    return Products(b, merged or problem, results, own_groups=bool(merged and merged.groups > 1))
 
 
 class Conv:

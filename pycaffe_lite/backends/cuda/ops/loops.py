@@ -229,13 +229,14 @@ def _coarse(index: Index, extent: int) -> Condition:
 def _geometry(loop: _Loop, target: Target) -> tuple[int, int, tuple[int, int]]:
     """A block's packs and rows, and the grid."""
     rows, packs, processors = loop.rows, loop.packs, target.processors
-    each = _LEAST_ROWS if loop.reduces else _LEAST_ROWS // 4
+    is_long_sum = loop.reduces and not loop.in_one_block
+    each = _LEAST_ROWS if is_long_sum else _LEAST_ROWS // 4
     most_lines = min(max(rows // each, 1), launch.THREADS)
     if loop.along_rows:
         lines = 1 << most_lines.bit_length() - 1
         lanes = launch.THREADS // lines
     else:
-        lanes = max(8 if loop.reduces else 32, launch.THREADS // most_lines)
+        lanes = max(8 if is_long_sum else 1 if loop.reduces else 32, launch.THREADS // most_lines)
         lanes = -(-packs // -(-packs // lanes))
         lines = min(launch.THREADS // lanes, most_lines)
     across = -(-packs // lanes)

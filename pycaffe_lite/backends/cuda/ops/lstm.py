@@ -49,8 +49,7 @@ class _FusedCells:
         ]
         grid = (size // 16, -(-streams // 16))
         self._forward, self._backward = (
-            k.on(grid, early=True) if product else k.over(streams * size, early=True)
-            for k in kernels
+            k.on(grid) if product else k.over(streams * size) for k in kernels
         )
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:

@@ -31,8 +31,10 @@ class Maps:
         variant = kernel("norm", name, **launch.storage(self.like, self.width), **defines)
         return self.b.over_rows(variant, self.rows, self.channels // self.width, resident)
 
-    def finish(self, name: str, **defines: str) -> launch.Launch:
-        return kernel("norm", name, **defines).on((-(-self.channels // 8),), (8, 32))
+    def finish(self, name: str, parts: int, **defines: str) -> launch.Launch:
+        """A thread has 8 of the `parts` in flight."""
+        lines = min(-(-parts // 32) * 4, 128)
+        return kernel("norm", name, **defines).on((-(-self.channels // 8),), (8, lines))
 
     def new_partial(self, run: launch.Launch) -> Tensor:
         return self.b.new((run.grid[1], 2, self.channels))
@@ -47,7 +49,7 @@ class Maps:
         mask: Tensor | None = None,
         slopes: Tensor | None = None,
     ) -> None:
-        run = self.walk("normalise", RESIDUAL=residual is not None, SLOPES=slopes is not None)
+        run = self.walk("normalise", RESIDUAL=residual is not None, LEAKS=bool(slope or slopes))
         self.b.emit(
             "normalise", run, x, x.pitch, table, residual, 1.0 if slope is None else slope, slopes,
             Out(y), y.pitch, Out(mask), self.rows, self.channels,
@@ -90,8 +92,9 @@ class Maps:
             slope, x, table, Out(g), g.pitch if g else 0, Out(partial), self.rows, self.channels,
         )  # fmt: skip
         if needs_sums:
+            parts = run.grid[1]
             self.b.emit(
-                "finish gradients", self.finish("finish_gradients"), partial, run.grid[1],
+                "finish gradients", self.finish("finish_gradients", parts), partial, parts,
                 population, self.channels, table, self.b.scale_of(self.b.native), *diffs, Out(pull),
             )  # fmt: skip
 
@@ -189,8 +192,9 @@ def batch_table(b: GpuBuilder, op: FusedOp, x: Tensor) -> Tensor:
         partial = maps.new_partial(run)
         b.emit("sum moments", run, x, Out(partial), maps.rows, maps.channels)
     types = {"T": launch.C_TYPES[b.native.dtype], "SUM": launch.C_TYPES[partial.format.dtype]}
+    parts = partial.shape[0]
     b.emit(
-        "statistics", maps.finish("batch_table", **types), partial, partial.shape[0],
+        "statistics", maps.finish("batch_table", parts, **types), partial, parts,
         None if x in b.moments else x, maps.rows, maps.channels, statistics.eps,
         statistics.fraction, keep, *map(Out, stored), *map(b.param, gamma_and_beta(op)), Out(table),
     )  # fmt: skip

@@ -24,6 +24,7 @@ LEAST_TO_ROUND = 4_000_000
 LEAST_FOR_CUDNN = 400_000_000
 #: From this many weights, cuBLAS may add a 1x1 filter's gradient straight to its diff.
 LEAST_FOR_CUBLAS = 1 << 21
+_FEW_GROUPS = 3
 
 
 def _add_product(matmul: Callable[..., object], x: Array, dy: Array, diff: Array) -> None:
@@ -32,10 +33,15 @@ def _add_product(matmul: Callable[..., object], x: Array, dy: Array, diff: Array
 
 
 def merged_groups(p: Problem, target: Target) -> Problem | None:
-    """For our kernels, if they are to take groups: as many as one, with zeros, as fill a tile."""
+    """For our kernels, if they are to take groups: as many as one, with zeros, as fill a tile.
+
+    cuDNN copies a few wide groups apart, which takes longer than all as one does, with its zeros.
+    """
     is_thin = p.w[1] < 4  # cuDNN is slow at these
-    if p.groups == 1 or not (p.precision.is_strict or target.is_quick or is_thin):
+    if p.groups == 1:
         return None
+    if not (p.precision.is_strict or target.is_quick or is_thin):
+        return replace(p, w=(p.w[0], p.x[1], *p.w[2:])) if p.groups <= _FEW_GROUPS else None
     divisors = (count for count in range(1, p.groups) if p.groups % count == 0)
     wide = (n for n in divisors if n * p.w[1] >= 8 and n * p.w[0] >= 32 * p.groups)
     merged = replace(p, w=(p.w[0], p.w[1] * next(wide, p.groups), *p.w[2:]))
@@ -55,7 +61,8 @@ class Products:
         is_small = problem.multiplications < LEAST_FOR_CUDNN
         # cuDNN pads such channels first, with up to seven more kernels.
         is_small_and_ragged = is_small and math.gcd(problem.x[1], problem.y[1]) % self._width > 0
-        self._own_forward = may and (always or is_strict or is_small or problem.x[1] <= 16)
+        is_shallow = problem.x[1] <= 16
+        self._own_forward = may and (always or is_strict or is_small or is_shallow)
         is_image = problem.x[1] < 4  # which would leave our narrowest tile four fifths empty
         self._own_input_gradient = may and (
             always or is_small_and_ragged or (is_strict and not is_image)
@@ -169,33 +176,47 @@ class Products:
         source, w, target = arrays
         b, groups, windows = self.b, self.problem.groups, gather.windows
         choose = tiles.for_any_size if b.target.is_quick else tiles.for_convolving
-        tile = choose(gather, parts, self._processors)
+        shallow = self._shallow_tile(gather)
+        tile = shallow or choose(gather, parts, self._processors)
         pairs = -(-gather.outputs // tile.columns) * tile.columns // 16
         count = gather.steps * pairs * 32
         packed = b.new((groups * max(count, 1) * parts * 16,), Format("uint8"))
-        run = self._kernel("pack_filters", gather, parts, w, MT=1)
+        run = self._kernel("pack_filters", gather, parts, w, MT=1, NEIGHBOURS=8 if shallow else 4)
         b.emit(
             "pack filters", run.on((-(-count // launch.THREADS), groups)), w, Out(packed), count,
             pairs, gather.outputs, w.size // groups, windows, gather.filters.struct,
             phase="prepare",
         )  # fmt: skip
-        sums = (-(-gather.pixels // tile.rows), 2, gather.outputs)
-        moments = b.new(sums, Format("float64")) if wants_moments and tile.WK == 1 else None
-        extras = {"SLOPES": epilogue.slopes is not None, "MOMENTS": moments is not None}
-        run = self._kernel("convolve", gather, parts, source, **tile._asdict(), **extras)
-        grid = tile.blocks(gather.pixels, gather.outputs), groups
-        # It reads the filters at once, so it may start early only if they were prepared.
+        down = -(-gather.pixels // tile.rows)
+        has_moments = wants_moments and tile.WK == 1
+        defines = {"SLOPES": epilogue.slopes is not None, "MOMENTS": has_moments}
+        defines |= {"PREPARED": not b.training, **tile._asdict()}
+        if shallow:
+            across = tile.blocks(1, gather.outputs)
+            down = min(down, max(self._processors * tile.RESIDENT // across, 1))
+            defines |= {"STEPS": gather.steps, "RESIDUAL": epilogue.residual is not None}
+            run = self._kernel("convolve_shallow", gather, parts, source, **defines)
+            grid = across, down
+        else:
+            run = self._kernel("convolve", gather, parts, source, **defines)
+            grid = tile.blocks(gather.pixels, gather.outputs), groups
+        moments = b.new((down, 2, gather.outputs), Format("float64")) if has_moments else None
         b.emit(
-            name, run.on(grid, (tile.threads,), early=not b.training), source, packed,
-            Out(target), *epilogue, Out(moments), gather.outputs, windows, gather.target.struct,
+            name, run.on(grid, (tile.threads,)), source, packed, Out(target), *epilogue,
+            Out(moments), gather.outputs, windows, gather.target.struct,
         )  # fmt: skip
         return moments
+
+    def _shallow_tile(self, gather: gathers.Gather) -> tiles.Tile | None:
+        may = self.problem.groups == 1 and not self.b.target.is_quick
+        return tiles.for_shallow(gather) if may else None
 
     def _kernel(
         self, name: str, gather: gathers.Gather, parts: int, like: Tensor, **tile: int
     ) -> launch.Kernel:
+        file = "shallow" if name == "convolve_shallow" else "products"
         return launch.kernel(
-            "products", name, PARTS=parts, **launch.storage(like, gather.width),
+            file, name, PARTS=parts, **launch.storage(like, gather.width),
             X_UNIT=math.gcd(gather.source[1], gather.width), Y_UNIT=math.gcd(gather.outputs, 4),
             IS_FP16=like.format.dtype == "float16", GROUPED=self.problem.groups > 1, **tile,
         )  # fmt: skip

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,6 +13,10 @@ from pycaffe_lite.backends.cuda.ops.gathers import Gather
 _MOST_STEPS = 512
 #: In multiplications. A smaller filter gradient gains more from many blocks than from wide ones.
 LEAST_FOR_WIDE_TILES = 1_000_000_000
+#: In pixels. With fewer, a block has too few tiles to pay for keeping its filters.
+LEAST_FOR_SHALLOW = 20_000
+#: Steps times NT, for 32 kB of filters.
+_MOST_KEPT = 64
 
 
 class Tile(NamedTuple):
@@ -59,11 +64,24 @@ _WITH_THREE_PARTS = {
     Tile(1, 4, 1, 1, 4, 4, 3): Tile(1, 4, 1, 1, 4, 4, 2),
     Tile(1, 4, 1, 1, 8, 2, 3): Tile(1, 4, 1, 1, 8, 2, 2),
 }
+SHALLOW = (Tile(2, 8, 4, 1, 1, 3), Tile(2, 4, 4, 1, 1, 4))
 #: Each with its time for a given area, as a multiple of the first's.
 FILTER_GRADIENT = {
     Tile(4, 8, 2, 2, 1, 2): 1.0, Tile(4, 6, 1, 4, 1, 2): 1.08, Tile(3, 8, 2, 2, 1, 2): 1.1,
     Tile(2, 8, 2, 2, 1, 3): 1.2, Tile(2, 4, 2, 2, 1, 4): 1.45,
 }  # fmt: skip
+
+
+def for_shallow(gather: Gather) -> Tile | None:
+    """The tile of kernels/shallow.cu, if that can take the product and is the faster."""
+    is_aligned = math.gcd(gather.width, gather.outputs, *gather.target[:4]) == 8
+    if not (is_aligned and gather.steps and gather.pixels >= LEAST_FOR_SHALLOW):
+        return None
+    fitting = [tile for tile in SHALLOW if gather.steps * tile.NT <= _MOST_KEPT]
+    narrowest = min(tile.columns for tile in SHALLOW)
+    if gather.outputs > narrowest and len(fitting) < len(SHALLOW):
+        return None
+    return min(fitting, key=lambda t: t.blocks(1, gather.outputs) * (t.NT + 2), default=None)
 
 
 def for_any_size(gather: Gather, parts: int, processors: int) -> Tile:

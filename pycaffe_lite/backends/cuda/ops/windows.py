@@ -75,6 +75,7 @@ class Pooler:
         lines = min(1 << max(window.taps // 6, 1).bit_length() - 1, 128)
         lanes = min(packs, max(8, launch.THREADS // 2 // lines))
         defines = {"LARGEST": self.defines["LARGEST"], "KH": 0, **launch.storage(y, width)}
+        defines["WHOLE_ROWS"] = not self.defines["KH"]
         run = launch.kernel("pool", "pool_wide", **defines).on(
             (windows, -(-packs // lanes)), (lanes, lines)
         )

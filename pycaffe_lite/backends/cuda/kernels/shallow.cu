@@ -1,0 +1,99 @@
+// `convolve` for 16-bit maps of many pixels, if the filters of 8 NT outputs fit shared memory. An
+// image's first layer and thin 1x1 layers are such. A block keeps those filters, and each of its WM
+// warps walks on through the pixels by itself, reading one step ahead, also from tile to tile.
+// Layout:   as in products.cuh, with STEPS steps. A lane ends up with runs of 8 outputs.
+// Writes:   overwrites. With MOMENTS, each row of blocks leaves its row of norm.cu's `partial`.
+// Launch:   ops/products.py. blockIdx.x chooses the outputs.
+#include "products.cuh"
+
+#if defined(KERNEL_convolve_shallow)
+KERNEL __launch_bounds__(32 * WM, RESIDENT)
+convolve_shallow(const T* x, const uint4* filters, T* y, const T* bias, const T* residual, int relu,
+                 const float* slopes, double* moments, int outputs, Windows windows, Strides at) {
+  constexpr int PAIRS = NT / 2, RUNS = NT / 4, WIDE = PAIRS * WORDS * 32;
+  __shared__ uint4 kept[STEPS][WIDE];
+  __shared__ Place taps[4 * STEPS];
+  __shared__ alignas(16) float shifts[8 * NT], leaks[8 * NT];
+  if (!PREPARED) await_earlier_kernels();
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, first_output = blockIdx.x * 8 * NT;
+  for (int i = threadIdx.x; i < STEPS * WIDE; i += 32 * WM)
+    copy_soon(&kept[i / WIDE][i % WIDE], filters + (i / WIDE * gridDim.x + blockIdx.x) * WIDE + i % WIDE);
+  end_copies(), end_copies();
+  if (threadIdx.x < 4 * STEPS) taps[threadIdx.x] = windows.tap(threadIdx.x);
+  if (threadIdx.x < 8 * NT) {
+    const int output = min(first_output + threadIdx.x, outputs - 1);
+    shifts[threadIdx.x] = bias ? (float)bias[output] : 0.f;
+    if (SLOPES) leaks[threadIdx.x] = slopes[output];
+  }
+  if (PREPARED) await_earlier_kernels();
+
+  Place pixels[2 * MT];
+  uint4 cells[2 * MT];
+  auto go_to = [&](u32 first) {
+    UNROLLED for (int i = 0; i < 2 * MT; ++i) pixels[i] = windows.pixel(first + 8 * i + lane / 4);
+  };
+  auto read_cells = [&](Place tap) {
+    UNROLLED for (int i = 0; i < 2 * MT; ++i) cells[i] = windows.read(x, pixels[i], tap);
+  };
+  const u32 start = (blockIdx.y * WM + warp) * 16 * MT, leap = gridDim.y * WM * 16 * MT;
+  go_to(start), read_cells(windows.tap(lane % 4));
+  await_all_copies_but_the_last();
+  __syncthreads();
+
+  const float least = relu ? 0.f : -INFINITE;
+  float totals[2][RUNS * 8] = {};
+#pragma unroll 1
+  for (u32 first = start; first < windows.pixels; first += leap) {
+    float sums[PAIRS][MT][2][4] = {};
+#pragma unroll 1
+    for (int step = 0; step < STEPS; ++step) {
+      u32 a[WORDS][MT][4];
+      split_cells(cells, a);
+      if (step == STEPS - 1) go_to(first + leap);
+      read_cells(taps[(step == STEPS - 1 ? 0 : 4 * step + 4) + lane % 4]);
+      multiply(sums, a, kept[step] + lane, 32);
+    }
+
+    // Output i of this lane's, at its pixel in `row`.
+    auto sum = [&](int row, int i) -> float& { return sums[i / 4][row / 2][i / 2 % 2][row % 2 * 2 + i % 2]; };
+    auto column = [&](int i) { return i / 8 * 32 + lane % 4 * 8 + i % 8; };
+    // Calls use(row, first output, whether they exist, offset in y) for each run.
+    auto each_run = [&](auto use) {
+      UNROLLED for (int row = 0; row < 2 * MT; ++row) {
+        const u32 pixel = first + 8 * row + lane / 4, offset = at.of(pixel, windows) + first_output;
+        UNROLLED for (int i = 0; i < 8 * RUNS; i += 8)
+          use(row, i, (pixel < windows.pixels) & (first_output + column(i) < outputs), offset + column(i));
+      }
+    };
+    if (RESIDUAL) each_run([&](int row, int i, bool real, u32 offset) {
+      const Pack<T, 8> other = load_or_zero<8>(real, residual + offset);
+      UNROLLED for (int j = 0; j < 8; ++j) sum(row, i + j) += other.at[j];
+    });
+    each_run([&](int row, int i, bool real, u32 offset) {
+      float out[8];
+      UNROLLED for (int j = 0; j < 8; ++j) {
+        // With MOMENTS nothing is added, so the pixels past the last have sums of 0.
+        const float value = MOMENTS ? sum(row, i + j) : sum(row, i + j) + shifts[column(i + j)];
+        if (MOMENTS) totals[0][i + j] += value, totals[1][i + j] += value * value;
+        out[j] = MOMENTS ? value : SLOPES && value < 0 ? leaks[column(i + j)] * value : larger(value, least);
+      }
+      if (real) store<8>(y + offset, out);
+    });
+  }
+#if MOMENTS
+  __shared__ float all[WM][2][8 * NT];
+  UNROLLED for (int i = 0; i < 16 * RUNS; ++i) {
+    float total = totals[i % 2][i / 2];
+    UNROLLED for (int step = 4; step < 32; step *= 2) total += __shfl_xor_sync(~0u, total, step);
+    if (lane < 4) all[warp][i % 2][i / 16 * 32 + lane * 8 + i / 2 % 8] = total;
+  }
+  __syncthreads();
+  for (int job = threadIdx.x; job < 16 * NT; job += 32 * WM) {
+    const int which = job / (8 * NT), output = first_output + job % (8 * NT);
+    double total = 0;
+    UNROLLED for (int w = 0; w < WM; ++w) total += all[w][which][job % (8 * NT)];
+    if (output < outputs) moments[(blockIdx.y * 2 + which) * outputs + output] = total;
+  }
+#endif
+}
+#endif
