@@ -263,6 +263,28 @@ def test_depthwise_tiles_cover_the_map(geometry, training, limit):
     assert "depthwise" in own_kernels(check(layers, limit, (3, 12, 9, 11), training))
 
 
+@pytest.mark.parametrize("gains", ["", layer("Scale", "x", "x")], ids=["bare", "gains"])
+@pytest.mark.parametrize("geometry", ["kernel_size: 3 stride: 2 pad: 1", "kernel_size: 3 pad: 1"])
+def test_pooling_takes_the_first_of_equal_cells(gains, geometry, limit):
+    """Small whole numbers have many ties, and no rounding in any precision."""
+    rng, results = np.random.default_rng(0), []
+    x = rng.integers(-2, 2, MAP)
+    start = layer("Input", "", "x", f"input_param {{ shape {{ dim: {list(MAP)} }} }}")
+    for set_mode in (caffe.set_mode_gpu, caffe.set_mode_cpu):
+        set_mode()
+        net = caffe.Net(f"force_backward: true {start} {gains} {pool('x', 'y', geometry)}", 0)
+        for (gain,) in net.params.values():
+            gain.data[:] = [-1, 0, 2, 1] * 4
+        for _ in range(3):
+            net.clear_param_diffs()
+            y = net.forward(x=x)["y"].copy()
+            dx = net.backward(y=np.arange(y.size).reshape(y.shape) % 3)["x"].copy()
+        results.append([y, dx, *(gain.diff.copy() for (gain,) in net.params.values())])
+        assert results[1:] or "pool_forward" in own_kernels(net)
+    for ours, expected in zip(*results):
+        np.testing.assert_array_equal(ours, expected)
+
+
 def test_a_few_wide_groups_are_one_product(limit):
     net = check(conv("a", "y", "num_output: 12 group: 2 kernel_size: 3"), limit)
     (product,) = (step for step in steps(net) if step.name == "y: convolve")

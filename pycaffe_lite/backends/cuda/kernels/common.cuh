@@ -3,6 +3,8 @@
 //   T            float, bf16 or f16: how feature maps are stored. Arithmetic is always float32.
 //   V            channels in one load: 16 bytes' worth if the shapes allow it.
 // No sum uses atomics, so reruns match bit for bit, and all are safe to capture in a graph.
+// The second number of __launch_bounds__ also tells the compiler to use the registers that this
+// leaves it. Without one it saves them, by making loads wait in turn.
 // We convert 16-bit numbers ourselves, because including cuda_bf16.h triples the time to compile.
 
 #define KERNEL extern "C" __global__ void

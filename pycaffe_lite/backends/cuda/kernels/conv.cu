@@ -28,8 +28,8 @@ INLINE void write_shift(const float* bias, const float* table, T* shift, float* 
 
 #if defined(KERNEL_pack_image)
 // float32 [N, CHANNELS, height, width] to [N, out_height, out_width, DEPTH]. One thread a target pixel.
-KERNEL pack_image(const float* x, T* target, int pixels, int height,
-                  int width, int out_height, int out_width, int pad_h, int pad_w) {
+KERNEL pack_image(const float* x, T* target, int pixels, int height, int width, int out_height,
+                  int out_width, int pad_h, int pad_w) {
   await_earlier_kernels();
   const int pixel = thread_index();
   if (pixel >= pixels) return;
@@ -70,8 +70,9 @@ KERNEL arrange_filters(FILTER_PARAMETERS) {
 #if defined(KERNEL_add_filter_gradient)
 // `gradient` is `parts` sets of filters, to be added up. Each sum has 2^spread neighbouring threads,
 // at most a warp. scale[1] undoes the scale of the loss.
-KERNEL add_filter_gradient(const T* gradient, int parts, const float* scale,
-                           float* diff, Layout l, int count, int spread) {
+KERNEL __launch_bounds__(THREADS, 4)
+add_filter_gradient(const T* gradient, int parts, const float* scale, float* diff, Layout l,
+                    int count, int spread) {
   await_earlier_kernels();
   const u32 index = thread_index() >> spread, lanes = 1 << spread, lane = threadIdx.x & lanes - 1;
   if (index >= count) parts = 0;
@@ -81,11 +82,16 @@ KERNEL add_filter_gradient(const T* gradient, int parts, const float* scale,
   const size_t tap = ((size_t)(l.first + k) * l.down() + r / l.block) * l.across() + s / l.block;
   const size_t part_size = (size_t)l.maps * l.down() * l.across() * l.depth;
   gradient += tap * l.depth + l.group_start(k) + cell * l.C + c;
+  const float old = load_or_zero<1>(parts && !lane, diff + index).at[0];
   float sum = 0;
-#pragma unroll 8
-  for (int part = lane; part < parts; part += lanes) sum += gradient[part * part_size];
+  for (int first = lane; first < parts; first += 8 * lanes) {
+    Pack<T, 1> held[8];
+    UNROLLED for (int i = 0; i < 8; ++i)
+      held[i] = load_or_zero<1>(first + i * lanes < parts, gradient + (first + i * lanes) * part_size);
+    UNROLLED for (int i = 0; i < 8; ++i) sum += held[i].at[0];
+  }
   for (int step = lanes / 2; step; step /= 2) sum += __shfl_xor_sync(~0u, sum, step);
-  if (parts && !lane) diff[index] += scale ? scale[1] * sum : sum;
+  if (parts && !lane) diff[index] = old + (scale ? scale[1] * sum : sum);
 }
 #endif
 
@@ -129,8 +135,8 @@ KERNEL turn_filters(FILTER_PARAMETERS) {
 #endif
 
 #if defined(KERNEL_turn_filter_gradient)
-KERNEL turn_filter_gradient(const T* gradient, int parts, const float* scale,
-                            float* diff, Layout l) {
+KERNEL turn_filter_gradient(const T* gradient, int parts, const float* scale, float* diff,
+                            Layout l) {
   await_earlier_kernels();
   __shared__ float tile[RUN * ODD];
   const Run run(l);

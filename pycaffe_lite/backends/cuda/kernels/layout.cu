@@ -24,8 +24,8 @@ add_terms(TERM_PARAMETERS, T* target, int pitch, int rows, int channels) {
 #if defined(KERNEL_join)
 // Lays up to four matrices side by side. A missing one has no channels.
 KERNEL __launch_bounds__(THREADS, 4)
-join(TERM_PARAMETERS, int width0, int width1, int width2, T* target, int pitch,
-     int rows, int channels) {
+join(TERM_PARAMETERS, int width0, int width1, int width2, T* target, int pitch, int rows,
+     int channels) {
   await_earlier_kernels();
   const int channel = MY_CHANNEL;
   if (channel >= channels) return;
@@ -46,8 +46,8 @@ join(TERM_PARAMETERS, int width0, int width1, int width2, T* target, int pitch,
 // Each image is a matrix [height, width] in `source` and [width, height] in `target`.
 // A block of 32 x 8 threads moves one tile of 32 x 32. Unless `scale` is null, the values are
 // multiplied by scale[which].
-KERNEL transpose(const FROM* source, int source_pitch, TO* target,
-                 int target_pitch, int height, int width, const float* scale, int which) {
+KERNEL transpose(const FROM* source, int source_pitch, TO* target, int target_pitch, int height,
+                 int width, const float* scale, int which) {
   await_earlier_kernels();
   const float factor = scale ? scale[which] : 1.f;
   __shared__ float tile[32][33];

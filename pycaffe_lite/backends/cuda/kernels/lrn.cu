@@ -4,8 +4,7 @@
 // Cost:     memory bound. Backward works s out again, which is cheaper than storing it.
 
 #if defined(KERNEL_lrn_forward)
-KERNEL lrn_forward(const T* x, T* y, int count, int channels, float k,
-                   float alpha, float beta) {
+KERNEL lrn_forward(const T* x, T* y, int count, int channels, float k, float alpha, float beta) {
   await_earlier_kernels();
   const u32 index = thread_index(), packs = channels / V;
   if (index >= count) return;
@@ -17,8 +16,8 @@ KERNEL lrn_forward(const T* x, T* y, int count, int channels, float k,
 
 #if defined(KERNEL_lrn_backward)
 // dx = dy s^-beta - 2 alpha beta x sum(dy x s^-beta / s).
-KERNEL lrn_backward(const T* x, const T* dy, int pitch,
-                    T* dx, int count, int channels, float k, float alpha, float beta) {
+KERNEL lrn_backward(const T* x, const T* dy, int pitch, T* dx, int count, int channels, float k,
+                    float alpha, float beta) {
   await_earlier_kernels();
   const u32 index = thread_index(), packs = channels / V;
   if (index >= count) return;

@@ -102,7 +102,7 @@ sum_moments(const T* x, float* partial, int rows, int channels) {
 // Reference: `Statistics.remember`. `weight` is null unless the stored values are decaying sums,
 // and `keep` unless they are NVCaffe's averages, whose old share it holds.
 // `x` is null if the sums are a convolution's, which are doubles about 0.
-KERNEL __launch_bounds__(4 * THREADS)
+KERNEL __launch_bounds__(4 * THREADS, 1)
 batch_table(const SUM* partial, int parts, const T* x, int rows, int channels, float eps,
             float fraction, const float* keep, float* means, float* variances, float* weight,
             const float* gamma, const float* beta, float* table) {
@@ -156,9 +156,8 @@ KERNEL stored_table(const float* means, const float* variances, const float* wei
 // y may be x, and either may be a slice. Unless it LEAKS, `slope` is 0, or 1 for no ReLU.
 // With `slopes`, each channel has its own.
 KERNEL __launch_bounds__(THREADS, 4)
-normalise(const T* x, int x_pitch, const float* table, const T* z,
-          float slope, const float* slopes, T* y, int y_pitch,
-          u8* mask, int rows, int channels) {
+normalise(const T* x, int x_pitch, const float* table, const T* z, float slope, const float* slopes,
+          T* y, int y_pitch, u8* mask, int rows, int channels) {
   await_earlier_kernels();
   const int channel = MY_CHANNEL;
   if (channel >= channels) return;
@@ -193,9 +192,8 @@ normalise(const T* x, int x_pitch, const float* table, const T* z,
 // g = the terms' sum, through the ReLU (GATE 1: by `mask`; 2: by the sign of `y`). Stores g if
 // asked to, and sums g and, with HAS_X, g * (x - mean).
 KERNEL __launch_bounds__(THREADS, 4)
-sum_gradients(TERM_PARAMETERS, const u8* mask, const T* y, int y_pitch,
-              float slope, const T* x, const float* table,
-              T* g, int g_pitch, float* partial, int rows, int channels) {
+sum_gradients(TERM_PARAMETERS, const u8* mask, const T* y, int y_pitch, float slope, const T* x,
+              const float* table, T* g, int g_pitch, float* partial, int rows, int channels) {
   await_earlier_kernels();
   const int channel = MY_CHANNEL;
   float sums[2][V] = {};
@@ -232,7 +230,7 @@ sum_gradients(TERM_PARAMETERS, const u8* mask, const T* y, int y_pitch,
 
 #if defined(KERNEL_finish_gradients)
 // Adds to the params' diffs, and gives `input_gradient` its two rows of `pull`.
-KERNEL __launch_bounds__(4 * THREADS)
+KERNEL __launch_bounds__(4 * THREADS, 1)
 finish_gradients(const float* partial, int parts, int rows, int channels, const float* table,
                  const float* scale, float* gamma_diff, float* beta_diff, float* pull) {
   await_earlier_kernels();
@@ -253,8 +251,7 @@ finish_gradients(const float* partial, int parts, int rows, int channels, const 
 #if defined(KERNEL_input_gradient)
 // dx = gain * g, and with BATCH statistics also pull[0] * (x - mean) + pull[1].
 KERNEL __launch_bounds__(THREADS, 3)
-input_gradient(const T* dy, int pitch, const u8* mask, float slope,
-               const T* x, const float* table,
+input_gradient(const T* dy, int pitch, const u8* mask, float slope, const T* x, const float* table,
                const float* pull, T* dx, int rows, int channels) {
   await_earlier_kernels();
   const int channel = MY_CHANNEL;

@@ -27,24 +27,48 @@
 // With GAINS, `table` (see norm.cu) is still to be applied, so where a channel's gain is negative
 // its smallest cell is taken, and where it is zero, its first. With HALF, each cell first goes
 // through the LRN that `k`, `alpha` and `beta` describe.
-KERNEL pool_forward(const T* x, const float* table, float k, float alpha,
-                    float beta, T* y, CHOICE* choice, GEOMETRY) {
+KERNEL __launch_bounds__(THREADS, 3)
+pool_forward(const T* x, const float* table, float k, float alpha, float beta, T* y, CHOICE* choice,
+             GEOMETRY) {
   await_earlier_kernels();
   const u32 index = thread_index(), packs = channels / V;
   if (index >= count) return;
   const u32 pixel = index / packs, line = pixel / out_width;
   const int top = line % out_height * SH - pad_h, left = pixel % out_width * SW - pad_w;
   x += (size_t)(line / out_height) * height * width * channels + index % packs * V;
-#if __CUDA_ARCH__ >= 800 && defined(PAIRS)
-  // The maximum alone, two 16-bit numbers at a time. A clamped cell is in the window anyway.
-  Pack<u32, V / 2> largest;
+#if defined(PAIRS) && __CUDA_ARCH__ >= (CHOOSES ? 900 : 800)
+  // What follows, for two 16-bit numbers at a time.
+  constexpr int HALVES = V / 2;
+  u32 largest[HALVES], first[HALVES], flips[HALVES] = {}, counts[HALVES] = {}, places[HALVES];
+  float gains[V];
+  load_floats(gains, GAINS ? table : nullptr, index % packs * V, 1);
+  UNROLLED for (int i = 0; i < V; ++i) {
+    flips[i / 2] |= (gains[i] < 0 ? 0x8000u : 0) << i % 2 * 16;
+    counts[i / 2] |= (gains[i] != 0 ? 0xffffu : 0) << i % 2 * 16;
+  }
   UNROLLED for (int tap = 0; tap < KH * KW; ++tap) {
     const int row = min(max(top + tap / KW, 0), height - 1), column = min(max(left + tap % KW, 0), width - 1);
-    const auto cell = load<V / 2>((const u32*)(x + (u32)((row * width + column) * channels)));
-    if (!tap) largest = cell;
-    else UNROLLED for (int i = 0; i < V / 2; ++i) asm("max.NaN." PAIRS " %0, %0, %1;" : "+r"(largest.at[i]) : "r"(cell.at[i]));
+    const auto cell = load<HALVES>((const u32*)(x + (u32)((row * width + column) * channels)));
+    const u32 place = ((row - top) * KW + column - left) * 0x10001;
+    UNROLLED for (int i = 0; i < HALVES; ++i) {
+      const u32 value = (cell.at[i] ^ flips[i]) & counts[i];
+      if (!tap) {
+        first[i] = cell.at[i], largest[i] = value, places[i] = place;
+        continue;
+      }
+#if CHOOSES
+      u32 wins;
+      asm("set.gt.u32." PAIRS " %0, %1, %2;" : "=r"(wins) : "r"(value), "r"(largest[i]));
+      places[i] = (place & wins) | (places[i] & ~wins);
+#endif
+      asm("max.NaN." PAIRS " %0, %0, %1;" : "+r"(largest[i]) : "r"(value));
+    }
   }
-  return store<V / 2>((u32*)(y + (size_t)index * V), largest.at);
+  u32 chosen[V];
+  UNROLLED for (int i = 0; i < V; ++i) chosen[i] = places[i / 2] >> i % 2 * 16 & 0xffff;
+  if (CHOOSES) store<V>(choice + (size_t)index * V, chosen);
+  UNROLLED for (int i = 0; i < HALVES; ++i) largest[i] = (largest[i] ^ flips[i]) | (first[i] & ~counts[i]);
+  return store<HALVES>((u32*)(y + (size_t)index * V), largest);
 #endif
   float out[V], sign[V];
   u32 taps[V];
@@ -56,23 +80,22 @@ KERNEL pool_forward(const T* x, const float* table, float k, float alpha,
   }
   OVER_TAPS for (int r = 0; r < WINDOW_HEIGHT; ++r) {
     _Pragma("unroll 7") for (int s = 0; s < WINDOW_WIDTH; ++s) {
-      // Loading from a clamped place, whether or not it counts, puts all loads in flight at once.
+      // A branch would make the loads wait in turn. A clamped cell is in the window anyway.
       const int row = min(max(top + r, 0), height - 1), column = min(max(left + s, 0), width - 1);
       const T* source = x + (u32)((row * width + column) * channels);
 #if defined(HALF)
       Pack<float, V> cell;
       lrn(source - index % packs * V, index % packs * V, channels, k, alpha, beta, cell.at);
 #else
-      const Pack<T, V> cell = load<V>(source);
+      const auto cell = load_or_zero<V>(LARGEST || (row == top + r && column == left + s), source);
 #endif
-      if (row != top + r || column != left + s) continue;
       UNROLLED for (int i = 0; i < V; ++i) {
         const float value = GAINS ? sign[i] * cell.at[i] : (float)cell.at[i];
         if (!LARGEST) {
           out[i] += value;
           continue;
         }
-        if (CHOOSES && value > out[i]) taps[i] = r * WINDOW_WIDTH + s;
+        if (CHOOSES && value > out[i]) taps[i] = (row - top) * WINDOW_WIDTH + column - left;
         out[i] = larger(out[i], value);
       }
     }
@@ -92,8 +115,7 @@ KERNEL pool_forward(const T* x, const float* table, float k, float alpha,
 // For large windows, without `choice`. A block takes blockDim.x packs of one window, and its rows of
 // threads share the taps. With WHOLE_ROWS the window is as wide as the map.
 KERNEL __launch_bounds__(4 * THREADS, 1)
-pool_wide(const T* x, T* y, int kernel_h, int kernel_w, int stride_h,
-          int stride_w, GEOMETRY) {
+pool_wide(const T* x, T* y, int kernel_h, int kernel_w, int stride_h, int stride_w, GEOMETRY) {
   await_earlier_kernels();
   __shared__ float all[V][4 * THREADS];
   const int channel = (blockIdx.y * blockDim.x + threadIdx.x) * V, line = blockIdx.x / out_width;
@@ -131,9 +153,9 @@ pool_wide(const T* x, T* y, int kernel_h, int kernel_w, int stride_h,
 #if defined(KERNEL_pool_backward)
 // A thread takes BH x BW cells of the padded map, which share their windows. With GAINS it goes on
 // to do the work of `input_gradient` in norm.cu.
-KERNEL pool_backward(const T* dy, int pitch, const CHOICE* choice,
-                     const T* x, const float* table,
-                     const float* pull, T* dx, GEOMETRY) {
+KERNEL __launch_bounds__(THREADS, GAINS ? 2 : 4)
+pool_backward(const T* dy, int pitch, const CHOICE* choice, const T* x, const float* table,
+              const float* pull, T* dx, GEOMETRY) {
   await_earlier_kernels();
   constexpr int BH = SH == 2 ? 2 : 1, BW = SW == 2 ? 2 : 1;
   const u32 index = thread_index(), packs = channels / V;
@@ -157,11 +179,10 @@ KERNEL pool_backward(const T* dy, int pitch, const CHOICE* choice,
       const int p = KH ? row / SH - up : 0, q = KH ? column / SW - back : 0;
       const int safe_p = min(max(p, 0), out_height - 1), safe_q = min(max(q, 0), out_width - 1);
       const size_t window = (image * out_height + safe_p) * out_width + safe_q;
-      const Pack<T, V> gradient = load<V>(dy + window * pitch + channel);
+      const auto gradient = load_or_zero<V>((p == safe_p) & (q == safe_q), dy + window * pitch + channel);
       Pack<CHOICE, V> taps;
       if (LARGEST) taps = load<V>(choice + window * channels + channel);
-      if (p != safe_p || q != safe_q) continue;
-      const float share = LARGEST ? 1.f : 1 / WINDOW_AREA(p * SH - pad_h, q * SW - pad_w);
+      const float share = LARGEST ? 1.f : 1 / WINDOW_AREA(safe_p * SH - pad_h, safe_q * SW - pad_w);
       UNROLLED for (int cell = 0; cell < BH * BW; ++cell) {
         const int r = (!KH ? row : BH > 1 ? cell / BW : row % SH) + up * SH;
         const int s = (!KH ? column : BW > 1 ? cell % BW : column % SW) + back * SW;

@@ -38,9 +38,8 @@ KERNEL pack_filters(const T* __restrict__ filters, uint4* __restrict__ packed, i
 // ones, which does not matter, because it does so for both operands. With SLOPES the ReLU is a PReLU.
 // With MOMENTS, each block of pixels leaves its row of norm.cu's `partial`.
 KERNEL __launch_bounds__(32 * WM * WN * WK, RESIDENT)
-convolve(const T* x, const uint4* filters, T* y, const T* bias,
-         const T* residual, int relu, const float* slopes, double* moments,
-         int outputs, Windows windows, Strides at) {
+convolve(const T* x, const uint4* filters, T* y, const T* bias, const T* residual, int relu,
+         const float* slopes, double* moments, int outputs, Windows windows, Strides at) {
   if (!PREPARED) await_earlier_kernels();
   // An item is four outputs of one pixel. A block reads WIDE words of the filters in a step.
   constexpr int PAIRS = NT / 2, ITEMS = 2 * MT * PAIRS, WIDE = WN * PAIRS * WORDS * 32;

@@ -18,8 +18,7 @@ struct Line {
 };
 
 #if defined(KERNEL_resize_forward)
-KERNEL resize_forward(const T* x, T* y, int count, int channels, Line down,
-                      Line across) {
+KERNEL resize_forward(const T* x, T* y, int count, int channels, Line down, Line across) {
   await_earlier_kernels();
   const u32 index = thread_index(), packs = channels / V;
   if (index >= count) return;
@@ -39,8 +38,8 @@ KERNEL resize_forward(const T* x, T* y, int count, int channels, Line down,
 #endif
 
 #if defined(KERNEL_resize_backward)
-KERNEL resize_backward(const T* dy, int pitch, T* dx, int count,
-                       int channels, Line down, Line across) {
+KERNEL resize_backward(const T* dy, int pitch, T* dx, int count, int channels, Line down,
+                       Line across) {
   await_earlier_kernels();
   const u32 index = thread_index(), packs = channels / V;
   if (index >= count) return;

@@ -5,8 +5,7 @@
 #if defined(KERNEL_softmax_rows)
 // One block a row. `smoothed` may be null. It gets log(sum(exp(x))) - smoothing * mean(x), which
 // is the part of the row's smoothed loss that does not depend on the label.
-KERNEL softmax_rows(const float* x, float* p, int classes,
-                    float smoothing, float* smoothed) {
+KERNEL softmax_rows(const float* x, float* p, int classes, float smoothing, float* smoothed) {
   await_earlier_kernels();
   __shared__ float warps[THREADS / 32];
   x += (size_t)blockIdx.x * classes;
@@ -31,9 +30,9 @@ KERNEL softmax_rows(const float* x, float* p, int classes,
 
 #if defined(KERNEL_log_loss)
 // One block. A `fixed_divisor` of 0 means the number of labels that are not ignored.
-KERNEL log_loss(const float* p, const int* labels, int rows, int classes,
-                float fixed_divisor, float* loss, float* divisor,
-                const float* x, float smoothing, const float* smoothed) {
+KERNEL log_loss(const float* p, const int* labels, int rows, int classes, float fixed_divisor,
+                float* loss, float* divisor, const float* x, float smoothing,
+                const float* smoothed) {
   await_earlier_kernels();
   float sum = 0, valid = 0;
   _Pragma("unroll 4") for (int row = threadIdx.x; row < rows; row += THREADS) {
@@ -53,9 +52,8 @@ KERNEL log_loss(const float* p, const int* labels, int rows, int classes,
 #endif
 
 #if defined(KERNEL_log_loss_backward)
-KERNEL log_loss_backward(const float* p, const int* labels,
-                         const float* weight, const float* divisor, float* dx,
-                         int count, int classes, float smoothing) {
+KERNEL log_loss_backward(const float* p, const int* labels, const float* weight,
+                         const float* divisor, float* dx, int count, int classes, float smoothing) {
   await_earlier_kernels();
   const u32 index = thread_index();
   if (index >= count) return;

@@ -61,13 +61,14 @@ class Products:
         is_small = problem.multiplications < LEAST_FOR_CUDNN
         # cuDNN pads such channels first, with up to seven more kernels.
         is_small_and_ragged = is_small and math.gcd(problem.x[1], problem.y[1]) % self._width > 0
-        is_shallow = problem.x[1] <= 16
+        is_narrow, depth = problem.precision.is_narrow, math.prod(problem.w[1:])
+        is_shallow = problem.x[1] <= 16 or (is_narrow and depth <= 64)
         self._own_forward = may and (always or is_strict or is_small or is_shallow)
         is_image = problem.x[1] < 4  # which would leave our narrowest tile four fifths empty
         self._own_input_gradient = may and (
             always or is_small_and_ragged or (is_strict and not is_image)
         )
-        is_thin = not problem.precision.is_narrow and (is_small or problem.y[1] <= 64)
+        is_thin = problem.x[1] <= 16 < depth if is_narrow else is_small or problem.y[1] <= 64
         self._own_filter_gradient = may and (always or is_strict or is_thin or is_small_and_ragged)
         # A quick plan's choices must hold for every size, so it judges by a small map.
         work = math.prod(problem.w) * 256 if is_quick else problem.multiplications
@@ -189,8 +190,8 @@ class Products:
         )  # fmt: skip
         down = -(-gather.pixels // tile.rows)
         has_moments = wants_moments and tile.WK == 1
-        defines = {"SLOPES": epilogue.slopes is not None, "MOMENTS": has_moments}
-        defines |= {"PREPARED": not b.training, **tile._asdict()}
+        defines = {"SLOPES": epilogue.slopes is not None, **tile._asdict()}
+        defines |= {"MOMENTS": has_moments, "PREPARED": not b.training}
         if shallow:
             across = tile.blocks(1, gather.outputs)
             down = min(down, max(self._processors * tile.RESIDENT // across, 1))

@@ -62,8 +62,9 @@ class Pooler:
         if self.is_wide:
             return self._forward_wide(x, y)
         defines: dict[str, int | str] = {"HALF": self.lrn.size // 2} if self.lrn else {}
-        is_bare = self.defines["LARGEST"] and not (self.choice or self.table or self.lrn)
-        if is_bare and x.format.dtype != "float32" and x.shape[1] % 2 == 0:
+        is_short = self.defines["KH"] and self.window.taps < _WIDE
+        has_pairs = x.format.dtype != "float32" and x.shape[1] % 2 == 0
+        if self.defines["LARGEST"] and is_short and has_pairs and not self.lrn:
             defines["PAIRS"] = f'"{launch.C_TYPES[x.format.dtype]}x2"'
         lrn = _lrn_numbers(self.lrn) if self.lrn else (0.0, 0.0, 0.0)
         arguments = x, self.table, *lrn, Out(y), Out(self.choice)
