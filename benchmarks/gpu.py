@@ -7,6 +7,7 @@ import importlib.metadata
 import multiprocessing.connection
 import os
 import re
+import statistics
 import sys
 import traceback
 from pathlib import Path
@@ -96,7 +97,17 @@ def _versus(pair: list[Timing]) -> list[object]:
     return [*pair, f"**{pair[1].ms / pair[0].ms:.2f}x**"]
 
 
-def tables(outcomes: list[Outcome]) -> str:
+def _summary(outcomes: list[Outcome], peer: str, works: list[Workload]) -> list[str]:
+    pairs = [o.times[peer] for o in outcomes if peer in o.times and o.duel.workload in works]
+    if not (ratios := [theirs.ms / ours.ms for ours, theirs in pairs]):
+        return []
+    return [
+        f"The {len(ratios)} rows of published nets and of PReLU have a geometric mean of "
+        f"**{statistics.geometric_mean(ratios):.2f}x**, and the worst is {min(ratios):.2f}x."
+    ]
+
+
+def tables(outcomes: list[Outcome], zoo: Path | None) -> str:
     def section(title: str, header: list[str], key: str, cells: Any) -> list[str]:
         rows = [[o.duel.workload, o.duel.precision, *cells(o)] for o in outcomes if key in o.times]
         return [f"### {title}", table(["Work", "Precision", *header], rows)] if rows else []
@@ -110,6 +121,7 @@ def tables(outcomes: list[Outcome]) -> str:
             key,
             lambda o, k=key: [*_versus(o.times[k]), f"{o.difference:.0e}"],
         )
+        parts += _summary(outcomes, key, published(zoo))
     parts += section(
         "With a fresh host batch on each call, against the same uploading too",
         times, "upload", lambda o: _versus(o.times["upload"]),
@@ -150,7 +162,7 @@ def main(argv: list[str] | None = None) -> None:
         for group in groups_of_duels(arguments.zoo)
     ]
     outcomes = [outcome for group in groups if group for outcome in run_duels(group)]
-    print(machine(), tables(outcomes), sep="\n\n", flush=True)
+    print(machine(), tables(outcomes, arguments.zoo), sep="\n\n", flush=True)
     reports = {
         "jobs": lambda: gpu_jobs.report(arguments.zoo),
         "feeding": gpu_feeding.report,
