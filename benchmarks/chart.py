@@ -5,39 +5,41 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
-COLOURS = {"fp32": "#1b4965", "tf32": "#5fa8d3", "bf16": "#e07a2f"}
-NAMES = {
-    "resnet18": "ResNet-18",
-    "googlenet": "GoogLeNet",
-    "train": "training",
-    "infer": "inference",
-}
+COLOURS = {"fp32": "#1b4965", "tf32": "#5fa8d3", "bf16": "#e07a2f", "fp16": "#8a9a5b"}
+#: Its work, its precision and the speed-up.
+Row = tuple[str, str, float]
+
+
+def _draw(axes: Axes, title: str, rows: list[Row]) -> None:
+    works, precisions, ratios = zip(*rows)
+    bars = axes.barh(range(len(rows)), ratios, color=[COLOURS[name] for name in precisions])
+    axes.bar_label(bars, fmt="%.2fx", fontsize=8, padding=2)
+    axes.set_yticks(range(len(rows)), list(map("{}, {}".format, works, precisions)), fontsize=8)
+    axes.axvline(1, color="black", linewidth=0.8, linestyle="--")
+    axes.set_title(title, fontsize=10)
+    axes.margins(x=0.14, y=0.01)
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
 
 
 def main() -> None:
     page = (DOCS / "benchmarks.md").read_text(encoding="utf-8")
     before, _, after = page.partition("### Against `torch.compile`")
     section, card = after.partition("###")[0], re.findall(r"NVIDIA H\d+", before)[-1]
-    rows = re.findall(r"\| (\w+ \w+ \d+) \| (\w+) \|.*\*\*([\d.]+)x", section)
-    works = list(dict.fromkeys(work for work, _, _ in rows))
-    figure = Figure(figsize=(9, 3.4), layout="constrained")
-    axes = figure.subplots()
-    for offset, (precision, colour) in enumerate(COLOURS.items(), -1):
-        ratios = [float(ratio) for _, kind, ratio in rows if kind == precision]
-        bars = axes.bar(np.arange(len(works)) + 0.27 * offset, ratios, 0.25, color=colour)
-        bars.set_label(precision)
-        axes.bar_label(bars, fmt="%.1fx", fontsize=9)
-    labels = [f"{NAMES[m]}\n{NAMES[w]}\nbatch {b}" for m, w, b in map(str.split, works)]
-    axes.set_xticks(range(len(works)), labels, fontsize=9)
-    axes.axhline(1, color="black", linewidth=0.8, linestyle="--", zorder=0)
-    axes.set_title(f"Speed-up over torch.compile in a CUDA graph (dashed line), {card}")
-    axes.margins(y=0.25)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(ncols=3, frameon=False, loc="upper left")
+    found = re.findall(r"\| (\S+ \w+ \d+) \| (\w+) \|.*\*\*([\d.]+)x", section)
+    rows = [(work, precision, float(ratio)) for work, precision, ratio in found]
+    own = [row for row in rows if row[0].split()[0] in ("resnet18", "googlenet")]
+    published = sorted((row for row in rows if row not in own), key=lambda row: -row[2])
+    figure = Figure(figsize=(9.5, 4.2), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    _draw(left, "Published nets, and one with PReLU", published)
+    _draw(right, "ResNet-18 and GoogLeNet", [row for row in own if not row[0].endswith(" 1")])
+    figure.suptitle(f"Speed-up over torch.compile in a CUDA graph (dashed line), {card}")
+    figure.supxlabel("The number after train or infer is the batch size.", fontsize=8)
     figure.savefig(DOCS / "speed.png", dpi=110)
 
 

@@ -1,6 +1,7 @@
 """Lets a recorded kernel start while the one before it ends, which CuPy cannot ask for.
 
-This is CUDA's programmatic dependent launch. The kernel must call `await_earlier_kernels`.
+This is CUDA's programmatic dependent launch. It is for each kernel that calls
+`await_earlier_kernels`.
 """
 
 from __future__ import annotations

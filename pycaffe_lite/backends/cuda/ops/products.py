@@ -24,6 +24,7 @@ LEAST_TO_ROUND = 4_000_000
 LEAST_FOR_CUDNN = 400_000_000
 #: From this many weights, cuBLAS may add a 1x1 filter's gradient straight to its diff.
 LEAST_FOR_CUBLAS = 1 << 21
+#: cuDNN copies groups apart. Up to this many are faster as one product, zeros and all.
 _FEW_GROUPS = 3
 
 
@@ -33,9 +34,9 @@ def _add_product(matmul: Callable[..., object], x: Array, dy: Array, diff: Array
 
 
 def merged_groups(p: Problem, target: Target) -> Problem | None:
-    """For our kernels, if they are to take groups: as many as one, with zeros, as fill a tile.
+    """The same convolution with fewer groups, whose filters have zeros, if that is the faster.
 
-    cuDNN copies a few wide groups apart, which takes longer than all as one does, with its zeros.
+    For our kernels, as many groups become one as fill a tile.
     """
     is_thin = p.w[1] < 4  # cuDNN is slow at these
     if p.groups == 1:

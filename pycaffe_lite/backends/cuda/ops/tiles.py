@@ -64,6 +64,7 @@ _WITH_THREE_PARTS = {
     Tile(1, 4, 1, 1, 4, 4, 3): Tile(1, 4, 1, 1, 4, 4, 2),
     Tile(1, 4, 1, 1, 8, 2, 3): Tile(1, 4, 1, 1, 8, 2, 2),
 }
+#: For kernels/shallow.cu. More rows or more warps measured no faster.
 SHALLOW = (Tile(2, 8, 4, 1, 1, 3), Tile(2, 4, 4, 1, 1, 4))
 #: Each with its time for a given area, as a multiple of the first's.
 FILTER_GRADIENT = {
