@@ -91,8 +91,14 @@ class Launch:
 
 @functools.cache
 def _text(name: str) -> str:
+    """A file with its includes, marked so that the compiler's errors name the right lines."""
     text = (resources.files(__package__) / "kernels" / name).read_text()
-    return re.sub(r'^#include "(.*)"$', lambda line: _text(line[1]), text, flags=re.M)
+
+    def included(line: re.Match[str]) -> str:
+        following = text.count("\n", 0, line.end()) + 2
+        return f'{_text(line[1])}#line {following} "{name}"'
+
+    return f'#line 1 "{name}"\n' + re.sub(r'^#include "(.*)"$', included, text, flags=re.M)
 
 
 @functools.cache

@@ -141,13 +141,7 @@ convolve(const T* x, const uint4* filters, T* y, const T* bias, const T* residua
     totals[warp][lane / 4 % 2][pair * 16 + lane % 4 * 4 + lane / 8] =
         lane & 4 ? q + c * (2 * s + real_pixels * c) : s + real_pixels * c;
   }
-  __syncthreads();
-  for (int job = threadIdx.x; job < 16 * NT; job += 32 * WM) {
-    const int which = job / (8 * NT), output = blockIdx.x % across * 8 * NT + job % (8 * NT);
-    double total = 0;
-    UNROLLED for (int w = 0; w < WM; ++w) total += totals[w][which][job % (8 * NT)];
-    if (output < outputs) moments[(blockIdx.x / across * 2 + which) * outputs + output] = total;
-  }
+  store_moments(totals, moments, blockIdx.x / across, blockIdx.x % across * 8 * NT, outputs);
 #endif
 #else
   // For latency: WK warps share the steps, and each has the loads of AHEAD steps in flight.

@@ -184,3 +184,16 @@ INLINE void multiply(float (&sums)[PAIRS][MT][2][4], const u32 (&a)[WORDS][MT][4
     add_products(sums[pair], a, b);
   }
 }
+
+// Adds up each warp's two sums for a block's outputs, and stores them in a `row` of `moments`.
+template <typename E, int WARPS, int COLUMNS>
+INLINE void store_moments(const E (&sums)[WARPS][2][COLUMNS], double* moments, u32 row,
+                          u32 first_output, int outputs) {
+  __syncthreads();
+  for (int job = threadIdx.x; job < 2 * COLUMNS; job += 32 * WARPS) {
+    const int which = job / COLUMNS, output = first_output + job % COLUMNS;
+    double total = 0;
+    UNROLLED for (int w = 0; w < WARPS; ++w) total += sums[w][which][job % COLUMNS];
+    if (output < outputs) moments[(row * 2 + which) * outputs + output] = total;
+  }
+}

@@ -18,7 +18,7 @@ convolve_shallow(const T* x, const uint4* filters, T* y, const T* bias, const T*
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, first_output = blockIdx.x * 8 * NT;
   for (int i = threadIdx.x; i < STEPS * WIDE; i += 32 * WM)
     copy_soon(&kept[i / WIDE][i % WIDE], filters + (i / WIDE * gridDim.x + blockIdx.x) * WIDE + i % WIDE);
-  end_copies(), end_copies();
+  end_copies(), end_copies();  // the second, empty, is the last that the wait below leaves out
   if (threadIdx.x < 4 * STEPS) taps[threadIdx.x] = windows.tap(threadIdx.x);
   if (threadIdx.x < 8 * NT) {
     const int output = min(first_output + threadIdx.x, outputs - 1);
@@ -87,13 +87,7 @@ convolve_shallow(const T* x, const uint4* filters, T* y, const T* bias, const T*
     UNROLLED for (int step = 4; step < 32; step *= 2) total += __shfl_xor_sync(~0u, total, step);
     if (lane < 4) all[warp][i % 2][i / 16 * 32 + lane * 8 + i / 2 % 8] = total;
   }
-  __syncthreads();
-  for (int job = threadIdx.x; job < 16 * NT; job += 32 * WM) {
-    const int which = job / (8 * NT), output = first_output + job % (8 * NT);
-    double total = 0;
-    UNROLLED for (int w = 0; w < WM; ++w) total += all[w][which][job % (8 * NT)];
-    if (output < outputs) moments[(blockIdx.y * 2 + which) * outputs + output] = total;
-  }
+  store_moments(all, moments, blockIdx.y, first_output, outputs);
 #endif
 }
 #endif
