@@ -19,9 +19,8 @@ from pycaffe_lite.core.arrays import Array, Device
 from pycaffe_lite.core.errors import DefinitionError, Where, printable, warn
 from pycaffe_lite.core.precision import Arithmetic
 from pycaffe_lite.core.storage import Storage
-from pycaffe_lite.graph.dag import Graph, Node, Value
-from pycaffe_lite.onnx_export.batch import Batch, shape_of
-from pycaffe_lite.onnx_export.model import (
+from pycaffe_lite.export.onnx.batch import Batch, shape_of
+from pycaffe_lite.export.onnx.model import (
     MOST_WEIGHT_BYTES,
     build_model,
     obstacle,
@@ -29,6 +28,7 @@ from pycaffe_lite.onnx_export.model import (
     runtime_errors,
     weight_bytes,
 )
+from pycaffe_lite.graph.dag import Graph, Node, Value
 from pycaffe_lite.plan.generic import PlainPass
 from pycaffe_lite.plan.ir import Plan, Port
 

@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> None:
     if output.suffix.lower() != ".onnx":
         log.warning(printable(f"{output} will be an ONNX model; for PyTorch, end the name in .py"))
     from pycaffe_lite.cli.export_onnx import write_onnx
-    from pycaffe_lite.onnx_export.export import refuse_obstacles
+    from pycaffe_lite.export.onnx.export import refuse_obstacles
 
     write_onnx(_load(model, args, refuse_obstacles), model, output, args)
 
@@ -81,7 +81,7 @@ def _load(model: models.Model, args: argparse.Namespace, refuse: Callable[[Part]
 
 
 def _write_pytorch(model: models.Model, output: Path, args: argparse.Namespace) -> None:
-    from pycaffe_lite.torch_export.module import write_module
+    from pycaffe_lite.export.torch.module import write_module
 
     if args.int8 or args.labels or models.has_preparation(args):
         raise UsageError("-int8, -labels, -mean, -scale and -rgb are for ONNX, not for a .py file")

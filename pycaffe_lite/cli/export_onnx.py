@@ -15,13 +15,13 @@ from pycaffe_lite.cli import models
 from pycaffe_lite.core import log
 from pycaffe_lite.core.arrays import HostArray
 from pycaffe_lite.core.errors import DataError, Where, printable
+from pycaffe_lite.export.onnx.batch import shape_of
+from pycaffe_lite.export.onnx.check import check
+from pycaffe_lite.export.onnx.export import Export, plan_export
 from pycaffe_lite.formats.files import write_bytes
 from pycaffe_lite.graph.dag import Node
 from pycaffe_lite.layers.base import SourceLayer
 from pycaffe_lite.net import Net
-from pycaffe_lite.onnx_export.batch import shape_of
-from pycaffe_lite.onnx_export.check import check
-from pycaffe_lite.onnx_export.export import Export, plan_export
 from pycaffe_lite.pretrained import store
 from pycaffe_lite.pretrained.inputs import Preparation
 from pycaffe_lite.pretrained.photos import Skipped, find_images
@@ -100,7 +100,7 @@ def _readable_images(folder: Path, preparation: Preparation) -> list[str]:
 def _quantized(
     model: ModelProto, paths: list[str], preparation: Preparation, where: Where
 ) -> ModelProto:
-    from pycaffe_lite.onnx_export.quantize import drift, quantize
+    from pycaffe_lite.export.onnx.quantize import drift, quantize
 
     rows = model.graph.input[0].type.tensor_type.shape.dim[0].dim_value or 1  # if it is fixed
 

@@ -83,7 +83,7 @@ def test_a_python_layer_is_named_without_being_imported(caffe):
 
 
 def test_a_wrong_conversion_is_caught_and_not_written(caffe, monkeypatch):
-    from pycaffe_lite.onnx_export import registry
+    from pycaffe_lite.export.onnx import registry
 
     seeded(LENET)
     registry._import_all()

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from pycaffe_lite import TEST, Net
+from pycaffe_lite.export.torch.names import MODULE_ATTRIBUTES, Names
 from pycaffe_lite.formats import caffe_pb2 as pb
-from pycaffe_lite.torch_export.names import MODULE_ATTRIBUTES, Names
 from tests.support import goldens
 from tests.support.torch_modules import errors, torch
 from tests.support.training import ROOT, environment

@@ -8,7 +8,7 @@ onnxruntime = pytest.importorskip("onnxruntime")
 
 def export_model(net, blob_names=()):
     """The model, once ONNX's strictest check has passed it."""
-    from pycaffe_lite.onnx_export.export import plan_export
+    from pycaffe_lite.export.onnx.export import plan_export
 
     model = plan_export(net._graph, blob_names).model()
     onnx.checker.check_model(model, full_check=True)
