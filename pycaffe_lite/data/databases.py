@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from pycaffe_lite.core.errors import DataError, printable, suggestion
@@ -12,7 +12,7 @@ from pycaffe_lite.data.leveldb_folder import LevelDbFolder, import_plyvel
 from pycaffe_lite.data.lmdb_file import LmdbFile
 from pycaffe_lite.data.problems import missing
 from pycaffe_lite.data.records import Database
-from pycaffe_lite.data.staging import staged
+from pycaffe_lite.formats.scratch import scratch_folder
 from pycaffe_lite.formats.strings import local_path
 
 BACKENDS = ("lmdb", "leveldb")
@@ -81,7 +81,9 @@ class _LmdbWriter(Writer):
         self._name = name
         self._map_bytes = _FIRST_MAP_BYTES
         try:
-            self._env = lmdb.open(os.fsencode(folder), map_size=self._map_bytes)
+            # Nobody else sees the folder. LMDB would map a lock file, and on a full disk that
+            # ends the process with SIGBUS.
+            self._env = lmdb.open(os.fsencode(folder), map_size=self._map_bytes, lock=False)
         except lmdb.Error as error:
             raise _cannot_write(name, error) from error
 
@@ -130,7 +132,7 @@ class _LevelDbWriter(Writer):
             raise _cannot_write(self._name, error) from error
 
 
-def _cannot_write(name: str, error: Exception) -> OSError:
+def _cannot_write(name: str, error: object) -> OSError:
     return OSError(printable(f"cannot write the database {name}: {error}"))
 
 
@@ -157,9 +159,15 @@ def create_database(path: str | os.PathLike[str], backend: str = "lmdb") -> Iter
     target = target.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     writer_class = _LmdbWriter if backend == "lmdb" else _LevelDbWriter
-    with staged(target) as folder, closing(writer_class(folder, os.fspath(path))) as writer:
-        yield writer
-        writer.flush()
+    with ExitStack() as stack:
+        try:
+            folder = stack.enter_context(scratch_folder(target.parent))
+        except OSError as error:
+            raise _cannot_write(os.fspath(path), error.strerror) from error
+        with closing(writer_class(str(folder), os.fspath(path))) as writer:
+            yield writer
+            writer.flush()
+        os.replace(folder, target)
 
 
 def write_database(

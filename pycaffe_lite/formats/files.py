@@ -7,13 +7,13 @@ import io
 import os
 import shutil
 import stat
-import tempfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from pycaffe_lite.core.errors import FormatError, Where, printable
+from pycaffe_lite.formats.scratch import scratch_folder
 
 PathLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
@@ -84,18 +84,16 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
                 yield Path(name)
             return
         target = Path(os.path.realpath(name))  # a symbolic link stays one
-        # Hidden, and with another ending, so that nothing takes a leftover for a snapshot.
-        temporary = target.with_name(f".{target.name[:40]}.{os.urandom(4).hex()}.tmp")
-        temporary.touch(exist_ok=False)
-        try:
+        with scratch_folder(target.parent) as folder:
+            # With another ending, so that no search takes a leftover for a snapshot.
+            temporary = folder / "file.tmp"
+            temporary.touch()
             yield temporary
             with open(temporary, "rb+") as file:
                 os.fsync(file.fileno())
             if target.exists():
                 shutil.copymode(target, temporary)
             os.replace(temporary, target)
-        finally:
-            temporary.unlink(missing_ok=True)
         _sync_folder(target.parent)
     except OSError as error:
         raise _write_error(error, name) from error
@@ -118,16 +116,15 @@ def write_bytes(path: PathLike, pieces: Iterable[bytes | memoryview]) -> None:
 
 
 @contextlib.contextmanager
-def written_together(paths: Sequence[str], staging_prefix: str) -> Iterator[list[str]]:
+def written_together(paths: Sequence[str], _unused: str = "") -> Iterator[list[str]]:
     """Gives a stand-in for each of `paths`, which are in one folder, to write with `write_bytes`.
 
-    None is replaced until all are whole; then they are, in order. Meanwhile they are kept in a
-    folder whose name starts with `staging_prefix`, which only a killed process leaves behind.
+    None is replaced until all are whole; then they are, in order.
     """
     folder, name = os.path.dirname(os.path.abspath(paths[0])), paths[0]
     stand_ins: list[str] = []
     try:
-        with tempfile.TemporaryDirectory(prefix=staging_prefix, dir=folder) as staging:
+        with scratch_folder(folder) as staging:
             stand_ins += (os.path.join(staging, os.path.basename(path)) for path in paths)
             yield stand_ins
             for stand_in, path in zip(stand_ins, paths):

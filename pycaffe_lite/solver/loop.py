@@ -234,8 +234,6 @@ class Loop:
         if self._is_root:
             if self.param.snapshot or self.keeper:
                 snapshots.prepare_folder(self._prefix)
-            snapshots.remove_leftovers(self._prefix)
-            snapshots.remove_leftovers(self._prefix + _BEST)
             warn_if_it_cannot_learn(self.net)
         self._started, self._mark = True, (self.iteration, time.perf_counter())
 

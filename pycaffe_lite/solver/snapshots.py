@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 import filecmp
-import glob
 import os
 import re
-import shutil
-import tempfile
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
@@ -22,6 +18,7 @@ from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.blobs import StoredBlob
 from pycaffe_lite.formats.definitions import SolverFile
 from pycaffe_lite.formats.files import checksum, written_together
+from pycaffe_lite.formats.scratch import scratch_folder
 from pycaffe_lite.formats.solver_state import (
     FORMAT_VERSION,
     StoredState,
@@ -56,7 +53,8 @@ def prepare_folder(prefix: str) -> None:
     folder = os.path.abspath(os.path.dirname(prefix))
     try:
         os.makedirs(folder, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        with scratch_folder(folder):  # which also removes what a killed run was writing
+            pass
     except OSError as problem:
         advice = "snapshots cannot be written there; change snapshot_prefix"
         raise OSError(problem.errno, f"{problem.strerror} ({advice})", folder) from None
@@ -101,7 +99,7 @@ def write_snapshot(
     kind = "HDF5" if hdf5 else "binary proto"
     weights_path, state_path = snapshot_paths(prefix, param, iteration)
 
-    with written_together([weights_path, state_path], _staging(prefix)) as (weights, state):
+    with written_together([weights_path, state_path]) as (weights, state):
         log.info(f"Snapshotting to {kind} file {printable(weights_path)}")
         run.net._save(weights, hdf5=hdf5, diffs=param.snapshot_diff)
         log.info(f"Snapshotting solver state to {kind} file {printable(state_path)}")
@@ -161,19 +159,6 @@ def _latest_snapshot(prefix: str) -> str | None:
         else:
             return path
     return None
-
-
-def remove_leftovers(prefix: str) -> None:
-    """Deletes what a run with this prefix was writing when it was killed."""
-    for path in glob.glob(
-        os.path.join(glob.escape(os.path.dirname(prefix)), _staging(prefix) + "*")
-    ):
-        shutil.rmtree(path, ignore_errors=True)
-
-
-def _staging(prefix: str) -> str:
-    """Hidden, of one length whatever the prefix, and not the start of another prefix's."""
-    return f".partial-snapshot-{zlib.crc32(os.fsencode(os.path.basename(prefix))):08x}-"
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:

@@ -17,7 +17,7 @@ from pycaffe_lite.solver import snapshots as snapshot_module
 from tests.support import data_cases as cases
 from tests.support.data_nets import counting_lmdb, needs_leveldb, snapshot, take, unpack_goldens
 from tests.support.resuming import saved_bits, solver_text, write_run
-from tests.support.training import snapshots, weight, write_solver
+from tests.support.training import weight, write_solver
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has no loss")
 RANDOM_CROP = "crop_size: 3 mirror: true"
@@ -183,12 +183,3 @@ def test_a_power_cut_finds_each_file_synced_before_it_has_its_name(monkeypatch):
     monkeypatch.setattr(os, "replace", spy_on_replace)
     solver.snapshot()
     assert events == [".caffemodel", "folder synced", ".solverstate", "folder synced"]
-
-
-def test_what_a_killed_run_was_writing_is_cleared_away_and_other_runs_files_are_not():
-    ours, theirs = (Path(snapshot_module._staging(name) + "x") for name in ("solver", "solver2"))
-    for folder in (ours, theirs):
-        folder.mkdir()
-        (folder / "part").touch()
-    get_solver(write_solver("snapshot: 1")).step(1)
-    assert (ours.exists(), theirs.exists(), len(snapshots())) == (False, True, 2)
