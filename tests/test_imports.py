@@ -9,9 +9,9 @@ import pycaffe_lite
 PACKAGE = Path(pycaffe_lite.__file__).parent
 #: Each part may import those before it.
 ORDER = [
-    "core", "symbolic", "formats", "data", "layers", "graph", "export", "plan",
-    "backends", "parallel", "engine", "net", "solver", "pretrained", "pictures", "report",
-    "detection", "compat", "__init__", "cli", "__main__",
+    "core", "symbolic", "formats", "data", "layers", "graph", "export", "onnx_import", "plan",
+    "backends", "parallel", "engine", "net", "solver", "pretrained", "comparison",
+    "pictures", "report", "detection", "compat", "__init__", "cli", "__main__",
 ]  # fmt: skip
 
 

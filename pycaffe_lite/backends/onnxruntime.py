@@ -19,7 +19,6 @@ from pycaffe_lite.core.arrays import Array, Device
 from pycaffe_lite.core.errors import DefinitionError, Where, printable, warn
 from pycaffe_lite.core.precision import Arithmetic
 from pycaffe_lite.core.storage import Storage
-from pycaffe_lite.export.onnx.batch import Batch, shape_of
 from pycaffe_lite.export.onnx.model import (
     MOST_WEIGHT_BYTES,
     build_model,
@@ -28,6 +27,8 @@ from pycaffe_lite.export.onnx.model import (
     runtime_errors,
     weight_bytes,
 )
+from pycaffe_lite.export.part import Part
+from pycaffe_lite.export.sizes import Sizes, shape_of
 from pycaffe_lite.graph.dag import Graph, Node, Value
 from pycaffe_lite.plan.generic import PlainPass
 from pycaffe_lite.plan.ir import Plan, Port
@@ -167,7 +168,7 @@ class _Session:
             return
         self._session = None
         model = build_model(
-            self._graph, self._nodes, self._inputs, self.outputs, Batch(), for_speed=True
+            Part(self._graph, self._nodes, self._inputs, self.outputs), Sizes(), for_speed=True
         )
         self._baked = [weights.copy() for weights in self._weights]
         try:

@@ -22,8 +22,10 @@ from pycaffe_lite.cli import models, options
 from pycaffe_lite.cli.flags import FlagParser, UsageError, comma_list
 from pycaffe_lite.cli.outputs import add_output, checked_output, chosen_output
 from pycaffe_lite.core import log
-from pycaffe_lite.core.errors import printable
-from pycaffe_lite.graph.part import Part, select_part
+from pycaffe_lite.core.errors import printable, warn
+from pycaffe_lite.export.files import refuse_to_replace
+from pycaffe_lite.export.part import Part, select_part
+from pycaffe_lite.layers.python import PythonLayer
 from pycaffe_lite.net import Net
 
 
@@ -52,13 +54,11 @@ def make_parser() -> FlagParser:
 
 def run(args: argparse.Namespace) -> None:
     model = models.chosen_model(options.chosen_file(args, "model"), args)
-    output = chosen_output(args, model.files)
+    output = chosen_output(args, model.files, ("onnx", "py"))
     runtime.set_mode_cpu()
     if output.suffix.lower() == ".py":
         _write_pytorch(model, output, args)
         return
-    if output.suffix.lower() != ".onnx":
-        log.warning(printable(f"{output} will be an ONNX model; for PyTorch, end the name in .py"))
     from pycaffe_lite.cli.export_onnx import write_onnx
     from pycaffe_lite.export.onnx.export import refuse_obstacles
 
@@ -73,6 +73,9 @@ def _load(model: models.Model, args: argparse.Namespace, refuse: Callable[[Part]
     if not all(node.is_set_up for node in net._graph.nodes):
         # -outputs stops before a Python layer, but the weights load only into a whole net.
         net = Net._build(*definition)
+    for layer in (node.layer for node in part.nodes):
+        if isinstance(layer, PythonLayer):
+            warn(layer.where, "the model has our built-in layer, and not this module's code")
     if model.weights:
         net._copy_from(model.weights)
     elif any(node.layer.blobs and not node.layer.spec.blobs for node in part.nodes):
@@ -81,11 +84,12 @@ def _load(model: models.Model, args: argparse.Namespace, refuse: Callable[[Part]
 
 
 def _write_pytorch(model: models.Model, output: Path, args: argparse.Namespace) -> None:
-    from pycaffe_lite.export.torch.module import write_module
+    from pycaffe_lite.export.torch.module import weights_beside, write_module
 
     if args.int8 or args.labels or models.has_preparation(args):
         raise UsageError("-int8, -labels, -mean, -scale and -rgb are for ONNX, not for a .py file")
-    weights = checked_output(output.with_suffix(".safetensors"), model.files)
+    weights = checked_output(weights_beside(output), model.files)
+    refuse_to_replace(output, weights)
     net = _load(model, args, write_module)
     write_module(select_part(net._graph, args.outputs)).save(output)
     log.info(printable(f"Wrote {output} and {weights}. Its load() returns the module."))

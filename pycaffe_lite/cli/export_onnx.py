@@ -15,12 +15,9 @@ from pycaffe_lite.cli import models
 from pycaffe_lite.core import log
 from pycaffe_lite.core.arrays import HostArray
 from pycaffe_lite.core.errors import DataError, Where, printable
-from pycaffe_lite.export.onnx.batch import shape_of
-from pycaffe_lite.export.onnx.check import check
 from pycaffe_lite.export.onnx.export import Export, plan_export
+from pycaffe_lite.export.sizes import shape_of
 from pycaffe_lite.formats.files import write_bytes
-from pycaffe_lite.graph.dag import Node
-from pycaffe_lite.layers.base import SourceLayer
 from pycaffe_lite.net import Net
 from pycaffe_lite.pretrained import store
 from pycaffe_lite.pretrained.inputs import Preparation
@@ -35,7 +32,7 @@ _MOST_IMAGES = 400
 
 def write_onnx(net: Net, model: models.Model, output: Path, args: argparse.Namespace) -> None:
     export = plan_export(net._graph, args.outputs, args.free_size)
-    shapes = {name: shape_of(net._graph, value) for name, value in export.inputs.items()}
+    shapes = {name: shape_of(net._graph, value) for name, value in export.part.inputs.items()}
     result = export.model()
     if model.labels and (args.labels or not args.outputs):
         result.metadata_props.add(key="labels", value=json.dumps(_labels(model.labels, export)))
@@ -43,14 +40,7 @@ def write_onnx(net: Net, model: models.Model, output: Path, args: argparse.Names
         preparation = model.preparation(shapes, args)
         result.metadata_props.add(key="preprocessing", value=json.dumps(preparation.describe()))
     paths = _readable_images(args.int8, preparation) if args.int8 else []
-
-    def run_layer(node: Node) -> None:
-        if isinstance(node.layer, SourceLayer):  # it was built without its first batch
-            for value, values in zip(node.outputs, node.layer.initial_batch() or ()):
-                net._graph.blobs[value.blob].storage.store(values)
-        net._forward(node.index, node.index)
-
-    difference = check(export, run_layer)
+    difference = export.check(net._forward)
     for side, ends in (("Input", result.graph.input), ("Output", result.graph.output)):
         for end in ends:
             log.info(f"{side} {_describe(end)}")
@@ -64,7 +54,9 @@ def write_onnx(net: Net, model: models.Model, output: Path, args: argparse.Names
 def _labels(path: Path, export: Export) -> list[str]:
     """They have to fit the second axis of an output."""
     names = store.read_labels(path)
-    sizes = {name: (*shape_of(export.graph, v), 1, 1)[1] for name, v in export.outputs.items()}
+    sizes = {
+        name: (*shape_of(export.part.graph, v), 1, 1)[1] for name, v in export.part.outputs.items()
+    }
     if len(names) not in sizes.values():
         models.check_labels(names, path, *sizes.popitem())
     return names

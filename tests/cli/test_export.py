@@ -1,4 +1,3 @@
-import dataclasses
 import json
 import subprocess
 import sys
@@ -87,10 +86,7 @@ def test_a_wrong_conversion_is_caught_and_not_written(caffe, monkeypatch):
 
     seeded(LENET)
     registry._import_all()
-    leaky = dataclasses.replace(
-        registry._CONVERTERS[ReLU], convert=lambda b, s: b.op("LeakyRelu", s.x, alpha=0.05)
-    )
-    monkeypatch.setitem(registry._CONVERTERS, ReLU, leaky)
+    monkeypatch.setitem(registry._CONVERTERS, ReLU, lambda b, s: b.op("LeakyRelu", s.x, alpha=0.05))
     said = caffe("export", LENET, "-weights", "net.caffemodel", "-o", "net.onnx", status=1).err
     assert 'does not give our values: "ip2" differs' in said
     assert not Path("net.onnx").exists()
@@ -122,13 +118,15 @@ def test_awkward_names_and_outputs_that_are_one_tensor(caffe):
         (["-o", "net.onnx"], "name the weights"),
         (["-weights", "net.caffemodel"], "name the file to write"),
         (["-weights", "net.caffemodel", "-o", "no/net.onnx"], "there is no folder"),
-        (["-weights", "net.caffemodel", "-o", "./net.caffemodel"], "would destroy an input"),
+        (["-weights", "net.caffemodel", "-o", "./net.caffemodel"], "chooses the format"),
+        (["-weights", "net.onnx", "-o", "./net.onnx"], "would destroy an input"),
     ],
 )
 def test_wrong_command_lines(caffe, flags, message):
     seeded(LENET)
+    weights = Path("net.caffemodel").rename(flags[1] if "-weights" in flags else "net.caffemodel")
     assert message in caffe("export", LENET, *flags, status=1).err
-    assert [path.name for path in Path().iterdir()] == ["net.caffemodel"]
+    assert list(Path().iterdir()) == [weights]
 
 
 def test_without_the_extra_the_error_names_it():
@@ -154,11 +152,12 @@ def test_an_end_without_a_name_is_refused(caffe, bottom, top):
     assert "needs a name" in caffe("export", "bare.prototxt", "-output", "m.onnx", status=1).err
 
 
-def test_an_unknown_ending_gets_onnx_and_a_warning(caffe):
+def test_an_unknown_ending_is_an_error(caffe):
     seeded(LENET)
-    said = caffe("export", LENET, "-weights", "net.caffemodel", "-o", "net.pt").err
-    assert "net.pt will be an ONNX model" in said
-    assert not onnx.load("net.pt").metadata_props
+    Path("net.pt").write_text("mine")
+    said = caffe("export", LENET, "-weights", "net.caffemodel", "-o", "net.pt", status=1).err
+    assert "the ending of net.pt chooses the format" in said
+    assert Path("net.pt").read_text() == "mine"
 
 
 def test_a_free_size_where_the_net_allows(caffe):

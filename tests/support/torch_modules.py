@@ -5,8 +5,8 @@ import runpy
 import numpy as np
 import pytest
 
+from pycaffe_lite.export.part import select_part
 from pycaffe_lite.export.torch.module import write_module
-from pycaffe_lite.graph.part import select_part
 from tests.support import goldens
 from tests.support.weights import generator
 

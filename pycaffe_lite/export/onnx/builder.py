@@ -10,7 +10,8 @@ import onnx
 from numpy.typing import ArrayLike, NDArray
 from onnx import helper, numpy_helper
 
-from pycaffe_lite.graph.part import NotExportable
+from pycaffe_lite.export.part import NotExportable
+from pycaffe_lite.export.sizes import Dims
 
 #: Old enough for most readers, and the first whose Softmax works along a single axis.
 OPSET = 13
@@ -19,8 +20,6 @@ DOUBLE = onnx.TensorProto.DOUBLE
 #: A slice that stops here runs to the end of its axis.
 END = 2**63 - 1
 
-#: A shape with None for each size that is known only when the model runs.
-Dims: TypeAlias = tuple[int | None, ...]
 #: A tensor's name, or values that become a float32 constant.
 Operand: TypeAlias = str | ArrayLike
 

@@ -2,42 +2,60 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx
 
-from pycaffe_lite.core.errors import DefinitionError, ShapeError, printable, warn
-from pycaffe_lite.export.onnx.batch import Batch, fixed_batch, free_batch, with_free_size
-from pycaffe_lite.export.onnx.model import MOST_WEIGHT_BYTES, build_model, obstacle, weight_bytes
-from pycaffe_lite.graph.dag import Graph, Value
-from pycaffe_lite.graph.part import Part, refuse_layers, select_part
-from pycaffe_lite.layers.python import PythonLayer
+from pycaffe_lite.core.arrays import HostArray
+from pycaffe_lite.core.errors import DefinitionError, printable
+from pycaffe_lite.export.check import Forward, Run, check
+from pycaffe_lite.export.onnx.model import (
+    MOST_WEIGHT_BYTES,
+    build_model,
+    obstacle,
+    open_session,
+    runtime_errors,
+    weight_bytes,
+)
+from pycaffe_lite.export.part import Part, refuse_layers, select_part
+from pycaffe_lite.export.sizes import Sizes, find_sizes
+from pycaffe_lite.graph.dag import Graph
 
 
 @dataclass(frozen=True)
-class Export(Part):
-    batch: Batch
+class Export:
+    """A part of a net that has an ONNX form."""
 
-    def model(self, **extra_outputs: Value) -> onnx.ModelProto:
-        outputs = self.outputs | extra_outputs
-        return build_model(self.graph, self.nodes, self.inputs, outputs, self.batch)
+    part: Part
+    sizes: Sizes
+
+    def model(self) -> onnx.ModelProto:
+        return build_model(self.part, self.sizes)
+
+    def check(self, forward: Forward) -> float:
+        """As `check.check`, in ONNX Runtime."""
+
+        def convert(part: Part) -> Run:
+            model = build_model(part, self.sizes)
+            onnx.checker.check_model(model)
+            session = open_session(model, part.graph.where)
+
+            def run(given: Mapping[str, HostArray]) -> dict[str, HostArray]:
+                with runtime_errors(part.graph.where):
+                    return dict(zip(part.outputs, session.run(list(part.outputs), given)))
+
+            return run
+
+        return check(self.part, self.sizes, forward, convert, "ONNX Runtime")
 
 
 def plan_export(graph: Graph, blob_names: Sequence[str] = (), free_size: bool = False) -> Export:
     """Raises if a layer that these blobs need has no ONNX form."""
     part = select_part(graph, blob_names)
     refuse_obstacles(part)
-    nodes, inputs = part.nodes, [*part.inputs.values()]
-    for layer in (node.layer for node in nodes):
-        if isinstance(layer, PythonLayer):
-            warn(layer.where, "the model has our built-in layer, and not this module's code")
-    batch = _freed(part, "batch size is", lambda: free_batch(graph, nodes, inputs)) or fixed_batch(
-        graph, nodes, inputs
-    )
-    if free_size:
-        batch = _freed(part, "height and width are", lambda: with_free_size(part, batch)) or batch
-    return Export(graph, nodes, part.inputs, part.outputs, batch)
+    return Export(part, find_sizes(part, free_size, functools.partial(obstacle, graph)))
 
 
 def refuse_obstacles(part: Part) -> None:
@@ -61,16 +79,3 @@ def refuse_obstacles(part: Part) -> None:
                 f'"{printable(name)}" is both an input and, changed in place, an output, which '
                 "ONNX cannot tell apart; give this top another name",
             )
-
-
-def _freed(part: Part, what: str, attempt: Callable[[], Batch]) -> Batch | None:
-    """Warns of the layer that does not allow it, if one does not."""
-    try:
-        batch = attempt()
-        for node in part.nodes:
-            if reason := obstacle(part.graph, node, batch):
-                raise ShapeError(node.layer.where, reason)
-    except ShapeError as error:
-        warn(error.where, f"the model's {what} fixed, since at another size {error.problem}")
-        return None
-    return batch

@@ -3,27 +3,28 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import onnx
 import onnxruntime
 
 from pycaffe_lite.core.errors import DefinitionError, Where, printable
-from pycaffe_lite.export.onnx.batch import Batch, shape_of
+from pycaffe_lite.export.choices import counted_axis
 from pycaffe_lite.export.onnx.builder import Builder, float_tensor
 from pycaffe_lite.export.onnx.registry import Site, converter_of
+from pycaffe_lite.export.part import NotExportable, Part
+from pycaffe_lite.export.sizes import Sizes, shape_of
 from pycaffe_lite.graph.dag import Graph, Node, Value
-from pycaffe_lite.graph.part import NotExportable
 
 #: Protocol Buffers cannot hold more. A little is left for the operators.
 MOST_WEIGHT_BYTES = 2**31 - 2**24
 
 
-def obstacle(graph: Graph, node: Node, batch: Batch | None = None) -> str | None:
+def obstacle(graph: Graph, node: Node, sizes: Sizes | None = None) -> str | None:
     """Why the layer cannot be exported, if it cannot."""
     try:
-        _convert(Builder(), graph, node, ["x"] * len(node.inputs), batch or Batch())
+        _convert(Builder(), graph, node, ["x"] * len(node.inputs), sizes or Sizes())
     except NotExportable as problem:
         return str(problem)
     return None
@@ -33,20 +34,14 @@ def weight_bytes(nodes: Iterable[Node]) -> int:
     return sum(4 * blob.count for node in nodes for blob in node.layer.blobs)
 
 
-def build_model(
-    graph: Graph,
-    nodes: Sequence[Node],
-    inputs: Mapping[str, Value],
-    outputs: Mapping[str, Value],
-    batch: Batch,
-    for_speed: bool = False,
-) -> onnx.ModelProto:
-    """`nodes`, none of which has an obstacle, as a model with these names at its two ends."""
+def build_model(part: Part, sizes: Sizes, for_speed: bool = False) -> onnx.ModelProto:
+    """The model of a part in which no layer has an obstacle."""
+    graph, nodes, inputs, outputs = part.graph, part.nodes, part.inputs, part.outputs
     b = Builder([*inputs, *outputs], for_speed)
     tensors = {value: name for name, value in inputs.items()}
     for node in nodes:
         b.scope = node.name
-        tops = _convert(b, graph, node, [tensors[value] for value in node.inputs], batch)
+        tops = _convert(b, graph, node, [tensors[value] for value in node.inputs], sizes)
         tensors.update(zip(node.outputs, tops))
 
     computed = {tensor for node in b.nodes for tensor in node.output}
@@ -63,7 +58,7 @@ def build_model(
             renames[tensor] = b.unique(value.name)
 
     def describe(name: str, value: Value) -> onnx.ValueInfoProto:
-        return float_tensor(name, _named_dims(graph, batch, name, value))
+        return float_tensor(name, _named_dims(graph, sizes, name, value))
 
     return b.finish(
         graph.name,
@@ -98,7 +93,7 @@ def runtime_errors(where: Where) -> Iterator[None]:
         ) from error
 
 
-def _convert(b: Builder, graph: Graph, node: Node, bottoms: list[str], batch: Batch) -> list[str]:
+def _convert(b: Builder, graph: Graph, node: Node, bottoms: list[str], sizes: Sizes) -> list[str]:
     converter = converter_of(node.layer)
     if converter is None:
         raise NotExportable("this type of layer has no ONNX form")
@@ -108,30 +103,29 @@ def _convert(b: Builder, graph: Graph, node: Node, bottoms: list[str], batch: Ba
         raise NotExportable("it draws random numbers")
     values = node.inputs + node.outputs
     shapes = [shape_of(graph, value) for value in values]
-    dims = [batch.dims(value, shape) for value, shape in zip(values, shapes)]
-    if any(0 in sizes for sizes in dims) and converter.counted_axis is None:
+    dims = [sizes.dims(value, shape) for value, shape in zip(values, shapes)]
+    if any(0 in each for each in dims) and counted_axis(node.layer) is None:
         raise NotExportable("one of its blobs is empty")
     params, n = [blob.storage.peek() for blob in node.layer.blobs], len(bottoms)
-    tops = converter.convert(
+    tops = converter(
         b, Site(node.layer, bottoms, params, shapes[:n], shapes[n:], dims[:n], dims[n:])
     )
     return [tops] if isinstance(tops, str) else tops
 
 
-def _named_dims(graph: Graph, batch: Batch, name: str, value: Value) -> list[int | str]:
+def _named_dims(graph: Graph, sizes: Sizes, name: str, value: Value) -> list[int | str]:
     """A free size is called `batch` if it is the batch size, and otherwise after its tensor."""
     shape = shape_of(graph, value)
     batch_sizes = {
-        (shape_of(graph, source)[axis], batch.other_shapes[source][axis])
-        for source, axis in batch.axes.items()
+        (shape_of(graph, source)[axis], sizes.other_shapes[source][axis])
+        for source, axis in sizes.axes.items()
     }
-    converter = converter_of(graph.nodes[value.producer].layer)
-    if converter and converter.counted_axis is not None:
+    if counted_axis(graph.nodes[value.producer].layer) is not None:
         batch_sizes.clear()
-    own = {2: "height", 3: "width"} if value in batch.images else {}
+    own = {2: "height", 3: "width"} if value in sizes.images else {}
     return [
         size
         if size == other
         else own.get(axis, "batch" if (size, other) in batch_sizes else f"{name}_{axis}")
-        for axis, (size, other) in enumerate(zip(shape, batch.other_shapes.get(value, shape)))
+        for axis, (size, other) in enumerate(zip(shape, sizes.other_shapes.get(value, shape)))
     ]

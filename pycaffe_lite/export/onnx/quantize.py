@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,6 +17,7 @@ from onnxruntime import quantization
 from pycaffe_lite.core.arrays import HostArray
 from pycaffe_lite.core.errors import Where
 from pycaffe_lite.export.onnx.model import open_session, runtime_errors
+from pycaffe_lite.formats.scratch import scratch_folder
 
 #: The rest, such as Softmax and the scaling of the input, cost little and lose much in 8 bits.
 _QUANTISED = [
@@ -40,7 +40,7 @@ def quantize(model: onnx.ModelProto, batches: Iterable[HostArray], where: Where)
     """Weights get a scale for each channel, and each activation the range that `batches` show."""
     (source,) = model.graph.input
     feeds = ({source.name: batch} for batch in batches)
-    with tempfile.TemporaryDirectory() as name, runtime_errors(where):
+    with scratch_folder() as name, runtime_errors(where):
         folded, result = Path(name, "folded.onnx"), Path(name, "int8.onnx")
         # This folds each BatchNorm into its convolution, and adds none of ONNX Runtime's operators.
         options = onnxruntime.SessionOptions()

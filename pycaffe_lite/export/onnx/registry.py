@@ -7,12 +7,14 @@ import importlib
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from pycaffe_lite.core.arrays import HostArray, Shape
-from pycaffe_lite.export.onnx.builder import Builder, Dims
+from pycaffe_lite.export.choices import kind_of
+from pycaffe_lite.export.onnx.builder import Builder
+from pycaffe_lite.export.sizes import Dims
 from pycaffe_lite.layers.base import Layer
-from pycaffe_lite.layers.python import PythonLayer, StandIn
+from pycaffe_lite.layers.python import StandIn
 
 LayerType = TypeVar("LayerType", bound=Layer, covariant=True)
 
@@ -56,42 +58,24 @@ class Site(Generic[LayerType]):
 Convert = TypeVar("Convert", bound=Callable[[Builder, Any], str | list[str]])
 
 
-@dataclass(frozen=True)
-class Converter:
-    #: Emits the layer's operators, and returns the tensor of its top, or of each.
-    convert: Callable[[Builder, Site[Any]], str | list[str]]
-    #: Whether a rounding error in its bottoms can change a top outright, as it can an argmax.
-    decides: Callable[[Any], bool]
-    #: The axis of its top whose size depends on the values, as the number of detections does.
-    counted_axis: int | None
-
-
+#: Emits the layer's operators, and returns the tensor of its top, or of each.
+Converter: TypeAlias = Callable[[Builder, Site[Any]], str | list[str]]
 _CONVERTERS: dict[type, Converter] = {}
 
 
-def converts(
-    *classes: type[Layer | StandIn],
-    decides: Callable[[Any], bool] = lambda layer: False,
-    counted_axis: int | None = None,
-) -> Callable[[Convert], Convert]:
+def converts(*classes: type[Layer | StandIn]) -> Callable[[Convert], Convert]:
     """Registers a converter for exactly these classes, since a subclass may compute otherwise."""
 
     def add(convert: Convert) -> Convert:
-        _CONVERTERS.update(dict.fromkeys(classes, Converter(convert, decides, counted_axis)))
+        _CONVERTERS.update(dict.fromkeys(classes, convert))
         return convert
 
     return add
 
 
-def always(layer: Layer) -> bool:
-    return True
-
-
 def converter_of(layer: Layer) -> Converter | None:
     _import_all()
-    if isinstance(layer, PythonLayer) and layer.is_stand_in:
-        return _CONVERTERS.get(type(layer.public))
-    return _CONVERTERS.get(type(layer))
+    return _CONVERTERS.get(kind_of(layer))
 
 
 @functools.cache

@@ -12,13 +12,14 @@ from typing import NamedTuple
 import numpy as np
 import safetensors.numpy
 
+from pycaffe_lite.export.files import write_with_weights
+from pycaffe_lite.export.part import NotExportable, Part, refuse_layers
 from pycaffe_lite.export.torch import forward, layers  # noqa: F401
 from pycaffe_lite.export.torch.forward import Statement
 from pycaffe_lite.export.torch.names import Names
 from pycaffe_lite.export.torch.site import CONVERTERS, Attributes, Site, Weight
-from pycaffe_lite.formats.files import write_bytes, written_together
+from pycaffe_lite.formats.files import write_bytes
 from pycaffe_lite.graph.dag import Node, Value
-from pycaffe_lite.graph.part import NotExportable, Part, refuse_layers
 
 #: These go around the layer before them, as in `F.relu(self.bn(self.conv(x)))`.
 _WRAPPERS = {
@@ -61,6 +62,8 @@ class Model(nn.Module):
     model = Model()
     load_model(model, weights)
     return model.eval()
+
+
 '''
 
 
@@ -71,10 +74,17 @@ class Module(NamedTuple):
     def save(self, path: Path) -> None:
         """The weights go beside it. Neither file is replaced until both are whole."""
         arrays = {key: np.asarray(weight.values, order="C") for key, weight in self.tensors.items()}
-        paths = [str(path.with_suffix(".safetensors")), str(path)]
-        with written_together(paths, ".export-") as (weights, source):
-            write_bytes(weights, [safetensors.numpy.save(arrays)])
-            write_bytes(source, [self.source.encode()])
+        write_with_weights(
+            path,
+            self.source,
+            weights_beside(path),
+            lambda name: write_bytes(name, [safetensors.numpy.save(arrays)]),
+        )
+
+
+def weights_beside(path: Path) -> Path:
+    """Where the module in this file has its weights."""
+    return path.with_suffix(".safetensors")
 
 
 def write_module(part: Part) -> Module:

@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pycaffe_lite.core.blob import Blob
+from pycaffe_lite.export.part import Part
 from pycaffe_lite.export.torch.names import MODULE_ATTRIBUTES, Names
 from pycaffe_lite.graph.dag import Node
-from pycaffe_lite.graph.part import Part
 from pycaffe_lite.layers.base import Layer
 
 LayerType = TypeVar("LayerType", bound=Layer, covariant=True)

@@ -10,7 +10,6 @@ from tests.support.onnx_models import declared_shapes, export_model, run_model
 from tests.support.small_exports import layer, make_net
 
 # isort: split
-from pycaffe_lite.export.onnx.check import check
 from pycaffe_lite.export.onnx.export import plan_export
 
 GRID = "pooled_h: 3 pooled_w: 2 spatial_scale: 0.25"
@@ -45,7 +44,7 @@ def assert_agrees(net, model, **inputs):
 def assert_passes_the_check(net):
     export = plan_export(net._graph, free_size=True)
     model = export.model()
-    assert check(export, lambda node: net._forward(node.index, node.index)) < goldens.TOLERANCE
+    assert export.check(net._forward) < goldens.TOLERANCE
     return model
 
 
@@ -69,7 +68,6 @@ def test_faster_rcnn_at_any_size(kind):
     with pytest.warns(caffe.CaffeWarning) as warned:
         model = assert_passes_the_check(net)
     assert "is fixed, since at another size it takes one image" in str(warned[-1].message)
-    assert ("built-in" in str(warned[0].message)) == (kind == "Python")
     maps = {"scores": abs(normal(1, 12, 10, 7)).round(1), "deltas": normal(1, 24, 10, 7) / 2}
     assert len(assert_agrees(net, model, **maps, info=[[160, 112, 1, 0.5]])["best"]) > 50
     assert_agrees(net, model, **maps, info=[[160, 112, 100, 100]])  # all boxes are too small

@@ -7,7 +7,6 @@ from tests.support import goldens
 from tests.support.onnx_models import export_model, run_model
 
 # isort: split
-from pycaffe_lite.export.onnx.check import check
 from pycaffe_lite.export.onnx.export import plan_export
 from pycaffe_lite.export.onnx.model import obstacle
 
@@ -44,7 +43,4 @@ def test_against_real_caffe(case):
                 name
             )
 
-    def run_layer(node):
-        net._forward(node.index, node.index)
-
-    assert check(plan_export(net._graph, names), run_layer) < goldens.TOLERANCE
+    assert plan_export(net._graph, names).check(net._forward) < goldens.TOLERANCE

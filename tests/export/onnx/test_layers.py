@@ -14,7 +14,6 @@ from tests.support.small_exports import FORK_CASES, ONNX_CASES, layer, make_net,
 from tests.support.weights import generator
 
 # isort: split
-from pycaffe_lite.export.onnx.check import check
 from pycaffe_lite.export.onnx.export import plan_export
 
 
@@ -115,14 +114,14 @@ def test_detections(settings, ties):
 def test_the_check_forgives_one_odd_table_of_detections(faults):
     net, passes = detector("keep_top_k: 5"), []
 
-    def run_layer(node):
-        net._forward(node.index, node.index)
-        if node.layer.type == "DetectionOutput":
-            passes.append(node)
+    def forward(start, end):
+        net._forward(start, end)
+        if net.layers[end].type == "DetectionOutput":
+            passes.append(end)
             net.blobs["y"].data[..., 0, 3] += len(passes) <= faults
 
     with pytest.raises(caffe.DefinitionError, match="differs") if faults == 2 else nullcontext():
-        assert check(plan_export(net._graph), run_layer) < goldens.TOLERANCE
+        assert plan_export(net._graph).check(forward) < goldens.TOLERANCE
     assert len(passes) == 2
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from pycaffe_lite import DefinitionError, Net, ShapeError
+from pycaffe_lite.export.part import select_part
 from pycaffe_lite.export.torch.module import write_module
-from pycaffe_lite.graph.part import select_part
 from tests.support import goldens
 from tests.support.small_exports import FORK_CASES, layer, make_net, random_pooling
 from tests.support.torch_modules import errors, export_module, run_module, torch

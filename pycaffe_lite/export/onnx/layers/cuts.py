@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from pycaffe_lite.export.onnx.builder import END, INT64, Builder
-from pycaffe_lite.export.onnx.registry import Site, always, converts
-from pycaffe_lite.graph.part import NotExportable
+from pycaffe_lite.export.onnx.registry import Site, converts
+from pycaffe_lite.export.part import NotExportable
 from pycaffe_lite.layers.forks.crops import CropCenter, Margins, MergeCrop, Padding
 from pycaffe_lite.layers.forks.ctc_scores import CTCGreedyDecoder
 from pycaffe_lite.layers.forks.flip import Flip
@@ -39,7 +39,7 @@ def merge_crop(b: Builder, s: Site[MergeCrop]) -> str:
     return b.op("Concat", *parts, axis=1) if s.layer.stacks else b.op("Add", *parts)
 
 
-@converts(CTCGreedyDecoder, decides=always)
+@converts(CTCGreedyDecoder)
 def ctc_greedy_decoder(b: Builder, s: Site[CTCGreedyDecoder]) -> str:
     """Each step's class goes to its place among those that are kept, or to a spare last one."""
     if len(s.bottoms) > 1:

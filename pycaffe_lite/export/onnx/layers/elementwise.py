@@ -7,7 +7,7 @@ import functools
 import numpy as np
 
 from pycaffe_lite.export.onnx.builder import Builder
-from pycaffe_lite.export.onnx.registry import Site, always, converts
+from pycaffe_lite.export.onnx.registry import Site, converts
 from pycaffe_lite.layers.activations import BNLL, ELU, AbsVal, Clip, Sigmoid, Swish, TanH, Threshold
 from pycaffe_lite.layers.base import Layer
 from pycaffe_lite.layers.dropout import Dropout
@@ -55,7 +55,7 @@ def clip(b: Builder, s: Site[Clip]) -> str:
     return b.op("Clip", s.x, s.layer.min, max(s.layer.min, s.layer.max))
 
 
-@converts(Threshold, decides=always)
+@converts(Threshold)
 def threshold(b: Builder, s: Site[Threshold]) -> str:
     return b.cast(b.op("Greater", s.x, s.layer.spec.threshold_param.threshold))
 

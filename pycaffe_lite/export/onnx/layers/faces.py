@@ -11,7 +11,7 @@ from pycaffe_lite.export.onnx.builder import Builder
 from pycaffe_lite.export.onnx.layers.normalization import scale
 from pycaffe_lite.export.onnx.layers.products import inner_product
 from pycaffe_lite.export.onnx.registry import Site, converts
-from pycaffe_lite.graph.part import NotExportable
+from pycaffe_lite.export.part import NotExportable
 from pycaffe_lite.layers.forks.channels import ChannelFilter, ChannelNorm, ChannelScale
 from pycaffe_lite.layers.forks.class_vectors import lengths
 from pycaffe_lite.layers.forks.constrained import FaceInnerProduct, LimitedScale

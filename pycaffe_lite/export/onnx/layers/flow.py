@@ -10,7 +10,7 @@ import numpy as np
 
 from pycaffe_lite.export.onnx.builder import INT64, Builder
 from pycaffe_lite.export.onnx.registry import Site, converts
-from pycaffe_lite.graph.part import NotExportable
+from pycaffe_lite.export.part import NotExportable
 from pycaffe_lite.layers.forks.correlation import Correlation
 from pycaffe_lite.layers.forks.resample import Downsample, Resample, Resizing
 from pycaffe_lite.layers.forks.warp import Grid, Warp, cell_positions

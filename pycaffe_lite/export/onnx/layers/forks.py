@@ -10,7 +10,7 @@ from pycaffe_lite.export.onnx.builder import BOOL, END, INT64, Builder
 from pycaffe_lite.export.onnx.layers.normalization import Normalisation, scale_channels, standardise
 from pycaffe_lite.export.onnx.layers.recurrent import lstm_cell, scan
 from pycaffe_lite.export.onnx.registry import Site, converts
-from pycaffe_lite.graph.part import NotExportable
+from pycaffe_lite.export.part import NotExportable
 from pycaffe_lite.layers.forks.axpy import Axpy
 from pycaffe_lite.layers.forks.bn import BN
 from pycaffe_lite.layers.forks.interp import Interp

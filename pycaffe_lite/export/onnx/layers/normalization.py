@@ -9,7 +9,7 @@ import numpy as np
 
 from pycaffe_lite.core.arrays import HostArray
 from pycaffe_lite.export.onnx.builder import Builder, Operand
-from pycaffe_lite.export.onnx.registry import Site, always, converts
+from pycaffe_lite.export.onnx.registry import Site, converts
 from pycaffe_lite.layers.batch_norm import BatchNorm
 from pycaffe_lite.layers.lrn import LRN
 from pycaffe_lite.layers.mvn import MVN
@@ -126,7 +126,6 @@ def mvn(b: Builder, s: Site[MVN]) -> str:
     return b.op("Div", y, b.op("Add", std, layer.eps))
 
 
-# Large scores make a softmax all but an argmax.
-@converts(Softmax, decides=always)
+@converts(Softmax)
 def softmax(b: Builder, s: Site[Softmax]) -> str:
     return b.op("Softmax", s.x, axis=s.layer.axis % s.rank)

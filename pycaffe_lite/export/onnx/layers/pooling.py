@@ -11,19 +11,14 @@ from pycaffe_lite.core.arrays import Shape
 from pycaffe_lite.core.windows import Window
 from pycaffe_lite.export.onnx.builder import Builder
 from pycaffe_lite.export.onnx.registry import Site, converts
-from pycaffe_lite.graph.part import NotExportable
+from pycaffe_lite.export.part import NotExportable
 from pycaffe_lite.layers.forks.volumes import DilatedPooling, Pooling3D
 from pycaffe_lite.layers.pool_methods import empty_windows
 from pycaffe_lite.layers.pooling import Pooling
 from pycaffe_lite.layers.spp import SPP
 
 
-@converts(
-    Pooling,
-    Pooling3D,
-    DilatedPooling,
-    decides=lambda layer: len(layer.spec.top) > 1 or layer.method == "STOCHASTIC",
-)
+@converts(Pooling, Pooling3D, DilatedPooling)
 def pooling(b: Builder, s: Site[Pooling]) -> list[str]:
     if max(s.layer.window(s.shape).dilation) > 1:
         return [_dilated(b, s)]

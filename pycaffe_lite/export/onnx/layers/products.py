@@ -8,8 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from pycaffe_lite.core.arrays import HostArray
-from pycaffe_lite.export.onnx.builder import INT64, Builder, Dims
+from pycaffe_lite.export.onnx.builder import INT64, Builder
 from pycaffe_lite.export.onnx.registry import Site, converts
+from pycaffe_lite.export.sizes import Dims
 from pycaffe_lite.layers.convolution import Convolution, Deconvolution, Im2col
 from pycaffe_lite.layers.embed import Embed
 from pycaffe_lite.layers.forks.volumes import Convolution3D

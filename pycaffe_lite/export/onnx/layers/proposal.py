@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from pycaffe_lite.export.onnx.builder import Builder
-from pycaffe_lite.export.onnx.registry import Site, always, converts
-from pycaffe_lite.graph.part import NotExportable
+from pycaffe_lite.export.onnx.registry import Site, converts
+from pycaffe_lite.export.part import NotExportable
 from pycaffe_lite.layers.base import HostLayer
 from pycaffe_lite.layers.forks.proposal import Proposal, ProposalLayer, Proposer
 
 
-@converts(Proposal, ProposalLayer, decides=always, counted_axis=0)
+@converts(Proposal, ProposalLayer)
 def proposal(b: Builder, s: Site[HostLayer]) -> list[str]:
     if s.dims[0] is None:
         raise NotExportable("it takes one image")

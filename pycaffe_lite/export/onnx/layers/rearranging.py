@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from pycaffe_lite.export.onnx.builder import END, INT64, Builder
-from pycaffe_lite.export.onnx.registry import Site, always, converts
+from pycaffe_lite.export.onnx.registry import Site, converts
+from pycaffe_lite.export.part import NotExportable
 from pycaffe_lite.formats import caffe_pb2 as pb
-from pycaffe_lite.graph.part import NotExportable
 from pycaffe_lite.layers.argmax import ArgMax
 from pycaffe_lite.layers.base import Layer
 from pycaffe_lite.layers.batch_reindex import BatchReindex
@@ -96,7 +96,7 @@ def reduction(b: Builder, s: Site[Reduction]) -> str:
     return b.affine(y, s.layer.coeff)
 
 
-@converts(ArgMax, decides=always)
+@converts(ArgMax)
 def argmax(b: Builder, s: Site[ArgMax]) -> str:
     layer = s.layer
     x, axis = (b.op("Flatten", s.x), 1) if layer.axis is None else (s.x, layer.axis % s.rank)

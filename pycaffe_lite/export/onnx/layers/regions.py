@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from pycaffe_lite.export.onnx.builder import DOUBLE, INT64, Builder, Operand
-from pycaffe_lite.export.onnx.registry import Site, always, converts
-from pycaffe_lite.graph.part import NotExportable
+from pycaffe_lite.export.onnx.registry import Site, converts
+from pycaffe_lite.export.part import NotExportable
 from pycaffe_lite.layers.forks.deformable import DeformableConvolution
 from pycaffe_lite.layers.forks.masks import MaskPooling, MaskResize
 from pycaffe_lite.layers.forks.roi_align import GridROIAlign, ROIAlign, ROIWarping
@@ -49,14 +49,14 @@ def _rows(b: Builder, table: str, planes: str, row: str, column: str) -> str:
     return b.op("Gather", b.op("Flatten", table, axis=3), place)
 
 
-@converts(ROIPooling, decides=always)
+@converts(ROIPooling)
 def roi_pooling(b: Builder, s: Site[ROIPooling]) -> str:
     regions = b.op("Concat", *_regions(b, s), axis=1)
     scale = s.layer.spatial_scale
     return b.op("MaxRoiPool", s.x, regions, pooled_shape=s.layer.grid, spatial_scale=scale)
 
 
-@converts(ROIAlign, decides=always)
+@converts(ROIAlign)
 def roi_align(b: Builder, s: Site[ROIAlign]) -> str:
     layer, (images, *corners) = s.layer, _regions(b, s)
     return b.op(
@@ -71,7 +71,7 @@ def roi_align(b: Builder, s: Site[ROIAlign]) -> str:
     )
 
 
-@converts(PSROIPooling, decides=always)
+@converts(PSROIPooling)
 def psroi_pooling(b: Builder, s: Site[PSROIPooling]) -> str:
     """A bin's sum comes from four entries of a table of running sums, which is in float64."""
     layer, bins = s.layer, s.layer.grid[0]
@@ -129,7 +129,7 @@ def _sample(
     return b.op("Sum", *terms)
 
 
-@converts(GridROIAlign, ROIWarping, decides=always)
+@converts(GridROIAlign, ROIWarping)
 def one_sample_a_bin(b: Builder, s: Site[GridROIAlign | ROIWarping]) -> str:
     layer, (images, *corners) = s.layer, _regions(b, s)
     start, end = (b.affine(corner, layer.spatial_scale) for corner in corners)
@@ -150,7 +150,7 @@ def one_sample_a_bin(b: Builder, s: Site[GridROIAlign | ROIWarping]) -> str:
     return b.op("Transpose", samples, perm=[0, 3, 1, 2])
 
 
-@converts(DeformableConvolution, decides=always)
+@converts(DeformableConvolution)
 def deformable_convolution(b: Builder, s: Site[DeformableConvolution]) -> str:
     """The samples, with a channel for each tap, and then a 1x1 convolution."""
     layer, window, moves = s.layer, s.layer.plain.window, s.bottoms[1]

@@ -11,9 +11,9 @@ import numpy as np
 from pycaffe_lite.core.arrays import Device
 from pycaffe_lite.core.context import Context
 from pycaffe_lite.export.onnx.builder import BOOL, Builder
-from pycaffe_lite.export.onnx.registry import Site, always, converts
+from pycaffe_lite.export.onnx.registry import Site, converts
+from pycaffe_lite.export.part import NotExportable
 from pycaffe_lite.formats import caffe_pb2 as pb
-from pycaffe_lite.graph.part import NotExportable
 from pycaffe_lite.layers.forks.detection_output import DetectionOutput, Detector
 from pycaffe_lite.layers.forks.normalize import Normalize
 from pycaffe_lite.layers.forks.prior_box import FaceBoxesPriorBox, PriorBox, TextBoxesPriorBox
@@ -40,7 +40,7 @@ def prior_box(b: Builder, s: Site[PriorBox]) -> str:
     return b.constant(top)
 
 
-@converts(DetectionOutput, TextDetectionOutput, decides=always, counted_axis=2)
+@converts(DetectionOutput, TextDetectionOutput)
 def detection_output(b: Builder, s: Site[DetectionOutput]) -> str:
     """Makes a row for each candidate, in the top's order, and then picks those that survive.
 

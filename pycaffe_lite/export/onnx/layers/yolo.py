@@ -7,7 +7,7 @@ import numpy as np
 from pycaffe_lite.core.arrays import HostArray
 from pycaffe_lite.export.onnx.builder import DOUBLE, Builder
 from pycaffe_lite.export.onnx.layers.ssd import detections
-from pycaffe_lite.export.onnx.registry import Site, always, converts
+from pycaffe_lite.export.onnx.registry import Site, converts
 from pycaffe_lite.layers.forks.mish import Mish
 from pycaffe_lite.layers.forks.reorg import Reorg
 from pycaffe_lite.layers.forks.yolo_output import (
@@ -34,13 +34,7 @@ def reorg(b: Builder, s: Site[Reorg]) -> str:
     return b.reshape(deep, (0, channels * stride**2, b.op("Div", size, scales)))
 
 
-@converts(
-    YoloDetectionOutput,
-    Yolov3DetectionOutput,
-    Yolov2DetectionOutput,
-    decides=always,
-    counted_axis=2,
-)
+@converts(YoloDetectionOutput, Yolov3DetectionOutput, Yolov2DetectionOutput)
 def yolo_output(b: Builder, s: Site[YoloDetectionOutput]) -> str:
     layer = s.layer
     parts = [_candidates(b, layer, x, anchors) for x, anchors in zip(s.bottoms, layer.anchors)]

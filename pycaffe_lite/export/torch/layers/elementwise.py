@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from pycaffe_lite.export.part import NotExportable
 from pycaffe_lite.export.torch.site import Site, affine, call, converts, number, reshaped
-from pycaffe_lite.graph.part import NotExportable
 from pycaffe_lite.layers.activations import BNLL, ELU, AbsVal, Clip, Sigmoid, Swish, TanH, Threshold
 from pycaffe_lite.layers.base import Layer
 from pycaffe_lite.layers.dropout import Dropout

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from pycaffe_lite.export.part import NotExportable
 from pycaffe_lite.export.torch.site import Site, call, converts, number
-from pycaffe_lite.graph.part import NotExportable
 from pycaffe_lite.layers.forks.channels import ChannelNorm, ChannelScale
 from pycaffe_lite.layers.forks.constrained import FaceInnerProduct
 from pycaffe_lite.layers.forks.crops import CropCenter, Margins, Padding

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from pycaffe_lite.export.part import NotExportable
 from pycaffe_lite.export.torch.site import Site, Weight, affine, call, converts, number, reshaped
-from pycaffe_lite.graph.part import NotExportable
 from pycaffe_lite.layers.batch_norm import BatchNorm
 from pycaffe_lite.layers.forks.bn import BN
 from pycaffe_lite.layers.forks.normalize import Normalize

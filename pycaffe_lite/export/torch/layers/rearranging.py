@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from pycaffe_lite.export.part import NotExportable
 from pycaffe_lite.export.torch.site import Site, affine, call, converts
 from pycaffe_lite.formats import caffe_pb2 as pb
-from pycaffe_lite.graph.part import NotExportable
 from pycaffe_lite.layers.argmax import ArgMax
 from pycaffe_lite.layers.batch_reindex import BatchReindex
 from pycaffe_lite.layers.concat import Concat

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from pycaffe_lite.export.part import NotExportable
 from pycaffe_lite.export.torch.site import Site, call, converts, reshaped, sizes
-from pycaffe_lite.graph.part import NotExportable
 from pycaffe_lite.layers.convolution import Convolution, Deconvolution
 from pycaffe_lite.layers.forks.interp import Interp
 from pycaffe_lite.layers.forks.upsample import Upsample

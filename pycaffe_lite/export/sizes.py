@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from pycaffe_lite.core.arrays import Shape
-from pycaffe_lite.core.errors import ShapeError
-from pycaffe_lite.export.onnx.builder import Dims
-from pycaffe_lite.export.onnx.registry import converter_of
+from pycaffe_lite.core.errors import ShapeError, warn
+from pycaffe_lite.export.choices import counted_axis
+from pycaffe_lite.export.part import Part
 from pycaffe_lite.graph.dag import Graph, Node, Value
-from pycaffe_lite.graph.part import Part
 from pycaffe_lite.layers.forks.roi_pooling import RegionLayer
+
+#: A shape with None for each size that is known only when the model runs.
+Dims: TypeAlias = tuple[int | None, ...]
 
 #: Added to the height and the width, these change every map, whatever the net's strides.
 _FAR = (4096, 8192)
@@ -21,8 +24,8 @@ _NEAR = ((13, 22), (32, 64), (128, 0))
 
 
 @dataclass(frozen=True)
-class Batch:
-    """The default is a fixed batch."""
+class Sizes:
+    """Which sizes of a model are free. The default is none."""
 
     #: The axis that counts the batch, for each input that has one.
     axes: Mapping[Value, int] = field(default_factory=dict)
@@ -36,13 +39,45 @@ class Batch:
         return tuple(size if size == same else None for size, same in zip(shape, other))
 
 
-def fixed_batch(graph: Graph, nodes: Sequence[Node], inputs: Sequence[Value]) -> Batch:
-    return Batch({}, _infer(nodes, {value: shape_of(graph, value) for value in inputs}))
+def find_sizes(
+    part: Part,
+    free_size: bool = False,
+    obstacle: Callable[[Node, Sizes], str | None] = lambda node, sizes: None,
+    warns: bool = True,
+) -> Sizes:
+    """Frees the batch, and with `free_size` the height and the width, if all the layers allow it.
+
+    `obstacle` says why the format cannot hold a layer with these sizes free, if it cannot.
+    """
+
+    def freed(what: str, attempt: Callable[[], Sizes]) -> Sizes | None:
+        try:
+            sizes = attempt()
+            for node in part.nodes:
+                if reason := obstacle(node, sizes):
+                    raise ShapeError(node.layer.where, reason)
+        except ShapeError as error:
+            if warns:
+                problem = f"the model's {what} fixed, since at another size {error.problem}"
+                warn(error.where, problem)
+            return None
+        return sizes
+
+    sizes = freed("batch size is", lambda: _free_batch(part)) or fixed_sizes(part)
+    if free_size:
+        return freed("height and width are", lambda: _with_free_size(part, sizes)) or sizes
+    return sizes
 
 
-def free_batch(graph: Graph, nodes: Sequence[Node], inputs: Sequence[Value]) -> Batch:
+def fixed_sizes(part: Part) -> Sizes:
+    """Only those sizes are free that depend on values, as the number of detections does."""
+    return Sizes({}, _infer(part.nodes, {v: shape_of(part.graph, v) for v in part.inputs.values()}))
+
+
+def _free_batch(part: Part) -> Sizes:
     """Raises the ShapeError of the layer that allows no other batch size, if one does."""
-    shapes = {value: shape_of(graph, value) for value in inputs}
+    graph, nodes = part.graph, part.nodes
+    shapes = {value: shape_of(graph, value) for value in part.inputs.values()}
     failure, regions = None, _with_free_regions(graph, nodes, shapes)
     for axes, size in _guesses(
         nodes, {v: shape for v, shape in shapes.items() if v not in regions}
@@ -51,15 +86,15 @@ def free_batch(graph: Graph, nodes: Sequence[Node], inputs: Sequence[Value]) -> 
         for other in sorted({2, 2 * size} - {size}):
             resized = {v: _with_size(shapes[v], axis, other) for v, axis in axes.items()}
             try:
-                return Batch(axes, _infer(nodes, shapes | regions | resized))
+                return Sizes(axes, _infer(nodes, shapes | regions | resized))
             except ShapeError as error:
                 failure = failure or error
     if failure:
         raise failure
-    return fixed_batch(graph, nodes, inputs)
+    return fixed_sizes(part)
 
 
-def with_free_size(part: Part, batch: Batch) -> Batch:
+def _with_free_size(part: Part, batch: Sizes) -> Sizes:
     """Frees the height and width of the largest input image, and of those of its size."""
     shapes = {value: batch.other_shapes[value] for value in part.inputs.values()}
     sizes = [shape[2:] for shape in shapes.values() if len(shape) == 4]
@@ -75,8 +110,8 @@ def with_free_size(part: Part, batch: Batch) -> Batch:
     for step in _NEAR:
         with contextlib.suppress(ShapeError):
             _infer(part.nodes, shapes | grown(*step))
-            return Batch(batch.axes, far, grown(*step))
-    return Batch(batch.axes, far, grown(0, 0))
+            return Sizes(batch.axes, far, grown(*step))
+    return Sizes(batch.axes, far, grown(0, 0))
 
 
 def shape_of(graph: Graph, value: Value) -> Shape:
@@ -138,8 +173,7 @@ def _guesses(
 def _infer(nodes: Sequence[Node], inputs: Mapping[Value, Shape]) -> dict[Value, Shape]:
     shapes = dict(inputs)
     for node in nodes:
-        converter = converter_of(node.layer)
-        if converter and (axis := converter.counted_axis) is not None:
+        if (axis := counted_axis(node.layer)) is not None:
             tops = [_with_size(shape, axis, shape[axis] + 1) for shape in node.top_shapes]
         else:
             tops = node.layer.infer_shapes([shapes[value] for value in node.inputs])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -17,10 +18,17 @@ class NotExportable(Exception):
 
 @dataclass(frozen=True)
 class Part:
+    """Some layers of a graph, in order, with the values at their two ends by name."""
+
     graph: Graph
     nodes: list[Node]
     inputs: dict[str, Value]
     outputs: dict[str, Value]
+
+    @functools.cached_property
+    def indices(self) -> frozenset[int]:
+        """Those of its nodes."""
+        return frozenset(node.index for node in self.nodes)
 
 
 def select_part(graph: Graph, blob_names: Sequence[str] = ()) -> Part:

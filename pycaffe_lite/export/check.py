@@ -1,0 +1,115 @@
+"""Compares what a conversion made with our own forward pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from pycaffe_lite.core.arrays import HostArray
+from pycaffe_lite.core.errors import DefinitionError, printable
+from pycaffe_lite.export.choices import counted_axis, decides
+from pycaffe_lite.export.part import Part
+from pycaffe_lite.export.sizes import Sizes, readers
+from pycaffe_lite.graph.dag import Node, Value
+from pycaffe_lite.layers.base import SourceLayer
+from pycaffe_lite.layers.forks.roi_pooling import RegionLayer
+
+#: Of each blob's largest value, as for a whole net against real Caffe.
+TOLERANCE = 1e-3
+
+#: Runs a model: from its inputs by name, to its outputs by name.
+Run: TypeAlias = Callable[[Mapping[str, HostArray]], Mapping[str, HostArray]]
+#: `Net._forward`, which runs the layers from one index to another.
+Forward: TypeAlias = Callable[[int, int], object]
+
+
+def check(
+    part: Part, sizes: Sizes, forward: Forward, convert: Callable[[Part], Run], who: str
+) -> float:
+    """Returns the largest difference, or raises. It leaves the net at another batch size.
+
+    The input is random, and its sizes are not the prototxt's where the model's are free. Before a
+    layer that would blow a rounding error up, such as an ArgMax, the two sides are compared, and
+    ours goes on from the model's values. For that, `convert` gets the part with more outputs, of
+    which its model may leave out any. `who` runs that model, for the message.
+    """
+    ends = {*part.inputs.values(), *part.outputs.values()}
+    watched = [v for node in part.nodes if decides(node.layer) for v in node.inputs]
+    extra = {f"\ncheck {i}": value for i, value in enumerate(watched) if value not in ends}
+    run = convert(replace(part, outputs=part.outputs | extra))
+
+    def attempt(seed: int) -> float:
+        given = {name: draw_input(part, sizes, value, seed) for name, value in part.inputs.items()}
+        results = run(given)
+        theirs = {value: results[name] for name, value in extra.items() if name in results}
+        theirs |= {value: results[name] for name, value in part.outputs.items()}
+        return _follow(part, forward, given, theirs, who)
+
+    try:
+        return attempt(0)
+    except DefinitionError:
+        # Rounding may put the overlap of two boxes on either side of the threshold, though rarely.
+        if all(counted_axis(node.layer) is None for node in part.nodes):
+            raise
+    return attempt(1)
+
+
+def _follow(
+    part: Part,
+    forward: Forward,
+    given: Mapping[str, HostArray],
+    theirs: Mapping[Value, HostArray],
+    who: str,
+) -> float:
+    blobs = part.graph.blobs
+    for name, value in part.inputs.items():
+        blobs[value.blob].storage.resize(given[name].shape)
+        blobs[value.blob].storage.store(given[name])
+    largest = 0.0
+    for node in part.nodes:
+        if isinstance(node.layer, SourceLayer):  # it may have been built without its first batch
+            for value, values in zip(node.outputs, node.layer.initial_batch() or ()):
+                blobs[value.blob].storage.store(values)
+        forward(node.index, node.index)
+        for value in node.outputs:
+            if value in theirs:
+                storage = blobs[value.blob].storage
+                largest = max(largest, _compare(node, value, storage.peek(), theirs[value], who))
+                storage.store(theirs[value])
+    return largest
+
+
+def draw_input(part: Part, sizes: Sizes, value: Value, seed: int) -> HostArray:
+    """Random values that suit the layers which read this input."""
+    shape = sizes.images.get(value) or sizes.other_shapes[value]
+    rng = np.random.default_rng([value.blob, seed])
+    for node, bottom in readers(part.graph, value):
+        if bottom == 1 and isinstance(node.layer, RegionLayer):  # in the first image
+            corners = np.sort(rng.uniform(-10, 200, (shape[0], 2, 2)), axis=1).reshape(-1, 4)
+            return np.resize(np.insert(corners, 0, 0, axis=1), shape).astype(np.float32)
+        if bottom == 2 and node.layer.type in ("Proposal", "Python"):  # im_info
+            return np.resize(np.array([300, 400, 1, 1], np.float32), shape)
+        if bottom in node.layer.label_bottoms:
+            return rng.integers(2, size=shape).astype(np.float32)
+    return np.asarray(rng.standard_normal(shape), np.float32)
+
+
+def _compare(node: Node, value: Value, ours: HostArray, theirs: HostArray, who: str) -> float:
+    if ours.shape != theirs.shape:
+        found = f"has shape {theirs.shape} in place of {ours.shape}"
+    elif ((finite := np.isfinite(ours)) != np.isfinite(theirs)).any():
+        found = "is finite on one side only"
+    else:
+        scale = max(float(np.abs(ours[finite]).max(initial=0)), 1e-30)
+        difference = float(np.abs(ours[finite] - theirs[finite]).max(initial=0)) / scale
+        if difference <= TOLERANCE:
+            return difference
+        found = f"differs by {difference:.2g} of its largest value, beyond {TOLERANCE:g}"
+    raise DefinitionError(
+        node.layer.where,
+        f'{who} does not give our values: "{printable(value.name)}" {found}. Nothing was '
+        "written; -outputs with earlier blobs finds where the two part",
+    )

@@ -1,0 +1,37 @@
+"""The layers that choose among values, so that a rounding error may give them another answer."""
+
+from __future__ import annotations
+
+from pycaffe_lite.layers.activations import Threshold
+from pycaffe_lite.layers.argmax import ArgMax
+from pycaffe_lite.layers.base import Layer
+from pycaffe_lite.layers.forks.ctc_scores import CTCGreedyDecoder
+from pycaffe_lite.layers.forks.deformable import DeformableConvolution
+from pycaffe_lite.layers.forks.detection_output import Detector
+from pycaffe_lite.layers.forks.proposal import Proposal, ProposalLayer
+from pycaffe_lite.layers.forks.roi_pooling import RegionLayer
+from pycaffe_lite.layers.pooling import Pooling
+from pycaffe_lite.layers.python import PythonLayer
+from pycaffe_lite.layers.softmax import Softmax
+
+#: Large scores make a softmax all but an argmax.
+_DECIDING = ArgMax, CTCGreedyDecoder, DeformableConvolution, RegionLayer, Softmax, Threshold
+
+
+def kind_of(layer: Layer) -> type:
+    """Its class, or that of the built-in layer which stands in for a Python layer."""
+    return type(layer.public if isinstance(layer, PythonLayer) and layer.is_stand_in else layer)
+
+
+def counted_axis(layer: Layer) -> int | None:
+    """The axis of its tops whose size depends on the values, as the number of detections does."""
+    if isinstance(layer, Detector):
+        return 2
+    return 0 if issubclass(kind_of(layer), Proposal | ProposalLayer) else None
+
+
+def decides(layer: Layer) -> bool:
+    """Whether a rounding error in its bottoms can change a top outright, as it can an argmax."""
+    if isinstance(layer, Pooling):
+        return len(layer.spec.top) > 1 or layer.method == "STOCHASTIC"
+    return isinstance(layer, _DECIDING) or counted_axis(layer) is not None
