@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError, Message
 
-from pycaffe_lite.core import settings
 from pycaffe_lite.core.errors import FormatError, Where, printable
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats import wire
@@ -22,6 +21,7 @@ from pycaffe_lite.formats.files import (
     read_bytes,
     write_bytes,
 )
+from pycaffe_lite.formats.forks import chosen_fork
 from pycaffe_lite.formats.kinds import Kind, explaining_damage, kind_of, wrong_kind
 from pycaffe_lite.formats.lacking import Lack
 from pycaffe_lite.formats.machinery import drop_machinery, keep_first_device
@@ -210,4 +210,4 @@ def _upgraded(net: pb.NetParameter, where: Where, places: list[Where]) -> NetFil
     if len(places) != len(net.layer) + len(net.layers):  # a message has no lines
         names = [layer.name or layer.layer.name for layer in net.layers]
         places = [Where(where.file, layer=name) for name in names + [""] * len(net.layer)]
-    return NetFile(net, where, upgrade_net(net, where, places), settings.fork.get())
+    return NetFile(net, where, upgrade_net(net, where, places), chosen_fork())

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from pycaffe_lite.core import settings
-from pycaffe_lite.core.errors import DefinitionError, printable, suggestion
+from pycaffe_lite.core.errors import DefinitionError, Where, printable, suggestion
 
 
 @dataclass(frozen=True)
@@ -161,9 +162,10 @@ _DETECTION = [
         },
     ),
     Fork("faster-rcnn", "Faster R-CNN (rbgirshick/caffe-fast-rcnn)"),
+    Fork("mask-rcnn", "Mask-RCNN (jasjeetIM/Mask-RCNN)", parent="faster-rcnn"),
     Fork(
-        "mask-rcnn",
-        "Mask-RCNN (jasjeetIM/Mask-RCNN)",
+        "detectron",
+        "Detectron (facebookresearch/Detectron)",
         parent="faster-rcnn",
         meanings={"ROIAlign": "the mean of samples in each bin, set in roi_align_param"},
     ),
@@ -285,7 +287,7 @@ _FACES = [
         "cysu",
         "Cysu/caffe",
         signs="LabeledMatching UnlabeledMatching",
-        lacks="GuidedDropout shuffle_pool_size",
+        lacks="GuidedDropout",
         meanings={"Normalize": "the L2 norm of each item, with no scale"},
     ),
 ]
@@ -329,26 +331,21 @@ _VIDEO = [
     Fork(
         "c3d",
         "C3D (facebookarchive/C3D)",
-        lacks="VideoData VIDEO_DATA VIDEO_WITH_VOXEL_TRUTH_DATA VOLUME_DATA DECONVOLUTION3D",
+        lacks="VIDEO_WITH_VOXEL_TRUTH_DATA VOLUME_DATA DECONVOLUTION3D",
     ),
     Fork(
         "yjxiong",
         "yjxiong/caffe",
         parent="pspnet",
-        lacks="Gather Scatter SegData VideoData fix_crop more_fix_crop multi_scale scale_ratios",
+        lacks="Gather Scatter SegData",
         machinery={"SolverParameter": "richness", "NetParameter": "mem_param richness"},
     ),
     Fork(
         "eco",
         "ECO (mzolfaghari/ECO-efficient-video-understanding)",
         parent="yjxiong",
-        lacks="VideoData",
     ),
-    Fork(
-        "lrcn",
-        "LRCN (LisaAnne/lisa-caffe-public)",
-        lacks="transform_param.flow image_data_param.min_height image_data_param.min_width",
-    ),
+    Fork("lrcn", "LRCN (LisaAnne/lisa-caffe-public)"),
     Fork(
         "flownet2",
         "FlowNet 2 (lmb-freiburg/flownet2)",
@@ -385,6 +382,13 @@ _OTHERS = [
         "yihui-he/caffe-pro",
         signs="filter_param",
         meanings={"Filter": "a choice of channels by a stored mask"},
+    ),
+    Fork("yosinski", "the Deep Visualization Toolbox (yosinski/caffe)"),
+    Fork("deepsim", "DeePSiM (dosovits/caffe-fr-chairs)"),
+    Fork(
+        "opencv",
+        "OpenCV 4 (opencv/opencv)",
+        meanings={"PriorBox": "sizes that keep their fractions, clipped unless clip is false"},
     ),
     Fork("heatmap", "tpfister/caffe-heatmap", lacks="DataHeatmap EuclideanLossHeatmap"),
     Fork("openpose", "OpenPose (CMU-Perceptual-Computing-Lab/caffe_train)", lacks="CPMData"),
@@ -429,16 +433,27 @@ def origin(name: str, block: str = "") -> str:
 
 
 def set_fork(name: str | None) -> None:
-    """Gives the nets that are loaded from now on this fork's meanings. None goes back to telling
-    the fork from each net.
+    """Gives the nets that are loaded from now on this fork's meanings. None goes back to
+    PYCAFFE_LITE_FORK, and without that to telling the fork from each net.
     """
     if name is not None and not isinstance(name, str):
         raise TypeError(f"set_fork takes the name of a fork, or None, not {name!r}")
-    wanted = (name or "").lower()
+    settings.fork.set(fork_named(name or ""))
+
+
+def chosen_fork() -> str:
+    """What `set_fork` chose, or else PYCAFFE_LITE_FORK. Empty leaves it to each net."""
+    variable = "PYCAFFE_LITE_FORK"
+    return settings.fork.get() or fork_named(os.environ.get(variable, ""), Where(variable))
+
+
+def fork_named(name: str, where: Where | None = None) -> str:
+    """The key in `FORKS` of a name as a user typed it; empty for an empty one."""
+    wanted = name.strip().lower()
     if wanted and wanted not in FORKS:
         raise DefinitionError(
-            None,
+            where,
             f'there is no fork "{printable(wanted)}"; the forks are {", ".join(sorted(FORKS))}'
             + suggestion(wanted, FORKS),
         )
-    settings.fork.set(wanted)
+    return wanted

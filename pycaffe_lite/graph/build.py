@@ -126,6 +126,7 @@ def _set_up(graph: Graph, node: Node) -> None:
     layer = node.layer
     bottoms, tops = shapes.blobs_of(graph, node.inputs), shapes.blobs_of(graph, node.outputs)
     if isinstance(layer, HostLayer):
+        layer.sources = [n.layer for n in graph.nodes if isinstance(n.layer, SourceLayer)]
         layer.setup_blobs(bottoms, tops)
         return
     create_params(node, layer.setup([blob.storage.shape for blob in bottoms]) or ())

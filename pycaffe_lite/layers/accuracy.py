@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +11,7 @@ from pycaffe_lite.core.arrays import Array, Shape
 from pycaffe_lite.core.context import Context
 from pycaffe_lite.core.errors import ShapeError
 from pycaffe_lite.layers.base import Layer, register
-from pycaffe_lite.layers.loss import count_classes, one_hot, pick, read_labels
+from pycaffe_lite.layers.loss import count_classes, one_hot, pick
 from pycaffe_lite.layers.shapes import fold
 
 
@@ -18,7 +19,8 @@ from pycaffe_lite.layers.shapes import fold
 class Accuracy(Layer):
     """The share of labels whose score is among the `top_k` largest. A tie counts against it.
 
-    A second top gives the share for each class. A share of no labels is 0.
+    A second top gives the share for each class. A share of no labels is 0. A label that is no
+    class, such as the void that only the loss was told to ignore, counts as a miss.
     """
 
     bottom_count = (2, 2)
@@ -46,11 +48,13 @@ class Accuracy(Layer):
         scores = fold(bottoms[0], self.axis)
         if self.spec.accuracy_param.min_is_better:
             scores = -scores
-        labels = read_labels(scores, bottoms[1], self.ignore_label, ctx)
-        valid = labels >= 0
+        given = np.trunc(bottoms[1]).reshape(len(scores), 1, scores.shape[2])
+        valid = given != (math.nan if self.ignore_label is None else self.ignore_label)
+        is_class = valid & (given >= 0) & (given < scores.shape[1])
+        labels = np.where(is_class, given, -1).astype(np.int32)
         # A NaN score has place 0, and is wrong: Caffe would call a diverged net perfect.
         place = (scores >= pick(scores, labels)).sum(axis=1, keepdims=True)
-        right = valid & (place >= 1) & (place <= self.top_k)
+        right = is_class & (place >= 1) & (place <= self.top_k)
         tops[0][...] = right.sum() / np.maximum(valid.sum(), 1)
         if len(tops) > 1:
             members = one_hot(labels, scores.shape[1], ctx)

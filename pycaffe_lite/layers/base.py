@@ -198,6 +198,8 @@ class HostLayer(Layer):
 
     #: Once the net is built, the layer that each bottom comes from, past any Split.
     makers: Sequence[Layer] = ()
+    #: The net's sources of data, whose places tell which records a pass is about.
+    sources: Sequence[SourceLayer] = ()
 
     def setup_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
         """Called once. May add learnable blobs to `self.blobs`."""

@@ -20,15 +20,21 @@ class Eltwise(Layer):
     """y = the weighted SUM, the PROD or the MAX of the bottoms.
 
     PROD's gradient always multiplies the other bottoms. `stable_prod_grad: false` asks for y / x,
-    which is the same number except at x = 0, where it is NaN.
+    which is the same number except at x = 0, where it is NaN. As in FlowNet's forks, a SUM with a
+    `coeff` may have a single bottom.
     """
 
-    bottom_count = (2, None)
+    bottom_count = (1, None)
 
     def setup(self, bottoms: Sequence[Shape]) -> None:
         param = self.spec.eltwise_param
         self.operation: str = pb.EltwiseParameter.EltwiseOp.Name(param.operation)
         self.coeffs: tuple[float, ...] = tuple(param.coeff) or (1.0,) * len(bottoms)
+        if len(bottoms) == 1 and not (param.coeff and self.operation == "SUM"):
+            raise DefinitionError(
+                self.where.at("bottom"),
+                "it takes at least 2 bottoms, but has 1; only a SUM with a coeff can do with one",
+            )
         if len(self.coeffs) != len(bottoms):
             raise DefinitionError(
                 self.where.at("coeff"),
@@ -49,6 +55,9 @@ class Eltwise(Layer):
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         (y,) = tops
+        if len(bottoms) == 1:
+            np.multiply(bottoms[0], self.coeffs[0], out=y)
+            return
         combine = {"SUM": np.add, "PROD": np.multiply, "MAX": np.maximum}[self.operation]
         weighted = self.operation == "SUM"
         terms = (c * x if weighted and c != 1 else x for c, x in zip(self.coeffs, bottoms))

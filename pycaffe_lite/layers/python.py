@@ -8,12 +8,12 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
-from pycaffe_lite.core import settings
 from pycaffe_lite.core.arrays import Shape
 from pycaffe_lite.core.blob import BlobVec
 from pycaffe_lite.core.errors import DefinitionError, Where, printable, suggestion
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.blobs import from_proto
+from pycaffe_lite.formats.forks import chosen_fork
 from pycaffe_lite.layers.base import HostLayer, register
 
 
@@ -93,7 +93,7 @@ class NamedPhase(enum.IntEnum):
 
 def _is_for_faster_rcnn(layer_class: type[Layer]) -> bool:
     """Whether it, or a layer in the same package, reads `param_str_`, which only that Caffe has."""
-    if settings.fork.get() == "faster-rcnn":
+    if chosen_fork() == "faster-rcnn":
         return True
     package, dot, _ = layer_class.__module__.partition(".")
     siblings = (c for c in Layer.__subclasses__() if dot and c.__module__.startswith(package + dot))

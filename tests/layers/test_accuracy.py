@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from pycaffe_lite.core.errors import DataError, ShapeError
+from pycaffe_lite.core.errors import ShapeError
 from tests.support.layers import block, make_layer, run_layer
 
 accuracy = block("Accuracy", "accuracy_param")
@@ -39,5 +39,9 @@ def test_no_labels_give_zero():
 def test_errors():
     with pytest.raises(ShapeError, match="top_k is 5, but there are 3 classes"):
         make_layer(accuracy("top_k: 5"), (4, 3), (4,))
-    with pytest.raises(DataError, match="label"):
-        run_layer(accuracy(), SCORES, [0, 1, 2, 3])
+
+
+@pytest.mark.parametrize("void", [3, 255, -1, math.nan])
+def test_a_label_that_is_no_class_is_a_miss(void):
+    tops = run_layer(accuracy("top_k: 3"), SCORES, [0, void, 2, 1], tops=2).tops
+    assert [top.tolist() for top in tops] == [0.75, [1, 1, 1]]

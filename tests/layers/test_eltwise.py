@@ -38,3 +38,11 @@ def test_errors():
         make_layer(eltwise("coeff: 2"), (2,), (2,))
     with pytest.raises(DefinitionError, match="PROD takes no coeff"):
         make_layer(eltwise("operation: PROD coeff: [1, 1]"), (2,), (2,))
+
+
+def test_a_sum_of_one_bottom_multiplies_by_its_coeff():
+    text = 'type: "Eltwise" eltwise_param { coeff: 0.625 }'
+    assert run_layer(text, [[2, -8]]).top.tolist() == [[1.25, -5]]
+    check_gradients(text, normal(2, 3))
+    with pytest.raises(DefinitionError, match="at least 2 bottoms"):
+        run_layer('type: "Eltwise"', [[2, -8]])

@@ -31,10 +31,13 @@ def map_size(layer: Layer, index: int, shape: Shape) -> tuple[int, int]:
     return shape[2], shape[3]
 
 
-def count_priors(layer: Layer, bottoms: Sequence[Shape], offsets: int, classes: int) -> int:
+def count_priors(
+    layer: Layer, bottoms: Sequence[Shape], offsets: int, classes: int, needs_variances: bool = True
+) -> int:
     """For SSD's offsets, scores and priors, having checked the first two's sizes for each prior."""
     priors = bottoms[2]
-    if len(priors) < 3 or priors[1] != 2 or 0 in priors or math.prod(priors[2:]) % 4:
+    rows = (2,) if needs_variances else (1, 2)
+    if len(priors) < 3 or priors[1] not in rows or 0 in priors or math.prod(priors[2:]) % 4:
         raise ShapeError(
             layer.where,
             f"{describe_bottom(layer, 2, priors)} must be (1, 2, 4 * boxes), as PriorBox gives",

@@ -13,9 +13,11 @@ from pycaffe_lite.core.arrays import Array, HostArray
 from pycaffe_lite.core.blob import BlobVec
 from pycaffe_lite.core.errors import DefinitionError, warn
 from pycaffe_lite.core.ops import Selection
+from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers.base import HostLayer, register
 from pycaffe_lite.layers.forks.boxes import BoxCode, best_first
 from pycaffe_lite.layers.forks.checks import count_priors, require_positive
+from pycaffe_lite.layers.forks.result_files import result_files
 from pycaffe_lite.layers.forks.selection import select
 
 #: image, label, score, xmin, ymin, xmax, ymax
@@ -66,6 +68,8 @@ class DetectionOutput(Detector):
 
     A row is (image, label, score, xmin, ymin, xmax, ymax). Rows go by image, then label, then
     falling score. If nothing at all is found, each image gets one row: its index, then -1s.
+
+    OpenCV ends Faster R-CNN and R-FCN with it. The priors are then the regions, without variances.
     """
 
     bottom_count = (3, 4)  # a fourth is the image, which the fork drew on
@@ -78,6 +82,8 @@ class DetectionOutput(Detector):
         self.background_label_id: int = param.background_label_id
         self.code = BoxCode(param.code_type, not param.variance_encoded_in_target)
         self.clip: bool = param.clip
+        #: 1 for boxes in pixels, whose last row and column count towards their size.
+        self.border = int(not param.normalized_bbox)
         has_threshold = param.HasField("confidence_threshold")
         self.confidence_threshold = param.confidence_threshold if has_threshold else -math.inf
         self.nms_threshold: float = nms.nms_threshold
@@ -87,9 +93,11 @@ class DetectionOutput(Detector):
         self.keep_top_k = param.keep_top_k if param.keep_top_k >= 0 else None
         self._check_settings()
         self.selection = Selection(
-            Decoder(self.code, self.num_classes, self.clip), self.top_k, self.keep_top_k,
-            self.nms_threshold, self.eta, self.confidence_threshold, self.background_label_id,
+            Decoder(self.code, self.num_classes, self.clip, border=self.border), self.top_k,
+            self.keep_top_k, self.nms_threshold, self.eta, self.confidence_threshold,
+            self.background_label_id, self.border, must_meet=bool(self.border),
         )  # fmt: skip
+        self._files = None if self.inspect_only else result_files(self.where, param)
 
     def _check_settings(self) -> None:
         param = self.spec.detection_output_param
@@ -103,16 +111,21 @@ class DetectionOutput(Detector):
             raise DefinitionError(
                 self.where.at("eta"), f"eta must be above 0 and at most 1, not {self.eta:g}"
             )
-        # Not an error, since SSD's published deploy nets name their author's output folder.
-        if param.save_output_param.output_directory or param.visualize:
-            warn(
-                self.where.at("visualize").at("save_output_param"),
-                "detections are neither saved to files nor shown; read them from the top",
-            )
+        if self.clip and self.border:
+            problem = "clip keeps boxes within 0..1, so it cannot go with normalized_bbox: false"
+            raise DefinitionError(self.where.at("clip"), problem)
+        if param.visualize:
+            warn(self.where.at("visualize"), "no window is shown; `caffe detect` draws the boxes")
 
     def check_shapes(self, bottom: BlobVec) -> None:
         offsets = (self.columns - 3) * (1 if self.share_location else self.num_classes)
-        count_priors(self, [blob.shape for blob in bottom], offsets, self.num_classes)
+        shapes = [blob.shape for blob in bottom]
+        count_priors(self, shapes, offsets, self.num_classes, self.code.scales_offsets)
+
+    def forward_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
+        super().forward_blobs(bottom, top)
+        if self._files:
+            self._files.add(top[0].storage.peek()[0, 0], self.images, self.sources)
 
     def labels(self) -> Sequence[int]:
         return [label for label in range(self.num_classes) if label != self.background_label_id]
@@ -133,16 +146,19 @@ class Decoder:
     clip: bool
     #: Offsets for each box.
     width: int = 4
+    border: int = 0
 
     def __call__(
         self, xp: Any, offsets: Array, scores: Array, priors: Array
     ) -> tuple[Array, Array]:
-        priors = priors[0].reshape(2, -1, 1, 4)
+        priors = priors[0].reshape(priors.shape[1], -1, 1, 4)
         images, count = len(offsets), priors.shape[1]
         sets = math.prod(offsets.shape[1:]) // (self.width * count)
-        boxes = self.decode(offsets.reshape(images, count, sets, self.width), priors[0], priors[1])
+        boxes = self.decode(offsets.reshape(images, count, sets, self.width), priors[0], priors[-1])
         return boxes, scores.reshape(images, count, self.classes)
 
     def decode(self, offsets: Array, priors: Array, variances: Array) -> Array:
+        if self.border and self.code.kind == pb.PriorBoxParameter.CENTER_SIZE:
+            priors = np.concatenate([priors[..., :2], priors[..., 2:] + self.border], axis=-1)
         boxes = self.code.decode(offsets, priors, variances)
         return boxes.clip(0, 1) if self.clip else boxes

@@ -21,12 +21,13 @@ _DEFAULT_VARIANCE = 0.1
 _Box = tuple[float, float, float, float]
 
 
-@register("PriorBox")
+@register("PriorBox", "PriorBoxClustered")
 class PriorBox(Layer):
     """The boxes that SSD starts from, around the centre of each cell of bottom 0.
 
     Only the shapes of the bottoms count: the map's, and the image's. The top is (1, 2, 4 * boxes).
     Row 0 holds xmin, ymin, xmax and ymax as fractions of the image, and row 1 their variances.
+    Intel's PriorBoxClustered lists each box's `width` and `height`.
     """
 
     bottom_count = (1, 2)
@@ -35,10 +36,11 @@ class PriorBox(Layer):
     backward_reads = ()
     #: Whether each box has a copy that lies lower, and whether sizes are cut to whole pixels.
     has_copies, cuts_sizes = False, True
+    clips_by_default = False
 
     def setup(self, bottoms: Sequence[Shape]) -> None:
         param = self.spec.prior_box_param
-        self.clip: bool = param.clip
+        self.clip: bool = param.clip if param.HasField("clip") else self.clips_by_default
         self.offset: float = param.offset
         #: Height and width in pixels, or None if the bottoms decide.
         self.image_size = self._read_pair("img_size", "img")
@@ -84,7 +86,11 @@ class PriorBox(Layer):
         yield 0, 0, side, side
 
     def _boxes(self) -> Iterator[_Box]:
-        least, most = self.spec.prior_box_param.min_size, self.spec.prior_box_param.max_size
+        param = self.spec.prior_box_param
+        if param.width or param.height:
+            yield from self._listed_boxes()
+            return
+        least, most = param.min_size, param.max_size
         require_positive(self.where, "min_size", *least)
         if most and (
             len(most) != len(least) or not all(a < b < math.inf for a, b in zip(least, most))
@@ -94,7 +100,6 @@ class PriorBox(Layer):
                 f"max_size is {list(most)}; give a larger value for each min_size, or none",
             )
         whole = int if self.cuts_sizes else float
-        param = self.spec.prior_box_param
         for index, side in enumerate(map(whole, least)):
             yield from self.smallest(side)
             if most:
@@ -102,6 +107,17 @@ class PriorBox(Layer):
                 yield 0, 0, between, between
             for ratio in prior_counts.other_ratios(param.aspect_ratio, param.flip):
                 yield 0, 0, side * math.sqrt(ratio), side / math.sqrt(ratio)
+
+    def _listed_boxes(self) -> Iterator[_Box]:
+        param = self.spec.prior_box_param
+        if len(param.width) != len(param.height):
+            raise DefinitionError(self.where.at("width"), "give a height for each width")
+        if param.min_size or param.max_size or param.aspect_ratio:
+            problem = "give width and height, or min_size with max_size and aspect_ratio, not both"
+            raise DefinitionError(self.where.at("width"), problem)
+        for field in "width", "height":
+            require_positive(self.where, field, *getattr(param, field))
+        return ((0, 0, width, height) for width, height in zip(param.width, param.height))
 
     def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
         height, width = map_size(self, 0, bottoms[0])
@@ -134,6 +150,13 @@ class TextBoxesPriorBox(PriorBox):
     def is_likely(cls, spec: pb.LayerParameter, layers: Sequence[pb.LayerParameter]) -> bool:
         is_stated = spec.prior_box_param.HasField("denser_prior_boxes")
         return not is_stated and prior_counts.needs(prior_counts.textboxes_count, layers)
+
+
+@register("PriorBox", forks=["opencv"])
+class OpenCVPriorBox(PriorBox):
+    """Sizes keep their fractions, and the boxes are clipped unless `clip` is false."""
+
+    cuts_sizes, clips_by_default = False, True
 
 
 @register("PriorBox", forks=["faceboxes"])

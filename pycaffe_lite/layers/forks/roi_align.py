@@ -10,7 +10,7 @@ import numpy as np
 
 from pycaffe_lite.core.arrays import Array, HostArray, Shape
 from pycaffe_lite.core.context import Context
-from pycaffe_lite.core.errors import DataError, DefinitionError, warn
+from pycaffe_lite.core.errors import DataError, DefinitionError
 from pycaffe_lite.core.windows import chunks
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers.base import register
@@ -139,7 +139,7 @@ class ROIAlign(_Sampling):
     """Mask R-CNN's, as Detectron and torchvision (`aligned=False`) compute it.
 
     Corners are scaled and not rounded. A bin has `sampling_ratio` evenly spread samples along each
-    side, or without that setting one for each cell that it spans.
+    side, or if that is 0 one for each cell that it spans.
     """
 
     reach = 1
@@ -156,10 +156,11 @@ class ROIAlign(_Sampling):
             problem = f"sampling_ratio is {self.sampling_ratio}; the limit is {_MOST_SAMPLES}"
             raise DefinitionError(self.where.at("sampling_ratio"), problem)
         if not param.HasField("sampling_ratio"):
-            warn(
-                self.where,
-                "this is Detectron's ROIAlign, the mean of evenly spread samples. The kernel of "
-                "jasjeetIM/Mask-RCNN gives other numbers. To confirm, set sampling_ratio: 0",
+            raise DefinitionError(
+                self.where.at("roi_align_param"),
+                "without sampling_ratio this is the ROIAlign of jasjeetIM/Mask-RCNN, which is not "
+                "supported: its kernel is no bilinear sampling, and reads past the map's edges. "
+                "For Detectron's and torchvision's, set sampling_ratio: 0",
             )
 
     def span(self, first: HostArray, last: HostArray) -> tuple[HostArray, HostArray]:

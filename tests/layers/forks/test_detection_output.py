@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from pycaffe_lite.core.errors import CaffeWarning, DefinitionError, ShapeError
-from tests.support import fork_formulas
+from pycaffe_lite.core.errors import DefinitionError, ShapeError
+from tests.support import fork_formulas, opencv
 from tests.support.layers import normal
 from tests.support.small_nets import layer, run_both_ways, small_net
 
@@ -81,10 +81,26 @@ def test_many_boxes_agree_with_the_plain_loops(shared_boxes):
     np.testing.assert_allclose(detect(text, scores, offsets, boxes), expected[0, 0], atol=1e-5)
 
 
-def test_a_published_net_that_names_an_output_folder_runs(tmp_path):
-    with pytest.warns(CaffeWarning, match="neither saved to files nor shown"):
-        assert len(detect(f'save_output_param {{ output_directory: "{tmp_path}/out" }}')) == 4
-    assert not list(tmp_path.iterdir())
+@pytest.mark.parametrize("shared_boxes", [True, False])
+@pytest.mark.parametrize("normalized", [True, False])
+def test_opencvs_ending_for_regions(device, shared_boxes, normalized):
+    """The priors are regions in pixels, without variances. OpenCV 4 is the reference."""
+    corners = abs(normal(60, 2)) * 9
+    inputs = {
+        "moves": normal(1, 60 * (4 if shared_boxes else 12)) / 4,
+        "scores": abs(normal(1, 180)),
+        "regions": np.hstack([corners, corners + 4]).reshape(1, 1, -1, 1),
+    }
+    options = f"""detection_output_param {{
+        num_classes: 3 share_location: {str(shared_boxes).lower()} background_label_id: 0
+        nms_param {{ nms_threshold: 0.3 }} code_type: CENTER_SIZE keep_top_k: 120
+        variance_encoded_in_target: true normalized_bbox: {str(normalized).lower()} }}"""
+    ending = layer("DetectionOutput", " ".join(inputs), "rows", options)
+    expected = opencv.forward(ending, **inputs)[0, 0]
+    expected = expected[np.argsort(expected[:, 1], kind="stable")]  # it goes by score alone
+    rows = small_net(ending, **inputs).forward()["rows"][0, 0]
+    assert 20 < len(rows) < 110
+    np.testing.assert_allclose(rows, expected[expected[:, 2] > 0], atol=1e-4)
 
 
 def test_impossible_settings_and_shapes():

@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
 
+import caffe
 from pycaffe_lite.core.errors import DefinitionError
+from tests.support import opencv
 from tests.support.layers import block, run_layer
+from tests.support.small_nets import layer
 
 prior_box = block("PriorBox", "prior_box_param")
 
@@ -51,3 +54,31 @@ def test_the_image_and_the_steps_may_be_given():
 def test_impossible_settings(settings, message):
     with pytest.raises(DefinitionError, match=message):
         priors(settings)
+
+
+@pytest.mark.parametrize(
+    ("kind", "fork", "sizes"),
+    [
+        ("PriorBox", "opencv", "min_size: 7.5 max_size: 20.7 aspect_ratio: 2"),
+        ("PriorBox", "opencv", "min_size: 30.5 clip: false"),
+        ("PriorBoxClustered", None, "width: 9.4 height: 15 width: 25.1 height: 39.6 clip: false"),
+    ],
+)
+def test_against_opencv(kind, fork, sizes):
+    options = f"prior_box_param {{ {sizes} variance: 0.1 }}"
+    inputs = {"map": np.zeros((1, 1, 3, 4)), "image": np.zeros((1, 3, 24, 32))}
+    expected = opencv.forward(layer("PriorBox", "map image", "y", options), **inputs)
+    caffe.set_fork(fork)
+    found = run_layer(f'type: "{kind}" {options}', *inputs.values()).top
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+def test_listed_sizes_come_in_pairs_and_alone():
+    for sizes, message in (
+        ("width: 3", "a height for each"),
+        ("width: 3 height: 3 min_size: 2", "both"),
+    ):
+        with pytest.raises(DefinitionError, match=message):
+            run_layer(
+                f'type: "PriorBoxClustered" prior_box_param {{ {sizes} img_size: 9 }}', [[[[0]]]]
+            )

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from pycaffe_lite.core.errors import CaffeWarning, DataError, DefinitionError
+from pycaffe_lite.core.errors import DataError, DefinitionError
 from tests.support.layers import block, check_gradients, make_layer, normal, run_layer
 
 torch = pytest.importorskip("torch")
@@ -137,8 +137,8 @@ def test_gradients(text, others, skipped):
     check_gradients(text, MAP, *others, skip_bottoms=skipped)
 
 
-def test_a_roi_align_that_may_be_another_forks():
-    with pytest.warns(CaffeWarning, match="To confirm, set sampling_ratio: 0"):
+def test_mask_rcnns_roi_align_does_not_get_detectrons_formula():
+    with pytest.raises(DefinitionError, match="jasjeetIM/Mask-RCNN, which is not supported"):
         make_layer(align(GRID), MAP.shape, REGIONS.shape)
 
 
