@@ -163,10 +163,10 @@ class Selection:
     """Non-maximum suppression, for each class of each image. Its result's size depends on values,
     so it is part of no plan."""
 
-    #: From `xp` and the arrays: boxes (images, count, 1 or classes, 4), and scores (images, count,
-    #: classes). It may be traced.
+    #: From `xp` and the arrays: boxes (images, count, 1 or classes, `box_width`), and scores
+    #: (images, count, classes).
     candidates: Callable[..., tuple[Array, Array]]
-    #: None is no limit.
+    #: The most candidates of each class, and the most rows of each image. None is no limit.
     most_candidates: int | None
     most_kept: int | None
     #: The most overlap. Each kept box multiplies one above 0.5 by `eta`.
@@ -179,6 +179,8 @@ class Selection:
     must_meet: bool = False
     #: Numbers beyond a box's four edges are only carried along.
     box_width: int = 4
+    #: Whether `candidates` may become a generated kernel, which computes in float32.
+    is_traced: bool = True
 
 
 @dataclass(frozen=True)
