@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -84,6 +85,7 @@ class Net:
         self._engine = Engine(self._graph)
         self._callbacks: dict[str, list[LayerCallback]] = {}
         self._zero_diffs = ZeroDiffWarning(self._graph)
+        self._builder_thread = threading.current_thread()
 
     # The net's parts.
 
@@ -189,7 +191,8 @@ class Net:
         """Runs the layers from `start` to `end`, inclusive, after setting `inputs` (all or none).
 
         Returns views of the outputs (with `end`, of that layer's tops) and of `blobs`. The next
-        pass changes them, so copy what you keep.
+        pass changes them, so copy what you keep. Any thread but the one that built the net gets
+        copies.
         """
         span = self._named_span(start, end)
         names = self.outputs if end is None else self._graph.nodes[span.stop - 1].tops
@@ -201,7 +204,7 @@ class Net:
             for blob, values in fitted:
                 blob.storage.store(values)
         self._call(self._run_forward, span)
-        return {name: blob.data for name, blob in results.items()}
+        return self._for_caller({name: blob.data for name, blob in results.items()})
 
     @taking_turns
     def backward(
@@ -214,6 +217,7 @@ class Net:
         """Runs backward from the layer `start` down to `end`, after setting `output_diffs`.
 
         Returns views of the diffs of the inputs (with `end`, of that layer's bottoms) and `diffs`.
+        Any thread but the one that built the net gets copies.
         """
         span = self._named_span(end, start)
         names = self.inputs if end is None else self._graph.nodes[span.start].bottoms
@@ -222,7 +226,7 @@ class Net:
             for blob, values in self._fitted(output_diffs, self.outputs, "outputs"):
                 blob.storage.store(values, diff=True)
         self._call(self._run_backward, span)
-        return self._zero_diffs.results(results, reached_inputs=span.start == 0)
+        return self._for_caller(self._zero_diffs.results(results, reached_inputs=span.start == 0))
 
     @taking_turns
     def forward_all(
@@ -315,7 +319,7 @@ class Net:
 
     @holding_buffers
     def __getstate__(self) -> dict[str, Any]:
-        made = {"_graph", "_engine", "_callbacks", "_zero_diffs"}
+        made = {"_graph", "_engine", "_callbacks", "_zero_diffs", "_builder_thread"}
         state = {k: v for k, v in vars(self).items() if k not in made and not hasattr(Net, k)}
         return {**state, "_packed": pickling.pack_blobs(self._graph)}
 
@@ -350,6 +354,12 @@ class Net:
         save_weights(self._graph, path, hdf5, diffs)
 
     # Helpers.
+
+    def _for_caller(self, views: dict[str, HostArray]) -> dict[str, HostArray]:
+        """Call it during the turn: after that, another thread's pass may overwrite the views."""
+        if threading.current_thread() is not self._builder_thread:
+            views.update({name: view.copy() for name, view in views.items()})
+        return views
 
     def _call(self, run: Callable[[range], None], span: range) -> None:
         self._zero_diffs.rest()

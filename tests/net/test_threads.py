@@ -1,5 +1,6 @@
 """Calls on one net take turns, and separate nets run side by side."""
 
+import pickle
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -37,6 +38,37 @@ def test_two_callers_of_one_net(device):
         return lambda: {net.forward_all(x=value * ONES)["y"].mean() for _ in range(50)}
 
     assert together(serve(1), serve(2)) == [{300}, {600}]
+
+
+def test_other_threads_keep_their_own_results_and_the_builder_its_views(device):
+    net = caffe.Net(f"{TEXT} force_backward: true", caffe.TEST)
+    live, all_have_run = net.forward(x=ONES)["y"], threading.Barrier(3, timeout=30)
+
+    def request(value):
+        tops = net.forward(["h"], x=value * ONES)
+        all_have_run.wait()
+        diffs = net.backward(y=value * ONES)
+        all_have_run.wait()
+        return [array.mean() / 300 for array in (tops["y"], tops["h"], diffs["x"])]
+
+    answers = together(*(lambda value=value: request(value) for value in (2, 3, 4)))
+    assert answers == [[2] * 3, [3] * 3, [4] * 3]
+    assert np.shares_memory(live, net.forward(x=5 * ONES)["y"])
+    assert live.mean() == 1500
+
+
+def test_a_net_belongs_to_the_thread_that_built_or_unpickled_it():
+    def is_live(net):
+        return np.shares_memory(net.forward()["y"], net.blobs["y"].data)
+
+    def build():
+        return (net := caffe.Net(TEXT, caffe.TEST)), is_live(net)
+
+    ((net, was_live),) = together(build)
+    assert was_live
+    # A new thread often gets the ident of one that has ended.
+    assert [is_live(net), *together(lambda: is_live(net))] == [False, False]
+    assert is_live(pickle.loads(pickle.dumps(net)))
 
 
 def test_two_readers_of_a_fused_blob(device):
