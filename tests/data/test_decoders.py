@@ -2,7 +2,9 @@
 
 import os
 import signal
+import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -20,8 +22,10 @@ from tests.support import box_sets, ssd
 from tests.support.data_cases import data, image_data, window_data
 from tests.support.data_inputs import noise, oriented, saved, write_lmdb
 from tests.support.data_nets import load, take
+from tests.support.training import environment
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the processes need /proc")
+needs_memfd = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="no os.memfd_create")
 
 CROP = "crop_size: 16 mirror: true"
 AUGMENTED = f"""{CROP} max_rotation_angle: 10 mean_file: "mean"
@@ -66,9 +70,9 @@ def answers(monkeypatch):
     found, run, ask = [], decoders.Decoders.run, decoders.Decoders.are_ready_for
 
     def wait_until_ready(self, images):
-        while not ask(self, images):
+        while not (is_ready := ask(self, images)) and self._count and decoders.process_count():
             time.sleep(0.01)
-        return True
+        return is_ready
 
     def watched(self, task):
         found.append((result := run(self, task)) is not None)
@@ -77,6 +81,8 @@ def answers(monkeypatch):
     monkeypatch.setattr(settings, "core_count", lambda: 4)
     monkeypatch.setattr(parts, "_IMAGES_IN_A_PART", 4)
     monkeypatch.setattr(decoders, "_LEAST_IMAGES", 0)
+    monkeypatch.setattr(decoders, "_lacks_shared_memory", False)
+    monkeypatch.setattr(decoders, "_first_failure", threading.Lock())
     monkeypatch.setattr(decoders.Decoders, "are_ready_for", wait_until_ready)
     monkeypatch.setattr(decoders.Decoders, "run", watched)
     return found
@@ -93,6 +99,7 @@ def batches(text, passes=20):
     return [{name: top.copy() for name, top in net.forward().items()} for _ in range(passes)]
 
 
+@needs_memfd
 @pytest.mark.parametrize("name", SOURCES)
 def test_the_batches_are_those_of_threads(device, name, request, monkeypatch):
     with monkeypatch.context() as patch:
@@ -104,6 +111,7 @@ def test_the_batches_are_those_of_threads(device, name, request, monkeypatch):
     assert len(answers) > 30
 
 
+@needs_memfd
 def test_warnings_and_errors_still_name_the_file(answers):
     net = load(image_data("list.txt", 1, CROP))
     Path("images/19").write_bytes(Path("images/19").read_bytes()[:-50])
@@ -115,6 +123,7 @@ def test_warnings_and_errors_still_name_the_file(answers):
     assert any(answers)
 
 
+@needs_memfd
 def test_parts_of_different_sizes_are_refused(answers):
     Path("list.txt").write_text("0 0\n" * 4 + "3 0\n" * 4)
     with pytest.raises(DataError, match=r"list\.txt:5: the image is 3x.*first of its batch"):
@@ -122,6 +131,7 @@ def test_parts_of_different_sizes_are_refused(answers):
     assert all(answers)
 
 
+@needs_memfd
 def test_threads_take_over_from_dead_processes_and_none_outlives_the_net(answers):
     before, net = children(os.getpid()), load(SOURCES["list"])
     assert take(net, 12).tolist() == [i % 24 for i in range(108)]
@@ -132,3 +142,47 @@ def test_threads_take_over_from_dead_processes_and_none_outlives_the_net(answers
     assert take(net, 24).tolist() == [i % 24 for i in range(108, 324)]
     net.layers[0].close()
     assert not any(Path(f"/proc/{pid}").exists() for pid in (parent, *processes))
+
+
+def refuse(*_):
+    raise PermissionError("not in this sandbox")
+
+
+FAILURES = {
+    "memfd_create": lambda patch: patch.delattr(os, "memfd_create", raising=False),
+    "not in this sandbox": lambda patch: patch.setattr(os, "ftruncate", refuse),
+    "ulimit -n": lambda patch: patch.setattr(os, "sysconf", lambda name: 8),
+    "No such file": lambda patch: patch.setattr(sys, "executable", "/no/python"),
+    "frozen": lambda patch: patch.setattr(sys, "frozen", True, raising=False),
+    "has ended": lambda patch: patch.setattr(decoders, "_PROGRAM", "import missing"),
+    "failed with": lambda patch: patch.setattr(decoders, "path_of", lambda number: "/no/proc"),
+}
+
+
+@pytest.mark.parametrize("name", ["list", "cached"])
+@pytest.mark.parametrize("cause", FAILURES)
+def test_threads_go_on_whatever_fails_and_it_is_logged_once(cause, name, request, capfd):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYCAFFE_LITE_DISABLE", "decoders")
+        expected = batches(SOURCES[name])
+    request.getfixturevalue("answers")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("GLOG_minloglevel", raising=False)
+        FAILURES[cause](patch)
+        for _ in range(2):
+            np.testing.assert_equal(batches(SOURCES[name]), expected)
+    (line,) = [line for line in capfd.readouterr().err.splitlines() if "on threads alone" in line]
+    assert cause in line or not hasattr(os, "memfd_create")
+
+
+def test_many_cores_leave_descriptors_for_the_images():
+    script = """if True:
+        import os, resource, sys
+        os.sched_getaffinity = lambda pid: set(range(64))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        import caffe
+        nets = [caffe.Net(sys.argv[1], caffe.TRAIN) for _ in range(3)]
+        for number in range(80):
+            assert all(net.forward()["label"] == number % 24 for net in nets)"""
+    command = [sys.executable, "-c", script, image_data("list.txt", 1, CROP)]
+    subprocess.run(command, env=environment(), check=True)
