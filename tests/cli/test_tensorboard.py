@@ -1,9 +1,10 @@
 import struct
+import sys
 from pathlib import Path
 
 import pytest
 
-from tests.support.training import write_solver
+from tests.support.training import snapshots, start_command, write_solver
 
 events = pytest.importorskip("tensorboardX.proto.event_pb2", reason="no tensorboard extra")
 
@@ -31,3 +32,27 @@ def test_losses_tests_rate_and_speed_are_written(caffe):
         "solver/lr": {0: 0.5, 1: 0.25},
         "test/loss": {0: 2, 2: 0.28125},
     }
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
+def test_training_goes_on_when_the_curves_cannot_be_written():
+    import resource
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+
+    solver = write_solver("display: 1 max_iter: 200")
+    with start_command("train", solver, "-tensorboard", "curves", preexec_fn=limit) as job:
+        try:
+            log = job.communicate(timeout=120)[1]
+        finally:
+            job.kill()
+    assert (job.returncode, log.count("the curves end here"), "Traceback" in log) == (0, 1, False)
+    assert snapshots() == ["solver_iter_200.caffemodel", "solver_iter_200.solverstate"]
+
+
+def test_a_run_that_resumes_at_once_keeps_the_earlier_curves(caffe):
+    for last in (2, 4):
+        solver = write_solver(f"display: 1 max_iter: {last}")
+        caffe("train", solver, "-snapshot", "latest", "-tensorboard", "curves")
+    assert len(list(Path("curves").iterdir())) == 2
