@@ -17,13 +17,13 @@ import filecmp
 import itertools
 import shlex
 import shutil
-import tempfile
 from pathlib import Path
 
 from pycaffe_lite.cli.flags import FlagParser, UsageError, positive
 from pycaffe_lite.cli.models import add_source
 from pycaffe_lite.core import log
 from pycaffe_lite.core.errors import printable
+from pycaffe_lite.formats.scratch import scratch_folder
 from pycaffe_lite.pretrained import dataset, finetuning, resnet, store
 from pycaffe_lite.pretrained.photos import Skipped
 
@@ -63,8 +63,7 @@ def run(args: argparse.Namespace) -> None:
     is_new = not output.exists()
     output.mkdir(parents=True, exist_ok=True)
     try:
-        with tempfile.TemporaryDirectory(prefix=".staging-", dir=output) as name:
-            staging = Path(name)
+        with scratch_folder(output) as staging:
             if args.images:
                 _set_up(staging / finetuning.SUBFOLDER, arch, args)
             with store.converted_model(arch, args.pretrained) as converted:

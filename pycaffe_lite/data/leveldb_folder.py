@@ -6,7 +6,6 @@ import contextlib
 import importlib
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 from pycaffe_lite.core.errors import DataError, printable
 from pycaffe_lite.data.lmdb_file import overwritten
 from pycaffe_lite.data.records import Record
+from pycaffe_lite.formats.scratch import scratch_folder
 
 #: LevelDB keeps every table that it has read mapped into memory, until it is closed.
 _REOPEN_BYTES = 64 << 20
@@ -46,10 +46,11 @@ class LevelDbFolder:
         self._plyvel = import_plyvel(path)
         self._pid = os.getpid()
         self._db: Any = None
-        self._folder = tempfile.mkdtemp(prefix="pycaffe-lite-")
+        self._scratch = contextlib.ExitStack()
+        self._folder = self._scratch.enter_context(scratch_folder())
         try:
-            _shadow(Path(path).absolute(), Path(self._folder))
-            tables = sorted(file for file in Path(self._folder).iterdir() if file.suffix in _TABLES)
+            _shadow(Path(path).absolute(), self._folder)
+            tables = sorted(file for file in self._folder.iterdir() if file.suffix in _TABLES)
             watched = tables[:: len(tables) // _WATCHED_TABLES + 1]
             self._starts = {file: _start_of(file) for file in map(Path.resolve, watched)}
             self._reopen()
@@ -88,7 +89,7 @@ class LevelDbFolder:
         if self._pid == os.getpid():  # a forked child leaves the folder to its parent
             if self._db is not None:
                 self._db.close()
-            shutil.rmtree(self._folder, ignore_errors=True)
+            self._scratch.close()
 
     def _reopen(self) -> None:
         if self._db is not None:

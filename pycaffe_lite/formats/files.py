@@ -116,7 +116,7 @@ def write_bytes(path: PathLike, pieces: Iterable[bytes | memoryview]) -> None:
 
 
 @contextlib.contextmanager
-def written_together(paths: Sequence[str], _unused: str = "") -> Iterator[list[str]]:
+def written_together(paths: Sequence[str]) -> Iterator[list[str]]:
     """Gives a stand-in for each of `paths`, which are in one folder, to write with `write_bytes`.
 
     None is replaced until all are whole; then they are, in order.

@@ -71,7 +71,11 @@ def _lock(folder: Path) -> Any:
     """Raises TimeoutError if another process, or another thread, holds the lock."""
     from filelock import FileLock
 
-    lock = FileLock(folder / "lock", thread_local=False)
+    class Lock(FileLock):
+        def __del__(self) -> None:
+            """Does not release it, or a forked child's exit would release its parent's."""
+
+    lock = Lock(folder / "lock", thread_local=False)
     try:
         lock.acquire(timeout=0)
     except (TimeoutError, FileNotFoundError):

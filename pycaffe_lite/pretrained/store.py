@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from pycaffe_lite.core import log, settings
 from pycaffe_lite.core.errors import FormatError, Where, printable, warn
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.files import write_bytes
+from pycaffe_lite.formats.scratch import scratch_folder
 from pycaffe_lite.formats.text import read_text
 from pycaffe_lite.pretrained import resnet
 from pycaffe_lite.pretrained.resnet import RESNET18, Architecture
@@ -43,9 +43,9 @@ def converted_model(arch: Architecture, source: Path | None) -> Iterator[Path]:
         log.info(f"Converted {arch.repository} into {printable(str(folder))}")
         yield folder
     elif (source / TENSORS).is_file():
-        with tempfile.TemporaryDirectory() as scratch:  # the user's folder is only read
-            _convert(arch, source / TENSORS, Path(scratch))
-            yield Path(scratch)
+        with scratch_folder() as scratch:  # the user's folder is only read
+            _convert(arch, source / TENSORS, scratch)
+            yield scratch
     else:
         raise FormatError(
             Where(str(source)),

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ from PIL import Image
 from safetensors.numpy import save_file
 
 from pycaffe_lite import TEST, CaffeWarning, Net, get_solver
+from tests.support.training import environment
 
 COMMAND = ["pretrained", "-output", "out", "-pretrained", "model", "-images", "photos", "-size", 32]
 FOLDER = Path("out/finetune")
@@ -118,3 +121,18 @@ def test_a_moved_folder_trains_and_classify_sees_what_the_test_saw(caffe):
 def test_a_mistake_writes_nothing(caffe, flags, message):
     assert message in caffe(*COMMAND, *flags, status=1).err
     assert not Path("out").exists()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+def test_what_a_killed_run_had_copied_is_removed_by_the_next(caffe):
+    script = """if True:
+        import os, signal, sys
+        from pycaffe_lite import cli
+        from pycaffe_lite.pretrained import finetuning
+
+        finetuning.write_setup = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
+        cli.main(sys.argv[1:])"""
+    subprocess.run([sys.executable, "-c", script, *map(str, COMMAND)], env=environment())
+    assert len([path for path in Path("out").glob(".*/**/*") if path.is_file()]) > 10
+    caffe(*COMMAND)
+    assert not list(Path("out").glob(".*"))

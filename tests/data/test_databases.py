@@ -223,3 +223,26 @@ def test_a_stopped_writer_leaves_nothing_for_good_and_a_live_one_is_spared(name)
     assert os.listdir() == [hidden] * (name == "SIGKILL")
     write_database("db", random_records(1))
     assert os.listdir() == ["db"]
+
+
+@pytest.mark.parametrize("free", [0, 4096, 65536])
+def test_a_full_disk_is_an_error_and_keeps_nothing(free):
+    """The disk is a small one in memory, which only the child process sees."""
+    script = f"""if True:
+        import os, sys
+        from pycaffe_lite.data.databases import write_database
+        with open("disk/fill", "wb") as file:
+            file.write(bytes(204800 - {free}))
+        try:
+            write_database("disk/db", [("key", bytes(100_000))])
+        except OSError as error:
+            print(error, os.listdir("disk"))"""
+    os.mkdir("disk")
+    mount = 'mount -t tmpfs -o size=200k none disk && exec "$@"'
+    inside = ["unshare", "-rm", "sh", "-c", mount, "sh"]
+    if not shutil.which("unshare") or subprocess.run([*inside, "true"]).returncode:
+        pytest.skip("no mount namespace to make a small disk in")
+    command = [*inside, sys.executable, "-c", script]
+    done = subprocess.run(command, env=environment(), capture_output=True, text=True, check=True)
+    assert done.stdout.startswith("cannot write the database disk/db")
+    assert done.stdout.endswith("['fill']\n")

@@ -85,3 +85,18 @@ def test_a_large_folder_is_not_listed_at_every_write(tmp_path, monkeypatch):
     for _ in range(20):
         write_bytes(tmp_path / "file", [b"x"])
     assert listed.count(tmp_path) == 2
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_childs_exit_leaves_the_folder_locked(tmp_path):
+    script = """if True:
+        import os, sys
+        from pycaffe_lite.formats.scratch import scratch_folder
+
+        with scratch_folder(".") as folder:
+            if not os.fork():
+                sys.exit()
+            os.wait()
+            with scratch_folder("."):
+                assert folder.exists()"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
