@@ -49,7 +49,11 @@ POLICIES: dict[str, Callable[[pb.SolverParameter, int, int], float]] = {
     "sigmoid": _sigmoid,
     "cosine": _cosine,
     "plateau": lambda p, t, k: p.gamma**k,
+    "stepdecr": lambda p, t, k: max(1 - p.gamma * k, 0),
+    "smoothstep": lambda p, t, k: p.gamma ** (t / p.stepsize),
 }
+#: The policies that divide by `stepsize`.
+STEPPED_POLICIES = ("step", "stepdecr", "smoothstep")
 #: Every `lr_policy`. That of "multifixed" has no `base_lr`.
 POLICY_NAMES = (*POLICIES, "multifixed")
 #: The policies that fall from `base_lr` to `min_lr`, which they reach at `max_iter`.
@@ -87,7 +91,7 @@ def schedule_step(param: pb.SolverParameter, iteration: int, before: int) -> int
     policy = param.lr_policy
     if iteration < warm_up_length(param):
         return before
-    if policy == "step":
+    if policy in ("step", "stepdecr"):
         return iteration // param.stepsize
     if policy == "multistep" and before < len(param.stepvalue):
         return before + (iteration >= param.stepvalue[before])

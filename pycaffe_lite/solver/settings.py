@@ -8,11 +8,11 @@ from pycaffe_lite.core.errors import DefinitionError, suggestion
 from pycaffe_lite.core.updates import RULES, Settings
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import SolverFile
-from pycaffe_lite.solver.rates import POLICY_NAMES, schedule_fault
+from pycaffe_lite.solver.rates import POLICY_NAMES, STEPPED_POLICIES, schedule_fault
 
 #: The numbers that only some rate policies and rules read, and which those are.
 _READ_BY = {
-    "gamma": ("step", "multistep", "exp", "inv", "sigmoid", "plateau"),
+    "gamma": (*STEPPED_POLICIES, "multistep", "exp", "inv", "sigmoid", "plateau"),
     "power": ("inv", "poly"),
     "momentum2": ("Adam", "AdamW"),
     "delta": ("AdaGrad", "RMSProp", "AdaDelta", "Adam", "AdamW"),
@@ -107,10 +107,10 @@ def _policy_fault(param: pb.SolverParameter) -> tuple[str, str] | None:
         found = f"unknown lr_policy {policy!r}" if policy else "lr_policy is missing"
         choices = ", ".join(POLICY_NAMES)
         return "lr_policy", f"{found}; the policies are {choices}{suggestion(policy, POLICY_NAMES)}"
-    if policy == "step" and param.stepsize <= 0:
-        return "lr_policy", 'lr_policy "step" needs a stepsize above 0'
+    if policy in STEPPED_POLICIES and param.stepsize <= 0:
+        return "lr_policy", f'lr_policy "{policy}" needs a stepsize above 0'
     # A negative gamma is how Caffe 1.0 makes "sigmoid" fall.
-    if param.gamma < 0 and policy in ("step", "multistep", "exp", "inv", "plateau"):
+    if param.gamma < 0 and policy in (*STEPPED_POLICIES, "multistep", "exp", "inv", "plateau"):
         return "gamma", f'gamma is {param.gamma:g}; lr_policy "{policy}" needs 0 or more'
     return schedule_fault(param)
 

@@ -18,6 +18,8 @@ from tests.support.training import weight, write_solver
         ("exp", "gamma: 0.5 warmup_iter: 2 min_lr: 0.1", [0, 0.5, 0.25, 0.125, 0.1]),
         ("poly", "power: 1 max_iter: 4 min_lr: 0.2", [1, 0.8, 0.6, 0.4]),
         ("multistep", "gamma: 0.5 stepvalue: [0, 1] warmup_iter: 2", [0, 0.5, 0.5, 0.25]),
+        ("stepdecr", "gamma: 0.75 stepsize: 2", [1, 1, 0.25, 0.25, 0]),
+        ("smoothstep", "gamma: 0.25 stepsize: 2", [1, 0.5, 0.25, 0.125]),
         ("cosine", "max_iter: 3", [1, 0.75, 0.25]),
         ("cosine", "max_iter: 2 warmup_iter: 2", [0, 0.5]),
         ("multifixed", "stagelr: [0.1, 0.5, 0.2] stageiter: [1, 2, 3]", [0.1, 0.1, 0.5, 0.2, 0.2]),
