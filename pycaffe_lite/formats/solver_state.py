@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import mmap
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,7 +38,7 @@ class StoredState:
     learned_net: str
     current_step: int
     history: list[StoredBlob]
-    #: Our additions; None in a state that Caffe wrote. Of a later version, only the number is kept.
+    #: Our additions; None in a state that Caffe wrote. Of a later version, little is kept.
     resume: pb.ResumeState | None = None
     #: What SSD's or Intel's fork stored of its "plateau" policy.
     plateau: pb.PlateauProgress | None = None
@@ -75,6 +76,24 @@ def read_state(path: PathLike) -> StoredState:
         if not 0 <= count < 2**31:
             raise FormatError(where, f"the file is damaged: its {name} is {count}")
     return state
+
+
+def read_resume(path: str) -> pb.ResumeState:
+    """Only our additions, without reading the history. Empty for a state that Caffe wrote."""
+    where = Where(path)
+    try:
+        with open(path, "rb") as file:
+            content: Any = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except (OSError, ValueError):  # an empty file, or a file system that maps none
+        return read_state(path).resume or pb.ResumeState()
+    if kind_of(content) is Kind.HDF5:
+        with hdf5.reading(path) as file:
+            return _hdf5_resume(file, where) or pb.ResumeState()
+    with explaining_damage(where, content) as message:
+        for field in wire.fields(message):
+            if field.kind == wire.BYTES and field.number == _RESUME:
+                return _decode_resume(bytes(field.content), where)
+    return pb.ResumeState()
 
 
 def write_state(path: PathLike, state: StoredState, hdf5: bool = False) -> None:
@@ -122,7 +141,7 @@ def _decode_resume(content: bytes, where: Where) -> pb.ResumeState:
     except (DecodeError, UnicodeDecodeError):
         raise damaged from None
     if resume.version > FORMAT_VERSION:
-        return pb.ResumeState(version=resume.version)
+        return pb.ResumeState(version=resume.version, generation=resume.generation)
     if not resume.version or not resume.net:
         raise damaged
     for layer in (layer for net in (*resume.net, *resume.other_rank) for layer in net.layer):
@@ -147,17 +166,21 @@ def _read_hdf5(where: Where) -> StoredState:
         arrays = [
             hdf5.read_array(hdf5.member(group, str(i), where), where) for i in range(len(group))
         ]
-        named, resume = "learned_net" in names, None
-        if _RESUME_DATASET in names:
-            content = hdf5.read_array(hdf5.member(file, _RESUME_DATASET, where), where, np.uint8)
-            resume = _decode_resume(content.tobytes(), where)
+        named = "learned_net" in names
         return StoredState(
             int(_hdf5_value(file, "iter", "iu", where)),
             os.fsdecode(_hdf5_value(file, "learned_net", "SO", where)) if named else "",
             int(_hdf5_value(file, "current_step", "iu", where)),
             [StoredBlob(array.shape, array) for array in arrays],
-            resume,
+            _hdf5_resume(file, where),
         )
+
+
+def _hdf5_resume(file: Any, where: Where) -> pb.ResumeState | None:
+    if _RESUME_DATASET not in set(file):
+        return None
+    content = hdf5.read_array(hdf5.member(file, _RESUME_DATASET, where), where, np.uint8)
+    return _decode_resume(content.tobytes(), where)
 
 
 def _hdf5_value(file: Any, name: str, dtype_kinds: str, where: Where) -> Any:

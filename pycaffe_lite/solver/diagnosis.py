@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from pycaffe_lite.backends.runtime import current_backend
@@ -32,28 +30,19 @@ def bad_weights(net: Net, iteration: int) -> DivergenceError | None:
     return None
 
 
-def bad_loss(
-    net: Net, loss: float, iteration: int, earlier: Mapping[Storage, Storage]
-) -> DivergenceError:
-    """Names the first layer whose weights or tops, in the last pass, were not finite.
-
-    `earlier` has what the pass saw in the blobs that have changed since.
-    """
+def bad_loss(net: Net, loss: float, iteration: int) -> DivergenceError:
+    """Names the first layer whose weights or tops, in the last pass, were not finite."""
     graph, problem = net._graph, f"the loss is {loss} at iteration {iteration}"
     if settings.arithmetic().precision.scales_loss and not current_backend().is_host:
         problem += " (in fp16 no value may pass 65,504; try the precision bf16 or fp32)"
     if empty := advice.without_statistics(graph):
         return DivergenceError(empty.layer.where, f"{problem}; {advice.EMPTY_STATISTICS}")
-
-    def were_finite(*blobs: Blob) -> bool:
-        return all(_finite(earlier.get(blob.storage, blob.storage)) for blob in blobs)
-
     for node in graph.nodes:
-        bad = [value for value in node.outputs if not were_finite(graph.blobs[value.blob])]
-        if not were_finite(*node.layer.blobs):
+        bad = [value for value in node.outputs if not _finite(graph.blobs[value.blob].storage)]
+        if not all(_finite(blob.storage) for blob in node.layer.blobs):
             first, others = node, []
         elif bad:
-            first, *others = _suspects(graph, bad[0], earlier)
+            first, *others = _suspects(graph, bad[0])
         else:
             continue
         problem += ", and this is the first layer with values that are not finite"
@@ -64,7 +53,7 @@ def bad_loss(
     return DivergenceError(graph.where, f"{problem}; {_ADVICE}")
 
 
-def _suspects(graph: Graph, value: Value, earlier: Mapping[Storage, Storage]) -> list[Node]:
+def _suspects(graph: Graph, value: Value) -> list[Node]:
     """The layers that may have been the first to write a bad number to the blob of `value`.
 
     A blob shows only what its last in-place layer left, so its writers run again, on copies, until
@@ -77,14 +66,10 @@ def _suspects(graph: Graph, value: Value, earlier: Mapping[Storage, Storage]) ->
     if len(writers) == 1 or any(isinstance(n.layer, SourceLayer | HostLayer) for n in writers):
         return writers
     backend = current_backend()
-
-    def copy(blob: Storage) -> Storage:
-        return earlier.get(blob, blob).copy(backend)
-
     with backend.active():
         used = {value.blob for node in writers for value in node.inputs + node.outputs}
-        scratch = {index: copy(graph.blobs[index].storage) for index in used}
-        again = Interpreter(scratch, lambda node: list(map(copy, node.own)))
+        scratch = {index: graph.blobs[index].storage.copy(backend) for index in used}
+        again = Interpreter(scratch, lambda node: [own.copy(backend) for own in node.own])
         for node in writers:
             again.forward(node, backend)
             if not _finite(scratch[blob]):

@@ -1,9 +1,8 @@
-"""The training loop. It reads each loss only when it has nothing else to do; see passes.py."""
+"""The training loop."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
 import time
 from collections import deque
@@ -13,7 +12,7 @@ from typing import TypeAlias
 from pycaffe_lite.backends.auto import only_numpy
 from pycaffe_lite.backends.runtime import current_backend
 from pycaffe_lite.core import log, memory
-from pycaffe_lite.core.errors import DataError, warn
+from pycaffe_lite.core.errors import warn
 from pycaffe_lite.core.randomness import set_random_seed
 from pycaffe_lite.core.ranks import current_shard
 from pycaffe_lite.engine.updater import Updater
@@ -22,10 +21,11 @@ from pycaffe_lite.formats.definitions import SolverFile
 from pycaffe_lite.net.weights import share_weights
 from pycaffe_lite.parallel.group import Group
 from pycaffe_lite.solver import diagnosis, rates, snapshots
-from pycaffe_lite.solver.best import BestKeeper, BestSnapshot
+from pycaffe_lite.solver.best import BestKeeper, BestSnapshot, new_run
+from pycaffe_lite.solver.catalog import Generations
 from pycaffe_lite.solver.monitor import Monitor
 from pycaffe_lite.solver.nets import build_nets, warn_if_it_cannot_learn
-from pycaffe_lite.solver.passes import TrainingPass, start_pass
+from pycaffe_lite.solver.passes import start_pass
 from pycaffe_lite.solver.progress import read_progress
 from pycaffe_lite.solver.scores import (
     MeanScores,
@@ -68,13 +68,12 @@ class Loop:
         self.on_gradients_ready: list[Callback] = []
         self.on_test: list[Callback] = []
         self.keeper: BestKeeper | None = None
-        self._resumed_best = pb.BestProgress()
+        #: What the state that the run was resumed from knew of its best test.
+        self._resumed_best = new_run()
+        self._generations = Generations()
         self.monitor = Monitor()
         #: The losses of the last `average_loss` iterations.
         self._losses: deque[float] = deque()
-        #: The latest pass, until its loss is read, and the losses before it in its iteration.
-        self._unsettled: TrainingPass | None = None
-        self._loss_sum = 0.0
         self._started = False
         #: The iteration of the latest snapshot in this call, so that none is written twice.
         self._saved_at: int | None = None
@@ -100,7 +99,7 @@ class Loop:
             return
         if self._due(param.display):
             self.net._forward_pass()
-            self._remember(self._checked(TrainingPass(self.net._loss, {}, self.iteration)))
+            self._remember(self._checked(self.net._loss()))
             log.routine(f"Iteration {self.iteration}, loss = {self.mean_loss:g}")
         if self._due(param.test_interval):
             self._test_all()
@@ -111,9 +110,8 @@ class Loop:
         if self.iteration < end():  # a run that only scores needs no settings for the update
             self.check_settings()
         self._losses.clear()
-        self._saved_at, self._loss_sum = None, 0.0
-        with self._with_team(), contextlib.ExitStack() as at_the_end:
-            at_the_end.callback(self._settle)
+        self._saved_at = None
+        with self._with_team():
             requests = self._agree(end)
             while not (requests.stop or requests.done):
                 if not self._started:
@@ -151,7 +149,7 @@ class Loop:
         param, monitor, iteration = self.param, self.monitor, self.iteration
         test = self._due(param.test_interval) and (iteration > 0 or param.test_initialization)
         requests = Requests(monitor.stop_wanted, iteration >= end(), monitor.snapshot_wanted, test)
-        if self.team and (requests := self.team.agree(requests, iteration, self._settle)).stop:
+        if self.team and (requests := self.team.agree(requests, iteration)).stop:
             monitor.stop_wanted = True
         return requests
 
@@ -165,8 +163,7 @@ class Loop:
     def _update(self) -> None:
         param, iteration = self.param, self.iteration
         step = rates.schedule_step(param, iteration, self.schedule_step)
-        if param.lr_policy == "plateau":  # the one policy that has to wait for the loss
-            self._settle()
+        if param.lr_policy == "plateau":
             step = self._run.plateau.schedule_step(param, iteration, step)
         if step != self.schedule_step and param.lr_policy == "multistep":
             log.info(f"MultiStep Status: Iteration {iteration}, step = {step}")
@@ -185,15 +182,18 @@ class Loop:
         self.iteration, self.schedule_step = iteration + 1, step
         self._before_test = None
 
-    def snapshot(self, tag: str = "") -> tuple[str, str] | None:
+    def snapshot(self, best: BestSnapshot | None = None) -> None:
+        """Writes a regular snapshot, or the files of a new `best`."""
         if not self._is_root:
-            return None
+            return
         counts = self.iteration, self.schedule_step
         tests = self._before_test or list(map(read_progress, self.test_nets))
         others = self.team.other_ranks(self.iteration) if self.team else []
-        best = self.keeper.record() if self.keeper else None
-        return snapshots.write_snapshot(
-            self._prefix + tag, self.param, self._run, counts, tests, others, best
+        record = self.keeper.record(best or self.keeper.best) if self.keeper else None
+        prefix = self._prefix + _BEST if best else self._prefix
+        generation = 0 if best else self._generations.next(prefix, self.iteration)
+        snapshots.write_snapshot(
+            prefix, self.param, self._run, counts, tests, others, record, generation
         )
 
     def restore(self, path: str) -> None:
@@ -212,10 +212,9 @@ class Loop:
         self.monitor.divergence_reported = False
 
     def keep(self, keeper: BestKeeper) -> None:
-        """It goes on from the record of the snapshot that the run was resumed from."""
+        """It goes on from the best snapshot that this run has on the disk."""
         self.keeper = keeper
-        paths = functools.partial(snapshots.snapshot_paths, self._prefix + _BEST, self.param)
-        keeper.resume(self._resumed_best, paths)
+        keeper.resume(self._resumed_best, self._prefix + _BEST)
 
     @property
     def _prefix(self) -> str:
@@ -234,61 +233,42 @@ class Loop:
         if self._is_root:
             if self.param.snapshot or self.keeper:
                 snapshots.prepare_folder(self._prefix)
+            if self.keeper:
+                self.keeper.remove_beaten()
             warn_if_it_cannot_learn(self.net)
         self._started, self._mark = True, (self.iteration, time.perf_counter())
 
     def _call(self, callbacks: list[Callback]) -> None:
         for callback in callbacks:
-            self._settle()
             memory.sync_views()
             callback()
             self.check_settings(for_update=self._started)
 
     def _compute_gradients(self) -> None:
-        """Starts `iter_size` passes."""
+        """Runs `iter_size` passes. A GPU is still in the last when its loss has been checked."""
         param, net, display = self.param, self.net, self._due(self.param.display)
         if reducer := self.team.reducer if self.team else None:
             reducer.check()
+        total = 0.0
         for passes_left in reversed(range(param.iter_size)):
             if reducer:
                 reducer.sends_early = param.layer_wise_reduce and not passes_left
-            if display and param.debug_info:
-                self._settle()
-                latest = TrainingPass(diagnosis.traced_pass(net).__float__, {})
-            else:
-                latest = start_pass(net, self._settle)
-            latest.iteration, latest.schedule_step = self.iteration, self.schedule_step
-            latest.is_last, self._unsettled = not passes_left, latest
-        if reducer:
-            reducer.finish()
+            is_traced = display and param.debug_info
+            read_loss = diagnosis.traced_pass(net).__float__ if is_traced else start_pass(net)
+            if reducer and not passes_left:
+                reducer.finish()
+            total += self._checked(read_loss())
+        loss = total / param.iter_size
+        self._remember(loss)
+        self._run.plateau.remember(param, loss)
+        self.monitor.trained(self.iteration + 1, self.mean_loss)
         if display:
-            self._settle()
             self._display()
 
-    def _settle(self) -> None:
-        """Reads the latest pass's loss. Call it before the net's blobs are used or changed."""
-        latest, self._unsettled = self._unsettled, None
-        if latest is None:
-            return
-        try:
-            self._loss_sum += self._checked(latest)
-        except DataError:  # the card has skipped the update
-            self.iteration, self.schedule_step = latest.iteration, latest.schedule_step
-            raise
-        if latest.is_last:
-            loss, self._loss_sum = self._loss_sum / self.param.iter_size, 0.0
-            self._remember(loss)
-            self._run.plateau.remember(self.param, loss)
-            self.monitor.trained(latest.iteration + 1, self.mean_loss)
-
-    def _checked(self, latest: TrainingPass) -> float:
-        loss = latest.loss()
+    def _checked(self, loss: float) -> float:
         if not math.isfinite(loss) and not self.monitor.divergence_reported:
             current_backend().synchronize()  # a bad label explains a bad loss, so it comes first
-            earlier = latest.inputs_as_they_were()
-            if self.iteration > latest.iteration:
-                earlier |= self._updater.old_weights()
-            self.monitor.diverged(diagnosis.bad_loss(self.net, loss, latest.iteration, earlier))
+            self.monitor.diverged(diagnosis.bad_loss(self.net, loss, self.iteration))
         return loss
 
     def _remember(self, loss: float) -> None:
@@ -310,7 +290,6 @@ class Loop:
             log.routine(f"    Train net output #{number}: {line}")
 
     def _test_all(self) -> None:
-        self._settle()
         if not self._is_root:
             return
         results = []
@@ -352,20 +331,22 @@ class Loop:
         if (keeper := self.keeper) is None:
             return
         score = float(self.test_results[keeper.test_net].get(keeper.output, math.nan))
-        if keeper.improves(score) and (paths := self._snapshot_if_finite(_BEST)):
-            keeper.replace(BestSnapshot(self.iteration, score, *paths))
+        if keeper.improves(score) and self._weights_are_finite():
+            prefix = self._prefix + _BEST
+            paths = snapshots.snapshot_paths(prefix, self.param, self.iteration)
+            best = BestSnapshot(self.iteration, score, *paths)
+            keeper.make_room(prefix, best)
+            self.snapshot(best)
+            keeper.replace(best)
 
-    def _snapshot_if_finite(self, tag: str = "") -> tuple[str, str] | None:
-        self._settle()
-        if not tag:
-            self.monitor.snapshot_wanted = False
-            if self._saved_at == self.iteration:
-                return None
-            self._saved_at = self.iteration
-        if not self._is_root:
-            return None
+    def _snapshot_if_finite(self) -> None:
+        self.monitor.snapshot_wanted = False
+        is_new, self._saved_at = self._saved_at != self.iteration, self.iteration
+        if is_new and self._is_root and self._weights_are_finite():
+            self.snapshot()
+
+    def _weights_are_finite(self) -> bool:
         current_backend().synchronize()
         if error := diagnosis.bad_weights(self.net, self.iteration):
             self.monitor.diverged(error)
-            return None
-        return self.snapshot(tag)
+        return error is None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import filecmp
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
@@ -30,6 +29,7 @@ from pycaffe_lite.formats.strings import local_path
 from pycaffe_lite.formats.weights import read_weights
 from pycaffe_lite.graph.advice import assumed_meaning
 from pycaffe_lite.net import Net
+from pycaffe_lite.solver import catalog
 from pycaffe_lite.solver.plateau import Plateau
 from pycaffe_lite.solver.progress import for_new_rank, read_progress, restore_progress
 
@@ -87,6 +87,7 @@ def write_snapshot(
     test_progress: Sequence[pb.NetProgress],
     other_ranks: Sequence[pb.NetProgress],
     best: pb.BestProgress | None,
+    generation: int,
 ) -> tuple[str, str]:
     """`counts` are the iteration and the schedule's step. Returns the two paths.
 
@@ -106,6 +107,8 @@ def write_snapshot(
         history = [StoredBlob(tuple(blob.shape), blob.storage.peek()) for blob in run.history]
         nets = [read_progress(run.net), *test_progress]
         resume = resume_state(checksum(weights), nets, other_ranks, best)
+        if generation:
+            resume.generation = generation
         if run.plateau.progress.ListFields():
             resume.plateau.CopyFrom(run.plateau.progress)
         write_state(
@@ -142,30 +145,34 @@ def choose_snapshot(name: str, prefix: str) -> str | None:
 
 
 def _latest_snapshot(prefix: str) -> str | None:
-    """The state of the whole snapshot with the highest iteration. It warns of those it skips."""
-    folder, stem = os.path.split(prefix)
-    pattern = re.compile(re.escape(stem) + r"_iter_([0-9]+)\.solverstate(\.h5)?")
-    found = [
-        (int(match[1]), entry.stat(follow_symlinks=False).st_mtime_ns, entry.name)
-        for entry in _entries(folder)
-        if (match := pattern.fullmatch(entry.name))
-    ]
-    for _, _, name in sorted(found, reverse=True):
-        path = os.path.join(folder, name)
+    """The state of the newest whole snapshot. It warns of those it skips."""
+    found = catalog.entries(prefix)
+    for entry in found:
+        if entry.generation < found[0].generation:
+            raise FormatError(
+                Where(found[0].state),
+                printable(
+                    f"the latest run has no whole snapshot, and {entry.state} is an earlier "
+                    "run's; name the state to resume from, or start without one"
+                ),
+            )
         try:
-            _check_whole(path)
+            check_whole(entry.state)
         except FormatError as error:
-            warn(Where(path), f"skipping this snapshot, which is not whole: {error}")
+            warn(Where(entry.state), f"skipping this snapshot, which is not whole: {error}")
         else:
-            return path
+            return entry.state
     return None
 
 
-def _entries(folder: str) -> list[os.DirEntry[str]]:
-    return list(os.scandir(folder or os.curdir)) if os.path.isdir(folder or os.curdir) else []
+def weights_beside(state: str) -> str:
+    """The path of the weights that are named like this state."""
+    folder, name = os.path.split(state)
+    return os.path.join(folder, ".caffemodel".join(name.rsplit(".solverstate", 1)))
 
 
-def _check_whole(path: str) -> None:
+def check_whole(path: str) -> None:
+    """Raises a FormatError unless the state at `path` and its weights can both be read."""
     state = read_state(path)
     if not state.learned_net:
         raise FormatError(None, "it names no weights")
@@ -240,8 +247,7 @@ def _find_weights(state_path: str, stored: StoredState) -> tuple[Path, str]:
     They are where it says or, if the pair has been moved or renamed, beside it.
     """
     named, state = Path(stored.learned_net), Path(state_path)
-    same_stem = ".caffemodel".join(state.name.rsplit(".solverstate", 1))
-    beside = [state.parent / name for name in (PureWindowsPath(named).name, same_stem)]
+    beside = [state.parent / PureWindowsPath(named).name, Path(weights_beside(state_path))]
     places = [path for path in (named, *beside) if path != state and os.path.isfile(path)]
     if not places:
         raise FormatError(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -87,14 +87,10 @@ class Team:
     def from_root(self, item: Item) -> Item:
         return self._group.gather([] if self._group.rank else [item])[0][0]
 
-    def agree(self, own: Requests, iteration: int, settle: Callable[[], None]) -> Requests:
-        """Rank 0 may snapshot by itself at any pause, so it is told where the others stand.
-
-        Before that each reads its latest loss, by `settle`, so that a rank with a bad one says so.
-        """
+    def agree(self, own: Requests, iteration: int) -> Requests:
+        """Rank 0 may snapshot by itself at any pause, so it is told where the others stand."""
         requests = Requests(*map(any, zip(*self._group.gather(tuple(own)))))
         if any(requests):
-            settle()
             current_backend().synchronize()  # so that no card still needs a rank that may leave
             progress = read_progress(self._net).SerializeToString()
             self._shared = iteration, self._group.gather(progress)[1:]

@@ -1,4 +1,4 @@
-"""A Python data layer runs before the previous loss is read, which nobody may be able to tell."""
+"""A Python data layer runs while a GPU ends the last step, which nobody may be able to tell."""
 
 import time
 
@@ -70,7 +70,7 @@ def test_a_bad_label_leaves_the_weights_and_the_count_as_they_were(device):
     np.testing.assert_array_equal(weights(bad), weights(good))
 
 
-def test_a_bad_batch_is_blamed_though_the_next_has_replaced_it(device):
+def test_a_bad_batch_is_blamed(device):
     solver = caffe.SGDSolver(SOLVER)
     source = solver.net.layers[0]
     source.also = lambda top: top[0].data.fill(np.nan if source.passes == 4 else 1)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from pycaffe_lite.backends import runtime
-from pycaffe_lite.core.errors import CaffeWarning, WeightsError
+from pycaffe_lite.core.errors import CaffeWarning, FormatError, WeightsError
 from pycaffe_lite.solver import get_solver
 from pycaffe_lite.solver import snapshots as snapshot_module
 from tests.support import data_cases as cases
@@ -124,6 +124,40 @@ def test_latest_is_the_highest_iteration_of_this_prefix_or_a_fresh_start():
     solver = get_solver("solver.prototxt")
     solver.restore("latest")
     assert solver.iter == 10
+
+
+def latest():
+    solver = get_solver("solver.prototxt")
+    solver.restore("latest")
+    return solver
+
+
+@pytest.mark.parametrize("format", ["BINARYPROTO", "HDF5"])
+def test_latest_is_the_last_written_even_in_a_copy_of_the_folder(format, monkeypatch):
+    get_solver(write_solver("snapshot: 2")).step(10)
+    write_solver(f"snapshot: 2 snapshot_format: {format}", base_lr=0.25)
+    get_solver("solver.prototxt").step(4)
+    monkeypatch.chdir(shutil.copytree(".", "copy"))
+    for path in Path().glob("solver_iter_4.*"):
+        os.utime(path, (0, 0))
+    resumed = latest()
+    assert (resumed.iter, weight(resumed.net)) == (4, 1 + 2 * 0.75**4)
+    resumed.step(2)
+    assert latest().iter == 6
+    resumed.restore("solver_iter_2.solverstate")  # to go another way from there
+    resumed.step(2)
+    assert latest().iter == 4
+
+
+def test_latest_does_not_fall_back_on_an_earlier_run():
+    get_solver(write_solver("snapshot: 2")).step(4)
+    get_solver("solver.prototxt").step(2)
+    Path("solver_iter_2.caffemodel").unlink()
+    with (
+        pytest.warns(CaffeWarning, match="not whole"),
+        pytest.raises(FormatError, match=r"solver_iter_4\.solverstate is an earlier run's"),
+    ):
+        latest()
 
 
 @pytest.mark.parametrize("suffix", ["", ".h5"])

@@ -4,10 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from pycaffe_lite.core.errors import CaffeWarning, DefinitionError, FormatError, WeightsError
+from pycaffe_lite.core.errors import CaffeWarning, FormatError, WeightsError
 from pycaffe_lite.formats.solver_state import read_state, write_state
 from pycaffe_lite.formats.weights import read_weights
-from pycaffe_lite.net import TEST, Net
 from pycaffe_lite.solver import get_solver
 from tests.support.training import NET, snapshots, weight, write_solver
 
@@ -111,30 +110,6 @@ def test_a_state_that_does_not_fit_changes_nothing(settings, net, path, error, p
     assert (solver.iter, solver.net.params["line"][0].data.min()) == (0, 3)
 
 
-@pytest.mark.parametrize(("mode", "iteration", "score"), [(None, 2, 0.125), ("max", 4, 4.5)])
-def test_only_the_best_snapshot_is_kept(device, mode, iteration, score):
-    solver = get_solver(write_solver("test_iter: 1 test_interval: 2"))
-    solver.keep_best("loss", mode)
-    solver.add_callback(lambda: solver.iter == 3 and solver.net.params["line"][0].data.fill(7))
-    solver.step(5)
-    stem = f"solver_best_iter_{iteration}"
-    assert snapshots() == [f"{stem}.caffemodel", f"{stem}.solverstate"]
-    assert (solver.best.iteration, solver.best.score) == (iteration, score)
-    assert Net("net.prototxt", solver.best.weights, TEST).forward()["loss"] == score
-
-
-def test_a_resumed_run_knows_the_best_so_far():
-    solver = get_solver(write_solver("test_iter: 1 test_interval: 2 snapshot: 3"))
-    solver.keep_best("loss")
-    solver.step(3)
-    resumed = get_solver("solver.prototxt")
-    resumed.restore("solver_iter_3.solverstate")
-    resumed.keep_best("loss")
-    assert resumed.best == solver.best
-    resumed.step(2)
-    assert snapshots("*best") == ["solver_best_iter_4.caffemodel", "solver_best_iter_4.solverstate"]
-
-
 @pytest.mark.parametrize("format", ["BINARYPROTO", "HDF5"])
 def test_what_piles_up_in_a_constant_is_in_the_snapshot(device, format):
     bias = 'layer { type: "Bias" bottom: "x" top: "x" bias_param { filler { value: 0.5 } } }'
@@ -145,10 +120,3 @@ def test_what_piles_up_in_a_constant_is_in_the_snapshot(device, format):
     resumed.solve("solver_iter_4.solverstate" + ".h5" * (format == "HDF5"))
     assert whole.net.blobs["x"].data > 4
     assert resumed.net.params["line"][0].data == whole.net.params["line"][0].data
-
-
-def test_keep_best_needs_an_output_of_a_test_net():
-    with pytest.raises(DefinitionError, match="no test net"):
-        get_solver(write_solver()).keep_best("loss")
-    with pytest.raises(DefinitionError, match='did you mean "loss"'):
-        get_solver(write_solver("test_iter: 1 test_interval: 2")).keep_best("Loss")

@@ -222,6 +222,17 @@ def test_divergence_warns_once_and_spares_the_snapshots(device):
     assert snapshots() == ["solver_iter_1.caffemodel", "solver_iter_1.solverstate"]
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("settings", ["", "iter_size: 2", "display: 1", "momentum: 0.5"])
+def test_a_loss_is_checked_before_its_update(device, settings):
+    solver = get_solver(write_solver(settings))
+    solver.step(1)
+    solver.net.blobs["x"].data[...] = np.nan
+    with pytest.raises(CaffeWarning, match="the loss is nan at iteration 1"):
+        solver.step(5)
+    assert (solver.iter, weight(solver.net)) == (1, 2)
+
+
 def with_layers_on_y(*kinds):
     """NET with in-place layers after "line". A Power negates its bottom."""
     settings = {"Power": "power_param { scale: -1 }"}

@@ -25,7 +25,7 @@ def measure(model, precision):
         held = net.blobs[logits].data  # so that the plan writes it, in its own precision
         if training:  # as a solver's pass, whose gradients fp16 scales
             net._graph.loss_scale.store([LOSS_SCALE, 1 / LOSS_SCALE, 0])
-            with_synced_views(start_pass, net, lambda: None)
+            with_synced_views(start_pass, net)
         else:
             net.forward()
         sides[0].append(held.copy())
