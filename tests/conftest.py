@@ -1,5 +1,6 @@
 import os
 import signal
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from tests.support.mirror import MirrorBackend
 
 ROOT = Path(__file__).resolve().parent.parent
 _MIRROR = MirrorBackend()
+_SKIPPED = "pycaffe-lite/skipped"
 # A shell starts a background job with Ctrl-C ignored, and some tests wait for one.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -34,6 +36,7 @@ def _default_runtime():
 def pytest_addoption(parser):
     parser.addoption("--emulate", action="store_true", help="run the GPU's tests on the emulator")
     parser.addoption("--only-gpu", action="store_true", help="leave out all other tests")
+    parser.addoption("--last-skipped", action="store_true", help="run what the last run skipped")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -43,6 +46,21 @@ def pytest_collection_modifyitems(config, items):
 
     if config.getoption("only_gpu"):
         items[:] = filter(uses_gpu, items)
+    if config.getoption("last_skipped"):
+        skipped = set(config.cache.get(_SKIPPED, []))  # tests, and whole files
+        items[:] = [item for item in items if skipped & {item.nodeid, item.nodeid.split("::")[0]}]
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    """Gives the commonest reasons for skipping, and remembers the tests for --last-skipped."""
+    reports = terminalreporter.stats.get("skipped", [])
+    if hasattr(config, "cache") and not hasattr(config, "workerinput"):
+        config.cache.set(_SKIPPED, sorted({report.nodeid for report in reports}))
+    reasons = Counter(report.longrepr[2].removeprefix("Skipped: ") for report in reports)
+    for reason, count in reasons.most_common(5):
+        terminalreporter.line(f"{count:5} skipped: {reason}")
+    if len(reasons) > 5:
+        terminalreporter.line(f"      and {len(reasons) - 5} more reasons, which pytest -rs lists")
 
 
 @pytest.fixture
