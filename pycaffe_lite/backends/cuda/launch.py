@@ -43,6 +43,8 @@ class Kernel:
     file: str
     name: str
     defines: tuple[tuple[str, int | str], ...]
+    #: For the compiler, after `OPTIONS`.
+    options: tuple[str, ...] = ()
 
     @property
     def source(self) -> str:
@@ -113,7 +115,7 @@ def _compiled(kernel: Kernel) -> Any:
     import cupy
 
     settings.show(3, kernel.source)
-    return cupy.RawKernel(kernel.source, kernel.name, OPTIONS)
+    return cupy.RawKernel(kernel.source, kernel.name, OPTIONS + kernel.options)
 
 
 _ready: set[tuple[object, int]] = set()

@@ -9,6 +9,7 @@ extern Three threadIdx, blockIdx, blockDim, gridDim;
 extern unsigned my_thread;
 void meet(int whole_block);
 void* memcpy(void*, const void*, size_t);
+double exp(double);
 float expf(float), logf(float), sqrtf(float), tanhf(float), truncf(float), floorf(float),
     ceilf(float), rintf(float), roundf(float), fabsf(float), log1pf(float), expm1f(float),
     sinf(float), cosf(float), tanf(float), asinf(float), acosf(float), atanf(float), sinhf(float),
