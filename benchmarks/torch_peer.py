@@ -17,8 +17,8 @@ from torch.nn import functional
 import caffe
 from benchmarks.workloads import DECAY, MOMENTUM, RATE
 from pycaffe_lite.core.randomness import draw_uniform
-from pycaffe_lite.graph.part import select_part
-from pycaffe_lite.torch_export.module import write_module
+from pycaffe_lite.export.part import select_part
+from pycaffe_lite.export.torch.module import write_module
 
 DEVICE = "cuda"
 #: In fp16, low enough that the first step does not overflow.
