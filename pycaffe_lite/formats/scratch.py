@@ -72,7 +72,7 @@ def _lock(folder: Path) -> Any:
     from filelock import FileLock
 
     class Lock(FileLock):
-        def __del__(self) -> None:
+        def __del__(self, *_: Any) -> None:
             """Does not release it, or a forked child's exit would release its parent's."""
 
     lock = Lock(folder / "lock", thread_local=False)
