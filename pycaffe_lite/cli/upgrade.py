@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from pycaffe_lite.core import log
 from pycaffe_lite.core.errors import printable
 from pycaffe_lite.formats import definitions
 from pycaffe_lite.formats.definitions import NetFile, SolverFile
+from pycaffe_lite.formats.files import read_bytes, write_bytes
 
 
 def net_text(argv: Sequence[str] | None = None) -> int:
@@ -43,6 +45,8 @@ def _upgrade(
 ) -> int:
     def work(args: argparse.Namespace) -> None:
         message = read(args.source).message
+        if form == "text":
+            _keep_comments(args.source, args.target)
         write(args.target, message)
         target = printable(str(args.target))
         log.info(f"Wrote upgraded {message.DESCRIPTOR.name} {form} proto to {target}")
@@ -50,3 +54,12 @@ def _upgrade(
     parser.add_argument("source", type=Path, metavar="IN", help="the file to read")
     parser.add_argument("target", type=Path, metavar="OUT", help="the file to write")
     return run_tool(parser, work, argv)
+
+
+def _keep_comments(source: Path, target: Path) -> None:
+    """Copies a commented file that is about to be upgraded in place."""
+    if target.is_file() and target.samefile(source) and b"#" in (text := read_bytes(source)):
+        names = (source.with_name(f"{source.name}.{number}") for number in itertools.count(1))
+        kept = next(name for name in names if not name.exists())
+        write_bytes(kept, [text])
+        log.info(printable(f"Kept the earlier {source.name}, with its comments, as {kept}"))

@@ -103,6 +103,14 @@ def test_extract_features_leaves_nothing_on_failure(caffe, model, blobs, databas
     assert sorted(path.name for path in Path().iterdir()) == ["net.prototxt", "w.caffemodel"]
 
 
+def test_an_upgrade_in_place_keeps_the_commented_file(caffe):
+    Path("old").write_text(text := "solver_type: ADAM  # SGD diverged")
+    for _ in range(2):
+        caffe("upgrade_solver_proto_text", "old", "old")
+    found = {path.name: path.read_text() for path in Path().glob("old*")}
+    assert found == {"old": 'type: "Adam"\n', "old.1": text}
+
+
 def test_the_upgrade_tools(caffe):
     Path("old").write_text(
         'input: "x" input_dim: [1, 1, 1, 1] layers { type: RELU name: "é" }', "utf-8"
