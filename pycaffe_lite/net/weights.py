@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from pycaffe_lite.core import log
@@ -20,6 +21,25 @@ def _first_by_name(graph: Graph) -> dict[str, Node]:
     return {node.name: node for node in reversed(graph.nodes)}
 
 
+def _targets(graph: Graph, sources: Sequence[tuple[str, bool]]) -> Iterator[Node | None]:
+    """The layer that each source goes to, given its name and whether it has blobs.
+
+    Caffe gives all sources of one name to the first such layer, so the others lose what they have
+    learnt. Where both sides have as many layers with blobs under a name, they pair off in order.
+    """
+    first, counts = _first_by_name(graph), Counter(name for name, has in sources if has)
+    learners = defaultdict(list)
+    for node in graph.nodes:
+        if node.layer.blobs:
+            learners[node.name].append(node)
+    in_order = {name: iter(nodes) for name, nodes in learners.items() if len(nodes) == counts[name]}
+    for name, has_blobs in sources:
+        if name in in_order:
+            yield next(in_order[name]) if has_blobs else None
+        else:
+            yield first.get(name)
+
+
 def load_weights(graph: Graph, paths: Sequence[PathLike], partial: bool = False) -> None:
     """Changes nothing unless every matching layer fits. With `partial`, none has to match."""
     copies = [copy for path in paths for copy in _match(graph, path)]
@@ -34,10 +54,10 @@ def load_weights(graph: Graph, paths: Sequence[PathLike], partial: bool = False)
 
 def _match(graph: Graph, path: PathLike) -> list[tuple[Blob, StoredBlob]]:
     stored = read_weights(path)
-    targets, owners = _first_by_name(graph), {learnable.blob for learnable in graph.learnables}
+    owners = {learnable.blob for learnable in graph.learnables}
+    layers = fit_batch_norms(stored.layers, graph, _first_by_name(graph))
     copies, misfits, advice = [], [], []
-    for source in fit_batch_norms(stored.layers, graph, targets):
-        node = targets.get(source.name)
+    for source, node in zip(layers, _targets(graph, [(s.name, bool(s.blobs)) for s in layers])):
         if node is None:
             log.detail(f"Ignoring source layer {printable(source.name)}")
             continue
@@ -67,11 +87,11 @@ def _fits(stored: StoredBlob, blob: Blob, node: Node) -> bool:
 
 def share_weights(graph: Graph, other: Graph) -> None:
     """Makes `graph`'s layers use the param data of `other`'s layers of the same name."""
-    targets = _first_by_name(graph)
+    targets = _targets(graph, [(node.name, bool(node.layer.blobs)) for node in other.nodes])
     sources: dict[Memory, Blob] = {}
     misfits = []
-    for source in other.nodes:
-        if node := targets.get(source.name):
+    for source, node in zip(other.nodes, targets):
+        if node:
             shapes = [blob.storage.shape for blob in source.layer.blobs]
             if shapes != [blob.storage.shape for blob in node.layer.blobs]:
                 misfits.append(_misfit(node, shapes))

@@ -57,11 +57,13 @@ class Generations:
     def __init__(self) -> None:
         self._prefix, self._iteration, self._generation = "", -1, 0
 
-    def next(self, prefix: str, iteration: int) -> int:
-        """The generation that makes a snapshot of this iteration the prefix's newest."""
+    def next(self, prefix: str, iteration: int, state: str) -> int:
+        """The generation that makes the state at this path, once written, the prefix's newest."""
         if prefix != self._prefix or iteration <= self._iteration:
             self._generation = 0
             for newest in entries(prefix)[:1]:
-                self._generation = newest.generation + (iteration <= newest.iteration)
+                replaces = os.path.basename(newest.state) == os.path.basename(state)
+                is_below = iteration <= newest.iteration and not replaces
+                self._generation = newest.generation + is_below
         self._prefix, self._iteration = prefix, iteration
         return self._generation

@@ -191,7 +191,8 @@ class Loop:
         others = self.team.other_ranks(self.iteration) if self.team else []
         record = self.keeper.record(best or self.keeper.best) if self.keeper else None
         prefix = self._prefix + _BEST if best else self._prefix
-        generation = 0 if best else self._generations.next(prefix, self.iteration)
+        _, state = snapshots.snapshot_paths(prefix, self.param, self.iteration)
+        generation = 0 if best else self._generations.next(prefix, self.iteration, state)
         snapshots.write_snapshot(
             prefix, self.param, self._run, counts, tests, others, record, generation
         )

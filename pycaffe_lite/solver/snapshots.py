@@ -123,7 +123,9 @@ def read_snapshot(path: str, run: Run) -> StoredState:
     _check_history(where, state.history, run.net, run.history, run.rule)
     if state.learned_net:
         weights, doubt = _find_weights(path, state)
-        if doubt:
+        if doubt and _weights_checksum(state) is None:
+            raise FormatError(where, doubt)
+        if doubt:  # pruning scripts edit the weights, and then resume
             warn(where, doubt)
         run.net.copy_from(weights)
     for blob, stored in zip(run.history, state.history):
@@ -261,5 +263,8 @@ def _find_weights(state_path: str, stored: StoredState) -> tuple[Path, str]:
         return (match, "") if match else (first, printable(doubt))
     if first != named or not others or first.samefile(others[0]):
         return first, ""
-    doubt = f"using the weights that it names, {named}, which differ from {others[0]}"
+    doubt = (
+        f"it names the weights {named}, which differ from {others[0]} beside it; "
+        "move away the file that is not its own"
+    )
     return first, "" if filecmp.cmp(first, others[0], shallow=False) else printable(doubt)

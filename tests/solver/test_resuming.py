@@ -149,6 +149,15 @@ def test_latest_is_the_last_written_even_in_a_copy_of_the_folder(format, monkeyp
     assert latest().iter == 4
 
 
+def test_writing_the_newest_snapshot_again_starts_no_new_run():
+    solver = get_solver(write_solver("snapshot: 1"))
+    solver.step(2)
+    solver.snapshot()
+    Path("solver_iter_2.caffemodel").unlink()
+    with pytest.warns(CaffeWarning, match="not whole"):
+        assert latest().iter == 1
+
+
 def test_latest_does_not_fall_back_on_an_earlier_run():
     get_solver(write_solver("snapshot: 2")).step(4)
     get_solver("solver.prototxt").step(2)

@@ -81,7 +81,7 @@ def test_weights_overwritten_by_a_later_run_are_passed_over_or_noticed():
 
     as_in_caffe = replace(read_state(f"kept/{STATE}"), resume=None)
     write_state("kept/plain.solverstate", as_in_caffe)
-    with pytest.warns(CaffeWarning, match="differ from kept"):
+    with pytest.raises(FormatError, match="differ from kept"):
         solver.restore("kept/plain.solverstate")
 
     Path("kept/solver_iter_1.caffemodel").unlink()
@@ -120,3 +120,18 @@ def test_what_piles_up_in_a_constant_is_in_the_snapshot(device, format):
     resumed.solve("solver_iter_4.solverstate" + ".h5" * (format == "HDF5"))
     assert whole.net.blobs["x"].data > 4
     assert resumed.net.params["line"][0].data == whole.net.params["line"][0].data
+
+
+@pytest.mark.filterwarnings("ignore:.*is also called")
+@pytest.mark.parametrize("format", ["BINARYPROTO", "HDF5"])
+def test_layers_of_one_name_are_each_tested_and_resumed(format):
+    twins = """layer { name: "line" type: "ReLU" bottom: "y" top: "y" }
+        layer { name: "line" type: "Scale" bottom: "y" top: "y" }"""
+    net = NET.replace('layer { name: "loss"', twins + 'layer { name: "loss"')
+    settings = f"test_iter: 1 test_interval: 9 snapshot_format: {format}"
+    solver = snapshot_of(settings, base_lr=0.125, net=net)
+    resumed = get_solver("solver.prototxt")
+    resumed.restore("latest")
+    for each in (solver.net, *solver.test_nets, resumed.net):
+        # The gradient at the top is 2, so the weights go from 3 and 1 to these.
+        assert [b.data.item() for layer in each.layers for b in layer.blobs] == [2.75, 0.25]
