@@ -1,9 +1,11 @@
-"""Decodes a detector's boxes in a generated kernel, and suppresses them in another."""
+"""Decodes a detector's boxes in a generated kernel, suppresses them, and makes their table."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,38 +18,75 @@ from pycaffe_lite.core.ops import Selection
 from pycaffe_lite.plan.steps import Format, Out
 from pycaffe_lite.symbolic.arrays import Trace
 
-_CANDIDATE_BYTES = 32
+#: The threads for a class with more candidates than a plain block sorts in one round.
+_LARGE_BLOCK = 1024
+#: So many bytes of rows are fetched before their number is known, which saves a round trip.
+_BYTES_SENT = 2 << 20
+_BYTES, _WHOLE = Format("uint8"), Format("int32")
 
 
 @functools.lru_cache(256)
-def _steps(selection: Selection, shapes: tuple[Shape, ...], target: Target) -> tuple[Steps, Shape]:
-    """Also the shape of the port "rows". The others are "kept" and the numbers of the inputs."""
+def _steps(s: Selection, shapes: tuple[Shape, ...], target: Target) -> tuple[Steps, Shape]:
+    """Also the shape of the port "rows". The others are "totals" and the numbers of the inputs."""
     b, trace = Steps(target), Trace()
     given = (trace.stored(port(at, shape), shape) for at, shape in enumerate(shapes, 1))
-    formulas = selection.candidates(trace, *given)
-    boxes, scores = (b.new(formula.shape) for formula in formulas)
-    Loops(b).fill("decode", *zip((boxes, scores), formulas))
-    images, count, classes = scores.shape
-    room = min(count, count if selection.most_candidates is None else selection.most_candidates)
-    limit = min(room, room if selection.most_kept is None else selection.most_kept)
-    groups, threads = images * classes, launch.THREADS * (4 if room > 1024 else 1)
-    scratch = b.new((groups * max(room, 1) * _CANDIDATE_BYTES,), Format("uint8"))
-    rows, kept = port("rows", (groups, limit, 5)), port("kept", (groups,), Format("int32"))
+    decoded, by_box = s.candidates(trace, *given)
+    images, count, classes = by_box.shape
+    boxes, scores = b.new(decoded.shape), b.new((images, classes, count))
+    Loops(b).fill("decode", (boxes, decoded), (scores, by_box.swapaxes(1, 2)))
+    for step in b.steps["forward"]:
+        step.function = _rounding_as_the_host(step.function)
+
+    # The most candidates of a class, the most boxes that it keeps, and the most of an image.
+    room = _at_most(count, s.most_candidates)
+    limit = _at_most(room, s.most_kept)
+    most = _at_most(classes * limit, s.most_kept)
+    groups, sizes = images * classes, (count, classes, *boxes.shape[2:])
+    keys, edges = (b.new((groups * limit, size), _BYTES) for size in (8, 16))
+    kept, totals = b.new((groups,), _WHOLE), port("totals", (images,), _WHOLE)
+    rows = port("rows", (images * most, 3 + s.box_width))
+    block = _LARGE_BLOCK if room > 2 * launch.THREADS else launch.THREADS
     b.emit(
-        "suppress", launch.kernel("boxes", "best_boxes").on((groups,), (threads,)), scores, boxes,
-        Out(scratch), Out(rows), Out(kept), count if limit else 0, classes, boxes.shape[2],
-        selection.background, float(selection.least_score), room, limit, float(selection.threshold),
-        float(selection.eta), float(selection.border), selection.must_meet,
+        "suppress", launch.kernel("boxes", "suppress", BLOCK=block).on((groups,), (block,)), scores,
+        boxes, Out(keys), Out(edges), Out(kept), *sizes, s.background, float(s.least_score), room,
+        limit, float(s.threshold), float(s.eta), float(s.border), s.must_meet,
     )  # fmt: skip
+    keep_best, write_rows = (launch.kernel("boxes", name) for name in ("keep_best", "write_rows"))
+    b.emit("keep", keep_best.on((images,)), keys, Out(kept), Out(totals), classes, limit, most)
+    b.emit(
+        "rows", write_rows.on((groups,)), scores, boxes, keys, kept, totals, Out(rows), *sizes,
+        limit,
+    )  # fmt: skip
+    launches: list[Any] = [step.function for step in b.steps["forward"]]
+    launch.precompile(each.kernel for each in launches)
     return b, rows.shape
+
+
+def _rounding_as_the_host(run: Any) -> launch.Launch:
+    """Among a batch's millions of overlaps, some lie so near the threshold that the last bit of a
+    box decides. So no product is fused with a sum, and exp is `exact_exp`."""
+    defines = (*run.kernel.defines, ("expf(x)", "(float)exp((double)(x))"))
+    return replace(run, kernel=replace(run.kernel, defines=defines, options=("--fmad=false",)))
+
+
+def _at_most(count: int, limit: int | None) -> int:
+    return count if limit is None else min(count, limit)
+
+
+def _as_given(xp: Any, boxes: Array, scores: Array) -> tuple[Array, Array]:
+    return boxes, scores
 
 
 def select(
     selection: Selection, arrays: Sequence[Array], device: Device, target: Target
 ) -> HostArray:
+    xp = device.xp
+    if not selection.is_traced:
+        arrays = [xp.ascontiguousarray(array) for array in selection.candidates(xp, *arrays)]
+        selection = replace(selection, candidates=_as_given)
     steps, shape = _steps(selection, tuple(array.shape for array in arrays), target)
-    rows, kept = device.xp.empty(shape, np.float32), device.xp.empty(shape[0], np.int32)
-    steps.run({"rows": rows, "kept": kept, **dict(enumerate(arrays, 1))}, device.xp)
-    rows, kept = device.download_soon([rows, kept])()
-    groups, places = np.nonzero(np.arange(shape[1]) < kept[:, None])
-    return np.column_stack([groups, rows[groups, places]]).astype(np.float32)
+    rows, totals = xp.empty(shape, np.float32), xp.empty(len(arrays[0]), np.int32)
+    steps.run({"rows": rows, "totals": totals, **dict(enumerate(arrays, 1))}, xp)
+    sent, totals = device.download_soon([rows[: _BYTES_SENT // (4 * shape[1])], totals])()
+    count = int(totals.sum())
+    return sent[:count] if count <= len(sent) else device.download_soon([rows[:count]])()[0]

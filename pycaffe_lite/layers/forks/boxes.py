@@ -14,6 +14,12 @@ from pycaffe_lite.formats import caffe_pb2 as pb
 _BLOCK = 128
 
 
+def exact_exp(x: Array) -> Array:
+    """exp, correctly rounded. NumPy's float32 one is not, and differs from a card's in the last
+    bit, which is enough to change which boxes are kept."""
+    return np.exp(x.astype(np.float64)).astype(x.dtype)
+
+
 def move_and_grow(boxes: HostArray, offsets: HostArray, border: int = 0) -> HostArray:
     """Moves each centre by offsets 0 and 1 times the size, and grows it by exp(offsets 2 and 3).
 
@@ -21,7 +27,7 @@ def move_and_grow(boxes: HostArray, offsets: HostArray, border: int = 0) -> Host
     """
     size = boxes[..., 2:] - boxes[..., :2] + border
     centre = boxes[..., :2] + size / 2 + offsets[..., :2] * size
-    half = np.exp(offsets[..., 2:]) * size / 2
+    half = exact_exp(offsets[..., 2:]) * size / 2
     return np.concatenate([centre - half, centre + half], axis=-1)
 
 
@@ -91,6 +97,7 @@ def suppress(
     Each kept box multiplies a threshold above 0.5 by `eta`.
     """
     kept: list[int] = []
+    most = np.float32(threshold)
     for start in range(0, len(boxes), _BLOCK):
         block = boxes[start : start + _BLOCK]
         worst = overlaps(boxes[kept], block, border, must_meet).max(axis=0, initial=0)
@@ -98,9 +105,9 @@ def suppress(
         for index in range(len(block)):
             if len(kept) == limit:
                 return kept
-            if worst[index] <= threshold:
+            if worst[index] <= most:
                 kept.append(start + index)
                 np.maximum(worst, within[index], out=worst)
-                if threshold > 0.5:
-                    threshold *= eta
+                if most > 0.5:
+                    most *= np.float32(eta)
     return kept

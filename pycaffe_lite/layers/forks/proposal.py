@@ -20,7 +20,7 @@ from pycaffe_lite.layers import python
 from pycaffe_lite.layers.base import HostLayer, register
 from pycaffe_lite.layers.forks.boxes import move_and_grow
 from pycaffe_lite.layers.forks.checks import require_positive
-from pycaffe_lite.layers.forks.selection import select
+from pycaffe_lite.layers.forks.selection import best_boxes
 
 #: image, xmin, ymin, xmax, ymax
 COLUMNS = 5
@@ -75,11 +75,11 @@ class Proposer:
             )
 
     def propose(self, bottom: BlobVec, top: BlobVec) -> None:
-        rows = select(self._selection, bottom, self._anchors)
+        rows = best_boxes(self._selection, bottom, self._anchors)
         self.reshape_tops(top, len(rows))
-        top[0].storage.store(np.delete(rows, 1, axis=1))
+        top[0].storage.store(rows[:, [0, 3, 4, 5, 6]])
         if len(top) > 1:
-            top[1].storage.store(rows[:, 1])
+            top[1].storage.store(rows[:, 2])
 
     @functools.cached_property
     def _anchors(self) -> HostArray:

@@ -13,32 +13,39 @@ from pycaffe_lite.core.ops import Selection
 from pycaffe_lite.layers.forks.boxes import best_first, suppress
 
 
-def select(selection: Selection, blobs: Sequence[Blob], *constants: HostArray) -> HostArray:
-    """Rows (image * classes + class, score, box), by that number and then by falling score."""
+def best_boxes(selection: Selection, blobs: Sequence[Blob], *constants: HostArray) -> HostArray:
+    """Rows (image, class, score, box), by image, then by class, and then by falling score."""
 
     def on_card(card: Device) -> HostArray | None:
         with card.active():
             arrays = [blob.storage.read(card) for blob in blobs]
             return card.select(selection, [*arrays, *map(card.constant, constants)])
 
-    suits_card = selection.box_width == 4 and all(blob.count for blob in blobs)
-    card = settings.card() if suits_card else None
+    card = settings.card() if all(blob.count for blob in blobs) else None
     if card and (rows := blobs[0].storage.data.mutex.run(on_card, card)) is not None:
         return rows
     with np.errstate(all="ignore"):
         return _on_host(selection, [*(blob.storage.peek() for blob in blobs), *constants])
 
 
+def select(selection: Selection, blobs: Sequence[Blob]) -> HostArray:
+    rows = best_boxes(selection, blobs)
+    rows[:, 1] += rows[:, 0] * selection.candidates.classes  # type: ignore[attr-defined]
+    return rows[:, 1:]
+
+
 def _on_host(s: Selection, arrays: list[HostArray]) -> HostArray:
-    boxes, scores = s.candidates(np, *arrays)
-    classes, is_candidate = scores.shape[2], scores > s.least_score
-    rows = [np.empty((0, 2 + s.box_width), np.float32)]
-    for image, label in np.argwhere(is_candidate.any(axis=1)):
-        if label != s.background:
-            column, chosen = scores[image, :, label], np.flatnonzero(is_candidate[image, :, label])
-            chosen = chosen[best_first(column[chosen], s.most_candidates)]
-            own = boxes[image, chosen, label % boxes.shape[2]]
-            kept = suppress(own[:, :4], s.threshold, s.most_kept, s.eta, s.border, s.must_meet)
-            groups = np.full(len(kept), image * classes + label, np.float32)
-            rows.append(np.column_stack([groups, column[chosen[kept]], own[kept]]))
-    return np.concatenate(rows, dtype=np.float32)
+    tables = [np.empty((0, 3 + s.box_width), np.float32)]
+    for image, (boxes, scores) in enumerate(zip(*s.candidates(np, *arrays))):
+        rows, is_candidate = [tables[0]], scores > s.least_score
+        for label in np.flatnonzero(is_candidate.any(axis=0)):
+            if label != s.background:
+                column, chosen = scores[:, label], np.flatnonzero(is_candidate[:, label])
+                chosen = chosen[best_first(column[chosen], s.most_candidates)]
+                own = boxes[chosen, label % boxes.shape[1]]
+                kept = suppress(own[:, :4], s.threshold, s.most_kept, s.eta, s.border, s.must_meet)
+                names = np.full((len(kept), 2), (image, label), np.float32)
+                rows.append(np.column_stack([names, column[chosen[kept]], own[kept]]))
+        table = np.concatenate(rows, dtype=np.float32)
+        tables.append(table[np.sort(best_first(table[:, 2], s.most_kept))])
+    return np.concatenate(tables)

@@ -11,6 +11,7 @@ from pycaffe_lite.core.blob import BlobVec
 from pycaffe_lite.core.errors import DefinitionError
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers.base import register
+from pycaffe_lite.layers.forks.boxes import exact_exp
 from pycaffe_lite.layers.forks.detection_output import COLUMNS, Decoder, DetectionOutput
 
 #: The edges of a prior that a polygon's corners start from, clockwise from the top left.
@@ -43,9 +44,10 @@ class _OutlineDecoder(Decoder):
     def decode(self, offsets: Array, priors: Array, variances: Array) -> Array:
         boxes, more = super().decode(offsets[..., :4], priors, variances), offsets[..., 4:]
         size = priors[..., 2:] - priors[..., :2]
-        units = np.tile(size * variances[..., :2], 4)
+        units = np.concatenate([size * variances[..., :2]] * 4, -1)
         if more.shape[-1] == len(POLYGON_EDGES):
-            return np.concatenate([boxes, priors[..., POLYGON_EDGES] + more * units], -1)
-        ends = np.tile(priors[..., :2] + size / 2, 2) + more[..., :4] * units[..., :4]
-        heights = np.exp(more[..., 4:] * variances[..., 3:]) * size[..., 1:]
+            starts = np.concatenate([priors[..., at : at + 1] for at in POLYGON_EDGES], -1)
+            return np.concatenate([boxes, starts + more * units], -1)
+        ends = np.concatenate([priors[..., :2] + size / 2] * 2, -1) + more[..., :4] * units[..., :4]
+        heights = exact_exp(more[..., 4:] * variances[..., 3:]) * size[..., 1:]
         return np.concatenate([boxes, ends, heights], -1)

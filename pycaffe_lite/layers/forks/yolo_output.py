@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,14 +11,15 @@ import numpy as np
 from pycaffe_lite.core.arrays import Array, HostArray
 from pycaffe_lite.core.blob import BlobVec
 from pycaffe_lite.core.errors import DefinitionError, ShapeError
+from pycaffe_lite.core.ops import Selection
 from pycaffe_lite.data.detection import objects as truth
 from pycaffe_lite.layers.activations import sigmoid
 from pycaffe_lite.layers.base import register
 from pycaffe_lite.layers.forks import yolo_maps as maps
-from pycaffe_lite.layers.forks.boxes import best_first, suppress
 from pycaffe_lite.layers.forks.checks import require_positive
 from pycaffe_lite.layers.forks.detection_evaluate import DetectionEvaluate
 from pycaffe_lite.layers.forks.detection_output import COLUMNS, Detector
+from pycaffe_lite.layers.forks.selection import best_boxes
 from pycaffe_lite.layers.shapes import describe_bottom
 from pycaffe_lite.layers.softmax import softmax
 
@@ -61,32 +63,49 @@ class YoloDetectionOutput(Detector):
     def labels(self) -> Sequence[int]:
         return range(1, self.param.num_classes + 1)
 
-    def detect(self, bottom: BlobVec) -> list[HostArray]:
-        bottoms = [blob.storage.peek() for blob in bottom]
-        return [self._detect_in(image, bottoms) for image in range(self.images)]
+    def forward_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
+        table = self.detect(bottom)
+        if not len(table):
+            table = np.full((self.images, self.columns), -1, np.float32)
+            table[:, 0] = range(self.images)
+        top[0].reshape(1, 1, *table.shape)
+        top[0].storage.store(table)
 
-    def _detect_in(self, image: int, bottoms: Sequence[HostArray]) -> HostArray:
-        found = [self._candidates(x[image : image + 1], a) for x, a in zip(bottoms, self.anchors)]
-        return self.choose(np.hstack(found))
+    def detect(self, bottom: BlobVec) -> Any:
+        # A box is its corners, and then the columns of its row that follow the image.
+        selection = Selection(
+            self._candidates, None, None, self.overlap_limit, box_width=4 + COLUMNS - 1,
+            is_traced=False,
+        )  # fmt: skip
+        found = best_boxes(selection, bottom, *self.anchors)
+        return np.hstack([found[:, :1], found[:, 1 - COLUMNS :]])
 
-    def _candidates(self, x: HostArray, anchors: HostArray) -> HostArray:
-        """(class, score, box) along the first axis, by cell and then by anchor."""
-        # Worked out in float64, close scores come in the same order here as in an exported model.
-        values = maps.by_anchor(x.astype(np.float64), len(anchors))
-        scores = values[maps.CLASSES]
-        best = (
-            softmax(scores, axis=0).max(axis=0) if self.has_softmax else sigmoid(scores.max(axis=0))
-        )
-        heads = [scores.argmax(axis=0), sigmoid(values[maps.OBJECTNESS]) * best]
-        table = np.moveaxis(np.vstack([heads, maps.decode(values, anchors, np)]), 2, -1)
-        table = table.astype(np.float32)
-        return table[:, table[1] > self.score_limit]
+    def _candidates(self, xp: Any, *arrays: Array) -> tuple[Array, Array]:
+        """Given the maps and then their anchors. All classes compete as one."""
+        pairs = zip(arrays, arrays[len(self.anchors) :])
+        table = np.concatenate([self._decode(x, anchors, xp) for x, anchors in pairs], axis=2)
+        boxes, ranks = self.rank(table, xp)
+        ranks = np.where(table[1] > self.score_limit, ranks, np.float32(-np.inf))
+        return np.moveaxis(boxes, 0, -1)[:, :, None], ranks[:, :, None]
 
-    def choose(self, table: HostArray) -> HostArray:
-        """The rows, without their image."""
-        table = table[:, best_first(table[1])]
-        rows = np.vstack([table[0] + 1, table[1], maps.corners(table[2:])]).T
-        return rows[suppress(rows[:, 2:], self.overlap_limit)]
+    def _decode(self, x: Array, anchors: Array, xp: Any) -> Array:
+        """(6, images, boxes): the class, the score and the box, by cell and then by anchor."""
+        # Worked out in float64, close scores come in the same order on every device, and in an
+        # exported model.
+        values = maps.by_anchor(x, len(anchors))
+        scores, values = values[maps.CLASSES], values[: maps.CLASSES.start].astype(np.float64)
+        if self.has_softmax:
+            best = softmax(scores.astype(np.float64), axis=0).max(axis=0)
+        else:
+            best = sigmoid(scores.max(axis=0).astype(np.float64))
+        heads = np.stack([scores.argmax(axis=0), sigmoid(values[maps.OBJECTNESS]) * best])
+        table = np.moveaxis(np.concatenate([heads, maps.decode(values, anchors, xp)]), 2, -1)
+        return table.astype(np.float32).reshape(*table.shape[:2], math.prod(table.shape[2:]))
+
+    def rank(self, table: Array, xp: Any) -> tuple[Array, Array]:
+        """Each box's corners and row, along the first axis; and ranks, of which the higher wins."""
+        corners = maps.corners(table[2:])
+        return np.concatenate([corners, table[:1] + 1, table[1:2], corners]), table[1]
 
 
 @register("Yolov3DetectionOutput")
@@ -132,8 +151,9 @@ class Yolov2DetectionOutput(YoloDetectionOutput):
         if not self.param.HasField("confidence_threshold"):
             self.score_limit = float(np.nextafter(np.float32(0.01), 0))
 
-    def choose(self, table: HostArray) -> HostArray:
-        return table.T[suppress(maps.corners(table[2:], clips=True).T, self.overlap_limit)]
+    def rank(self, table: Array, xp: Any) -> tuple[Array, Array]:
+        corners = maps.corners(table[2:], clips=True)
+        return np.concatenate([corners, table]), -xp.arange(table.shape[2], dtype=np.float32)
 
     def labels(self) -> Sequence[int]:
         return range(self.param.num_classes)

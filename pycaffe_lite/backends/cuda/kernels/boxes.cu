@@ -1,33 +1,66 @@
-// Non-maximum suppression. Reference: layers/forks/selection.py.
-// Layout:   scores are [images, count, classes], and boxes [images, count, sets, 4], where `sets` is 1
-//           or `classes`. A block takes one class of one image, and has `room` candidates in
-//           `scratch`. `rows` is [blocks, limit, 5]: the score and box of those that are kept.
-// Writes:   `kept` for each block, and as many rows. Launch: boxes.py.
-// Cost:     two barriers for each box that is kept. It sorts nothing, so an empty class is free.
+// Non-maximum suppression, and the table of what it keeps. Reference: layers/forks/selection.py.
+// Layout:   scores are [images, classes, count], and boxes [images, count, sets, width], where `sets`
+//           is 1 or `classes`. A group is one class of one image. `keys` and `edges` are
+//           [groups, limit], best first, and `kept` tells how many of a group's are in use.
+// Launch:   the three kernels in their order here, with THREADS threads or more; boxes.py.
+// Cost:     a few passes over a group's scores for each round of candidates, and two barriers for
+//           each 32 of those. An empty class takes one pass.
 
-struct alignas(16) Candidate {
-  Pack<float, 4> box;
-  u64 key;  // 0 once it is kept or suppressed
-  float worst;
-};
+typedef Pack<float, 4> Box;
 
 // Keys order as scores do, and of equal scores the earlier has the larger. 0 is no candidate.
-INLINE u64 key_of(float score, u32 index, float least) {
+INLINE u64 key_of(float score, u32 index) {
   const u32 bits = __float_as_uint(score + 0.f), ordered = bits >> 31 ? ~bits : bits | 1u << 31;
-  return score > least ? (u64)ordered << 32 | ~index : 0;
+  return (u64)ordered << 32 | ~index;
 }
 
-template <typename Combine>
-INLINE u64 over_block(u64 x, Combine combine) {
-  __shared__ u64 warps[32];
-  UNROLLED for (int step = 16; step; step /= 2) x = combine(x, __shfl_xor_sync(~0u, x, step));
-  __syncthreads();
-  if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = x;
-  __syncthreads();
-  x = threadIdx.x % 32 < blockDim.x / 32 ? warps[threadIdx.x % 32] : 0;
-  UNROLLED for (int step = 16; step; step /= 2) x = combine(x, __shfl_xor_sync(~0u, x, step));
+INLINE size_t index_of(u64 key) { return ~(u32)key; }
+
+// The sum over this lane and those before it.
+INLINE int running_sum(int x) {
+  const int lane = threadIdx.x % 32;
+  UNROLLED for (int step = 1; step < 32; step *= 2) {
+    const int earlier = __shfl_sync(~0u, x, max(lane - step, 0));
+    if (lane >= step) x += earlier;
+  }
   return x;
 }
+
+// A bound that `wanted` to `most` of the keys reach, or all if they are fewer. The whole block
+// calls it. It settles the bound byte by byte, from a histogram of the keys that are still in doubt.
+template <typename Keys>
+INLINE u64 lower_bound(Keys key_at, int count, int wanted, int most) {
+  __shared__ int bins[256], found[3];
+  u64 bound = 0;
+  for (int shift = 56, above = 0;; shift -= 8) {
+    if (threadIdx.x < 256) bins[threadIdx.x] = 0;
+    __syncthreads();
+    for (int i = threadIdx.x; i < count; i += blockDim.x)
+      if (const u64 key = key_at(i); key && (key ^ bound) >> shift < 256)
+        atomicAdd(&bins[key >> shift & 255], 1);
+    if (!threadIdx.x) found[0] = -1;
+    __syncthreads();
+    if (threadIdx.x < 32) {  // each lane has eight bins, and the first lane the highest
+      const int top = 255 - 8 * threadIdx.x;
+      int own = 0;
+      UNROLLED for (int i = 0; i < 8; ++i) own += bins[top - i];
+      int before = above + running_sum(own) - own;
+      UNROLLED for (int i = 0; i < 8; ++i) {
+        const int through = before + bins[top - i];
+        if (before < wanted && through >= wanted) found[0] = top - i, found[1] = before, found[2] = through;
+        before = through;
+      }
+    }
+    __syncthreads();
+    if (found[0] < 0) return 1;
+    bound |= (u64)found[0] << shift, above = found[1];
+    if (found[2] <= most) return bound ? bound : 1;
+  }
+}
+
+#if defined(KERNEL_suppress)
+// BLOCK threads take a group, in rounds of its next best candidates, until enough are kept.
+constexpr int ROUND = 2 * BLOCK, WARPS = BLOCK / 32;
 
 INLINE float area(float left, float top, float right, float bottom, float border) {
   return __fmul_rn(fmaxf(right - left + border, 0), fmaxf(bottom - top + border, 0));
@@ -38,61 +71,143 @@ INLINE float overlap(const float (&a)[4], const float (&b)[4], float border, boo
   const float right = fminf(a[2], b[2]), bottom = fminf(a[3], b[3]);
   const float both = area(left, top, right, bottom, border);
   if (!(both > 0) || (must_meet && (left > right || top > bottom))) return 0;
-  return both / (area(a[0], a[1], a[2], a[3], border) + area(b[0], b[1], b[2], b[3], border) - both);
+  const float either = area(a[0], a[1], a[2], a[3], border) + area(b[0], b[1], b[2], b[3], border) - both;
+  return fminf(both / either, INFINITE);  // two infinite boxes give NaN, which suppresses
 }
 
-#if defined(KERNEL_best_boxes)
-KERNEL __launch_bounds__(4 * THREADS)
-best_boxes(const float* __restrict__ scores, const float* __restrict__ boxes, Candidate* scratch,
-           float* __restrict__ rows, int* __restrict__ kept, int count, int classes, int sets,
-           int background, float least, int room, int limit, float threshold, float eta,
-           float border, int must_meet) {
-  const int image = blockIdx.x / classes, label = blockIdx.x % classes;
-  scores += (size_t)image * count * classes + label;
-  boxes += ((size_t)image * count * sets + label % sets) * 4;
-  scratch += (size_t)blockIdx.x * room, rows += (size_t)blockIdx.x * limit * 5;
-  if (label == background) count = 0;
-  auto key_at = [&](int i) { return key_of(scores[(size_t)i * classes], i, least); };
-  auto count_from = [&](u64 lowest) {
-    u64 mine = 0;
-    for (int i = threadIdx.x; i < count; i += blockDim.x) mine += key_at(i) >= lowest;
-    return over_block(mine, [](u64 a, u64 b) { return a + b; });
-  };
+// A box with a NaN overlaps nothing.
+INLINE Box edges_of(const float* box) {
+  const bool is_sound = box[0] == box[0] && box[1] == box[1] && box[2] == box[2] && box[3] == box[3];
+  if (is_sound) return {{box[0], box[1], box[2], box[3]}};
+  return {{INFINITE, INFINITE, -INFINITE, -INFINITE}};
+}
 
-  // The least key that gets room, bit by bit.
-  u64 lowest = 0, size = count_from(1);
-  for (u64 bit = 1ull << 63; size > room; bit >>= 1)
-    if (const u64 above = count_from(lowest | bit); above >= room) lowest |= bit, size = above;
-  __shared__ int filled;
-  if (!threadIdx.x) filled = 0;
-  __syncthreads();
-  for (int i = threadIdx.x; i < count && size; i += blockDim.x)
-    if (const u64 key = key_at(i); key && key >= lowest)
-      scratch[atomicAdd(&filled, 1)] = {load<4>(boxes + (size_t)i * sets * 4), key, 0.f};
-  __syncthreads();
-
-  Pack<float, 4> last;
-  int found = 0;
-  for (u64 best = 0; found < limit; ++found) {
-    u64 mine = 0;
-    for (int i = threadIdx.x; i < size; i += blockDim.x) {
-      const Candidate one = scratch[i];
-      if (!one.key) continue;
-      const float worst = found ? fmaxf(one.worst, overlap(last.at, one.box.at, border, must_meet)) : 0.f;
-      if (one.key == best || worst > threshold) {
-        scratch[i].key = 0;
-        continue;
-      }
-      if (worst > one.worst) scratch[i].worst = worst;
-      mine = one.key > mine ? one.key : mine;
+// Bitonic, with the largest first. Zeros follow the first `size`.
+INLINE void sort(u64 (&keys)[ROUND], int size) {
+  for (int run = 2; run < 2 * size; run *= 2)
+    for (int gap = run / 2; gap; gap /= 2) {
+      const int first = 2 * threadIdx.x - (threadIdx.x & gap - 1);
+      const u64 a = keys[first], b = keys[first + gap];
+      if ((a < b) == !(first & run)) keys[first] = b, keys[first + gap] = a;
+      __syncthreads();
     }
-    best = over_block(mine, [](u64 a, u64 b) { return a > b ? a : b; });
-    if (!best) break;
-    const size_t index = ~(u32)best;
-    last = load<4>(boxes + index * sets * 4);
-    if (threadIdx.x < 5) rows[5 * found + threadIdx.x] = threadIdx.x ? boxes[index * sets * 4 + threadIdx.x - 1] : scores[index * classes];
-    if (threshold > 0.5f) threshold *= eta;
+}
+
+KERNEL __launch_bounds__(BLOCK)
+suppress(const float* __restrict__ scores, const float* __restrict__ boxes, u64* keys, Box* edges,
+         int* __restrict__ kept, int count, int classes, int sets, int width, int background,
+         float least, int room, int limit, float threshold, float eta, float border,
+         int must_meet) {
+  __shared__ u64 sorted[ROUND];
+  __shared__ Box nearby[BLOCK];
+  // A tile's overlaps with each other, and its worst with each warp's share of the kept boxes.
+  __shared__ float within[32][32], against[WARPS][32];
+  __shared__ int filled, found;
+  const int image = blockIdx.x / classes, label = blockIdx.x % classes;
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  scores += (size_t)blockIdx.x * count, boxes += ((size_t)image * count * sets + label % sets) * width;
+  keys += (size_t)blockIdx.x * limit, edges += (size_t)blockIdx.x * limit;
+  if (label == background) room = 0;
+  u64 ceiling = ~0ull;
+  auto key_at = [&](int i) {
+    const u64 key = key_of(scores[i], i);
+    return scores[i] > least && key < ceiling ? key : 0;
+  };
+  if (!threadIdx.x) found = 0;
+  __syncthreads();
+
+  while (room > 0 && found < limit && ceiling > 1) {
+    sorted[threadIdx.x] = sorted[BLOCK + threadIdx.x] = 0;
+    if (!threadIdx.x) filled = 0;
+    const u64 bound = lower_bound(key_at, count, min(room, ROUND * 7 / 8), ROUND);
+    for (int i = threadIdx.x; i < count; i += BLOCK)
+      if (const u64 key = key_at(i); key >= bound) sorted[atomicAdd(&filled, 1)] = key;
+    __syncthreads();
+    sort(sorted, filled);
+    const int size = min(filled, room);
+    room -= size, ceiling = bound;
+
+    for (int first = 0; first < size && found < limit; first += 32) {
+      if (first % BLOCK == 0) {
+        const u64 key = sorted[min(first + (int)threadIdx.x, size - 1)];
+        nearby[threadIdx.x] = edges_of(boxes + index_of(key) * sets * width);
+        __syncthreads();
+      }
+      const Box *tile = nearby + first % BLOCK, mine = tile[lane];
+      const int before = found;
+      float worst = 0;
+      _Pragma("unroll 4") for (int i = warp; i < before; i += WARPS)
+        worst = fmaxf(worst, overlap(load<4>(edges[i].at).at, mine.at, border, must_meet));
+      against[warp][lane] = worst;
+      for (int i = warp; i < 32; i += WARPS) within[i][lane] = overlap(tile[i].at, mine.at, border, must_meet);
+      __syncthreads();
+      if (!warp) {  // which goes through the tile's survivors in order
+        UNROLLED for (int i = 1; i < WARPS; ++i) worst = fmaxf(worst, against[i][lane]);
+        int total = before, place = -1;
+        for (int last = -1; total < limit; ++total) {
+          const u32 alive = __ballot_sync(~0u, lane > last && first + lane < size && worst <= threshold);
+          if (!alive) break;
+          last = __ffs(alive) - 1;
+          if (lane == last) place = total;
+          worst = fmaxf(worst, within[last][lane]);
+          if (threshold > 0.5f) threshold *= eta;  // no other warp reads it
+        }
+        if (place >= 0) keys[place] = sorted[first + lane], edges[place] = mine;
+        if (!lane) found = total;
+      }
+      __syncthreads();
+    }
+    __syncthreads();
   }
   if (!threadIdx.x) kept[blockIdx.x] = found;
+}
+#endif
+
+#if defined(KERNEL_keep_best)
+// A block takes an image, and lowers `kept` until its classes have `most` boxes in all, or fewer.
+// Of equal scores, the one of the earlier row stays. It writes the image's total.
+KERNEL keep_best(const u64* __restrict__ keys, int* kept, int* __restrict__ totals, int classes,
+                 int limit, int most) {
+  __shared__ int total;
+  keys += (size_t)blockIdx.x * classes * limit, kept += (size_t)blockIdx.x * classes;
+  auto key_at = [&](int i) { return i % limit < kept[i / limit] ? keys[i] >> 32 << 32 | ~(u32)i : 0; };
+  if (!threadIdx.x) total = 0;
+  __syncthreads();
+  const u64 bound = most < classes * limit ? lower_bound(key_at, classes * limit, most, most) : 1;
+  for (int label = threadIdx.x; label < classes; label += blockDim.x) {
+    int low = 0, high = kept[label];
+    while (low < high) {
+      const int middle = (low + high) / 2;
+      if (key_at(label * limit + middle) >= bound) low = middle + 1;
+      else high = middle;
+    }
+    kept[label] = low;
+    atomicAdd(&total, low);
+  }
+  __syncthreads();
+  if (!threadIdx.x) totals[blockIdx.x] = total;
+}
+#endif
+
+#if defined(KERNEL_write_rows)
+// A block takes a group, and writes its rows (image, class, score, box) after those of the earlier
+// groups.
+KERNEL write_rows(const float* __restrict__ scores, const float* __restrict__ boxes,
+                  const u64* __restrict__ keys, const int* __restrict__ kept,
+                  const int* __restrict__ totals, float* __restrict__ rows, int count, int classes,
+                  int sets, int width, int limit) {
+  const int image = blockIdx.x / classes, label = blockIdx.x % classes, columns = 3 + width;
+  const int size = kept[blockIdx.x];
+  if (!size) return;
+  scores += (size_t)blockIdx.x * count, boxes += ((size_t)image * count * sets + label % sets) * width;
+  int earlier = 0;
+  for (int i = threadIdx.x % 32; i < image + label; i += 32)
+    earlier += i < image ? totals[i] : kept[(size_t)image * classes + i - image];
+  rows += (size_t)__shfl_sync(~0u, running_sum(earlier), 31) * columns;
+  for (int i = threadIdx.x; i < size * columns; i += blockDim.x) {
+    const int column = i % columns;
+    const size_t index = index_of(keys[(size_t)blockIdx.x * limit + i / columns]);
+    rows[i] = column == 0 ? image : column == 1 ? label : column == 2 ? scores[index] : boxes[index * sets * width + column - 3];
+  }
 }
 #endif
