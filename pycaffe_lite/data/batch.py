@@ -24,8 +24,8 @@ class Resampling:
     A part is resampled, its colours are distorted, its padding is filled, and it is rotated.
     """
 
-    #: (H, W, C) each. Those of bytes are views of `packed`.
-    parts: Sequence[NDArray[Any]]
+    #: The (H, W, C) parts, if any has floats. Otherwise this is empty, and they are in `packed`.
+    floats: Sequence[NDArray[Any]]
     packed: NDArray[np.uint8]
     #: What is in use of `packed`.
     spans: Sequence[slice]
@@ -49,12 +49,18 @@ class Resampling:
 
     @property
     def shape(self) -> Shape:
-        return (len(self.parts), self.channels, *self.size)
+        return (len(self.layouts), self.channels, *self.size)
+
+    def _part(self, item: int) -> NDArray[Any]:
+        if self.floats:
+            return self.floats[item]
+        offset, height, width, *strides, _ = self.layouts[item].tolist()
+        return np.ndarray((height, width, self.channels), np.uint8, self.packed, offset, strides)
 
     def __getitem__(self, item: int) -> NDArray[Any]:
         """One (C, H, W) image."""
         rows, columns = self.rows[item], self.columns[item]
-        pixels = resample(self.parts[item], rows, columns, self.interpolations[item])
+        pixels = resample(self._part(item), rows, columns, self.interpolations[item])
         image = pixels.transpose(2, 0, 1)
         if self.distortions is not None:
             planes = list(image.astype(np.float32, order="C"))

@@ -19,10 +19,17 @@ from pycaffe_lite.data.images import Colors, Room
 from pycaffe_lite.data.lmdb_file import LmdbFile
 from pycaffe_lite.data.prefetch import Workspace
 from pycaffe_lite.data.problems import within
-from pycaffe_lite.data.records import Cursor, Database, Extent, Record, empty_error, record_name
+from pycaffe_lite.data.records import (
+    Cursor,
+    Database,
+    Extent,
+    Record,
+    empty_error,
+    read_values,
+    record_name,
+)
 from pycaffe_lite.data.sampling import Epochs
 from pycaffe_lite.data.transform import Content, Transform
-from pycaffe_lite.data.workers import COPYING_THREADS
 from pycaffe_lite.formats import caffe_pb2 as pb
 
 #: What follows the pixels in a plain Datum: its label, and `encoded: false`. Both are optional.
@@ -162,24 +169,21 @@ class DatumReader:
         if min(sizes) < body_bytes or max(sizes) > body_bytes + _MAX_TAIL_BYTES:
             return None
         pixels = workspace.buffer((len(records), *shape), np.uint8)
-        rows = pixels.data.cast("B")
-        row_bytes = body_bytes - len(head)
-        heads, tails = [b""] * len(records), [b""] * len(records)
+        rows, row_bytes = pixels.data.cast("B"), body_bytes - len(head)
+        targets = [
+            (bytearray(len(head)), rows[start : start + row_bytes], bytearray(size - body_bytes))
+            for start, size in zip(range(0, len(rows), row_bytes), sizes)
+        ]
+        count = min(max(pixels.nbytes // _PART_BYTES, 1), workspace.workers.count)
+        step = -(-len(values) // count)
 
-        def copy(index: int) -> None:
-            value, row = values[index], rows[index * row_bytes : (index + 1) * row_bytes]
-            if isinstance(value, Extent):
-                before, after = bytearray(len(head)), bytearray(value.size - body_bytes)
-                value.file.read_into(value.offset, value.size, (before, row, after))
-                heads[index], tails[index] = bytes(before), bytes(after)
-            else:
-                row[:] = memoryview(value)[len(head) : body_bytes]
-                heads[index], tails[index] = value[: len(head)], value[body_bytes:]
+        def copy(start: int) -> None:
+            read_values(values[start : start + step], targets[start : start + step])
 
-        parts = min(COPYING_THREADS, pixels.nbytes // _PART_BYTES)
-        workspace.workers.run(copy, range(len(records)), parts)
+        workspace.workers.run(copy, range(0, len(values), step))
+        tails = [bytes(tail) for _, _, tail in targets]
         labels = {tail: parse_datum(tail).label for tail in set(tails) if _TAIL.fullmatch(tail)}
-        if set(heads) != {head} or len(labels) != len(set(tails)):
+        if any(found != head for found, _, _ in targets) or len(labels) != len(set(tails)):
             return None
         return [
             self._transform.whole(pixels, positions),

@@ -173,9 +173,8 @@ class LmdbFile:
             or not 0 < count <= len(page) // _NODE.size
         ):
             raise self._damaged()
-        return page, [
-            base + at for at in struct.unpack_from(f"<{count}H", page, self._header_bytes)
-        ]
+        nodes = list(struct.unpack_from(f"<{count}H", page, self._header_bytes))
+        return page, [base + at for at in nodes] if base else nodes
 
     def _record(self, page: bytes, node: int) -> Record:
         start = node + _NODE.size

@@ -88,7 +88,8 @@ class Packer:
         needed, covered = self._extents(frames, sizes)[1], _covered(frames, sizes)
         parts = list(map(_cut, self._images, *(needed + frames.start).tolist()))
         layouts = np.empty((len(parts), 7), np.int64)
-        layouts[:, 0] = self._pack(parts)
+        floats = parts if any(part.dtype != np.uint8 for part in parts) else []
+        layouts[:, 0] = 0 if floats else self._pack(parts)  # floats never go to a device
         layouts[:, 1:6] = [part.shape[:2] + part.strides for part in parts]
         layouts[:, 6] = early_shift(frames.interpolation)
         rows, columns = (
@@ -97,7 +98,7 @@ class Packer:
         )
         height, width = frames.size[0].tolist()
         return Resampling(
-            parts, self._workspace.packed, [slice(0, self._used)], parts[0].shape[2], layouts,
+            floats, self._workspace.packed, [slice(0, self._used)], parts[0].shape[2], layouts,
             frames.interpolation.tolist(), rows, columns, (height, width), distortions, turns,
         )  # fmt: skip
 
@@ -122,8 +123,6 @@ class Packer:
 
     def _pack(self, parts: list[NDArray[Any]]) -> Numbers:
         """Moves into the buffer the parts that are not there yet. Returns where each starts."""
-        if any(part.dtype != np.uint8 for part in parts):  # floats never go to a device
-            return np.zeros(len(parts))
         workspace, buffer = self._workspace, self._workspace.packed
         addresses = np.array([part.__array_interface__["data"][0] for part in parts])
         offsets, sizes = addresses - buffer.ctypes.data, np.array([part.size for part in parts])

@@ -81,9 +81,9 @@ def _make(make: Maker, memory: Any, region: slice) -> Part | int | None:
     part = make(workspace)
     if workspace.packed is not own:
         return workspace.packed.size
-    if any(image.itemsize > 1 for image in part.pixels.parts):
+    if part.pixels.floats:
         return None
-    return part._replace(pixels=replace(part.pixels, parts=[], packed=own[:0]))
+    return part._replace(pixels=replace(part.pixels, packed=own[:0]))
 
 
 def _joined(parts: list[Part], buffer: NDArray[np.uint8], size: int) -> Part | None:
@@ -95,17 +95,13 @@ def _joined(parts: list[Part], buffer: NDArray[np.uint8], size: int) -> Part | N
         work.layouts[:, 0] += start
         spans.append(slice(start, start + work.spans[0].stop))
     layouts, first = np.concatenate([work.layouts for work in works]), works[0]
-    images = [
-        np.ndarray((height, width, first.channels), np.uint8, buffer, offset, strides)
-        for offset, height, width, *strides, _ in layouts.tolist()
-    ]
     tables = {
         name: _stacked([getattr(work, name) for work in works])
         for name in ("rows", "columns", "distortions", "turns")
         if getattr(first, name) is not None
     }
     pixels = replace(
-        first, parts=images, packed=buffer, spans=spans, layouts=layouts,
+        first, packed=buffer, spans=spans, layouts=layouts,
         interpolations=[mode for work in works for mode in work.interpolations], **tables,
     )  # fmt: skip
     _, windows, labels = zip(*parts)

@@ -12,6 +12,11 @@ from typing import Any, NamedTuple, Protocol
 from pycaffe_lite.core.errors import DataError, printable
 from pycaffe_lite.data.decoders import path_of
 
+#: Reading past this many bytes costs less than another call.
+_LONGEST_GAP = 32 << 10
+#: The system takes up to 1,024 in one call.
+_MOST_BUFFERS = 1000
+
 
 class SharedFile:
     """A file that several threads read at once, each at its own offset and without the GIL.
@@ -68,6 +73,31 @@ class Extent(NamedTuple):
     file: SharedFile
     offset: int
     size: int
+
+
+def read_values(values: Sequence[bytes | Extent], targets: Sequence[Sequence[Any]]) -> None:
+    """Spreads each value over its target's buffers, which together are exactly as long.
+
+    Values that follow each other in a file take one call, since each call hands over the GIL.
+    """
+    #: A file, where to start and to stop reading it, and the buffers that take those bytes.
+    runs: list[list[Any]] = []
+    gap = memoryview(bytearray(_LONGEST_GAP))
+    for value, buffers in zip(values, targets):
+        if not isinstance(value, Extent):
+            start = 0
+            for buffer in buffers:
+                buffer[:] = memoryview(value)[start : (start := start + len(buffer))]
+            continue
+        file, start, size = value
+        last_file, _, last_stop, taken = runs[-1] if runs else (None, 0, 0, [])
+        if file is last_file and 0 <= start - last_stop <= len(gap) and len(taken) < _MOST_BUFFERS:
+            runs[-1][2] = start + size
+            taken += gap[: start - last_stop], *buffers
+        else:
+            runs.append([file, start, start + size, list(buffers)])
+    for file, start, stop, buffers in runs:
+        file.read_into(start, stop - start, buffers)
 
 
 class Record(NamedTuple):

@@ -155,7 +155,7 @@ class Transform:
         fill, backdrop = (self._for_channels(color, pixels.channels) for color in colors)
         pixels, mean = replace(pixels, fill=fill, backdrop=backdrop), self.mean(pixels.channels)
         images = RawImages(pixels, windows, pixels.size, mean, self.param.scale)
-        if all(image.itemsize == 1 for image in pixels.parts):
+        if not pixels.floats:
             return images, labels
         out = np.empty(images.shape, np.float32)
         images.transform(out)
