@@ -27,6 +27,16 @@ class Program(Protocol):
         """Starts one of `plan.steps.PHASES`, or `plan.sending.SENDING`."""
 
 
+class Delivery(Protocol):
+    """A batch of images on its way to a device."""
+
+    def transform(self, out: Array) -> None:
+        """Makes the top's values from them. It is called once at most."""
+
+    def wait(self) -> None:
+        """After `transform`, returns when the host may reuse the batch's buffers."""
+
+
 class Backend(Device, Protocol):
     name: str
 
@@ -42,7 +52,8 @@ class Backend(Device, Protocol):
 
     def seconds_between(self, first: Any, second: Any) -> float: ...
 
-    def transform(self, images: RawImages, out: Array) -> None: ...
+    def send(self, images: RawImages) -> Delivery:
+        """Starts copying them to the device, beside its other work."""
 
     def compile(
         self, plan: Plan, arithmetic: Arithmetic, array_of: Callable[[Port], Array]

@@ -43,6 +43,10 @@ class Storage:
             self._revisions += (revision,)
         self._revise()
 
+    def leave(self, revision: Revision) -> None:
+        """From now on its changes do not count there."""
+        self._revisions = tuple(other for other in self._revisions if other is not revision)
+
     def resize(self, shape: Shape) -> None:
         if shape != self.shape:
             self.data.mutex.run(self._resize, shape, math.prod(shape))

@@ -94,6 +94,9 @@ class _Producer(threading.Thread):
             self._for_net.get()
         return self._results[index]
 
+    def made(self, index: int) -> Batch | BaseException | None:
+        return self._results.get(index)
+
     def run(self) -> None:
         finishers = ThreadPoolExecutor(self._at_once, f"{THREAD_PREFIX}finish")
         try:
@@ -192,6 +195,11 @@ class Prefetcher:
             raise result
         self.position += 1
         return result
+
+    def peek(self) -> Batch:
+        """What `next` will give unless `seek` comes first. It is empty if that is not ready."""
+        result = self._producers[0].made(self.position) if self._producers else None
+        return () if result is None or isinstance(result, BaseException) else result
 
     def seek(self, seed: int, position: int) -> None:
         """Drops the batches that were made ahead, and goes on from another place."""

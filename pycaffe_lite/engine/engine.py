@@ -41,6 +41,12 @@ class Engine:
                 span = range(indices[0], indices[-1] + 1)
                 self.stages.append(Segment(graph, span, interpreter))
         self._segments = [stage for stage in self.stages if isinstance(stage, Segment)]
+        self._sources = [stage for stage in self.stages if isinstance(stage, SourceStage)]
+        # A table of detections changes shape with every pass, which must not make plans stale.
+        plannable = (node for node in graph.nodes if not _runs_alone(node))
+        in_plans = {value.blob for node in plannable for value in (*node.inputs, *node.outputs)}
+        for index in set(range(len(graph.blobs))) - in_plans:
+            graph.blobs[index].storage.leave(graph.revision)
         self._has_host_layers = any(isinstance(stage, HostStage) for stage in self.stages)
         self.everything = range(len(graph.nodes))
         leading = itertools.takewhile(_is_source, graph.nodes)
@@ -93,6 +99,9 @@ class Engine:
         for loss in self._losses:
             if loss.node in span:
                 loss.seed()
+        for source in self._sources:
+            if source.span.start in span:
+                source.send_ahead(backend)
 
     def backward(self, span: range) -> None:
         backend = runtime.current_backend()

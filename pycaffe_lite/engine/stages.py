@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Protocol
 
 import numpy as np
 
-from pycaffe_lite.backends.base import Backend
+from pycaffe_lite.backends.base import Backend, Delivery
+from pycaffe_lite.core.blob import Blob
 from pycaffe_lite.core.memory import sync_views
 from pycaffe_lite.data.batch import Batch, RawImages
 from pycaffe_lite.engine.interpreter import Interpreter
 from pycaffe_lite.graph import shapes
 from pycaffe_lite.graph.dag import Graph, Node, Value
 from pycaffe_lite.layers.base import HostLayer, Layer, SourceLayer
+from pycaffe_lite.layers.sources.prefetched import PrefetchedSource
 
 _LEAST_ROWS = 256
 
@@ -28,6 +31,11 @@ class Stage(Protocol):
 
 
 class SourceStage:
+    """A batch's images are sent to the device during the pass before their own.
+
+    Sending moves the layer on by nothing, so snapshots and `seek` need not know of it.
+    """
+
     def __init__(self, graph: Graph, node: Node, layer: SourceLayer) -> None:
         self.span = range(node.index, node.index + 1)
         self._layer, self._mutex = layer, graph.mutex
@@ -36,9 +44,30 @@ class SourceStage:
         self._rows = {
             top: 0 for top, value in zip(self._tops, node.outputs) if _may_pad(graph, value)
         }
+        #: For each top of images: those that were sent ahead, and where to.
+        self._ahead: dict[Blob, tuple[RawImages, Backend, Delivery]] = {}
+        #: Those of the latest batch, whose buffers are reused once the next one is asked for.
+        self._latest: dict[Blob, Delivery] = {}
 
     def forward(self, backend: Backend, span: range, for_solver: bool) -> None:
+        for delivery in self._latest.values():
+            delivery.wait()
+        self._latest = {}
         self._mutex.run(self._fill, backend, self._layer.next_batch())
+
+    def send_ahead(self, backend: Backend) -> None:
+        """Call it once the device has been given its work."""
+        if backend.is_host or not isinstance(self._layer, PrefetchedSource):
+            return
+        for top, values in zip(self._tops, self._layer.upcoming_batch()):
+            if isinstance(values, RawImages):
+                with backend.active(), contextlib.suppress(MemoryError):  # it can go later
+                    self._ahead[top] = values, backend, backend.send(values)
+
+    def _delivery(self, top: Blob, images: RawImages, backend: Backend) -> Delivery:
+        sent = self._ahead.pop(top, None)
+        is_on_its_way = sent and sent[0] is images and sent[1] is backend
+        return sent[2] if sent and is_on_its_way else backend.send(images)
 
     def _fill(self, backend: Backend, batch: Batch) -> None:
         for top, values in zip(self._tops, batch):
@@ -52,7 +81,8 @@ class SourceStage:
             top.storage.resize(values.shape)
             if isinstance(values, RawImages):
                 with backend.active():
-                    backend.transform(values, top.storage.overwrite(backend))
+                    self._latest[top] = self._delivery(top, values, backend)
+                    self._latest[top].transform(top.storage.overwrite(backend))
             else:
                 top.storage.store(values)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from pycaffe_lite.backends.base import Program, Update
+from pycaffe_lite.backends.base import Delivery, Program, Update
 from pycaffe_lite.backends.cpu import threads
 from pycaffe_lite.backends.cpu.device import CpuDevice
 from pycaffe_lite.backends.cpu.program import CpuProgram
@@ -19,12 +19,25 @@ from pycaffe_lite.plan.ir import Plan, Port
 _UPDATE_BLOCK = 1 << 16
 
 
+class _AtHand:
+    """The delivery of images that need not move."""
+
+    def __init__(self, images: RawImages) -> None:
+        self._images = images
+
+    def transform(self, out: Array) -> None:
+        pieces = threads.batches(out) if out.size else []
+        threads.each(lambda items: self._images.transform(out, items), pieces)
+
+    def wait(self) -> None:
+        pass
+
+
 class CpuBackend(CpuDevice):
     has_quick_plans = False
 
-    def transform(self, images: RawImages, out: Array) -> None:
-        pieces = threads.batches(out) if out.size else []
-        threads.each(lambda items: images.transform(out, items), pieces)
+    def send(self, images: RawImages) -> Delivery:
+        return _AtHand(images)
 
     def compile(
         self, plan: Plan, arithmetic: Arithmetic, array_of: Callable[[Port], Array]

@@ -14,7 +14,7 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from pycaffe_lite.backends.base import Program, Update
+from pycaffe_lite.backends.base import Delivery, Program, Update
 from pycaffe_lite.backends.cpu.device import CpuDevice
 from pycaffe_lite.backends.cuda import boxes, driver, feeding
 from pycaffe_lite.backends.cuda.capability import AMPERE, capability
@@ -190,9 +190,8 @@ class CudaBackend:
         kernel("feed", "draw_uniform").over(out.size)(key, out, out.size)
         return out
 
-    def transform(self, images: RawImages, out: Array) -> None:
-        with self._staging.fetching() as fetch:
-            feeding.transform(images, out, self, fetch)
+    def send(self, images: RawImages) -> Delivery:
+        return feeding.CardDelivery(images, self, self._staging)
 
     def compile(
         self, plan: Plan, arithmetic: Arithmetic, array_of: Callable[[Port], Array]

@@ -7,33 +7,59 @@ import functools
 import numpy as np
 
 from pycaffe_lite.backends.cuda.launch import C_TYPES, Kernel, kernel
-from pycaffe_lite.backends.cuda.staging import Fetch
+from pycaffe_lite.backends.cuda.staging import Staging
 from pycaffe_lite.backends.cuda.symbols import Listing
 from pycaffe_lite.core.arrays import Array, Device
 from pycaffe_lite.data.augmentation import Distortion, distort, rotate
 from pycaffe_lite.data.batch import PADDING, RawImages, Resampling
 
+#: The fields of a `Resampling` that the kernels read.
+_TABLES = ("layouts", "rows", "columns", "distortions", "turns")
 
-def transform(images: RawImages, out: Array, device: Device, fetch: Fetch) -> None:
+
+class CardDelivery:
+    """A batch of images on its way to the card."""
+
+    def __init__(self, images: RawImages, device: Device, staging: Staging) -> None:
+        self._images, self._device, self._staging = images, device, staging
+        source, tables = images.pixels, {"windows": images.windows}
+        if isinstance(source, Resampling):
+            tables |= {n: t for n in _TABLES if (t := getattr(source, n)) is not None}
+            sent = staging.send(source.packed, source.spans, list(tables.values()))
+        else:
+            sent = staging.send(source, None, list(tables.values()))
+        self._copies, self._arrived = dict(zip(["pixels", *tables], sent[0])), sent[1]
+
+    def transform(self, out: Array) -> None:
+        copies, self._copies = self._copies, {}
+        with self._staging.using(list(copies.values()), self._arrived):
+            _transform(self._images, copies, out, self._device)
+
+    def wait(self) -> None:
+        self._arrived.synchronize()
+
+
+def _transform(images: RawImages, copies: dict[str, Array], out: Array, device: Device) -> None:
     source = images.pixels
-    pixels = _resample(source, device, fetch) if isinstance(source, Resampling) else fetch(source)
+    pixels = (
+        _resample(source, copies, device) if isinstance(source, Resampling) else copies["pixels"]
+    )
     mean = None if images.mean is None else device.constant(images.mean)
     kernel("images", "transform", T=C_TYPES[pixels.dtype.name]).over(out.size)(
-        pixels, fetch(images.windows), mean, *((1, 1) if mean is None else mean.shape[1:]),
+        pixels, copies["windows"], mean, *((1, 1) if mean is None else mean.shape[1:]),
         float(images.scale), out, out.size, *pixels.shape[1:], *images.size,
     )  # fmt: skip
 
 
-def _resample(work: Resampling, device: Device, fetch: Fetch) -> Array:
+def _resample(work: Resampling, copies: dict[str, Array], device: Device) -> Array:
     count, channels = work.shape[:2]
     (height, row_entry), (width, column_entry) = work.rows.shape[1:], work.columns.shape[1:]
     pixels = device.xp.empty((count, channels, height, width), np.float32)
     together = 3 if channels == 3 else 1
     resample_kernel(together, work.distortions is not None).over(pixels.size // together)(
-        fetch(work.packed, work.spans), fetch(work.layouts), fetch(work.rows), row_entry - 1,
-        fetch(work.columns), column_entry - 1,
-        None if work.distortions is None else fetch(work.distortions),
-        device.constant(work.fill), work.fill.shape[1:] != (1, 1),
+        copies["pixels"], copies["layouts"], copies["rows"], row_entry - 1, copies["columns"],
+        column_entry - 1, copies.get("distortions"), device.constant(work.fill),
+        work.fill.shape[1:] != (1, 1),
         device.constant(work.fill if work.backdrop is None else work.backdrop), PADDING, pixels,
         count, channels, height, width,
     )  # fmt: skip
@@ -41,7 +67,7 @@ def _resample(work: Resampling, device: Device, fetch: Fetch) -> Array:
         return pixels
     turned = device.xp.empty(work.shape, np.float32)
     rotate_kernel().over(turned.size)(
-        pixels, fetch(work.turns), turned, turned.size, channels, height, width, *work.size
+        pixels, copies["turns"], turned, turned.size, channels, height, width, *work.size
     )
     return turned
 

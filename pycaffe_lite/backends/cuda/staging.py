@@ -21,10 +21,7 @@ from pycaffe_lite.core.arrays import Array
 _CHUNK_BYTES = 16 << 20
 _PIECE_BYTES = 2 << 20
 _MOST_IN_FLIGHT = 32
-_WHOLE = (slice(None),)
-
-#: Copies a host array to the card, or only the spans of it that a second argument lists.
-Fetch = Callable[..., Array]
+_ALIGNMENT = 16
 
 
 class Staging:
@@ -79,40 +76,54 @@ class Staging:
             self.upload(source, target)
             return None
         # Work in progress may still read the target, and waiting for that would idle the link.
-        copy, arrived = self._fetch(source)
-        target[...] = copy
-        self.keep((source, copy))
+        (copy,), arrived = self.send(source)
+        with self.using([copy], arrived):
+            target[...] = copy
         return arrived.synchronize
 
-    @contextlib.contextmanager
-    def fetching(self) -> Iterator[Fetch]:
-        """Gives a function that copies arrays for the work that the block queues."""
-        copies = []
+    def send(
+        self,
+        bulk: NDArray[Any],
+        spans: Sequence[slice] | None = None,
+        tables: Sequence[NDArray[Any]] = (),
+    ) -> tuple[list[Array], Any]:
+        """Starts copying a large array, or only its `spans`, and some small `tables`.
 
-        def fetch(source: NDArray[Any], spans: Sequence[slice] = _WHOLE) -> Array:
-            copies.append(self._fetch(source, spans)[0])
-            return copies[-1]
-
-        try:
-            yield fetch
-        finally:
-            self.keep(copies)
-            self._side.synchronize()  # the sources are free to change
-
-    def _fetch(self, source: NDArray[Any], spans: Sequence[slice] = _WHOLE) -> tuple[Array, Any]:
-        """A copy made on a second stream, beside the work in progress, and the event of its end."""
+        They go on a second stream, beside the work in progress. It returns the copies, and the
+        event until which `bulk` must not change.
+        """
         with self._side:
-            target = cupy.empty(source.shape, source.dtype)
-            is_pinned = self._is_registered(source)
-            for span in spans:
-                part, place = (source, target) if spans is _WHOLE else (source[span], target[span])
+            target = cupy.empty(bulk.shape, bulk.dtype)
+            is_pinned = self._is_registered(bulk)
+            for part, place in [(bulk[s], target[s]) for s in spans] if spans else [(bulk, target)]:
                 if is_pinned:
                     place.data.copy_from_host_async(part.ctypes.data, part.nbytes, self._side)
                 else:
                     self.upload(part, place)
-        arrived = self._side.record(cupy.cuda.Event(disable_timing=True))
+            copies, pinned = self._send_together(tables) if tables else ([], None)
+            return [target, *copies], self.keep((bulk, pinned))
+
+    def _send_together(self, tables: Sequence[NDArray[Any]]) -> tuple[list[Array], object]:
+        """In one copy, since each call of the driver hands the GIL to the threads that read."""
+        sizes = (-(-table.nbytes // _ALIGNMENT) * _ALIGNMENT for table in tables)
+        *starts, nbytes = itertools.accumulate(sizes, initial=0)
+        pinned, block = cupy.cuda.alloc_pinned_memory(nbytes), cupy.empty(nbytes, np.uint8)
+        host, copies = np.frombuffer(pinned, np.uint8, nbytes).data, []
+        for start, table in zip(starts, tables):
+            place = slice(start, start + table.nbytes)
+            host[place] = np.ascontiguousarray(table).data.cast("B")
+            copies.append(block[place].view(table.dtype))
+        block.data.copy_from_host_async(pinned.ptr, nbytes, self._side)
+        return copies, pinned
+
+    @contextlib.contextmanager
+    def using(self, copies: Sequence[Array], arrived: Any) -> Iterator[None]:
+        """Surrounds the work that reads what `send` gave."""
         cupy.cuda.get_current_stream().wait_event(arrived)
-        return target, arrived
+        try:
+            yield
+        finally:
+            self.keep(copies)  # or the second stream could reuse their memory too soon
 
     def _is_registered(self, part: NDArray[Any]) -> bool:
         """Pins a large array where it lies, the second time that it comes, which saves a copy."""

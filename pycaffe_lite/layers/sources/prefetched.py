@@ -88,6 +88,10 @@ class PrefetchedSource(SourceLayer):
         with located(self.where.at("source")):
             return self._batches.next()[: len(self.spec.top)]
 
+    def upcoming_batch(self) -> Batch:
+        """The next batch, which stays the next; or if that is not ready, an empty one."""
+        return self._batches.peek()
+
     def tell(self) -> Place:
         return Place(self.seed, self._batches.position * self._rows_a_pass)
 
