@@ -1,8 +1,14 @@
-"""ResNet-18's training step in bf16 when its images come from files, or from a Python layer."""
+"""ResNet-18's training step in bf16 when its images come from files, or from a Python layer.
+
+python -m benchmarks.gpu_feeding [--only "raw|cached|Python"] [--profile]
+"""
 
 from __future__ import annotations
 
+import argparse
+import functools
 import multiprocessing
+import re
 import sys
 import tempfile
 import time
@@ -14,10 +20,12 @@ from google.protobuf import text_format
 from PIL import Image
 
 import caffe
+from benchmarks.host_time import link_speed, profile
 from benchmarks.photos import write_photos
 from benchmarks.timing import table, time_in_turn
 from benchmarks.workloads import Ours, Workload
 from caffe.proto import caffe_pb2
+from pycaffe_lite.backends.runtime import current_backend
 from pycaffe_lite.core.settings import core_count
 from pycaffe_lite.data.converters import ImageOptions, convert_imageset
 from pycaffe_lite.data.images import decode_image
@@ -27,9 +35,9 @@ BATCH = 128
 _WORKLOAD = Workload("resnet18", True, BATCH)
 _PHOTOS, _PNG_PHOTOS = 1024, 256
 #: The rounds follow each other at once, so no batches are made ahead between them.
-_STEPS = 60
+_STEPS = 80
 #: By then the decoding processes have started, and a cache is full.
-_WARM_UP_SECONDS = 2
+_WARM_UP_SECONDS = 3
 _CROP = "crop_size: 224 mirror: true mean_value: [104, 117, 123] scale: 0.017"
 _AUGMENTED = f"""{_CROP}
     random_aspect_ratio_param {{ min_area_ratio: 0.08 aspect_ratio_change: 0.87 }}
@@ -37,6 +45,10 @@ _AUGMENTED = f"""{_CROP}
       brightness_prob: 1 brightness_delta: 32 contrast_prob: 1 contrast_lower: 0.6
       contrast_upper: 1.4 saturation_prob: 1 saturation_lower: 0.6 saturation_upper: 1.4
       hue_prob: 1 hue_delta: 18 }}"""
+
+_Wanted = Callable[[str], object]
+#: Prints the profile of some steps under a title, if profiles are wanted.
+_Show = Callable[[str, Callable[[int], object]], None]
 
 
 class ReadyBatch(caffe.Layer):
@@ -52,6 +64,7 @@ class ReadyBatch(caffe.Layer):
         start = time.perf_counter()
         while time.perf_counter() < start + float(self.param_str) / 1000:
             pass
+        self.batch.flat[[0, -1]] = len(self.seconds)  # so that a stale copy shows
         fetched = time.perf_counter()
         data = top[0].data  # which may wait for the last upload: that is our time, not the layer's
         waited = time.perf_counter() - fetched
@@ -73,6 +86,7 @@ class Photos:
         return self._steps(Image.open(self._paths[index % len(self._paths)]).convert("RGB"))
 
 
+@functools.cache
 def _loader_rate(listing: Path, augmented: bool) -> float:
     """The images a second that a DataLoader yields on all cores, with nothing else running."""
     import torch
@@ -122,75 +136,114 @@ def _check_pixels(source: caffe_pb2.LayerParameter) -> None:
         set_mode()
         caffe.set_random_seed(0)
         net = caffe.Net(caffe_pb2.NetParameter(layer=[source]), caffe.TRAIN)
-        batches.append(net.forward()["data"])
+        batches.append([net.forward()["data"].copy() for _ in range(8)])
     if not np.array_equal(*batches):
         raise SystemExit(f"the card's pixels are not the CPU's, with\n{source}")
 
 
-def _sources(folder: Path, listing: Path) -> Iterator[tuple[str, bool, str]]:
-    """A name, whether it augments, and the layer's settings."""
-    convert_imageset("", listing, folder / "db", options=ImageOptions(encoding=""))
-    common = f"batch_size: {BATCH} shuffle: true"
-    resized = f'source: "{listing}" {common} new_height: 256 new_width: 256'
-    blocks = {
-        "An LMDB of JPEGs": f'type: "Data" data_param {{ source: "{folder}/db" {common}',
-        "ImageData, resized": f'type: "ImageData" image_data_param {{ {resized}',
+def _sources(folder: Path, wanted: _Wanted) -> Iterator[tuple[str, str]]:
+    """The name and the layer's settings of each wanted row. It writes only the files they need."""
+    photos = functools.cache(functools.partial(write_photos, folder))
+
+    def listed(count: int = _PHOTOS, extension: str = "jpg") -> str:
+        source = f'source: "{photos(count, extension)}" new_height: 256 new_width: 256'
+        return f'type: "ImageData" image_data_param {{ {source} shuffle: true'
+
+    @functools.cache
+    def database(name: str, options: ImageOptions, shuffle: str = "true") -> str:
+        convert_imageset("", photos(_PHOTOS, "jpg"), folder / name, options=options)
+        return f'type: "Data" data_param {{ source: "{folder / name}" shuffle: {shuffle}'
+
+    jpegs = functools.partial(database, "jpegs", ImageOptions(encoding=""))
+    raw = functools.partial(database, "raw", ImageOptions(size=(256, 256)), "false")
+    rows: dict[str, Callable[[], str]] = {
+        "An LMDB of JPEGs": jpegs,
+        "ImageData, resized": listed,
+        "An LMDB of JPEGs, augmented": jpegs,
+        "ImageData, resized, augmented": listed,
+        "An LMDB of JPEGs, cached": jpegs,
+        "ImageData, resized, augmented, cached": listed,
+        "An LMDB of raw 256x256 images": raw,
+        "ImageData, resized, from PNGs": functools.partial(listed, _PNG_PHOTOS, "png"),
     }
-    for transform, suffix in (_CROP, ""), (_AUGMENTED, ", augmented"):
-        for name, block in blocks.items():
-            yield name + suffix, bool(suffix), f"{block} }} transform_param {{ {transform} }}"
-    for (name, block), transform in zip(blocks.items(), (_CROP, _AUGMENTED)):
-        augments = transform is _AUGMENTED
-        name += ", augmented" * augments + ", cached"
-        yield name, augments, f"{block} cache: true }} transform_param {{ {transform} }}"
-    pngs = write_photos(folder, _PNG_PHOTOS, "png")
-    block = blocks["ImageData, resized"].replace(str(listing), str(pngs))
-    yield "ImageData, resized, from PNGs", False, f"{block} }} transform_param {{ {_CROP} }}"
+    for name in filter(wanted, rows):
+        settings = f"batch_size: {BATCH}" + " cache: true" * ("cached" in name)
+        transform = _AUGMENTED if "augmented" in name else _CROP
+        yield name, f"{rows[name]()} {settings} }} transform_param {{ {transform} }}"
 
 
-def _from_files(resident: Ours) -> str:
+def _from_files(resident: Ours, wanted: _Wanted, show: _Show) -> list[str]:
     rows = []
     with tempfile.TemporaryDirectory() as name:
-        listing = write_photos(Path(name), _PHOTOS)
-        plain, augmented = (_loader_rate(listing, augments) for augments in (False, True))
-        for source, augments, settings in _sources(Path(name), listing):
+        for source, settings in _sources(Path(name), wanted):
             _check_pixels(_layer(settings))
-            is_png, solver = "PNG" in source, _solver(_layer(settings))
-            solver.step(1)
+            peer = None
+            if not re.search("cached|raw|PNG", source):  # the DataLoader decodes JPEGs
+                peer = _loader_rate(Path(name, "jpg.txt"), "augmented" in source)
+            solver = _solver(_layer(settings))
+            solver.step(5)
             warm = time.perf_counter() + _WARM_UP_SECONDS
             while time.perf_counter() < warm:
                 solver.step(5)
-            (fed,) = time_in_turn([solver.step], 2, _STEPS // 5 if is_png else _STEPS)
-            (alone,) = time_in_turn([resident.run], 2, 20)
-            rate, peer = 1000 * BATCH / fed.ms, augmented if augments else plain
-            beside = ["", ""] if is_png else [f"{peer:,.0f}", f"**{rate / peer:.1f}x**"]
+            (fed,) = time_in_turn([solver.step], 3, _STEPS // 8 if "PNG" in source else _STEPS)
+            show(source, solver.step)
+            (alone,) = time_in_turn([resident.run], 2, 40)
+            rate = 1000 * BATCH / fed.ms
+            beside = [f"{peer:,.0f}", f"**{rate / peer:.1f}x**"] if peer else ["", ""]
             rows.append([source, fed, f"{rate:,.0f}", *beside, f"{alone.ms / fed.ms:.0%}"])
             print(*rows[-1], file=sys.stderr, flush=True)  # progress
         for extension in ("jpg", "png"):
-            files = [path.read_bytes() for path in Path(name).glob(f"*.{extension}")]
-            rate = _decoding_rate(files)
-            rows.append(
-                [f"Only decoding, {extension}, a process for each core", "", f"{rate:,.0f}"]
-            )
+            files = list(Path(name).glob(f"*.{extension}"))
+            if files and wanted(source := f"Only decoding, {extension}, a process for each core"):
+                rate = _decoding_rate([path.read_bytes() for path in files])
+                rows.append([source, "", f"{rate:,.0f}"])
     header = ["Source", "Step, ms", "Images/s", "DataLoader's", "Ratio", "Of the resident speed"]
-    return table(header, rows)
+    return ["### From photographs", table(header, rows)] if rows else []
 
 
-def _from_python(resident: Ours) -> str:
-    rows = []
-    for work in ("0", "5", "20"):
-        python = f'module: "{__name__}" layer: "ReadyBatch" param_str: "{work}"'
-        solver = _solver(_layer(f'type: "Python" python_param {{ {python} }}'))
+def _from_python(resident: Ours, show: _Show) -> list[str]:
+    python = f'module: "{__name__}" layer: "ReadyBatch" param_str: "0"'
+    solver, rows = _solver(_layer(f'type: "Python" python_param {{ {python} }}')), []
+    layer = solver.net.layers[0]
+    solver.step(5)
+    for layer.param_str in ("0", "5", "20"):
         alone, fed = time_in_turn([resident.run, solver.step], 2, 30)
-        own = 1000 * float(np.median(solver.net.layers[0].seconds))
-        rows.append([work, f"{own:.1f}", alone, fed, f"**{fed.ms / max(own, alone.ms):.2f}**"])
+        own = 1000 * float(np.mean(layer.seconds[-60:]))  # of the same steps
+        on_card = solver.net.blobs["data"].storage.read(current_backend()).get()
+        if not np.array_equal(on_card, layer.batch):
+            raise SystemExit("the card does not have the Python layer's batch")
+        rows.append([layer.param_str, f"{own:.1f}", alone, fed, f"**{fed.ms - own:.1f}**"])
+        if layer.param_str != "20":
+            show(f"A Python layer that works {layer.param_str} ms", solver.step)
     header = ["Work before the copy, ms", "The layer, ms", "Resident step, ms", "Step, ms"]
-    return table([*header, "Over the longer"], rows)
+    return ["### From a Python layer", table([*header, "More than the layer, ms"], rows)]
 
 
-def report() -> str:
+def report(only: str = "", profiles: bool = False) -> str:
+    """The rows whose names match `only`. Those of the last table are named "Python"."""
+
+    def show(title: str, run: Callable[[int], object]) -> None:
+        if profiles:
+            print(profile(title, run), end="\n\n", flush=True)
+
     caffe.set_mode_gpu()
     caffe.set_precision("bf16")
-    resident = Ours(_WORKLOAD)
-    parts = ["### From photographs", _from_files(resident)]
-    return "\n\n".join([*parts, "### From a Python layer", _from_python(resident)])
+    resident, wanted = Ours(_WORKLOAD), re.compile(only).search
+    resident.run(8)
+    show("Resident", resident.run)
+    parts = _from_files(resident, wanted, show)
+    if wanted("Python"):
+        parts += [*_from_python(resident, show), link_speed()]
+    return "\n\n".join(parts)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", default="", help="a regular expression for rows")
+    parser.add_argument("--profile", action="store_true", help="also print where the time goes")
+    args = parser.parse_args()
+    print(report(args.only, args.profile))
+
+
+if __name__ == "__main__":
+    main()

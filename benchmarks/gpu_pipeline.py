@@ -1,4 +1,4 @@
-"""What surrounds the GPU step: reading a database, and starting up."""
+"""How long `caffe train` takes to start on a GPU."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ import numpy as np
 from google.protobuf import text_format
 
 import caffe
-from benchmarks.timing import table, time_in_turn
-from benchmarks.workloads import Ours, Workload, read_from_lmdb
+from benchmarks.timing import table
+from benchmarks.workloads import Workload, read_from_lmdb
 from caffe.proto import caffe_pb2
 
 _WORKLOAD = Workload("resnet18", True, 128)
-_RECORDS = 2048
+_RECORDS = 256
 
 
 def _write_solver(folder: Path) -> Path:
@@ -60,17 +60,11 @@ def _seconds_to_first_step(solver: Path, caches: Path) -> float:
 
 
 def report() -> str:
-    caffe.set_mode_gpu()
-    caffe.set_precision("bf16")
     with tempfile.TemporaryDirectory() as folder:
         solver = _write_solver(Path(folder))
         cold, cached = (_seconds_to_first_step(solver, Path(folder)) for _ in range(2))
-        resident, fed = time_in_turn([Ours(_WORKLOAD).run, caffe.SGDSolver(solver).step], steps=40)
     rows = [
-        ["A step with its input on the card", f"{resident} ms"],
-        ["A step from an LMDB of raw 256x256 images, cropped and mirrored", f"{fed} ms"],
-        ["The second's speed, as a share of the first's", f"**{resident.ms / fed.ms:.0%}**"],
         ["`caffe train` for one step, from start to exit, with empty caches", f"**{cold:.1f} s**"],
         ["The same again", f"**{cached:.1f} s**"],
     ]
-    return "### Reading data and starting up\n\n" + table([f"{_WORKLOAD} bf16", "Time"], rows)
+    return "### Starting up\n\n" + table([f"{_WORKLOAD} bf16", "Time"], rows)
