@@ -49,10 +49,6 @@ class Engine:
             graph.blobs[index].storage.leave(graph.revision)
         self._has_host_layers = any(isinstance(stage, HostStage) for stage in self.stages)
         self.everything = range(len(graph.nodes))
-        leading = itertools.takewhile(_is_source, graph.nodes)
-        ends = [node.index + 1 for node in leading if isinstance(node.layer, HostLayer)]
-        #: The first layers, up to the last Python layer among those that only make data.
-        self.python_sources = range(max(ends, default=0))
         #: Set it to a list to have the data layers timed.
         self.waits: list[Wait] | None = None
         self._losses = [

@@ -8,7 +8,6 @@ from pycaffe_lite.core.blob import Blob
 from pycaffe_lite.core.errors import ShapeError, printable
 from pycaffe_lite.core.memory import Memory
 from pycaffe_lite.core.settings import arithmetic
-from pycaffe_lite.core.storage import Storage
 from pycaffe_lite.core.updates import RULES, Operands, Settings
 from pycaffe_lite.graph.dag import Graph
 
@@ -36,11 +35,6 @@ class Updater:
         self._revision = -1
         self._backend: Backend | None = None
         self._update: Update = lambda settings, loss_scale: None
-
-    def old_weights(self) -> dict[Storage, Storage]:
-        """What each learnable blob held before the latest step."""
-        storages = (learnable.blob.storage for learnable in self._graph.learnables)
-        return {now: Storage(now.shape, spare) for now, spare in zip(storages, self._spares)}
 
     def apply(self, settings: Settings) -> None:
         """Clips, averages, decays and steps. Each diff is left holding the step taken."""
