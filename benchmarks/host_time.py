@@ -19,7 +19,7 @@ from pycaffe_lite.backends import runtime
 
 #: By module. Timing every call would take longer than most of them do.
 _TIMED = {
-    "solver.loop": "start_pass Loop._settle Loop._update",
+    "solver.loop": "Loop._compute_gradients start_pass Loop._update",
     "engine.engine": "Engine.clear_param_diffs Engine.loss_soon",
     "engine.stages": "SourceStage.forward SourceStage.send_ahead HostStage.forward",
     "engine.segment": "Segment.forward Segment.backward",
