@@ -19,7 +19,7 @@ _STAMP = "# Written by pycaffe-lite. The checksums of this text and its weights:
 _STAMPED = re.compile(f"(.*){re.escape(_STAMP)}([0-9a-f]{{8}}) ([0-9a-f]{{8}})\\s*", re.DOTALL)
 
 
-def refuse_to_replace(path: Path, weights: Path) -> None:
+def refuse_to_replace(path: Path, weights: Path | None) -> None:
     """Raises if `write_with_weights` would lose somebody's work. It is quick, so call it first."""
     expected = None
     if _has_content(path):
@@ -27,7 +27,7 @@ def refuse_to_replace(path: Path, weights: Path) -> None:
         if not stamp or zlib.crc32(stamp[1].encode()) != int(stamp[2], 16):
             raise _in_the_way(path, "no conversion wrote this file, or it was edited since")
         expected = int(stamp[3], 16)
-    if _has_content(weights) and checksum(weights) != expected:
+    if weights and _has_content(weights) and checksum(weights) != expected:
         raise _in_the_way(
             weights,
             f"the weights of {path.name} would go here, but this file was not written with it",
@@ -45,8 +45,17 @@ def write_with_weights(
     refuse_to_replace(path, weights)
     with written_together([str(weights), str(path)]) as (new_weights, new_text):
         write_weights(new_weights)
-        stamp = f"{_STAMP}{zlib.crc32(text.encode()):08x} {checksum(new_weights):08x}\n"
-        write_bytes(new_text, [(text + stamp).encode()])
+        write_bytes(new_text, [_stamped(text, checksum(new_weights))])
+
+
+def write_without_weights(path: Path, text: str) -> None:
+    """As `write_with_weights`, for a definition alone."""
+    refuse_to_replace(path, None)
+    write_bytes(path, [_stamped(text, 0)])
+
+
+def _stamped(text: str, weights_checksum: int) -> bytes:
+    return f"{text}{_STAMP}{zlib.crc32(text.encode()):08x} {weights_checksum:08x}\n".encode()
 
 
 def _has_content(path: Path) -> bool:
