@@ -1,4 +1,7 @@
-"""What we know of each of Caffe's forks: its additions, and the names that it gave new meanings."""
+"""What we know of each of Caffe's forks: its additions, and the names that it gave new meanings.
+
+What a fork added to pycaffe is in the module of its name in `compat/forks/`.
+"""
 
 from __future__ import annotations
 
@@ -31,6 +34,9 @@ class Fork:
     #: The layer types that mean something else in other forks, and what they mean in this one.
     #: The first fork in `FORKS` that lists a type gives it its usual meaning.
     meanings: Mapping[str, str] = field(default_factory=dict)
+    #: Words that together show a checkout to be this fork's, for `caffe adopt`. Each stands in its
+    #: caffe.proto or in the source of a layer; `name:word` says in which file.
+    marks: str = ""
 
 
 _GENERAL = [
@@ -44,6 +50,7 @@ _GENERAL = [
             "Filter": "a choice of items by the last bottom",
             "InnerProduct": "a product with learned weights",
             "Pooling": "windows without gaps",
+            "Reshape": "the same values in the same order",
             "Scale": "a factor without limits",
             "SigmoidCrossEntropyLoss": "the same weight for every target",
             "SoftmaxWithLoss": "the same weight for every label",
@@ -71,6 +78,7 @@ _GENERAL = [
             "DropoutParameter": "engine",
         },
         meanings={"L1Loss": "the sum of absolute differences over the batch size"},
+        marks="default_forward_type",
     ),
     Fork(
         "jacinto",
@@ -80,24 +88,6 @@ _GENERAL = [
             sparsity_step_factor sparsity_step_iter sparsity_start_iter sparsity_start_factor
             ImageLabelData image_label_data_param""",
         machinery={"SolverParameter": "display_sparsity"},
-    ),
-    Fork(
-        "intel",
-        "Intel's Caffe (intel/caffe)",
-        lacks="quantization_param",
-        machinery={
-            "SolverParameter": "engine multinode",
-            "NetParameter": "engine multinode compile_net_state",
-            "LayerParameter": "engine multinode",
-            "ConvolutionParameter": "engine conv_algorithm",
-            **dict.fromkeys(
-                (
-                    *("ConcatParameter", "EltwiseParameter", "InnerProductParameter"),
-                    *("LRNParameter", "PoolingParameter", "ReLUParameter", "SoftmaxParameter"),
-                ),
-                "engine",
-            ),
-        },
     ),
     Fork("ristretto", "Ristretto (pmgysel/caffe)", lacks="""quantization_param ConvolutionRistretto
         DeconvolutionRistretto FcRistretto LRNRistretto"""),
@@ -116,12 +106,14 @@ _DETECTION = [
             "DetectionEvaluate": "a score for boxes by their corners",
             "AnnotatedData": "crops of any shape",
         },
+        marks="PriorBoxLayer MultiBoxLossLayer",
     ),
     Fork(
         "textboxes",
         "TextBoxes (MhLiao/TextBoxes)",
         parent="ssd",
         meanings={"PriorBox": "each box twice, the second half a cell lower"},
+        marks="prior_box_layer:center_y_offset_1 prior_box_layer:step_y",
     ),
     Fork(
         "textboxes++",
@@ -130,6 +122,7 @@ _DETECTION = [
         signs="detection_output_param.use_polygon prior_box_param.denser_prior_boxes",
         lacks="multibox_loss_param.use_polygon detection_evaluate_param.use_polygon",
         meanings={"DetectionOutput": "boxes with outlines"},
+        marks="denser_prior_boxes",
     ),
     Fork(
         "faceboxes",
@@ -139,6 +132,7 @@ _DETECTION = [
             "PriorBox": "16 boxes for the size 32, and 4 for the size 64",
             "AnnotatedData": "square crops, without tiny faces",
         },
+        marks="prior_box_layer:21 prior_box_layer:32 prior_box_layer:64",
     ),
     Fork(
         "mobilenet-yolo",
@@ -148,6 +142,7 @@ _DETECTION = [
         lacks="""GaussianYolov3 YoloSeg yolo_seg_param yolov3_param.use_focal_loss iou_loss
             iou_normalizer iou_thresh label_smooth_eps gaussian_box""",
         meanings={"RegionLoss": "a mean over the images, with `rescore`"},
+        marks="Yolov3DetectionOutputLayer YoloSegLayer",
     ),
     Fork(
         "yolov2",
@@ -160,8 +155,23 @@ _DETECTION = [
             "DetectionOutput": "boxes from a YOLOv2 map",
             "DetectionEvaluate": "a score for boxes by their centres",
         },
+        marks="BoxDataLayer RegionLossLayer",
     ),
-    Fork("faster-rcnn", "Faster R-CNN (rbgirshick/caffe-fast-rcnn)"),
+    Fork(
+        "faster-rcnn",
+        "Faster R-CNN (rbgirshick/caffe-fast-rcnn)",
+        marks="ROIPoolingLayer SmoothL1LossLayer scale_train",
+        meanings={"SmoothL1Loss": "a sum over the batch size, with sigma and two weights"},
+    ),
+    Fork(
+        "rfcn",
+        "R-FCN (daijifeng001/caffe-rfcn)",
+        meanings={
+            "SmoothL1Loss": "a sum over what loss_param says, with each region's as a second top",
+            "SoftmaxWithLoss": "each label's own loss as a third top",
+        },
+        marks="BoxAnnotatorOHEMLayer PSROIPoolingLayer smooth_L1_loss_layer:get_normalizer",
+    ),
     Fork("mask-rcnn", "Mask-RCNN (jasjeetIM/Mask-RCNN)", parent="faster-rcnn"),
     Fork(
         "detectron",
@@ -174,22 +184,24 @@ _DETECTION = [
         "MNC (daijifeng001/caffe-mnc)",
         parent="faster-rcnn",
         meanings={"SigmoidCrossEntropyLoss": "a mean with a third bottom's weights"},
+        marks="ROIWarpingLayer MaskPoolingLayer",
     ),
     Fork(
         "mscnn",
         "MS-CNN (zhaoweicai/mscnn)",
-        lacks="""BboxAccuracy BoxOutput DecodeBBox DetectionAccuracy DetectionLoss ImageGtData
-            ProposalTarget""",
+        lacks="BboxAccuracy DetectionAccuracy DetectionLoss ImageGtData ProposalTarget",
+        marks="BoxOutputLayer ImageGtDataLayer",
     ),
     Fork(
         "cascade-rcnn",
         "Cascade R-CNN (zhaoweicai/cascade-rcnn)",
-        lacks="""BboxAccuracy BoxGroupOutput DecodeBBox DetectionData DetectionGroupAccuracy
-            DetectionGroupLoss EvalData FrcnnOutput ProposalTarget ScaleRoute""",
+        lacks="""BboxAccuracy DetectionData DetectionGroupAccuracy DetectionGroupLoss EvalData
+            FrcnnOutput ProposalTarget""",
         meanings={
             "ROIAlign": "a sample at each corner of each bin, set in roi_pooling_param",
             "DetectionEvaluate": "a score for boxes in pixels, with the images' sizes as a bottom",
         },
+        marks="BoxGroupOutputLayer",
     ),
 ]  # fmt: skip
 
@@ -202,6 +214,7 @@ _SEGMENTATION = [
             "BN": "a scale and a shift, with no running statistics",
             "SoftmaxWithLoss": "a weight for each class, over the number of labels",
         },
+        marks="DenseImageDataLayer weight_by_label_freqs",
     ),
     Fork(
         "deconvnet",
@@ -216,11 +229,16 @@ _SEGMENTATION = [
         lacks="""DENSE_CRF DenseCRF DomainTransform MAT_READ MatRead BIAS_CHANNEL BiasChannel
             ADAPTIVE_BIAS_CHANNEL UNIQUE_LABEL UniqueLabel""",
         meanings={"SoftmaxWithLoss": "a weight for each class, over the sum of the weights"},
+        marks="softmaxloss_param",
     ),
     Fork(
         "pspnet",
         "PSPNet (hszhao/PSPNet)",
-        meanings={"BN": "a scale, a shift, and a running mean and variance"},
+        meanings={
+            "BN": "a scale, a shift, and a running mean and variance",
+            "Interp": "a zoom of n cells to (n - 1) * zoom_factor + 1",
+        },
+        marks="InterpLayer DenseCRFLayer bn_layer:frozen_",
     ),
     Fork(
         "rcf",
@@ -233,6 +251,7 @@ _SEGMENTATION = [
                 "and others ignored"
             ),
         },
+        marks="AutoCropLayer sigmoid_cross_entropy_loss_layer:count_pos",
     ),
     Fork(
         "hed",
@@ -245,13 +264,17 @@ _SEGMENTATION = [
                 "targets of 1 weighted by the share of 0s, and 0s by the share of 1s"
             ),
         },
+        marks="crop_layer:DiagonalAffineMap sigmoid_cross_entropy_loss_layer:count_pos",
     ),
+    Fork("osvos", "OSVOS (kmaninis/OSVOS-caffe)"),
+    Fork("vpgnet", "VPGNet (SeokjuLee/VPGNet)"),
     Fork(
         "opencl",
         "OpenCL Caffe (naibaf7/caffe)",
         signs="MergeCrop pooling_param.dilation",
         lacks="Affinity ConnectedComponent DataRandTransform MalisLoss",
         meanings={"Pooling": "windows with gaps between their taps"},
+        marks="MergeCropLayer",
     ),
     Fork(
         "crfrnn",
@@ -262,26 +285,35 @@ _SEGMENTATION = [
 
 _FACES = [
     Fork(
+        "focal-loss",
+        "zimenglan-sysu-512/Focal-Loss",
+        meanings={"FocalLoss": "a weight of alpha (1 - p) ^ gamma"},
+    ),
+    Fork(
         "happynear",
         "happynear/caffe-windows",
         signs="""normalize_param softmax_param.normalize_type inner_product_param.normalize
             scale_param.min_value scale_param.max_value accuracy_param.min_is_better
-            parameter_param.blob_filler CenterLoss ChannelScale CosinAddm Flip LabelSpecificAdd""",
-        lacks="""FocalLoss GeneralContrastiveLoss GeneralTripletLoss GlobalLSEMargin InnerDistance
+            parameter_param.blob_filler CenterLoss ChannelScale Flip LabelSpecificAdd""",
+        lacks="""GeneralContrastiveLoss GeneralTripletLoss GlobalLSEMargin InnerDistance
             normalize_param.fix_gradient center_loss_param.distance_type global_scale
             softmax_param.class_weight softmax_param.hard_ratio label_smooth_factor""",
         meanings={
+            "FocalLoss": "a weight of (alpha - p) ^ gamma, or with ONEADDP of (alpha + p) ^ gamma",
             "InnerProduct": "weights of length 1, or weights from a second bottom",
             "Normalize": "the L2 or L1 norm of each cell's channels, with no scale",
             "Scale": "a learned factor within limits",
             "SoftmaxWithLoss": "a weight for each label in a third bottom",
         },
+        marks="LabelSpecificAddLayer ChannelScaleLayer",
     ),
     Fork(
         "arcface",
         "xialuxi/arcface-caffe",
         parent="happynear",
+        signs="CosinAddm",
         lacks="AdaCosAddmScale CombinedMargin NormL2",
+        meanings={"FocalLoss": "a weight of alpha (1 - p) ^ gamma"},
     ),
     Fork(
         "cysu",
@@ -308,13 +340,20 @@ _TEXT = [
         "xmfbit/warpctc-caffe and yalecyu/crnn.caffe",
         signs="continuation_indicator_param.batch_size",
         meanings={"ContinuationIndicator": "batch_size streams, with no bottom"},
+        marks="CtcLossLayer ContinuationIndicatorLayer",
+    ),
+    Fork(
+        "deeptextspotter",
+        "DeepTextSpotter (MichalBusta/caffe)",
+        meanings={"CTCLoss": "the mean over sequences, for scores (T, N, 1, classes)"},
     ),
     Fork(
         "caffe-ocr",
         "senlinuc/caffe_ocr",
         signs="CTCGreedyDecoder Reverse WarpCTCLoss",
-        lacks="CTCLoss DenseBlock ReverseTime task_class_num",
+        lacks="DenseBlock ReverseTime task_class_num",
         meanings={
+            "CTCLoss": "a loss with marks for where sequences start",
             "Data": "a sequence of labels for each record",
             "Lstm": "a bottom (T, N, ...) and a top (T, N, H)",
         },
@@ -324,6 +363,7 @@ _TEXT = [
         "CTPN (tianzhi0549/CTPN)",
         signs="Reverse",
         meanings={"Lstm": "a bottom (T, N, ...) and a top (T, N, H)"},
+        marks="lstm_layer:Lstm ReverseLayer decode_type",
     ),
 ]
 
@@ -332,20 +372,22 @@ _VIDEO = [
         "c3d",
         "C3D (facebookarchive/C3D)",
         lacks="VIDEO_WITH_VOXEL_TRUTH_DATA VOLUME_DATA DECONVOLUTION3D",
+        marks="Convolution3DLayer Pooling3DLayer",
     ),
     Fork(
         "yjxiong",
         "yjxiong/caffe",
         parent="pspnet",
-        lacks="Gather Scatter SegData",
+        lacks="BatchReduction SegData",
         machinery={"SolverParameter": "richness", "NetParameter": "mem_param richness"},
+        marks="VideoDataLayer fix_crop richness",
     ),
     Fork(
         "eco",
         "ECO (mzolfaghari/ECO-efficient-video-understanding)",
         parent="yjxiong",
     ),
-    Fork("lrcn", "LRCN (LisaAnne/lisa-caffe-public)"),
+    Fork("lrcn", "LRCN (LisaAnne/lisa-caffe-public)", marks="caffe:flow caffe:min_height"),
     Fork(
         "flownet2",
         "FlowNet 2 (lmb-freiburg/flownet2)",
@@ -354,6 +396,7 @@ _VIDEO = [
             FlowAugmentation GenerateAugmentationParameters LpqLoss single_direction""",
         machinery={"LayerParameter": "reshape_every_iter"},
         meanings={"L1Loss": "that sum, in which a NaN counts as no error"},
+        marks="FlowWarpLayer CorrelationLayer",
     ),
     Fork(
         "pwcnet",
@@ -365,17 +408,43 @@ _VIDEO = [
         "liteflownet",
         "LiteFlowNet (twhui/LiteFlowNet)",
         parent="flownet2",
-        signs="Grid",
-        lacks="ExpMax NegSquare",
+        signs="ExpMax Grid NegSquare",
         meanings={"Warp": "a second bottom of positions"},
+        marks="GridLayer NegSquareLayer",
     ),
 ]
 
 _OTHERS = [
     Fork(
+        "intel",
+        "Intel's Caffe (intel/caffe)",
+        lacks="quantization_param",
+        machinery={
+            "SolverParameter": "engine multinode",
+            "NetParameter": "engine multinode compile_net_state",
+            "LayerParameter": "engine multinode",
+            "ConvolutionParameter": "engine conv_algorithm",
+            **dict.fromkeys(
+                (
+                    *("ConcatParameter", "EltwiseParameter", "InnerProductParameter"),
+                    *("LRNParameter", "PoolingParameter", "ReLUParameter", "SoftmaxParameter"),
+                ),
+                "engine",
+            ),
+        },
+        meanings={"Interp": "a zoom of n cells to n * zoom_factor, as OpenVINO reads it"},
+    ),
+    Fork(
+        "openvino",
+        "OpenVINO's models (opencv/open_model_zoo, opencv/training_toolbox_caffe)",
+        parent="intel",
+        signs="PriorBoxClustered",
+    ),
+    Fork(
         "posenet",
         "PoseNet (alexgkendall/caffe-posenet)",
         meanings={"Data": "the record's floats as its label"},
+        marks="data_layer:top_label data_layer:float_data_size",
     ),
     Fork(
         "caffe-pro",
@@ -383,13 +452,21 @@ _OTHERS = [
         signs="filter_param",
         meanings={"Filter": "a choice of channels by a stored mask"},
     ),
-    Fork("yosinski", "the Deep Visualization Toolbox (yosinski/caffe)"),
-    Fork("deepsim", "DeePSiM (dosovits/caffe-fr-chairs)"),
+    Fork("yosinski", "the Deep Visualization Toolbox (yosinski/caffe)", marks="deconv_ignore"),
+    Fork(
+        "deepsim", "DeePSiM (dosovits/caffe-fr-chairs)", marks="CropSimpleLayer LabelToOnehotLayer"
+    ),
     Fork(
         "opencv",
         "OpenCV 4 (opencv/opencv)",
         meanings={"PriorBox": "sizes that keep their fractions, clipped unless clip is false"},
     ),
+    Fork(
+        "srgan",
+        "ShenghaiRong/caffe_srgan",
+        meanings={"Reshape": "depth to space, by `pixelshuffler`"},
+    ),
+    Fork("rtpose", "caffe_rtpose (CMU-Perceptual-Computing-Lab/caffe_rtpose)"),
     Fork("heatmap", "tpfister/caffe-heatmap", lacks="DataHeatmap EuclideanLossHeatmap"),
     Fork("openpose", "OpenPose (CMU-Perceptual-Computing-Lab/caffe_train)", lacks="CPMData"),
 ]

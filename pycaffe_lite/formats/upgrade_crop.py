@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pycaffe_lite.core.errors import DefinitionError, Where
+from pycaffe_lite.core.errors import DefinitionError, Where, warn
 from pycaffe_lite.formats import caffe_pb2 as pb
 
 _KEEP_POSITIONS = {
@@ -39,12 +40,35 @@ def set_crop_offsets(
     """Gives each crop that `aligns` its bottoms the offsets that do so."""
     for layer in itertools.compress(layers, aligns):
         layer.ClearField("crop_param")
+    for index, source, reference in _crops(layers, aligns):
+        layers[index].crop_param.offset.append(_offset(source, reference, places[index]))
+
+
+def warn_of_shifts(
+    layers: Sequence[pb.LayerParameter], places: Sequence[Where], may_align: Sequence[bool]
+) -> None:
+    """Warns of the first crop without offsets that HED's Caffe would cut elsewhere."""
+    for index, source, reference in _crops(layers, may_align):
+        with contextlib.suppress(DefinitionError):  # which HED's could not align either
+            if offset := _offset(source, reference, places[index]):
+                return warn(
+                    places[index],
+                    f"it has no offsets, so as in Caffe it cuts at 0, and its top lies {offset} "
+                    "cells off its second bottom. HED's Crop aligns them: for a net of that fork, "
+                    'choose -fork hed or caffe.set_fork("hed"). To confirm 0, give the offset',
+                )
+
+
+def _crops(
+    layers: Sequence[pb.LayerParameter], aligns: Sequence[bool]
+) -> Iterator[tuple[int, _Axis, _Axis]]:
+    """The index of each crop that `aligns`, and its bottoms' axes: all rows, then all columns."""
     for side in "hw":
         axes: dict[str, _Axis] = {}
-        for layer, where, is_aligning in zip(layers, places, aligns):
+        for index, (layer, is_aligning) in enumerate(zip(layers, aligns)):
             bottoms = [axes.get(name, _Axis(name)) for name in layer.bottom]
             if is_aligning and len(bottoms) == 2:
-                layer.crop_param.offset.append(_offset(bottoms[0], bottoms[1], where))
+                yield index, bottoms[0], bottoms[1]
                 axis: _Axis | None = bottoms[1]
             else:
                 axis = _after(layer, bottoms[0], side) if bottoms else None

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass
 
 from pycaffe_lite.core import randomness
 from pycaffe_lite.core.arrays import Array
 from pycaffe_lite.core.blob import Blob
-from pycaffe_lite.core.errors import DefinitionError, printable, warn
+from pycaffe_lite.core.errors import DefinitionError, ShapeError, printable, warn
 from pycaffe_lite.core.memory import Memory
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import NetFile
@@ -36,8 +37,24 @@ class _Initial:
 
 
 def build_graph(file: NetFile, state: pb.NetState, inspect_only: bool = False) -> Graph:
+    """Sets up the layers of the net in `state`, with the meanings under which its shapes fit."""
+    entries = select_layers(file, state)
+    try:
+        return _build(file, entries, inspect_only)
+    except ShapeError:
+        for kind, usual in {entry.spec.type: entry.meaning for entry in entries}.items():
+            for other in usual.others(kind):
+                entries = select_layers(file, state)  # afresh, since layers may change their specs
+                for entry in entries:
+                    entry.meaning = other if entry.spec.type == kind else entry.meaning
+                with contextlib.suppress(ShapeError):
+                    return _build(file, entries, inspect_only)
+        raise
+
+
+def _build(file: NetFile, entries: list[Entry], inspect_only: bool) -> Graph:
     graph = Graph(file.message.name, file.where, file.message.force_backward)
-    _connect(graph, select_layers(file, state), inspect_only)
+    _connect(graph, entries, inspect_only)
     params = ParamTable(graph)
     try:
         for node in graph.nodes:
@@ -152,5 +169,6 @@ def _warn_of_repeated_names(graph: Graph) -> None:
             warn(
                 node.layer.where,
                 f"the layer at line {other.layer.where.line} is also called "
-                f'"{printable(node.name)}", and only it is given stored weights; rename one',
+                f'"{printable(node.name)}", so net.params shows only one of them, and Caffe loads '
+                "only the first; rename one",
             )

@@ -14,9 +14,10 @@ from pycaffe_lite.formats.files import PathLike
 from pycaffe_lite.formats.forks import origin
 from pycaffe_lite.formats.lacking import HOW_TO_SUPPLY, Lack, describe_lacks
 from pycaffe_lite.formats.prototxt import check_layer_count
-from pycaffe_lite.formats.upgrade_crop import set_crop_offsets
+from pycaffe_lite.formats.upgrade_crop import set_crop_offsets, warn_of_shifts
 from pycaffe_lite.formats.weights import read_weights
 from pycaffe_lite.layers import layer_types
+from pycaffe_lite.layers.crop import Crop
 from pycaffe_lite.layers.forks.crops import AutoCrop
 from pycaffe_lite.layers.meanings import Meaning, Meanings
 from pycaffe_lite.layers.missing import Missing
@@ -47,8 +48,7 @@ def select_layers(file: NetFile, state: pb.NetState) -> list[Entry]:
         phase = f" for the phase {pb.Phase.Name(state.phase)}" if left_out else ""
         raise DefinitionError(file.where, f"the net has no layers{phase}")
     _give_meanings(file, entries, left_out)
-    if any(aligns := [entry.meaning.layer_class is AutoCrop for entry in entries]):
-        set_crop_offsets([e.spec for e in entries], [e.where for e in entries], aligns)
+    _align_crops(entries, file.fork)
     for entry in entries:
         _fill_loss_weights(entry)
     entries = list(_with_splits(entries, _find_producers(entries, left_out)))
@@ -86,6 +86,16 @@ def _give_meanings(file: NetFile, entries: list[Entry], left_out: list[Entry]) -
     for entry in entries:
         if entry.spec.type in known and (entry.where.line, entry.where.layer) not in lacking:
             entry.meaning = meanings.of(entry.spec, entry.where)
+
+
+def _align_crops(entries: list[Entry], fork: str) -> None:
+    specs, places = [e.spec for e in entries], [e.where for e in entries]
+    if any(aligns := [entry.meaning.layer_class is AutoCrop for entry in entries]):
+        set_crop_offsets(specs, places, aligns)
+    plain = [entry.meaning.layer_class is Crop for entry in entries]
+    is_caffes = fork == "bvlc" or any(spec.HasField("crop_param") for spec in specs)
+    if any(plain) and not is_caffes:  # HED's Crop has no settings
+        warn_of_shifts(specs, places, plain)
 
 
 def with_weights(file: NetFile, paths: Sequence[PathLike]) -> NetFile:

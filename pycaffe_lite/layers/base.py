@@ -73,6 +73,8 @@ class Layer:
     warns_if_assumed: bool = False
     #: Whether `fits` looks at the number of stored blobs, so that the weights are read first.
     told_by_weights: bool = False
+    #: Whether its meanings differ in their tops' shapes, so that only one may fit the net.
+    told_by_shapes: bool = False
 
     def __init__(self, spec: pb.LayerParameter, where: Where, inspect_only: bool = False) -> None:
         self.spec = spec

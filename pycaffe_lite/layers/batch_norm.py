@@ -25,7 +25,8 @@ class BatchNorm(Layer):
     a decaying sum of means, one of variances, and the sum of their weights, which divides both.
 
     With NVCaffe's `scale_bias`, y is then multiplied by blob 3 and shifted by blob 4. Blobs 0 and
-    1 are then the averages themselves, and blob 2 is never read.
+    1 are then the averages themselves, and blob 2 is never read. The phase alone tells whose
+    mean and variance count.
     """
 
     def setup(self, bottoms: Sequence[Shape]) -> list[Param]:
@@ -40,7 +41,6 @@ class BatchNorm(Layer):
         self.use_global_stats: bool = not self.training
         if self.scale_bias:
             self.eps = max(self.eps, _NVCAFFE_LEAST_EPS)
-            self.use_global_stats |= param.use_global_stats  # NVCaffe never tests on batch means
             self.backward_reads = ("bottom",)
         else:
             if param.HasField("use_global_stats"):
@@ -60,11 +60,13 @@ class BatchNorm(Layer):
     def _free_scale_and_bias(self) -> None:
         """NVCaffe 0.17 ignores their multipliers, because older files list the blobs otherwise."""
         entries = self.spec.param
-        if self.training and len(entries) > 3 and not any(entry.lr_mult for entry in entries):
+        is_frozen = len(entries) > 3 and not any(entry.lr_mult for entry in entries)
+        if self.training and (is_frozen or self.spec.batch_norm_param.use_global_stats):
             warn(
-                self.where.at("param"),
-                "as in NVCaffe, the scale and the bias learn whatever the param entries say; to "
-                "freeze them, use a plain BatchNorm and a Scale layer, which take the same weights",
+                self.where.at("param" if is_frozen else "use_global_stats"),
+                "as in NVCaffe, training uses the batch's statistics and learns the scale and the "
+                "bias, whatever use_global_stats and the param entries say; to freeze them, use a "
+                "plain BatchNorm and a Scale layer, which take the same weights",
             )
         for entry in entries[3:]:
             entry.lr_mult = entry.decay_mult = 1

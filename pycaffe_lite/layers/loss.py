@@ -32,6 +32,14 @@ class Loss(Layer):
         return [()]
 
 
+def stated_normalization(spec: pb.LayerParameter) -> str:
+    """The mode that `loss_param` names, in either spelling; empty if it names none."""
+    param = spec.loss_param
+    if param.HasField("normalization"):
+        return str(pb.LossParameter.NormalizationMode.Name(param.normalization))
+    return ("VALID" if param.normalize else "BATCH_SIZE") if param.HasField("normalize") else ""
+
+
 class NormalizedLoss(Loss):
     """A loss that honours `loss_param`: `ignore_label`, and what the sum is divided by."""
 
@@ -41,11 +49,7 @@ class NormalizedLoss(Loss):
     def setup(self, bottoms: Sequence[Shape]) -> None:
         param = self.spec.loss_param
         self.ignore_label = param.ignore_label if param.HasField("ignore_label") else None
-        self.normalization: str = self.default_normalization
-        if param.HasField("normalization"):
-            self.normalization = pb.LossParameter.NormalizationMode.Name(param.normalization)
-        elif param.HasField("normalize"):
-            self.normalization = "VALID" if param.normalize else "BATCH_SIZE"
+        self.normalization = stated_normalization(self.spec) or self.default_normalization
         self.fixed_divisor: float = param.pre_fixed_normalizer
         self.label_smoothing: float = param.label_smoothing
         if self.label_smoothing and not (self.smooths_labels and 0 < self.label_smoothing <= 1):

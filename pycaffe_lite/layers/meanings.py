@@ -1,8 +1,9 @@
 """Tells which fork's meaning a layer has, where forks gave one name to several layers.
 
 The evidence, from the strongest: the layer's own fields; its bottoms and tops; the fork that the
-user chose; the file's other layers; the blobs that the weights have for it. Without any, a type
-has its usual meaning. `formats/forks.py` lists the meanings and the signs of each fork.
+user chose; the file's other layers; the blobs that the weights have for it; the shapes that the
+net needs. Without any, a type has its usual meaning. `formats/forks.py` lists the meanings and the
+signs of each fork.
 """
 
 from __future__ import annotations
@@ -26,6 +27,11 @@ class Meaning:
     layer_class: type[Layer]
     forks: tuple[str, ...] = ()
     is_assumed: bool = False
+
+    def others(self, layer_type: str) -> Iterator[Meaning]:
+        """Those to try if this one is only assumed, and the net's shapes do not fit."""
+        if self.is_assumed and self.layer_class.told_by_shapes:
+            yield from (Meaning(other, (fork,)) for fork, other in VARIANTS[layer_type].items())
 
     def make(self, spec: pb.LayerParameter, where: Where, inspect_only: bool = False) -> Layer:
         layer = self.layer_class(spec, where, inspect_only)

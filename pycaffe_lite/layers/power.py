@@ -60,7 +60,7 @@ class Power(_OfAffine):
 class Exp(_OfAffine):
     """y = base ^ (shift + scale x). A base of -1 means e."""
 
-    backward_reads = ("top",)
+    backward_reads: tuple[str, ...] = ("top",)
 
     def setup(self, bottoms: Sequence[Shape]) -> None:
         self.read_affine(self.spec.exp_param)

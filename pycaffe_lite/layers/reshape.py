@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from pycaffe_lite.core.arrays import Shape
 from pycaffe_lite.core.errors import DefinitionError, ShapeError
+from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers.base import Layer, register
 from pycaffe_lite.layers.shapes import describe_bottom
 
@@ -36,6 +37,10 @@ class Flatten(_View):
 @register("Reshape")
 class Reshape(_View):
     """Replaces `num_axes` axes from `axis` by `shape`, where 0 copies a size and -1 infers one."""
+
+    @classmethod
+    def fits(cls, spec: pb.LayerParameter, fork: str, stored_blobs: int | None) -> bool:
+        return spec.reshape_param.pixelshuffler == 1
 
     def setup(self, bottoms: Sequence[Shape]) -> None:
         self._dims: Shape = tuple(self.spec.reshape_param.shape.dim)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from pycaffe_lite.core.errors import ShapeError
+from pycaffe_lite.core.errors import CaffeWarning, ShapeError
 from tests.support.layers import block, check_gradients, make_layer, normal, run_layer
 
 norm = block("BatchNorm", "batch_norm_param")
@@ -76,3 +76,11 @@ def test_the_channels_may_not_change():
     layer, _ = make_layer(norm(), (2, 3))
     with pytest.raises(ShapeError, match="4 channels, but the statistics are for 3"):
         layer.infer_shapes([(2, 4)])
+
+
+def test_nvcaffes_goes_by_the_phase_alone():
+    with pytest.warns(CaffeWarning, match="whatever use_global_stats"):
+        run = run_layer(
+            norm("scale_bias: true use_global_stats: true"), [[1], [3]], params=[9, 9, 1, 1, 0]
+        )
+    np.testing.assert_allclose(run.top, [[-1], [1]], atol=1e-4)

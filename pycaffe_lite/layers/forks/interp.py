@@ -35,6 +35,7 @@ class Interp(Layer):
 
     bottom_count = (1, 2)
     backward_reads = ()
+    told_by_shapes = True
 
     def setup(self, bottoms: Sequence[Shape]) -> None:
         param = self.spec.interp_param
@@ -69,8 +70,10 @@ class Interp(Layer):
                 f"pad_beg and pad_end leave nothing of {describe_bottom(self, 0, bottoms[0])}",
             )
         size = map_size(self, 1, bottoms[1]) if len(bottoms) == 2 else self.size
-        scaled = ((n - 1) // self.shrink * self.zoom + 1 for n in cells)
-        return [(*bottoms[0][:2], *(size or scaled))]
+        return [(*bottoms[0][:2], *(size or map(self.scaled, cells)))]
+
+    def scaled(self, cells: int) -> int:
+        return (cells - 1) // self.shrink * self.zoom + 1
 
     def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
         return ops.Resize(self.cut)
@@ -102,3 +105,11 @@ class Interp(Layer):
         for diff in unused:
             if diff is not None:
                 diff.fill(0)
+
+
+@register("Interp", forks=["intel"])
+class IntelInterp(Interp):
+    """`zoom_factor` alone makes n cells n * zoom. The corners' centres still stay in place."""
+
+    def scaled(self, cells: int) -> int:
+        return cells * self.zoom if self.shrink == 1 else super().scaled(cells)

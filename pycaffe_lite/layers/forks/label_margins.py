@@ -83,7 +83,10 @@ class LabelSpecificAdd(_LabelMargin):
 
 @register("CosinAddm")
 class CosinAddm(_LabelMargin):
-    """Turns each label's cosine into cos(angle + m), or beyond pi into cosine - m sin(m)."""
+    """In training, each label's cosine becomes cos(angle + m), or beyond pi cosine - m sin(m).
+
+    As in the fork's code for a GPU, a cosine of 1 or more stays as it is.
+    """
 
     def setup(self, bottoms: Sequence[Shape]) -> None:
         if not abs(m := self.spec.cosin_add_m_param.m) <= math.pi:
@@ -92,8 +95,11 @@ class CosinAddm(_LabelMargin):
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         m = self.spec.cosin_add_m_param.m
+        if not self.training:
+            tops[0][...] = bottoms[0]
+            return
         x, is_label, cos = self.read(bottoms, ctx)
-        cos = np.minimum(cos, 1)
+        is_label &= cos < 1
         sin = np.sqrt(np.maximum(1 - cos * cos, 0))
         is_beyond = cos <= -math.cos(m)
         moved = np.where(is_beyond, cos - m * math.sin(m), cos * math.cos(m) - sin * math.sin(m))
@@ -109,7 +115,9 @@ class CosinAddm(_LabelMargin):
         bottom_diffs: Sequence[Array | None],
         ctx: Context,
     ) -> None:
-        if (dx := bottom_diffs[0]) is not None:
+        if (dx := bottom_diffs[0]) is not None and not self.training:
+            dx[...] = top_diffs[0]
+        elif dx is not None:
             is_sloped = ctx.saved["is_sloped"]
             dy = top_diffs[0].reshape(is_sloped.shape)
             dx.reshape(dy.shape)[...] = np.where(is_sloped, dy * ctx.saved["slope"], dy)

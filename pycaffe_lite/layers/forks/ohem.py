@@ -9,11 +9,12 @@ import numpy as np
 
 from pycaffe_lite.core.arrays import Array, Shape
 from pycaffe_lite.core.context import Context
-from pycaffe_lite.core.errors import ShapeError
+from pycaffe_lite.core.errors import DefinitionError, ShapeError
+from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers.base import Layer, register
 from pycaffe_lite.layers.forks.checks import require_positive
 from pycaffe_lite.layers.forks.on_host import on_host
-from pycaffe_lite.layers.forks.smooth_l1_loss import require_equal_counts
+from pycaffe_lite.layers.forks.smooth_l1_loss import SmoothL1Loss, require_equal_counts
 from pycaffe_lite.layers.loss import NormalizedLoss, one_hot, pick, read_labels
 from pycaffe_lite.layers.shapes import describe_bottom, fold
 from pycaffe_lite.layers.softmax_loss import SoftmaxWithLoss
@@ -26,12 +27,17 @@ def _one_channel(shape: Shape) -> Shape:
     return (shape[0], 1, *(*shape[2:], 1, 1)[: max(len(shape) - 2, 2)])
 
 
+@register("SoftmaxWithLoss", forks=["rfcn"])
 @register("SoftmaxWithLossOHEM")
 class SoftmaxWithLossOHEM(SoftmaxWithLoss):
     """SoftmaxWithLoss, with a third top in the labels' shape: each one's own loss."""
 
     top_count = (1, 3)
     smooths_labels = False
+
+    @classmethod
+    def fits(cls, spec: pb.LayerParameter, fork: str, stored_blobs: int | None) -> bool:
+        return len(spec.top) == 3
 
     def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
         return [*super().infer_shapes(bottoms), bottoms[1]][: max(len(self.spec.top), 1)]
@@ -59,6 +65,7 @@ class SoftmaxWithLossOHEM(SoftmaxWithLoss):
             dx += ((p - one_hot(labels, p.shape[1], ctx)) * weights).reshape(dx.shape)
 
 
+@register("SmoothL1Loss", forks=["rfcn"])
 @register("SmoothL1LossOHEM")
 class SmoothL1LossOHEM(NormalizedLoss):
     """sum(f(w * (a - b))) / divisor, with SmoothL1Loss's f. A second top has each region's sum.
@@ -70,6 +77,22 @@ class SmoothL1LossOHEM(NormalizedLoss):
     top_count = (1, 2)
     label_bottoms = (2,)
     backward_reads = ("bottom",)
+
+    @classmethod
+    def fits(cls, spec: pb.LayerParameter, fork: str, stored_blobs: int | None) -> bool:
+        return super().fits(spec, fork, stored_blobs) and spec.smooth_l1_loss_param.sigma == 1
+
+    @classmethod
+    def is_likely(cls, spec: pb.LayerParameter, layers: Sequence[pb.LayerParameter]) -> bool:
+        """If another layer of the type can only be R-FCN's, as the one for mining is."""
+        others = (other for other in layers if other.type == spec.type)
+        is_among_its_own = not all(SmoothL1Loss.fits(other, "", None) for other in others)
+        return is_among_its_own and cls.fits(spec, "", None)
+
+    def setup(self, bottoms: Sequence[Shape]) -> None:
+        super().setup(bottoms)
+        if self.spec.smooth_l1_loss_param.sigma != 1:
+            raise DefinitionError(self.where.at("sigma"), "R-FCN's loss has no sigma; remove it")
 
     def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
         require_equal_counts(self, bottoms)

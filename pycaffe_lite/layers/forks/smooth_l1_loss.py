@@ -9,10 +9,11 @@ import numpy as np
 
 from pycaffe_lite.core.arrays import Array, Shape
 from pycaffe_lite.core.context import Context
-from pycaffe_lite.core.errors import ShapeError
+from pycaffe_lite.core.errors import DefinitionError, ShapeError
+from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers.base import register
 from pycaffe_lite.layers.forks.checks import require_positive
-from pycaffe_lite.layers.loss import Loss
+from pycaffe_lite.layers.loss import Loss, stated_normalization
 from pycaffe_lite.layers.shapes import describe_bottom
 
 
@@ -26,6 +27,10 @@ def require_equal_counts(layer: Loss, bottoms: Sequence[Shape]) -> None:
             )
 
 
+def _divides_by_items(spec: pb.LayerParameter) -> bool:
+    return stated_normalization(spec) in ("", "BATCH_SIZE")
+
+
 @register("SmoothL1Loss")
 class SmoothL1Loss(Loss):
     """sum(outside * f(inside * (a - b))) / N, for bottoms a, b and perhaps the two weights.
@@ -37,7 +42,17 @@ class SmoothL1Loss(Loss):
     label_bottoms = (2, 3)
     backward_reads = ("bottom",)
 
+    @classmethod
+    def fits(cls, spec: pb.LayerParameter, fork: str, stored_blobs: int | None) -> bool:
+        return super().fits(spec, fork, stored_blobs) and _divides_by_items(spec)
+
     def setup(self, bottoms: Sequence[Shape]) -> None:
+        if not _divides_by_items(self.spec):
+            raise DefinitionError(
+                self.where.at("loss_param"),
+                "with sigma or two weights this is Faster R-CNN's layer, which always divides by "
+                "the batch size; remove loss_param, and scale by loss_weight",
+            )
         self.sigma: float = self.spec.smooth_l1_loss_param.sigma
         require_positive(self.where, "sigma", self.sigma)
 

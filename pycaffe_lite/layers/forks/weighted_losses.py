@@ -96,9 +96,12 @@ class WeightedSoftmaxWithLoss(SoftmaxWithLoss):
 
 
 @register("SigmoidCrossEntropyLoss", forks=["rcf", "hed"])
+@register("SigmoidCrossEntropyBalanceLoss")
 class BalancedSigmoidCrossEntropyLoss(SigmoidCrossEntropyLoss):
-    """For edges, which are rare. In each item, the targets 1 are weighted by the share of 0s, and
-    the 0s by the share of 1s, in RCF times 1.1. Other targets are ignored.
+    """SigmoidCrossEntropyLoss for rare targets, such as edges. In each item, the targets 1 are
+    weighted by the share of 0s, and the 0s by the share of 1s.
+
+    RCF multiplies the latter by 1.1. Other targets are ignored.
     """
 
     def setup(self, bottoms: Sequence[Shape]) -> None:

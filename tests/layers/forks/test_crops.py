@@ -67,7 +67,11 @@ def test_auto_crop_finds_its_offsets():
     assert np.argwhere(aligned == aligned.max()).tolist() == [[2, 4], [2, 5], [3, 4], [3, 5]]
     assert (side_output("Crop", "crop_param { offset: 7 }") == aligned).all()
     assert (side_output("Crop", "crop_param { offset_height: 7 offset_width: 7 }") == aligned).all()
-    assert not side_output("Crop").any()
+    assert not side_output("Crop", "crop_param { offset: 0 }").any()
+    for fork in None, "opencv":
+        caffe.set_fork(fork)
+        with pytest.warns(caffe.CaffeWarning, match="lies 7 cells off .* -fork hed"):
+            assert not side_output("Crop").any()
     caffe.set_fork("hed")
     assert (side_output("Crop") == aligned).all()
     check_gradients('type: "AutoCrop"', MAP, normal(1, 1, 2, 3))

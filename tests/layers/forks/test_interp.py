@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
 
+import caffe
 from pycaffe_lite.core.errors import DefinitionError
 from tests.support import fork_formulas
 from tests.support.layers import block, check_gradients, make_layer, normal, run_layer
+from tests.support.small_nets import layer, small_net
+from tests.support.torch_formulas import F, torch
 
 interp = block("Interp", "interp_param")
 SETTINGS = [
@@ -70,3 +73,22 @@ def test_a_second_bottom_gives_the_size():
 def test_impossible_settings(settings, message):
     with pytest.raises(DefinitionError, match=message):
         make_layer(interp(settings), (1, 1, 3, 3))
+
+
+ZOOM = layer("Interp", "small", "zoomed", "interp_param { zoom_factor: 2 }")
+
+
+@pytest.mark.parametrize(("size", "fork"), [(5, "pspnet"), (6, "intel")])
+def test_the_nets_shapes_tell_intels_zoom_from_pspnets(size, fork):
+    small, large = normal(1, 2, 3, 3), np.zeros((1, 2, size, size))
+    net = small_net(ZOOM, layer("Eltwise", "zoomed large", "y"), small=small, large=large)
+    expected = F.interpolate(torch.tensor(small), size, mode="bilinear", align_corners=True)
+    np.testing.assert_allclose(net.forward()["y"], expected, atol=1e-6)
+    caffe.set_fork(fork)
+    assert small_net(ZOOM, small=small).blobs["zoomed"].shape == large.shape
+    check_gradients('type: "Interp" interp_param { zoom_factor: 2 }', small)
+
+
+def test_shapes_that_fit_no_meaning_are_told_in_the_usual_ones_terms():
+    with pytest.raises(caffe.DefinitionError, match=r"\(1, 2, 5, 5\)"):
+        small_net(ZOOM, layer("Eltwise", "zoomed small", "y"), small=normal(1, 2, 3, 3))

@@ -36,7 +36,13 @@ def test_arcface_adds_to_the_angle():
     check_gradients(ARC, cosines, labels)
 
 
+def test_arcface_has_no_margin_in_testing():
+    run = run_layer(ARC, [[0.75, 0.25]], [0], phase="TEST")
+    assert run.top.tolist() == [[0.75, 0.25]]
+    assert run.backward([[2, 3]]).bottoms[0].tolist() == [[2, 3]]
+
+
 def test_a_cosine_that_rounding_put_above_one():
     run = run_layer(ARC, [[1.000001, 0]], [0])
-    assert run.top[0, 0] == pytest.approx(np.cos(0.5))
+    assert run.top[0, 0] == pytest.approx(1.000001)
     assert run.backward(1).bottoms[0].tolist() == [[1, 1]]

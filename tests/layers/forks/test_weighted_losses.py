@@ -84,3 +84,15 @@ def test_edges_are_weighted_by_the_other_classs_share(fork, balance):
     assert_like_torch(SIGMOID, formula, normal(2, 6), targets)
     check_gradients(SIGMOID, normal(2, 6), targets)
     assert run_layer(SIGMOID, [[1, 2]], [[0.5, 0.5]]).top == 0
+
+
+def test_osvos_names_heds_loss():
+    x, targets = normal(2, 1, 3, 4), normal(2, 1, 3, 4, seed=1) > 0.5
+
+    def formula(x, targets):
+        share = targets.mean(dim=(1, 2, 3), keepdim=True)
+        weights = torch.where(targets == 1, 1 - share, share).detach()
+        return F.binary_cross_entropy_with_logits(x, targets, weights, reduction="sum") / 2
+
+    assert_like_torch('type: "SigmoidCrossEntropyBalanceLoss"', formula, x, targets)
+    check_gradients('type: "SigmoidCrossEntropyBalanceLoss"', x, targets)

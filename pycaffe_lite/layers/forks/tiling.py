@@ -1,0 +1,69 @@
+"""Depth to space, as VPGNet's Tiling and as the Reshape of caffe_srgan."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pycaffe_lite.core.arrays import Array, Shape
+from pycaffe_lite.core.context import Context
+from pycaffe_lite.core.errors import ShapeError
+from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.layers.base import Layer, register
+from pycaffe_lite.layers.forks.checks import map_size, require_positive
+from pycaffe_lite.layers.shapes import describe_bottom
+
+
+@register("Tiling")
+class Tiling(Layer):
+    """Lays each `tile_dim`^2 channels out as a square of cells, as PyTorch's PixelShuffle does."""
+
+    in_place = False
+    backward_reads = ()
+    block, field = "tiling_param", "tile_dim"
+
+    def setup(self, bottoms: Sequence[Shape]) -> None:
+        self.side: int = getattr(getattr(self.spec, self.block), self.field)
+        require_positive(self.where, self.field, self.side)
+
+    def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
+        (shape,), side = bottoms, self.side
+        height, width = map_size(self, 0, shape)
+        if shape[1] % side**2:
+            raise ShapeError(
+                self.where.at(self.field),
+                f"{describe_bottom(self, 0, shape)} must have a multiple of {side**2} channels",
+            )
+        return [(shape[0], shape[1] // side**2, height * side, width * side)]
+
+    def _views(self, x: Array, y: Array) -> tuple[Array, Array]:
+        """Views of a bottom and a top in which equal positions hold the same value."""
+        outer, (height, width), side = y.shape[:2], x.shape[2:], self.side
+        deep = x.reshape(*outer, side, side, height, width).transpose(0, 1, 4, 2, 5, 3)
+        return deep, y.reshape(*outer, height, side, width, side)
+
+    def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
+        source, target = self._views(bottoms[0], tops[0])
+        target[...] = source
+
+    def backward(
+        self,
+        bottoms: Sequence[Array],
+        tops: Sequence[Array],
+        top_diffs: Sequence[Array],
+        bottom_diffs: Sequence[Array | None],
+        ctx: Context,
+    ) -> None:
+        if bottom_diffs[0] is not None:
+            target, source = self._views(bottom_diffs[0], top_diffs[0])
+            target[...] = source
+
+
+@register("Reshape", forks=["srgan"])
+class PixelShuffler(Tiling):
+    """Tiling, with `pixelshuffler` for the square's side."""
+
+    block, field = "reshape_param", "pixelshuffler"
+
+    @classmethod
+    def fits(cls, spec: pb.LayerParameter, fork: str, stored_blobs: int | None) -> bool:
+        return spec.reshape_param.pixelshuffler != 1
