@@ -39,7 +39,7 @@ def select_layers(file: NetFile, state: pb.NetState) -> list[Entry]:
     check_layer_count(len(file.message.layer), file.where)
     entries, left_out = [], []
     for spec, where in zip(file.message.layer, file.layers):
-        if _is_included(spec, where, state):
+        if is_included(spec, where, state):
             entries.append(Entry(pb.LayerParameter(), where))
             entries[-1].spec.CopyFrom(spec)
         else:
@@ -58,7 +58,8 @@ def select_layers(file: NetFile, state: pb.NetState) -> list[Entry]:
     return entries
 
 
-def _is_included(spec: pb.LayerParameter, where: Where, state: pb.NetState) -> bool:
+def is_included(spec: pb.LayerParameter, where: Where, state: pb.NetState) -> bool:
+    """Whether the layer's rules put it in the net of this state."""
     if spec.include and spec.exclude:
         raise DefinitionError(where.at("exclude"), "give include rules or exclude rules, not both")
     if spec.include:
