@@ -15,10 +15,10 @@ from pycaffe_lite.core.errors import DefinitionError, warn
 from pycaffe_lite.core.ops import Selection
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers.base import HostLayer, register
-from pycaffe_lite.layers.forks.boxes import BoxCode, best_first
+from pycaffe_lite.layers.forks.boxes import BoxCode
 from pycaffe_lite.layers.forks.checks import count_priors, require_positive
 from pycaffe_lite.layers.forks.result_files import result_files
-from pycaffe_lite.layers.forks.selection import select
+from pycaffe_lite.layers.forks.selection import best_boxes
 
 #: image, label, score, xmin, ymin, xmax, ymax
 COLUMNS = 7
@@ -34,8 +34,8 @@ class Detector(HostLayer):
     def check_shapes(self, bottom: BlobVec) -> None:
         raise NotImplementedError
 
-    def detect(self, bottom: BlobVec) -> list[HostArray]:
-        """The rows of each image, without their first column."""
+    def detect(self, bottom: BlobVec) -> HostArray:
+        """The rows of all images. There may be none."""
         raise NotImplementedError
 
     def labels(self) -> Sequence[int]:
@@ -52,12 +52,10 @@ class Detector(HostLayer):
         top[0].reshape(1, 1, 1, self.columns)
 
     def forward_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
-        with np.errstate(all="ignore"):
-            rows = self.detect(bottom)
-        if not any(map(len, rows)):
-            rows = [np.full((1, self.columns - 1), -1, np.float32)] * self.images
-        tables = [np.insert(own, 0, image, axis=1) for image, own in enumerate(rows)]
-        table = np.concatenate([np.empty((0, self.columns), np.float32), *tables])
+        table = self.detect(bottom)
+        if not len(table):
+            table = np.full((self.images, self.columns), -1, np.float32)
+            table[:, 0] = range(self.images)
         top[0].reshape(1, 1, *table.shape)
         top[0].storage.store(table)
 
@@ -130,11 +128,8 @@ class DetectionOutput(Detector):
     def labels(self) -> Sequence[int]:
         return [label for label in range(self.num_classes) if label != self.background_label_id]
 
-    def detect(self, bottom: BlobVec) -> list[HostArray]:
-        found = select(self.selection, bottom[:3])
-        images, found[:, 0] = np.divmod(found[:, 0], self.num_classes)
-        parts = np.split(found, np.searchsorted(images, range(1, self.images)))[: self.images]
-        return [part[np.sort(best_first(part[:, 1], self.keep_top_k))] for part in parts]
+    def detect(self, bottom: BlobVec) -> HostArray:
+        return best_boxes(self.selection, bottom[:3])
 
 
 @dataclass(frozen=True)
