@@ -72,11 +72,15 @@ def read_weights(path: PathLike) -> StoredWeights:
     The layers' settings are not needed, since forks gave other meanings to the same numbers.
     """
     content, where = read_bytes(path), Where(path_name(path))
-    kind = kind_of(content)
-    if kind is Kind.HDF5:
+    if kind_of(content) is Kind.HDF5:
         del content
         return StoredWeights(_read_hdf5(where), hdf5=True)
-    refuse_other_kinds(kind, where)
+    return decode_weights(content, where)
+
+
+def decode_weights(content: bytes, where: Where) -> StoredWeights:
+    """The same from a .caffemodel's bytes."""
+    refuse_other_kinds(kind_of(content), where)
     with explaining_damage(where, content) as message:
         layers = [
             _decode_layer(field.content, _V2 if field.number == LAYER_FIELD else _V1, where)

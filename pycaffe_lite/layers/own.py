@@ -120,20 +120,20 @@ def _given_settings(spec: pb.LayerParameter, names: Container[str] | None) -> di
         name: values
         for field, block in spec.ListFields()
         if field.name.endswith("_param") and field.name != "python_param"
-        for name, values in _as_lists(block).items()
+        for name, values in block_fields(block).items()
         if names is None or name in names
     }
     return known | stored_settings(spec)
 
 
-def _as_lists(block: Message) -> dict[str, list[Any]]:
+def block_fields(block: Message) -> dict[str, list[Any]]:
     """A block of the schema, in the form that the parser gives to one that the schema lacks."""
     fields, lists = fields_of(block.DESCRIPTOR.name), {}
     for field, value in block.ListFields():
         spec = fields[field.name]
         values = list(value) if spec.repeated else [value]
         if spec.type == "message":
-            values = [_as_lists(inner) for inner in values]
+            values = [block_fields(inner) for inner in values]
         elif field.enum_type:
             values = [field.enum_type.values_by_number[number].name for number in values]
         lists[field.name] = values
