@@ -1,6 +1,9 @@
 """pycaffe's interface, so that existing scripts run unchanged on pycaffe-lite."""
 
-from caffe import _caffe, classifier, detector, io, net_spec, proto, pycaffe
+# pycaffe loads it, so scripts reach `PIL.Image` after a bare `import PIL`.
+import PIL.Image as _  # noqa: F401
+
+from caffe import _caffe, classifier, detector, dnn, io, net_spec, proto, pycaffe
 from caffe._caffe import (
     NCCL,
     AdaDeltaSolver,
@@ -52,6 +55,7 @@ from pycaffe_lite import (
     set_fork,
     set_precision,
 )
+from pycaffe_lite.compat import forks as _forks  # noqa: F401  (it adds their methods to Net)
 
 __all__ = [
     "NCCL",
@@ -86,6 +90,7 @@ __all__ = [
     "_caffe",
     "classifier",
     "detector",
+    "dnn",
     "get_solver",
     "has_nccl",
     "init_log",

@@ -1,7 +1,8 @@
 """Images, preprocessing, and arrays to and from messages."""
 
 from caffe.proto import caffe_pb2
-from pycaffe_lite.compat.images import load_image, oversample, resize_image
+from pycaffe_lite.compat.forks.lrcn import flip_image, oversample
+from pycaffe_lite.compat.images import load_image, resize_image
 from pycaffe_lite.compat.messages import (
     array_to_blobproto,
     array_to_datum,
@@ -21,6 +22,7 @@ __all__ = [
     "blobprotovector_str_to_arraylist",
     "caffe_pb2",
     "datum_to_array",
+    "flip_image",
     "load_image",
     "oversample",
     "resize_image",

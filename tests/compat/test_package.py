@@ -31,12 +31,16 @@ def test_we_have_real_caffes_names(reference_caffe, tmp_path):
 
 
 def test_importing_is_quiet_and_leaves_heavy_libraries_for_later():
-    heavy = {"PIL", "cupy", "h5py", "lmdb", "pydot", "scipy", "tqdm"}
+    heavy = {"cupy", "cv2", "h5py", "lmdb", "pydot", "scipy", "tqdm"}
     script = (
         f"import caffe, caffe.draw, sys; print({heavy} & sys.modules.keys(), caffe.__version__)"
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (result.stdout, result.stderr) == ("set() 1.0.0\n", "")
+
+
+def test_importing_loads_pil_image_as_pycaffe_does():
+    subprocess.run([sys.executable, "-c", "import caffe, PIL; PIL.Image.open"], check=True)
 
 
 def test_the_log_obeys_init_log():
