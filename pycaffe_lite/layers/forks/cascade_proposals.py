@@ -15,7 +15,7 @@ from pycaffe_lite.core.errors import DefinitionError, ShapeError, printable
 from pycaffe_lite.core.ops import Selection
 from pycaffe_lite.layers.base import HostLayer, Layer, register
 from pycaffe_lite.layers.forks.checks import map_size, require_positive
-from pycaffe_lite.layers.forks.selection import select
+from pycaffe_lite.layers.forks.selection import best_boxes
 from pycaffe_lite.layers.shapes import describe_bottom
 
 #: What the forks give if no image has a region, so that the layers after them can run.
@@ -136,8 +136,8 @@ class _Proposals(HostLayer):
             blob.reshape(1, columns, 1, 1)
 
     def forward_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
-        found = select(self.selection, bottom) if bottom[0].count else np.empty((0, 6), np.float32)
-        tables: list[HostArray] = [found[:, [0, 2, 3, 4, 5]], found[:, [0, 2, 3, 4, 5, 1]]]
+        found = best_boxes(self.selection, bottom) if bottom[0].count else np.empty((0, 7), "f")
+        tables: list[HostArray] = [found[:, [0, 3, 4, 5, 6]], found[:, [0, 3, 4, 5, 6, 2]]]
         if not len(found):
             tables = [np.array([PLACEHOLDER], np.float32), np.zeros((1, 6), np.float32)]
         for blob, table in zip(top, tables):
