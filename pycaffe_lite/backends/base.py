@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from pycaffe_lite.core.arrays import Array, Device
 from pycaffe_lite.core.errors import DataError, Where
@@ -35,6 +35,14 @@ class Delivery(Protocol):
 
     def wait(self) -> None:
         """After `transform`, returns when the host may reuse the batch's buffers."""
+
+
+@runtime_checkable
+class Tunable(Protocol):
+    """A program that can find faster kernels by timing them."""
+
+    def tune(self, array_of: Callable[[Port], Array]) -> bool:
+        """Call it before a forward pass. If it returns True, the program must prepare again."""
 
 
 class Backend(Device, Protocol):

@@ -201,16 +201,17 @@ class Memory:
             self._move_to(device)
         return self._array
 
-    def copy_to(self, device: Device, target: Array) -> None:
+    def copy_to(self, device: Device, target: Array, start: int = 0) -> None:
         """Fills a flat array on a card, without making this buffer take room there."""
+        stop = start + target.size
         if (
             self._newest is not _HOST
             and self._device
             and self._device.dlpack_id == device.dlpack_id
         ):
-            target[...] = self.address(self._device)[: target.size]
+            target[...] = self.address(self._device)[start:stop]
         else:
-            device.upload(self.peek(target.size)[: target.size], target)
+            device.upload(self.peek(stop)[start:stop], target)
 
     def address(self, device: Device) -> Array:
         """The array alone, whose contents mean nothing until one of the others is called."""

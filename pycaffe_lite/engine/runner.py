@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from pycaffe_lite.backends.base import Backend
+from pycaffe_lite.backends.base import Backend, Tunable
 from pycaffe_lite.core.arrays import Array
 from pycaffe_lite.core.memory import Memory, Pin, Watch
 from pycaffe_lite.core.precision import Arithmetic
@@ -76,6 +76,7 @@ class Runner:
         self._bound: set[Memory] = set()
         self._program = backend.compile(plan, arithmetic, self._array_of)
         self.nbytes, self._guards = self._program.nbytes, plan.guards
+        self._untuned = self._program if isinstance(self._program, Tunable) else None
         self._loss_scale = graph.loss_scale if plan.scales_loss else None
         self._prepared_for: list[int] | None = None
         #: Pins on the weights, which hold while `Watch.events` is still this.
@@ -113,6 +114,13 @@ class Runner:
             {value.blob: place[graph.blobs[value.blob].storage.data] for value in plan.inputs},
             {node: [(s.shape, place.get(s.data)) for s in node.own] for node in nodes},
         )
+
+    def tune(self) -> None:
+        """Lets the program time its kernels, once. A forward pass must follow."""
+        if self._untuned:
+            if self._untuned.tune(self._array_of):
+                self.nbytes, self._prepared_for, self._pinned_at = self._program.nbytes, None, -1
+            self._untuned = None
 
     def still_holds(self) -> bool:
         return not self._guards or all(guard() for guard in self._guards)

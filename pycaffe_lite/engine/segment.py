@@ -21,6 +21,8 @@ from pycaffe_lite.layers.base import HostLayer
 from pycaffe_lite.plan.boundary import Boundary
 
 _MOST_SPANS = 64
+#: A net's first passes wait for no timing of kernels, since they may be its only ones.
+_PASSES_BEFORE_TUNING = 2
 
 
 @dataclass(eq=False)
@@ -51,6 +53,7 @@ class Segment:
         self._passes: list[_Pass | None] = [None] * span.stop
         self._last: _Pass | None = None
         self._diffs: list[DiffPromise] = []
+        self._pass_count = 0
 
     def forward(self, backend: Backend, span: range, for_solver: bool) -> None:
         try:
@@ -107,12 +110,15 @@ class Segment:
                 self._passes[layers.start : layers.stop] = [latest] * len(layers)
                 self._last = latest
             if runner and latest:
+                if self._pass_count >= _PASSES_BEFORE_TUNING:
+                    runner.tune()
                 latest.planned = runner.forward(self._interpreter)
             else:
                 for node in graph.nodes[layers.start : layers.stop]:
                     shapes.reshape(graph, node)
                     self._interpreter.forward(node, backend)
         if latest:
+            self._pass_count += 1
             latest.revision, latest.is_whole = graph.revision.count, True
             for storage in latest.span.inputs:
                 storage.data.was_read = True
