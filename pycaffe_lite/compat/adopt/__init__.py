@@ -1,0 +1,1 @@
+"""`caffe adopt`: stands in for building the Caffe that a project brings along or expects."""
