@@ -56,7 +56,7 @@ def test_random_nets_in_bf16_stay_near_fp32(seed):
     for precision in ("fp32", "bf16"):
         caffe.set_precision(precision)
         net = solver_for(random_net(seed), seed, planned=True).net
-        loss = start_pass(net, lambda: None).loss()
+        loss = start_pass(net)()
         results.append((loss, np.concatenate([p.blob.diff.ravel() for p in net._learnables])))
     (loss, gradient), (narrow_loss, narrow_gradient) = results
     assert narrow_loss == pytest.approx(loss, rel=0.03)
