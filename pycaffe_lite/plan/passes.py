@@ -41,7 +41,8 @@ def pairwise(rule: _Rule) -> Pass:
                 before = ops.get(value.producer)
                 if not (before and (verdict := rule(before, op, plan.runs_backward(op)))):
                     continue
-                if reason := _obstacle(plan, before, value) or (verdict is not True and verdict):
+                between = (_obstacle(plan, before, v) for v in before.outputs if v in op.inputs)
+                if reason := next(filter(None, between), verdict is not True and verdict):
                     names = op.nodes[0].name, before.nodes[-1].name
                     plan.notes.append("{} is not fused with {}: {}".format(*names, reason))
                     continue
@@ -135,8 +136,11 @@ def pool_into_lrn(lrn: FusedOp, pool: FusedOp, backward: bool) -> bool | str:
 
 @pairwise
 def join_traced(op: FusedOp, reader: FusedOp, backward: bool) -> bool | str:
-    """A traced layer takes in those of its neighbours whose plain code can be traced too."""
-    if not (op.find(Traced) or reader.find(Traced)) or len(op.outputs) > 1:
+    """A traced layer takes in those of its neighbours whose plain code can be traced too.
+
+    An op with several outputs joins only a reader of them all, as the Slice of a maxout does.
+    """
+    if not (op.find(Traced) or reader.find(Traced)) or not {*op.outputs} <= {*reader.inputs}:
         return False
     simple = Traced | Norm | Add | Relu | View
     if not all(isinstance(part.op, simple | Concat) for part in op.parts):

@@ -49,6 +49,7 @@ template <typename E, typename F> inline E atomicExch(E* at, F value) {
 template <typename E, typename F> inline E atomicAdd(E* at, F value) {
   return atomicExch(at, *at + value);
 }
+template <typename E> inline E atomicMax(E* at, E value) { return atomicExch(at, max(*at, value)); }
 template <typename E, typename F> inline E atomicOr(E* at, F value) {
   return atomicExch(at, *at | value);
 }
