@@ -191,7 +191,7 @@ def marked(folder, *forks):
     ("has", "told"),
     [
         ("ssd faceboxes", "faceboxes"),
-        ("ssd faster-rcnn", "ssd"),
+        ("ssd yosinski", "ssd"),
         ("ssd hed", "ssd hed"),
         ("bvlc", ""),
     ],
