@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -48,6 +48,14 @@ class Deconv(Op):
     window: Window
     group: int
     bias: int | None
+
+
+@dataclass(frozen=True)
+class DeformableConv(Op):
+    """A convolution of maps whose taps a second bottom moves, for each of `sets` channel runs."""
+
+    conv: Conv
+    sets: int
 
 
 @dataclass(frozen=True)
@@ -127,6 +135,26 @@ class Pool(Op):
 
 
 @dataclass(frozen=True)
+class MaskedPool(Op):
+    """MAX pooling of a map. A second top, the mask, holds each maximum's position in its map."""
+
+    window: Window
+
+
+@dataclass(frozen=True)
+class Unpool(Op):
+    """Each value goes where a mask, the second bottom, says in a map of zeros. The last stays."""
+
+
+@dataclass(frozen=True)
+class Pyramid(Op):
+    """A map pooled by each window, whose stride is its size. The top joins the flat results."""
+
+    windows: tuple[Window, ...]
+    largest: bool
+
+
+@dataclass(frozen=True)
 class Lrn(Op):
     """Across `size` channels of a map."""
 
@@ -146,6 +174,8 @@ class Resize(Op):
 
 #: Beyond this, float32 no longer holds every whole number.
 LARGEST_COORDINATE = 2**24
+#: Along each side of a region's bin.
+MOST_SAMPLES = 256
 
 
 @dataclass(frozen=True)
@@ -154,8 +184,13 @@ class RegionPool(Op):
 
     grid: tuple[int, int]
     scale: float
-    #: R-FCN's mean over each bin's own channels, in place of Fast R-CNN's maximum.
-    is_sensitive: bool
+    #: What a bin is: Fast R-CNN's maximum, R-FCN's mean of the bin's own channels, Mask R-CNN's
+    #: mean of samples, or one sample as in Cascade R-CNN ("grid") and MNC ("warp").
+    method: Literal["max", "sensitive", "align", "grid", "warp"]
+    #: For "max" and "grid": the share of its size by which a region first grows on each side.
+    pad_ratio: float = 0.0
+    #: For "align": the samples along each side of a bin, or 0 for one for each cell that it spans.
+    samples: int = 1
 
 
 @dataclass(frozen=True)
@@ -217,6 +252,16 @@ class SoftmaxLoss(Op):
     #: What the sum is divided by, or 0 for the number of labels that are not ignored.
     divisor: float
     smoothing: float
+
+
+@dataclass(frozen=True)
+class CtcLoss(Op):
+    """Of scores (steps, sequences, classes), and up to `labels` labels for each sequence."""
+
+    blank: int
+    labels: int
+    #: The layer's method, which gives the checked labels and each sequence's number of steps.
+    read: Any
 
 
 @dataclass(frozen=True)

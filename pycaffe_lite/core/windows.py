@@ -23,15 +23,22 @@ HOST_BLOCK = 1 << 24
 LEAST_OWN_PIXELS = 32
 # NumPy reduces a short axis slowly, so up to this many taps are combined one by one instead.
 _FEW_TAPS = 8
+# In a traced formula, this many cost no kernel of their own.
+_TRACED_TAPS = 32
 
 #: Cells of a map that follow each other in memory, as a slice for each axis.
 Block: TypeAlias = tuple[slice, ...]
 
 
+def _is_traced(ctx: Context) -> bool:
+    """Whether the arrays are formulas, which take no memory; see plan/tracing.py."""
+    return getattr(ctx.device, "is_traced", False)
+
+
 def chunks(count: int, item_size: int, ctx: Context) -> Iterator[slice]:
     """Cuts `count` items, each needing `item_size` temporary elements, into bounded runs."""
     budget = HOST_CHUNK if ctx.device.is_host else DEVICE_CHUNK
-    step = max(1, budget // max(1, item_size))
+    step = max(1, count if _is_traced(ctx) else budget // max(1, item_size))
     for start in range(0, count, step):
         yield slice(start, min(start + step, count))
 
@@ -169,7 +176,7 @@ class Window:
             taps = ctx.xp.lib.stride_tricks.as_strided(
                 result, (self.kernel[i], *shape), (step * self.dilation[i], *strides)
             )
-            if 1 < self.kernel[i] <= _FEW_TAPS:
+            if 1 < self.kernel[i] <= (_TRACED_TAPS if _is_traced(ctx) else _FEW_TAPS):
                 result = combine(taps[0], taps[1])
                 for tap in range(2, self.kernel[i]):
                     combine(result, taps[tap], out=result)

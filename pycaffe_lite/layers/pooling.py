@@ -150,10 +150,11 @@ class Pooling(Layer):
 
     def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
         (x,), y, window = bottoms, tops[0], self.window(bottoms[0])
-        is_usual = len(tops) == 1 and self.method != "STOCHASTIC"
-        if is_usual and not any(empty_windows(window, x[2:], y[2:])):
+        if self.method == "STOCHASTIC" or any(empty_windows(window, x[2:], y[2:])):
+            return None
+        if len(tops) == 1:
             return ops.Pool(window, largest=self.method == "MAX")
-        return None
+        return ops.MaskedPool(window) if window.rank == 2 else None
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         (x,), y = bottoms, tops[0]

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pycaffe_lite.core import ops
 from pycaffe_lite.core.arrays import Array, Shape
 from pycaffe_lite.core.context import Context
 from pycaffe_lite.core.errors import DefinitionError, ShapeError
@@ -47,6 +48,12 @@ class SPP(Layer):
             )
         bins = sum(math.prod(self._pool(shape, level).out) for level in range(self.height))
         return [(*shape[:2], 1, 1) if self.height == 1 else (shape[0], shape[1] * bins)]
+
+    def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
+        if self.method == "STOCHASTIC":
+            return None
+        windows = (self._pool(bottoms[0], level).window for level in range(self.height))
+        return ops.Pyramid(tuple(windows), largest=self.method == "MAX")
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         (x,), y = bottoms, tops[0]

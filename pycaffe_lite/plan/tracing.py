@@ -8,6 +8,8 @@ from collections.abc import Hashable, Sequence
 from types import SimpleNamespace
 from typing import Any, Protocol
 
+from numpy.typing import NDArray
+
 from pycaffe_lite.core.arrays import Shape
 from pycaffe_lite.core.ops import Norm, Op, Pool, Prelu, Traced
 from pycaffe_lite.graph.dag import Node
@@ -18,7 +20,7 @@ from pycaffe_lite.symbolic.scalars import Load
 
 #: Layers whose code did not do the same in two runs. It must then run in every pass.
 _changeable: weakref.WeakSet[Node] = weakref.WeakSet()
-_NO_SOURCES: Any = SimpleNamespace(random_key=int, indices=lambda *arguments: None)
+_NO_SOURCES: Any = SimpleNamespace(random_key=int, indices=lambda *arguments: None, constant=id)
 
 
 class Sources(Protocol):
@@ -29,6 +31,9 @@ class Sources(Protocol):
 
     def indices(self, values: Symbolic, *limits: Any) -> Hashable:
         """As `Device.indices`."""
+
+    def constant(self, values: NDArray[Any]) -> Hashable:
+        """As `Device.constant`, in float32."""
 
 
 class TracedPass:
@@ -51,7 +56,13 @@ class TracedPass:
             source = sources.indices(values, *limits)
             return trace.new(values.shape, "int32", functools.partial(Load, source), *limits)
 
-        device: Any = SimpleNamespace(xp=trace, is_host=False, uniform=uniform, indices=indices)
+        def constant(values: NDArray[Any]) -> Symbolic:
+            return trace.constant(sources.constant(values), values).frozen()
+
+        device: Any = SimpleNamespace(
+            xp=trace, is_host=False, is_traced=True, uniform=uniform, indices=indices,
+            constant=constant,
+        )  # fmt: skip
         own = [*map(Symbolic.frozen, params), *[object()] * len(node.state)]
         self._ctx = node.context(device, own)
         if node.layer.is_view:

@@ -11,14 +11,16 @@ import math
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import NDArray
 
 from pycaffe_lite.core.arrays import Shape
 from pycaffe_lite.symbolic import views
-from pycaffe_lite.symbolic.indices import ZERO, Place, ravel, undecided
+from pycaffe_lite.symbolic.indices import ZERO, Place, everywhere, ravel, undecided
 from pycaffe_lite.symbolic.scalars import (
     FUNCTIONS,
     Apply,
@@ -28,10 +30,14 @@ from pycaffe_lite.symbolic.scalars import (
     Position,
     Reduction,
     Scalar,
+    Temporary,
+    cost,
 )
 
 #: A reduction of this many elements is written out, and needs no kernel of its own.
 _FEW = 4
+#: Windows may compute an element again for about this many instructions. Beyond that it is stored.
+_MOST_REPEATED = 120
 #: Whole numbers are held as floats, which are exact up to here.
 _LARGEST_WHOLE = 1 << 24
 _FOR_WHOLE_NUMBERS = {"add", "subtract", "maximum", "minimum", "negative", "absolute", "sign"}
@@ -48,6 +54,7 @@ class Trace:
 
     def __init__(self) -> None:
         self.log: list[Hashable] = []
+        self.lib = SimpleNamespace(stride_tricks=SimpleNamespace(as_strided=_as_strided))
 
     def new(self, shape: Any, dtype: Any, contents: Contents, *how: Hashable) -> Symbolic:
         shape = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
@@ -58,6 +65,13 @@ class Trace:
 
     def stored(self, source: Hashable, shape: Shape) -> Symbolic:
         return self.new(shape, np.float32, lambda at: Load(source, at))
+
+    def constant(self, source: Hashable, values: NDArray[Any]) -> Symbolic:
+        """`source` holds these values, as floats."""
+        if values.dtype.kind == "i" and abs(values).max(initial=0) > _LARGEST_WHOLE:
+            raise OverflowError("these numbers are not exact as floats")
+        read = functools.partial(Load, source)
+        return self.new(values.shape, values.dtype, read, hash(values.tobytes()))
 
     def uniform(self, key: Hashable, shape: Shape) -> Symbolic:
         return self.new(shape, np.float32, lambda at: Position(ravel(at, shape), key), "uniform")
@@ -121,6 +135,11 @@ class Symbolic(np.lib.mixins.NDArrayOperatorsMixin):
             return beneath(at)
 
         return read if path or spreads else beneath
+
+    @property
+    def strides(self) -> Shape:
+        """Those of a contiguous array, which is how `as_strided` takes them."""
+        return tuple(stride * self.dtype.itemsize for stride in views.strides_of(self.shape))
 
     def frozen(self) -> Symbolic:
         """Forbids writing to it."""
@@ -285,6 +304,13 @@ class Symbolic(np.lib.mixins.NDArrayOperatorsMixin):
         total = self.sum(axis, keepdims=keepdims)
         return _delivered(total / (self.size // total.size), out)
 
+    def argmax(self, axis: int, *, keepdims: bool = False) -> Symbolic:
+        """The first maximum or NaN along an axis."""
+        own: Any = self
+        hits = (own == own.max(axis, keepdims=True)) | np.isnan(own)
+        numbers: Any = np.where(hits, _numbered(self, axis), self.shape[axis])
+        return numbers.min(axis, keepdims=keepdims)
+
     def __array_function__(self, function: Any, types: Any, given: Any, options: Any) -> Any:
         name = function.__name__
         if name == "where":
@@ -346,13 +372,31 @@ def _moveaxis(array: Symbolic, source: Any, destination: Any) -> Symbolic:
     return array.transpose(np.moveaxis(marked, source, destination).shape)
 
 
+def _numbered(array: Symbolic, axis: int) -> Any:
+    """The indices along an axis, shaped to broadcast against the array."""
+    later = array.ndim - 1 - axis % array.ndim
+    return array.trace.arange(array.shape[axis]).reshape(-1, *[1] * later)
+
+
+def _as_strided(array: Symbolic, shape: Shape, strides: Shape) -> Symbolic:
+    """For reading only, and the array may no longer change either."""
+    steps = tuple(stride // array.dtype.itemsize for stride in strides)
+    if any(stride % array.dtype.itemsize for stride in strides):
+        raise TypeError("a stride must be a whole number of elements")
+    down, contents = views.strided(array.shape, shape, steps), array.frozen().contents()
+    repeats = math.prod(shape) / max(array.size, 1) - 1
+    if repeats > 0 and repeats * cost(contents(everywhere(array.shape))) > _MOST_REPEATED:
+        contents = _remembered(functools.partial(Load, Temporary(contents, array.shape)))
+    view = array.trace.new(shape, array.dtype, lambda at: contents(down(at)), array._number, steps)
+    view.is_contiguous = False
+    return view.frozen()
+
+
 def _take_along_axis(array: Symbolic, indices: Symbolic, axis: int) -> Symbolic:
     """For one index along the axis, as a label is. It reads the whole axis."""
     if indices.shape[axis] != 1:
         raise TypeError("a formula takes one element along an axis")
-    cells = array.trace.arange(array.shape[axis]).reshape(
-        -1, *[1] * (array.ndim - 1 - axis % array.ndim)
-    )
+    cells = _numbered(array, axis)
     wanted: Any = (cells == indices) | (cells == indices + array.shape[axis])
     chosen: Any = np.where(wanted, array, 0)
     return chosen.sum(axis, keepdims=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -41,7 +41,7 @@ class Apply:
 
 @dataclass(eq=False, slots=True)
 class Load:
-    """An element of a backend's array or of a `Reduction`. Beyond its shape it is 0."""
+    """An element of a backend's array, a `Reduction` or a `Temporary`; beyond its shape, 0."""
 
     source: Hashable
     place: Place
@@ -77,14 +77,31 @@ class Reduction:
     axes: tuple[int, ...]
 
 
-def leaves(scalars: Iterable[Scalar]) -> list[Load | Inside | Position]:
-    found, seen, waiting = [], set(), list(scalars)
+@dataclass(eq=False)
+class Temporary:
+    """An array that is worked out first and stored, because each element is read many times."""
+
+    contents: Contents
+    shape: Shape
+
+
+def _parts(scalars: Iterable[Scalar]) -> Iterator[Apply | Load | Inside | Position]:
+    """All that the formulas are made of, each once."""
+    seen, waiting = set(), list(scalars)
     while waiting:
         scalar = waiting.pop()
         if not isinstance(scalar, float) and scalar not in seen:
             seen.add(scalar)
+            yield scalar
             if isinstance(scalar, Apply):
                 waiting += scalar.operands
-            else:
-                found.append(scalar)
-    return found
+
+
+def leaves(scalars: Iterable[Scalar]) -> list[Load | Inside | Position]:
+    return [part for part in _parts(scalars) if not isinstance(part, Apply)]
+
+
+def cost(scalar: Scalar) -> int:
+    """About how many instructions a formula takes. One that calls C's library counts as 60."""
+    calls = (isinstance(p, Apply) and "f(" in FUNCTIONS[p.function] for p in _parts([scalar]))
+    return sum(60 if is_call else 1 for is_call in calls)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from pycaffe_lite.core.arrays import Shape
-from pycaffe_lite.symbolic.indices import ZERO, Condition, Place, reshaped
+from pycaffe_lite.symbolic.indices import ZERO, Condition, Place, reshaped, weighted
 
 
 class View(NamedTuple):
@@ -35,6 +36,31 @@ def broadcast(shape: Shape, at: Place) -> Place:
     """The element of an array of this shape that broadcasting puts `at` a place."""
     own = at[len(at) - len(shape) :]
     return tuple(index if extent > 1 else ZERO for index, extent in zip(own, shape))
+
+
+def strides_of(shape: Shape) -> Shape:
+    """In elements."""
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def strided(shape: Shape, new: Shape, strides: Shape) -> Callable[[Place], Place]:
+    """The way down from a view with these strides, each of which must step along one axis.
+
+    Its elements may be the same ones beneath, as those of windows are, so there is no way up.
+    """
+    units = strides_of(shape)
+    #: For each axis of the array, how far each axis of the view moves along it.
+    steps = [[0] * len(new) for _ in shape]
+    for own, (extent, stride) in enumerate(zip(new, strides)):
+        if extent > 1 and stride:
+            axis = next((at for at, unit in enumerate(units) if unit <= stride), None)
+            if axis is None or stride % units[axis]:
+                raise TypeError("a stride of a formula's view must step forward along one axis")
+            steps[axis][own] = stride // units[axis]
+    for extent, row in zip(shape, steps):
+        if sum(step * (count - 1) for step, count in zip(row, new)) >= extent:
+            raise TypeError("a formula's view cannot run past the end of an axis")
+    return lambda at: tuple(weighted(at, row) for row in steps)
 
 
 def subscript(shape: Shape, key: Any) -> View:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pycaffe_lite.core import ops
 from pycaffe_lite.core.arrays import Array, Shape
 from pycaffe_lite.core.context import Context
 from pycaffe_lite.core.errors import ShapeError
@@ -88,6 +89,10 @@ class CtcLoss(Layer):
         lengths = ctx.xp.full(items, self.spec.ctc_loss_param.time_step or steps, np.int32)
         return read_sequences(bottoms[1], classes, self.blank(classes), ctx), lengths
 
+    def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
+        _, items, classes = bottoms[0][:3]
+        return ops.CtcLoss(self.blank(classes), math.prod(bottoms[-1]) // max(items, 1), self.read)
+
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         x = bottoms[0].reshape(bottoms[0].shape[:3])
         (steps, items, classes), blank = x.shape, self.blank(x.shape[2])
@@ -147,6 +152,7 @@ class WarpCTCLoss(CtcLoss):
     """
 
     bottom_count = (2, 4)
+    describe = CtcLoss.describe
 
     def check_labels(self, bottoms: Sequence[Shape], steps: int, items: int) -> None:
         if len(bottoms) == 2:

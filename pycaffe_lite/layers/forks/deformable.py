@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pycaffe_lite.core import ops
 from pycaffe_lite.core.arrays import Array, Shape
 from pycaffe_lite.core.context import Context
 from pycaffe_lite.core.errors import DefinitionError, ShapeError
@@ -63,6 +64,10 @@ class DeformableConvolution(Layer):
 
     def multiplications(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
         return self.plain.count_products(tops)
+
+    def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
+        bias = 1 if len(self.blobs) > 1 else None
+        return ops.DeformableConv(ops.Conv(self.plain.window, self.plain.group, bias), self.sets)
 
     def rest_positions(self, size: Shape, dtype: Any, xp: Any) -> list[Array]:
         """Down and across, where each tap reads for each cell of the top: (taps, H, W), or less."""

@@ -177,9 +177,7 @@ class ROIPooling(_RegionPooling):
         self.read_grid(self.spec.roi_pooling_param)
 
     def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
-        if self.pad_ratio or bottoms[1] == _PLACEHOLDER:
-            return None
-        return ops.RegionPool(self.grid, self.spatial_scale, is_sensitive=False)
+        return ops.RegionPool(self.grid, self.spatial_scale, "max", self.pad_ratio)
 
     def edges(self, first: HostArray, last: HostArray, bins: int) -> tuple[HostArray, HostArray]:
         start, end = (round_half_away(e * self.spatial_scale) for e in self.widened(first, last))
@@ -221,9 +219,7 @@ class PSROIPooling(_RegionPooling):
         return super().infer_shapes(bottoms)
 
     def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
-        if bottoms[1] == _PLACEHOLDER:
-            return None
-        return ops.RegionPool(self.grid, self.spatial_scale, is_sensitive=True)
+        return ops.RegionPool(self.grid, self.spatial_scale, "sensitive")
 
     def edges(self, first: HostArray, last: HostArray, bins: int) -> tuple[HostArray, HostArray]:
         start, end = (

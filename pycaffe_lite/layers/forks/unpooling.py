@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pycaffe_lite.core import ops
 from pycaffe_lite.core.arrays import Array, Shape
 from pycaffe_lite.core.context import Context
 from pycaffe_lite.core.errors import DefinitionError
@@ -66,6 +67,9 @@ class Unpooling(Layer):
             for count, stride, cells in zip(shape[2:], self.window.stride, self.size)
         )
         return rows[:, None] * self.size[1] + columns
+
+    def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
+        return ops.Unpool() if self.method == "MAX" and len(bottoms) == 2 else None
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         x, y = bottoms[0], tops[0]

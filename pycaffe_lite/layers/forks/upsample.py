@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pycaffe_lite.core import ops
 from pycaffe_lite.core.arrays import Array, Shape
 from pycaffe_lite.core.context import Context
 from pycaffe_lite.core.errors import DefinitionError
@@ -68,6 +69,9 @@ class Upsample(Layer):
         cells = map_size(self, 0, bottoms[0])
         scaled = (n * scale - trim for n, scale, trim in zip(cells, self.scales, self.trims))
         return [(*bottoms[0][:2], *(self.size or scaled))]
+
+    def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
+        return ops.Unpool() if self.unpools else None
 
     def _blocks(self, y: Array) -> Array:
         """A view (N, C, H, scale, W, scale) of a top."""

@@ -8,6 +8,8 @@ from unittest import mock
 
 import pytest
 
+pytest.importorskip("cupy", reason="CuPy is not installed")
+
 from pycaffe_lite import TRAIN, Net
 from pycaffe_lite.backends.cuda import feeding, launch
 from pycaffe_lite.backends.cuda.matmul import small_matmul
@@ -26,10 +28,18 @@ from tests.support.signatures import check_arguments
 KERNELS = resources.files("pycaffe_lite.backends.cuda") / "kernels"
 WITHOUT_VARIANTS = {
     "boxes": ["best_boxes"],
+    "ctc": ["ctc_paths", "ctc_gradient"],
     "feed": ["check_indices", "draw_uniform", "next_key"],
     "softmax": ["softmax_rows", "log_loss", "log_loss_backward"],
     "update": ["clear_diffs", "sum_squares", "clip_factor"],
 }
+#: Random nets have none of these layers.
+FOR_MAPS = {
+    "deformable": [
+        "deformed_columns", "moves_gradient", "list_samples", "sort_samples", "gather_samples",
+    ],
+    "unpool": ["claim_cells", "take_cells"],
+}  # fmt: skip
 
 
 @pytest.fixture(scope="module")
@@ -85,9 +95,13 @@ def kernels(launches):
         chosen += [launch.kernel("lstm", name, PRODUCT=value) for value in lstm.PRODUCTS.values()]
     for name in ("turn_filters", "turn_filter_gradient"):
         chosen += [launch.kernel("conv", name, T="bf16", TAPS=9, FRAMES=3, RUN=96)]
-    for name, sensitive in itertools.product(("regions_forward", "regions_backward"), (0, 1)):
-        storage = {"T": "f16", "V": 1 if sensitive else 4}
-        chosen += [launch.kernel("regions", name, DOWN=7, ACROSS=7, SENSITIVE=sensitive, **storage)]
+    methods = "MAX", "SENSITIVE", "ALIGN", "GRID"
+    for name, method in itertools.product(("regions_forward", "regions_backward"), methods):
+        sizes = {"DOWN": 7, "ACROSS": 7, "SAMPLES": 0, "MOST_SAMPLES": 256, "BLOCK": 128, "EACH": 2}
+        storage = {"T": "f16", "V": 1 if method == "SENSITIVE" else 4}
+        chosen += [launch.kernel("regions", name, METHOD=method, **sizes, **storage)]
+    for file, names in FOR_MAPS.items():
+        chosen += [launch.kernel(file, name, T="bf16", V=4, LANES=8) for name in names]
     seen = set()
     for kernel in (*(step.function.kernel for step in launches), *multibox_kernels()):
         varied = ("V", "ALONG_ROWS") if kernel.name == "generated" else dict(kernel.defines)

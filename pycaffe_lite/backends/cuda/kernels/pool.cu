@@ -152,7 +152,8 @@ pool_wide(const T* x, T* y, int kernel_h, int kernel_w, int stride_h, int stride
 
 #if defined(KERNEL_pool_backward)
 // A thread takes BH x BW cells of the padded map, which share their windows. With GAINS it goes on
-// to do the work of `input_gradient` in norm.cu.
+// to do the work of `input_gradient` in norm.cu. With UNPOOLS, a cell keeps the value of the last
+// window that chose it, in place of the sum.
 KERNEL __launch_bounds__(THREADS, GAINS ? 2 : 4)
 pool_backward(const T* dy, int pitch, const CHOICE* choice, const T* x, const float* table,
               const float* pull, T* dx, GEOMETRY) {
@@ -174,12 +175,15 @@ pool_backward(const T* dy, int pitch, const CHOICE* choice, const T* x, const fl
     places[cell] = is_real[cell] ? (size_t)((image * height + h) * width + w) * channels + channel : 0;
     if (GAINS && pull) xs[cell] = load<V>(x + places[cell]);
   }
-  _Pragma("unroll 3") for (int up = 0; up < (KH ? (KH + SH - 1) / SH : 1); ++up) {
-    _Pragma("unroll 3") for (int back = 0; back < (KH ? (KW + SW - 1) / SW : 1); ++back) {
+  constexpr int UPS = KH ? (KH + SH - 1) / SH : 1, BACKS = KH ? (KW + SW - 1) / SW : 1;
+  _Pragma("unroll 3") for (int a = 0; a < UPS; ++a) {
+    _Pragma("unroll 3") for (int b = 0; b < BACKS; ++b) {
+      const int up = UNPOOLS ? UPS - 1 - a : a, back = UNPOOLS ? BACKS - 1 - b : b;
       const int p = KH ? row / SH - up : 0, q = KH ? column / SW - back : 0;
       const int safe_p = min(max(p, 0), out_height - 1), safe_q = min(max(q, 0), out_width - 1);
       const size_t window = (image * out_height + safe_p) * out_width + safe_q;
-      const auto gradient = load_or_zero<V>((p == safe_p) & (q == safe_q), dy + window * pitch + channel);
+      const bool is_window = (p == safe_p) & (q == safe_q);
+      const auto gradient = load_or_zero<V>(is_window, dy + window * pitch + channel);
       Pack<CHOICE, V> taps;
       if (LARGEST) taps = load<V>(choice + window * channels + channel);
       const float share = LARGEST ? 1.f : 1 / WINDOW_AREA(safe_p * SH - pad_h, safe_q * SW - pad_w);
@@ -187,8 +191,11 @@ pool_backward(const T* dy, int pitch, const CHOICE* choice, const T* x, const fl
         const int r = (!KH ? row : BH > 1 ? cell / BW : row % SH) + up * SH;
         const int s = (!KH ? column : BW > 1 ? cell % BW : column % SW) + back * SW;
         if (r >= WINDOW_HEIGHT || s >= WINDOW_WIDTH) continue;
-        UNROLLED for (int i = 0; i < V; ++i)
-          if (!LARGEST || taps.at[i] == r * WINDOW_WIDTH + s) out[cell][i] += gradient.at[i] * share;
+        UNROLLED for (int i = 0; i < V; ++i) {
+          if (LARGEST && taps.at[i] != r * WINDOW_WIDTH + s) continue;
+          if (!UNPOOLS) out[cell][i] += gradient.at[i] * share;
+          else if (is_window) out[cell][i] = gradient.at[i];
+        }
       }
     }
   }

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from pycaffe_lite.backends.cuda.ops import (
     conv,
+    ctc,
     deconv,
+    deformable,
     dense,
     generated,
     layout,
     lstm,
+    masks,
     multibox,
     norm,
+    pyramid,
     regions,
     softmax,
     windows,
@@ -29,10 +34,14 @@ _LOWERINGS: Table = {
     ops.Traced: generated.Generated,
     ops.Conv: conv.Conv,
     ops.Deconv: deconv.Deconv,
+    ops.DeformableConv: deformable.DeformableConv,
     ops.Norm: norm.Norm,
     ops.Add: norm.Norm,
     ops.Relu: norm.Norm,
     ops.Pool: windows.Pool,
+    ops.MaskedPool: masks.MaskedPool,
+    ops.Unpool: masks.Unpool,
+    ops.Pyramid: pyramid.Pyramid,
     ops.Lrn: windows.Lrn,
     ops.RegionPool: regions.RegionPool,
     ops.Resize: windows.Resize,
@@ -40,6 +49,7 @@ _LOWERINGS: Table = {
     ops.Dense: dense.Dense,
     ops.Softmax: softmax.Softmax,
     ops.SoftmaxLoss: softmax.SoftmaxLoss,
+    ops.CtcLoss: ctc.CtcLoss,
     ops.MultiBoxLoss: multibox.MultiBoxLoss,
     ops.Lstm: lstm.Lstm,
 }
@@ -59,6 +69,11 @@ class CudaBuilder(GpuBuilder):
         passes.join_traced,
         passes.join_siblings,
     )
+
+    @functools.cached_property
+    def choices(self) -> dict[Tensor, masks.Choices]:
+        """By the mask of each pooling so far, what unpooling can use in its place."""
+        return {}
 
     def combine(self, terms: Sequence[Tensor], target: Tensor) -> None:
         layout.combine(self, list(terms), target)

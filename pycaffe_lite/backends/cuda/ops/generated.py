@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
+
+from numpy.typing import NDArray
 
 from pycaffe_lite.backends.cuda.launch import kernel
 from pycaffe_lite.backends.cuda.ops import norm
@@ -135,6 +137,7 @@ class _Sources:
     b: GpuBuilder
     node: Node
     loops: Loops
+    _constants: dict[int, Tensor] = field(default_factory=dict)
 
     def random_key(self) -> Tensor:
         b, run = self.b, kernel("feed", "next_key").on((1,), (1,))
@@ -144,6 +147,17 @@ class _Sources:
 
     def indices(self, values: Symbolic, *limits: Any) -> Tensor:
         return checked_indices(self.b, self.loops, values, *limits)
+
+    def constant(self, values: NDArray[Any]) -> Tensor:
+        b, device = self.b, self.b.device
+
+        def fetch(target: Array) -> None:
+            target[...] = device.constant(values)
+
+        if id(values) not in self._constants:
+            self._constants[id(values)] = b.new(values.shape)
+            b.emit("constant", fetch, Out(self._constants[id(values)]), phase="prepare")
+        return self._constants[id(values)]
 
 
 def checked_indices(b: GpuBuilder, loops: Loops, values: Symbolic, *limits: Any) -> Tensor:

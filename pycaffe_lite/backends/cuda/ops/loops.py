@@ -13,11 +13,20 @@ from pycaffe_lite.backends.cuda import launch
 from pycaffe_lite.backends.cuda.generate import Access, Writer
 from pycaffe_lite.backends.cuda.ops.base import GpuEmitter, Target
 from pycaffe_lite.core.arrays import Shape
-from pycaffe_lite.plan.steps import ITEM_BYTES, Tensor
+from pycaffe_lite.plan.steps import ITEM_BYTES, Format, Tensor
 from pycaffe_lite.symbolic import indices
 from pycaffe_lite.symbolic.arrays import Symbolic
 from pycaffe_lite.symbolic.indices import ZERO, Axis, Condition, Index, Place
-from pycaffe_lite.symbolic.scalars import Inside, Load, Position, Reduction, Scalar, leaves
+from pycaffe_lite.symbolic.scalars import (
+    Contents,
+    Inside,
+    Load,
+    Position,
+    Reduction,
+    Scalar,
+    Temporary,
+    leaves,
+)
 
 #: A thread of a reduction takes at least this many rows, and one of any other kernel a quarter.
 _LEAST_ROWS = 8
@@ -39,9 +48,14 @@ class _Job:
     axes: frozenset[int] | None = None
 
     @functools.cached_property
-    def needs(self) -> list[Reduction]:
-        sources = (leaf.source for leaf in leaves([self.scalar]) if isinstance(leaf, Load))
-        return [source for source in sources if isinstance(source, Reduction)]
+    def needs(self) -> list[Reduction | Temporary]:
+        sources = (load.source for load in _loads([self.scalar]))
+        return [source for source in sources if isinstance(source, Reduction | Temporary)]
+
+
+def _filling(tensor: Tensor, contents: Contents) -> _Job:
+    space = _Space(tensor.shape, storage_order(len(tensor.shape), tensor.format.channels_last))
+    return _Job(tensor, space, contents(indices.everywhere(tensor.shape)))
 
 
 class Loops:
@@ -52,30 +66,35 @@ class Loops:
         self._b, self._like = b, like
         #: Each with the space and the axes that it was reduced along.
         self._totals: dict[Reduction, tuple[Tensor, _Space, frozenset[int]]] = {}
+        self._temporaries: dict[Temporary, Tensor] = {}
 
     def fill(self, name: str, *stores: tuple[Tensor, Symbolic], phase: str | None = None) -> None:
-        jobs = []
-        for tensor, array in stores:
-            assert tensor.shape == array.shape
-            space = _Space(
-                array.shape, storage_order(len(array.shape), tensor.format.channels_last)
-            )
-            jobs.append(_Job(tensor, space, array.contents()(indices.everywhere(array.shape))))
-        self._run(name, jobs, phase)
+        assert all(tensor.shape == array.shape for tensor, array in stores)
+        self._run(name, [_filling(tensor, array.contents()) for tensor, array in stores], phase)
 
     def _run(self, name: str, jobs: list[_Job], phase: str | None) -> None:
-        known = set(self._totals)
+        known = {*self._totals, *self._temporaries}
+        #: The job that works out each array which is still to come.
+        makers: dict[Reduction | Temporary, _Job] = {}
         for job in jobs:
-            new = [total for total in dict.fromkeys(job.needs) if total not in known]
-            known.update(new)
-            jobs += map(self._reducing, new)
+            for need in job.needs:
+                if need not in known and need not in makers:
+                    makers[need] = (
+                        self._reducing(need) if isinstance(need, Reduction) else self._storing(need)
+                    )
+                    jobs.append(makers[need])
         while jobs:
-            ready = [job for job in jobs if all(total in self._totals for total in job.needs)]
+            ready = [job for job in jobs if all(makers.get(n) not in jobs for n in job.needs)]
             first = next((job for job in ready if job.axes), ready[0])
             group = [j for j in ready if j.space == first.space and j.axes in (None, first.axes)]
             jobs = [job for job in jobs if job not in group]
             loop = _Loop(group, first.axes, self._located, any_size=self._b.target.is_quick)
             self._emit(name, group, loop, phase)
+
+    def _storing(self, array: Temporary) -> _Job:
+        format = Format("float32", _is_channels_last(array))
+        self._temporaries[array] = self._b.new(array.shape, format)
+        return _filling(self._temporaries[array], array.contents)
 
     def _reducing(self, total: Reduction) -> _Job:
         shape, axes = _unfolded(total.shape, total.axes, self._like)
@@ -85,7 +104,7 @@ class Loops:
 
     def _located(self, load: Load) -> tuple[Tensor, Index, list[Condition]]:
         tensor: Any = load.source
-        place = load.place
+        place, tensor = load.place, self._temporaries.get(tensor, tensor)
         if isinstance(total := tensor, Reduction):
             tensor, (shape, order), axes = self._totals[total]
             kept = [1 if axis in total.axes else n for axis, n in enumerate(total.shape)]
@@ -269,8 +288,15 @@ def prefers_channels_last(scalar: Scalar, shape: Shape) -> bool:
     return any(
         shape[1] == 1 or any(channel in part.terms for part in load.place[1].sums())
         for load in _loads([scalar])
-        if isinstance(load.source, Tensor) and load.source.format.channels_last
+        if _is_channels_last(load.source)
     )
+
+
+def _is_channels_last(source: object) -> bool:
+    if isinstance(source, Temporary):
+        scalar = source.contents(indices.everywhere(source.shape))
+        return prefers_channels_last(scalar, source.shape)
+    return isinstance(source, Tensor) and source.format.channels_last
 
 
 def _loads(scalars: Iterable[Scalar]) -> list[Load]:

@@ -13,26 +13,48 @@ from pycaffe_lite.backends.cuda.ops.loops import Loops
 from pycaffe_lite.core import ops
 from pycaffe_lite.core.arrays import Array
 from pycaffe_lite.plan.generic import NodeLowering
+from pycaffe_lite.plan.ir import FusedOp
+from pycaffe_lite.plan.lower import RefusalError
 from pycaffe_lite.plan.steps import PLAIN, Format, Out, Tensor
 from pycaffe_lite.symbolic.arrays import Trace
 
+#: The threads that share a pixel in backward, and the most values that each of them sums.
+_BLOCK, _MOST_SUMS = 128, 12
+
 
 class RegionPool(NodeLowering):
+    """ROIPooling, PSROIPooling, the two ROIAligns and ROIWarping."""
+
     b: GpuBuilder
     op: ops.RegionPool
 
+    def __init__(self, builder: GpuBuilder, op: FusedOp) -> None:
+        super().__init__(builder, op)
+        if math.prod(self.node.bottom_shapes[1][1:]) != 5:
+            raise RefusalError("its regions are only a placeholder")
+        if self.training and self.node.inputs[1].has_gradient:
+            raise RefusalError("its regions take a gradient")
+
     def forward(self) -> None:
-        b, node = self.b, self.node
+        b, node, method = self.b, self.node, self.op.method
         x, self.regions = b.value(node.inputs[0], b.native), b.value(node.inputs[1], PLAIN)
         self.images = self._checked_images(x.shape[0])
-        y, chooses = b.output(node.outputs[0], b.native), self.training and not self.op.is_sensitive
+        y, chooses = b.output(node.outputs[0], b.native), self.training and method == "max"
         self.choice = b.new(y.shape, Format("int32", channels_last=True)) if chooses else None
-        self._emit("regions_forward", y, x, Out(y), Out(self.choice))
+        self.width = 1 if method == "sensitive" else launch.vector_width(x, self.choice or y)
+        run = self._kernel("regions_forward").over(y.size // self.width)
+        self._emit("regions forward", run, x, Out(y), Out(self.choice))
 
     def _checked_images(self, count: int) -> Tensor:
         """The image of each region. A region with an impossible corner is reported too."""
+        op = self.op
         regions: Array = Trace().stored(self.regions, self.regions.shape).reshape(-1, 5)
-        is_usable = (abs(regions).max(axis=1) < ops.LARGEST_COORDINATE) & (regions[:, 0] >= 0)
+        is_usable = (abs(regions[:, 1:]).max(axis=1) < ops.LARGEST_COORDINATE) & (
+            regions[:, 0] >= 0
+        )
+        for first, bins in zip((2, 1), op.grid) if not op.samples else ():
+            cells = (regions[:, first + 2] - regions[:, first]) * op.scale
+            is_usable &= cells <= bins * ops.MOST_SAMPLES
         marked: Array = np.where(is_usable, regions[:, 0], np.nan)
         limits = count, None, self.node.layer.where, "a region's image (or corner)"
         return checked_indices(self.b, Loops(self.b), marked, *limits)
@@ -40,17 +62,23 @@ class RegionPool(NodeLowering):
     def backward(self) -> None:
         b, node = self.b, self.node
         dy, dx = b.gradient(node.outputs[0], b.native), b.new_gradient(node.inputs[0], b.native)
-        self._emit("regions_backward", dx, dy, self.choice, Out(dx))
+        rounds = -(-dx.shape[1] // (self.width * _BLOCK))
+        blocks = -(-rounds // (_MOST_SUMS // self.width))
+        kernel = self._kernel("regions_backward", BLOCK=_BLOCK, EACH=-(-rounds // blocks))
+        run = kernel.on((dx.size // dx.shape[1], blocks), (_BLOCK,))
+        self._emit("regions backward", run, dy, self.choice, Out(dx))
 
-    def _emit(self, name: str, target: Tensor, *arguments: object) -> None:
-        op, (_, channels, *size) = self.op, self.node.bottom_shapes[0]
-        width = 1 if op.is_sensitive else math.gcd(channels, 4)
-        kernel = launch.kernel(
-            "regions", name, DOWN=op.grid[0], ACROSS=op.grid[1], SENSITIVE=op.is_sensitive,
-            **launch.storage(target, width),
+    def _kernel(self, name: str, **defines: int) -> launch.Kernel:
+        op = self.op
+        return launch.kernel(
+            "regions", name, DOWN=op.grid[0], ACROSS=op.grid[1], METHOD=op.method.upper(),
+            SAMPLES=op.samples, MOST_SAMPLES=ops.MOST_SAMPLES,
+            T=launch.C_TYPES[self.b.native.dtype], V=self.width, **defines,
         )  # fmt: skip
-        count = target.size // width
+
+    def _emit(self, name: str, run: launch.Launch, *arguments: object) -> None:
+        op, (_, channels, *size) = self.op, self.node.bottom_shapes[0]
         self.b.emit(
-            name.replace("_", " "), kernel.over(count), *arguments, self.regions, self.images,
-            self.images.size, float(op.scale), count, *size, channels,
+            name, run, *arguments, self.regions, self.images, self.images.size, float(op.scale),
+            float(op.pad_ratio), *size, channels,
         )  # fmt: skip

@@ -85,10 +85,18 @@ class Pooler:
     def backward(
         self, dy: Tensor, dx: Tensor, x: Tensor | None = None, pull: Tensor | None = None
     ) -> None:
-        axes = zip(dx.shape[2:], self.window.pad, (self.defines["SH"], self.defines["SW"]))
-        blocks = [(size + pad + 1) // 2 if step == 2 else size for size, pad, step in axes]
         arguments = dy, dy.pitch, self.choice, x, self.table, pull, Out(dx)
-        self._emit("pool_backward", (dy, dx), blocks, arguments, {})
+        self._emit("pool_backward", (dy, dx), self._blocks(dx), arguments, {"UNPOOLS": False})
+
+    def unpool(self, pooled: Tensor, choice: Tensor, whole: Tensor) -> None:
+        """Like `backward`, but of several values for one cell only the last stays."""
+        arguments = pooled, pooled.pitch, choice, None, None, None, Out(whole)
+        maps, blocks = (pooled, whole), self._blocks(whole)
+        self._emit("pool_backward", maps, blocks, arguments, {"UNPOOLS": True}, "unpool")
+
+    def _blocks(self, whole: Tensor) -> list[int]:
+        axes = zip(whole.shape[2:], self.window.pad, (self.defines["SH"], self.defines["SW"]))
+        return [(size + pad + 1) // 2 if step == 2 else size for size, pad, step in axes]
 
     def _emit(
         self,
@@ -97,6 +105,7 @@ class Pooler:
         grid: Sequence[int],
         arguments: tuple[object, ...],
         defines: dict[str, int | str],
+        label: str = "",
     ) -> None:
         """There is a thread for each pack of the second map in each cell of the grid."""
         target = maps[1]
@@ -106,7 +115,7 @@ class Pooler:
         count = math.prod((*target.shape[:2], *grid)) // width
         defines = {**launch.storage(target, width), **self.defines, **defines}
         run = launch.kernel("pool", name, **defines).over(count)
-        self.b.emit(name.replace("_", " "), run, *arguments, count, *self.geometry)
+        self.b.emit(label or name.replace("_", " "), run, *arguments, count, *self.geometry)
 
 
 class Pool(NodeLowering):
