@@ -73,12 +73,17 @@ class Statistics:
     #: As in PSPNet: averages that start from what is stored, of variances that are not corrected.
     is_plain_average: bool = False
 
-    def stored(self, params: Sequence[Array]) -> tuple[Array, Array]:
-        """The stored mean and 1 / standard deviation, as columns. A weight of 0 gives 0 sums."""
+    def averages(self, params: Sequence[Array]) -> tuple[Array, Array]:
+        """The stored mean and variance. A weight of 0 gives 0 sums."""
         mean, variance = (param.reshape(-1) for param in params[:2])
         if not self.are_averages:
             factor = (params[2] != 0) / (params[2] + (params[2] == 0))
             mean, variance = mean * factor, variance * factor
+        return mean, variance
+
+    def stored(self, params: Sequence[Array]) -> tuple[Array, Array]:
+        """The stored mean and 1 / standard deviation, as columns."""
+        mean, variance = self.averages(params)
         return mean[:, None], 1 / np.sqrt(variance[:, None] + self.eps)
 
     def remember(self, mean: Array, variance: Array, count: int, params: Sequence[Array]) -> None:
