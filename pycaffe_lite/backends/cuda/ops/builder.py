@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 from pycaffe_lite.backends.cuda.ops import (
@@ -22,7 +21,6 @@ from pycaffe_lite.backends.cuda.ops import (
     softmax,
     windows,
 )
-from pycaffe_lite.backends.cuda.ops.base import GpuBuilder
 from pycaffe_lite.core import ops
 from pycaffe_lite.plan import generic, passes, tracing
 from pycaffe_lite.plan.lower import Table
@@ -55,7 +53,7 @@ _LOWERINGS: Table = {
 }
 
 
-class CudaBuilder(GpuBuilder):
+class CudaBuilder(masks.MaskBuilder):
     lowerings = _LOWERINGS
     fusions = (
         passes.scale_into_norm,
@@ -69,11 +67,6 @@ class CudaBuilder(GpuBuilder):
         passes.join_traced,
         passes.join_siblings,
     )
-
-    @functools.cached_property
-    def choices(self) -> dict[Tensor, masks.Choices]:
-        """By the mask of each pooling so far, what unpooling can use in its place."""
-        return {}
 
     def combine(self, terms: Sequence[Tensor], target: Tensor) -> None:
         layout.combine(self, list(terms), target)

@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from pycaffe_lite.backends.cuda import launch
+from pycaffe_lite.backends.cuda.ops.base import GpuBuilder
 from pycaffe_lite.backends.cuda.ops.loops import Loops
 from pycaffe_lite.backends.cuda.ops.windows import Pooler
 from pycaffe_lite.core import ops
@@ -25,9 +26,6 @@ from pycaffe_lite.plan.steps import PLAIN, Format, Out, Tensor
 from pycaffe_lite.symbolic.arrays import Trace
 from pycaffe_lite.symbolic.indices import Place
 from pycaffe_lite.symbolic.scalars import Load
-
-if TYPE_CHECKING:
-    from pycaffe_lite.backends.cuda.ops.builder import CudaBuilder
 
 #: With choices, unpooling's backward reads every tap of a window.
 _MOST_TAPS = 16
@@ -46,10 +44,19 @@ class Choices(NamedTuple):
         return shape[2:] == self.size and self.window.taps <= _MOST_TAPS
 
 
+class MaskBuilder(GpuBuilder):
+    """A builder that remembers its poolings for their unpoolings."""
+
+    @functools.cached_property
+    def choices(self) -> dict[Tensor, Choices]:
+        """By each mask so far, what it stands for."""
+        return {}
+
+
 class MaskedPool(NodeLowering):
     """No fusion moves it ahead of a ReLU, where it would choose other cells among equals."""
 
-    b: CudaBuilder
+    b: MaskBuilder
     op: ops.MaskedPool
 
     def forward(self) -> None:
@@ -97,7 +104,7 @@ def _positions(choices: Choices) -> Array:
 class Unpool(NodeLowering):
     """Unpooling and Upsample, by choices if it can, and else by any mask."""
 
-    b: CudaBuilder
+    b: MaskBuilder
 
     def forward(self) -> None:
         b, node = self.b, self.node
