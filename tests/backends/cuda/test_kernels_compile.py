@@ -27,7 +27,7 @@ from tests.support.signatures import check_arguments
 
 KERNELS = resources.files("pycaffe_lite.backends.cuda") / "kernels"
 WITHOUT_VARIANTS = {
-    "boxes": ["best_boxes"],
+    "boxes": ["keep_best", "write_rows"],
     "ctc": ["ctc_paths", "ctc_gradient"],
     "feed": ["check_indices", "draw_uniform", "next_key"],
     "softmax": ["softmax_rows", "log_loss", "log_loss_backward"],
@@ -86,6 +86,7 @@ def kernels(launches):
     """Enough variants that each kernel meets each value of its defines, and some generated ones."""
     chosen = [launch.kernel(f, name) for f, names in WITHOUT_VARIANTS.items() for name in names]
     chosen += [launch.kernel("update", "update", RULE=rule) for rule in RULES]
+    chosen += [launch.kernel("boxes", "suppress", BLOCK=block) for block in (256, 1024)]
     chosen += [launch.kernel("layout", "narrow", T="f16", V=4)]
     chosen += [launch.kernel("images", "transform", T=name) for name in ("u8", "float")]
     chosen += [feeding.resample_kernel(1, False), feeding.resample_kernel(3, True)]
