@@ -13,8 +13,8 @@ from pycaffe_lite.data.batch import RawImages
 from pycaffe_lite.plan.ir import Plan, Port
 
 #: Takes one solver step. Given a loss scale, it skips a step whose gradients have overflowed, and
-#: adjusts the scale.
-Update = Callable[[Settings, Array | None], None]
+#: adjusts the scale. Given the tops of losses, it changes nothing unless they are all finite.
+Update = Callable[[Settings, Array | None, Sequence[Array]], None]
 
 
 class Program(Protocol):

@@ -49,6 +49,10 @@ class Engine:
             graph.blobs[index].storage.leave(graph.revision)
         self._has_host_layers = any(isinstance(stage, HostStage) for stage in self.stages)
         self.everything = range(len(graph.nodes))
+        leading = itertools.takewhile(_is_source, graph.nodes)
+        ends = [node.index + 1 for node in leading if isinstance(node.layer, HostLayer)]
+        #: The first layers, up to the last Python layer among those that only make data.
+        self.python_sources = range(max(ends, default=0))
         #: Set it to a list to have the data layers timed.
         self.waits: list[Wait] | None = None
         self._losses = [
@@ -57,6 +61,7 @@ class Engine:
             for position, (value, weight) in enumerate(zip(node.outputs, node.loss_weights))
             if weight
         ]
+        self.loss_tops = [loss.storage for loss in self._losses]
         for loss in self._losses:
             loss.seed()
         self._clear: Callable[[], None] = lambda: None
@@ -137,7 +142,7 @@ class _Loss:
     """A top with a loss weight. As in Caffe, the weight lives in its diff and may be edited."""
 
     def __init__(self, node: int, blob: Blob, weight: float, in_place: bool) -> None:
-        self.node = node
+        self.node, self.storage = node, blob.storage
         self._blob, self._weight = blob, weight
         self._in_place = in_place  # backward then overwrites the diff
         self._seeded: object = None

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from pycaffe_lite.backends import runtime
 from pycaffe_lite.backends.base import Backend, Update
 from pycaffe_lite.core.blob import Blob
 from pycaffe_lite.core.errors import ShapeError, printable
 from pycaffe_lite.core.memory import Memory
 from pycaffe_lite.core.settings import arithmetic
+from pycaffe_lite.core.storage import Storage
 from pycaffe_lite.core.updates import RULES, Operands, Settings
 from pycaffe_lite.graph.dag import Graph
 
@@ -34,13 +37,16 @@ class Updater:
         self._buffers: list[tuple[Memory, Memory, Memory]] = []
         self._revision = -1
         self._backend: Backend | None = None
-        self._update: Update = lambda settings, loss_scale: None
+        self._update: Update = lambda settings, loss_scale, losses: None
 
-    def apply(self, settings: Settings) -> None:
-        """Clips, averages, decays and steps. Each diff is left holding the step taken."""
-        self._graph.mutex.run(self._apply, settings)
+    def apply(self, settings: Settings, losses: Sequence[Storage] = ()) -> None:
+        """Clips, averages, decays and steps. Each diff is left holding the step taken.
 
-    def _apply(self, settings: Settings) -> None:
+        The device checks `losses` first, and changes nothing unless they are all finite.
+        """
+        self._graph.mutex.run(self._apply, settings, losses)
+
+    def _apply(self, settings: Settings, losses: Sequence[Storage]) -> None:
         backend, graph = runtime.current_backend(), self._graph
         if self._revision != graph.revision.count:
             self._survey()
@@ -56,7 +62,8 @@ class Updater:
                 self._update = backend.updater(self._rule, self._operands(backend))
                 self._backend = backend
             scales = arithmetic().precision.scales_loss and not backend.is_host
-            self._update(settings, graph.loss_scale.modify(backend) if scales else None)
+            scale = graph.loss_scale.modify(backend) if scales else None
+            self._update(settings, scale, [loss.read(backend) for loss in losses])
 
     def _survey(self) -> None:
         buffers = []

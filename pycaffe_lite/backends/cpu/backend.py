@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from pycaffe_lite.backends.base import Delivery, Program, Update
 from pycaffe_lite.backends.cpu import threads
 from pycaffe_lite.backends.cpu.device import CpuDevice
@@ -57,7 +59,11 @@ class CpuBackend(CpuDevice):
             for start in range(0, param.weights.size, _UPDATE_BLOCK)
         ]
 
-        def update(settings: Settings, loss_scale: Array | None) -> None:
+        def update(settings: Settings, loss_scale: Array | None, losses: Sequence[Array]) -> None:
+            if not all(np.isfinite(loss).all() for loss in losses):
+                for param in params:
+                    param.old_weights[...] = param.weights
+                return
             scale = 1 / settings.iter_size
             if settings.clip >= 0:
                 norm = math.sqrt(sum(float(p.diff[part] @ p.diff[part]) for p, part in blocks))

@@ -55,18 +55,21 @@ class Updater:
         self._table, self._grid = _pieces(params)
         self._update = kernel("update", "update", RULE=rule.name).on(self._grid)
         self._partial, self._clip = cupy.empty(self._grid, np.float32), cupy.empty(1, np.float32)
+        self._is_held = cupy.empty(1, np.int32)
 
-    def __call__(self, s: Settings, loss_scale: Array | None) -> None:
-        clip = None
+    def __call__(self, s: Settings, loss_scale: Array | None, losses: Sequence[Array]) -> None:
+        clip, is_held = None, self._is_held if losses else None
+        for number, loss in enumerate(losses):
+            kernel("update", "check_loss").on((1,))(loss, loss.size, number > 0, is_held)
         if s.clip >= 0 or loss_scale is not None:
             clip = self._clip
             kernel("update", "sum_squares").on(self._grid)(self._table, self._partial)
             kernel("update", "clip_factor").on((1,))(
-                self._partial, *self._grid, float(s.clip), clip, loss_scale
+                self._partial, *self._grid, float(s.clip), clip, loss_scale, is_held
             )
         is_adam, is_adamw = self._rule.name in ("Adam", "AdamW"), self._rule.name == "AdamW"
         self._update(
-            self._table, self._fault, clip, 1 / s.iter_size,
+            self._table, self._fault, is_held, clip, 1 / s.iter_size,
             float(s.weight_decay * (s.rate if is_adamw else 1)), s.l1,
             float(s.rate * (s.adam_correction if is_adam else 1)), float(s.momentum),
             float(s.momentum2 if is_adam else s.rms_decay),

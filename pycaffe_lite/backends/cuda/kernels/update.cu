@@ -31,17 +31,28 @@ KERNEL sum_squares(const Piece* pieces, float* partial) {
 }
 #endif
 
+#if defined(KERNEL_check_loss)
+// One block. It holds the step back if this loss is not finite, or one that it `follows` was not.
+KERNEL check_loss(const float* loss, int count, int follows, int* is_held) {
+  bool is_bad = false;
+  for (int i = threadIdx.x; i < count; i += THREADS) is_bad |= !(fabsf(loss[i]) < INFINITE);
+  is_bad = __syncthreads_or(is_bad);
+  if (!threadIdx.x) *is_held = is_bad || (follows && *is_held);
+}
+#endif
+
 #if defined(KERNEL_clip_factor)
 // One block. A `limit` below 0 is none. With a loss `scale` (see graph/dag.py), an overflow halves it
 // and gives the factor -1, and a long time without one doubles it. If even the least scale does not
 // help, the step is taken, and shows as a divergence.
-KERNEL clip_factor(const float* partial, int parts, float limit, float* factor, float* scale) {
+KERNEL clip_factor(const float* partial, int parts, float limit, float* factor, float* scale,
+                   const int* is_held) {
   float sum = 0;
   for (int i = threadIdx.x; i < parts; i += THREADS) sum += partial[i];
   const float norm = sqrtf(block_sum(sum));
   if (threadIdx.x) return;
   *factor = limit >= 0 && norm > limit ? limit / norm : 1.f;
-  if (!scale) return;
+  if (!scale || (is_held && *is_held)) return;
   const bool overflows = !(norm < INFINITE) && scale[0] > 0x1p-14f;
   if (overflows) *factor = -1;
   if (!overflows && ++scale[2] < 2000) return;
@@ -100,13 +111,17 @@ INLINE void update_at(const Piece& piece, int at, const Numbers& numbers) {
 }
 
 // AdamW adds its decay to the step, so its `decay` has the rate in it, and takes `lr_mult` too.
-// After a `fault`, such as a bad label, or an overflow, it takes a step of 0.
-KERNEL update(const Piece* pieces, const int* fault, const float* clip, float scale, float decay,
-              int l1, float rate, float momentum, float keep, float delta) {
+// After a `fault`, such as a bad label, or an overflow, it takes a step of 0. A step that `is_held`
+// also keeps the gradients, so that it can be taken later.
+KERNEL update(const Piece* pieces, const int* fault, const int* is_held, const float* clip,
+              float scale, float decay, int l1, float rate, float momentum, float keep, float delta) {
   const Piece piece = pieces[blockIdx.x];
-  if (*fault || (clip && *clip < 0)) {
-    for (int i = threadIdx.x; i < piece.count; i += THREADS)
-      piece.old[i] = piece.weights[i], piece.diff[i] = 0;
+  const bool waits = is_held && *is_held;
+  if (waits || *fault || (clip && *clip < 0)) {
+    for (int i = threadIdx.x; i < piece.count; i += THREADS) {
+      piece.old[i] = piece.weights[i];
+      if (!waits) piece.diff[i] = 0;
+    }
     return;
   }
   if (RULE == AdamW) decay *= piece.lr_mult;
