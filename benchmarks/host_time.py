@@ -19,8 +19,9 @@ from pycaffe_lite.backends import runtime
 
 #: By module. Timing every call would take longer than most of them do.
 _TIMED = {
-    "solver.loop": "Loop._compute_gradients start_pass Loop._update",
-    "engine.engine": "Engine.clear_param_diffs Engine.loss_soon",
+    "solver.loop": "Loop._update",
+    "solver.passes": "start_pass",
+    "engine.engine": "Engine.clear_param_diffs Engine.loss_soon Engine.forward",
     "engine.stages": "SourceStage.forward SourceStage.send_ahead HostStage.forward",
     "engine.segment": "Segment.forward Segment.backward",
     "engine.span": "Span.survey",
