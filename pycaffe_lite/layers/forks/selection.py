@@ -28,12 +28,6 @@ def best_boxes(selection: Selection, blobs: Sequence[Blob], *constants: HostArra
         return _on_host(selection, [*(blob.storage.peek() for blob in blobs), *constants])
 
 
-def select(selection: Selection, blobs: Sequence[Blob]) -> HostArray:
-    rows = best_boxes(selection, blobs)
-    rows[:, 1] += rows[:, 0] * selection.candidates.classes  # type: ignore[attr-defined]
-    return rows[:, 1:]
-
-
 def _on_host(s: Selection, arrays: list[HostArray]) -> HostArray:
     tables = [np.empty((0, 3 + s.box_width), np.float32)]
     for image, (boxes, scores) in enumerate(zip(*s.candidates(np, *arrays))):

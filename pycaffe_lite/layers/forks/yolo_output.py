@@ -63,15 +63,7 @@ class YoloDetectionOutput(Detector):
     def labels(self) -> Sequence[int]:
         return range(1, self.param.num_classes + 1)
 
-    def forward_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
-        table = self.detect(bottom)
-        if not len(table):
-            table = np.full((self.images, self.columns), -1, np.float32)
-            table[:, 0] = range(self.images)
-        top[0].reshape(1, 1, *table.shape)
-        top[0].storage.store(table)
-
-    def detect(self, bottom: BlobVec) -> Any:
+    def detect(self, bottom: BlobVec) -> HostArray:
         # A box is its corners, and then the columns of its row that follow the image.
         selection = Selection(
             self._candidates, None, None, self.overlap_limit, box_width=4 + COLUMNS - 1,
