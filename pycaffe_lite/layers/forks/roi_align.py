@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pycaffe_lite.core import ops
 from pycaffe_lite.core.arrays import Array, HostArray, Shape
 from pycaffe_lite.core.context import Context
 from pycaffe_lite.core.errors import DataError, DefinitionError
@@ -15,9 +16,6 @@ from pycaffe_lite.core.windows import chunks
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers.base import register
 from pycaffe_lite.layers.forks.roi_pooling import RegionLayer, round_half_away
-
-#: Along each side of a bin.
-_MOST_SAMPLES = 256
 
 
 class _Taps(NamedTuple):
@@ -74,12 +72,12 @@ class _Sampling(RegionLayer):
         _, channels, height, width = shape
         spans = self.span(boxes[:, 2], boxes[:, 4]), self.span(boxes[:, 1], boxes[:, 3])
         counts = np.column_stack([self.samples(s[1], bins) for s, bins in zip(spans, self.grid)])
-        if (counts > _MOST_SAMPLES).any():
+        if (counts > ops.MOST_SAMPLES).any():
             row = int(counts.max(axis=1).argmax())
             raise DataError(
                 self.where,
                 f"region {row} is {boxes[row].tolist()}, whose bins span more than "
-                f"{_MOST_SAMPLES} cells; check spatial_scale, or set sampling_ratio",
+                f"{ops.MOST_SAMPLES} cells; check spatial_scale, or set sampling_ratio",
             )
         for samples in np.unique(counts, axis=0):
             alike = np.flatnonzero((counts == samples).all(axis=1))
@@ -152,8 +150,8 @@ class ROIAlign(_Sampling):
         param = self.spec.roi_align_param
         self.read_grid(param)
         self.sampling_ratio: int = max(param.sampling_ratio, 0)
-        if self.sampling_ratio > _MOST_SAMPLES:
-            problem = f"sampling_ratio is {self.sampling_ratio}; the limit is {_MOST_SAMPLES}"
+        if self.sampling_ratio > ops.MOST_SAMPLES:
+            problem = f"sampling_ratio is {self.sampling_ratio}; the limit is {ops.MOST_SAMPLES}"
             raise DefinitionError(self.where.at("sampling_ratio"), problem)
         if not param.HasField("sampling_ratio"):
             raise DefinitionError(
@@ -162,6 +160,9 @@ class ROIAlign(_Sampling):
                 "supported: its kernel is no bilinear sampling, and reads past the map's edges. "
                 "For Detectron's and torchvision's, set sampling_ratio: 0",
             )
+
+    def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
+        return ops.RegionPool(self.grid, self.spatial_scale, "align", samples=self.sampling_ratio)
 
     def span(self, first: HostArray, last: HostArray) -> tuple[HostArray, HostArray]:
         start = first * self.spatial_scale
@@ -192,6 +193,9 @@ class GridROIAlign(_Sampling):
         self.read_grid(self.spec.roi_pooling_param)
         self.grid = self.grid[0] + 1, self.grid[1] + 1
 
+    def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
+        return ops.RegionPool(self.grid, self.spatial_scale, "grid", self.pad_ratio)
+
     def span(self, first: HostArray, last: HostArray) -> tuple[HostArray, HostArray]:
         start, end = (edge * self.spatial_scale - 0.5 for edge in self.widened(first, last))
         return np.where(end > start, start, np.nan), end - start
@@ -211,6 +215,9 @@ class ROIWarping(_Sampling):
 
     def setup(self, bottoms: Sequence[Shape]) -> None:
         self.read_grid(self.spec.roi_warping_param)
+
+    def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
+        return ops.RegionPool(self.grid, self.spatial_scale, "warp")
 
     def span(self, first: HostArray, last: HostArray) -> tuple[HostArray, HostArray]:
         start, end = (round_half_away(edge * self.spatial_scale) for edge in (first, last))
