@@ -26,8 +26,8 @@ _BYTES, _WHOLE = Format("uint8"), Format("int32")
 
 
 @functools.lru_cache(256)
-def _steps(s: Selection, shapes: tuple[Shape, ...], target: Target) -> tuple[Steps, Shape]:
-    """Also the shape of the port "rows". The others are "totals" and the numbers of the inputs."""
+def _steps(s: Selection, shapes: tuple[Shape, ...], target: Target) -> tuple[Steps, Shape, int]:
+    """Also the sizes of the ports "rows" and "totals". The others are the numbers of the inputs."""
     b, trace = Steps(target), Trace()
     given = (trace.stored(port(at, shape), shape) for at, shape in enumerate(shapes, 1))
     decoded, by_box = s.candidates(trace, *given)
@@ -59,7 +59,7 @@ def _steps(s: Selection, shapes: tuple[Shape, ...], target: Target) -> tuple[Ste
     )  # fmt: skip
     launches: list[Any] = [step.function for step in b.steps["forward"]]
     launch.precompile(each.kernel for each in launches)
-    return b, rows.shape
+    return b, rows.shape, images
 
 
 def _rounding_as_the_host(run: Any) -> launch.Launch:
@@ -84,8 +84,8 @@ def select(
     if not selection.is_traced:
         arrays = [xp.ascontiguousarray(array) for array in selection.candidates(xp, *arrays)]
         selection = replace(selection, candidates=_as_given)
-    steps, shape = _steps(selection, tuple(array.shape for array in arrays), target)
-    rows, totals = xp.empty(shape, np.float32), xp.empty(len(arrays[0]), np.int32)
+    steps, shape, images = _steps(selection, tuple(array.shape for array in arrays), target)
+    rows, totals = xp.empty(shape, np.float32), xp.empty(images, np.int32)
     steps.run({"rows": rows, "totals": totals, **dict(enumerate(arrays, 1))}, xp)
     sent, totals = device.download_soon([rows[: _BYTES_SENT // (4 * shape[1])], totals])()
     count = int(totals.sum())
