@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 
 import numpy as np
 
@@ -45,9 +46,10 @@ def _transform(images: RawImages, copies: dict[str, Array], out: Array, device: 
         _resample(source, copies, device) if isinstance(source, Resampling) else copies["pixels"]
     )
     mean = None if images.mean is None else device.constant(images.mean)
-    kernel("images", "transform", T=C_TYPES[pixels.dtype.name]).over(out.size)(
+    lines, lanes = math.prod(out.shape[:3]), min(images.size[1], 32)
+    kernel("images", "transform", T=C_TYPES[pixels.dtype.name]).over(lines * lanes)(
         pixels, copies["windows"], mean, *((1, 1) if mean is None else mean.shape[1:]),
-        float(images.scale), out, out.size, *pixels.shape[1:], *images.size,
+        float(images.scale), out, lines, lanes, *pixels.shape[1:], *images.size,
     )  # fmt: skip
 
 

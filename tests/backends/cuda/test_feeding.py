@@ -14,7 +14,7 @@ from tests.support.data_nets import in_scratch_folder, load  # noqa: F401
 
 feeding = pytest.importorskip("pycaffe_lite.backends.cuda.feeding")  # which needs CuPy
 
-CROP = "crop_size: 15 mirror: true mean_value: 9"
+CROP = "crop_size: 35 mirror: true mean_value: 9"
 TURNED = f"{CROP} max_rotation_angle: 9 distort_param {{ hue_prob: 1 hue_delta: 18 }}"
 
 

@@ -1,5 +1,5 @@
 // Makes a batch of images from bytes. Reference: data/batch.py, whose very bits these give.
-// Writes:   overwrites (N, C, H, W) floats. Launch: one thread an element; feeding.py.
+// Writes:   overwrites (N, C, H, W) floats. Launch: a thread for each pixel, or as stated; feeding.py.
 
 #if defined(KERNEL_resample)
 // Reference: Resampling, and `resample` in data/resize.py, which describes the taps.
@@ -70,21 +70,22 @@ KERNEL rotate(const float* __restrict__ pixels, const float* __restrict__ turns,
 
 #if defined(KERNEL_transform)
 // Reference: RawImages. `mean` is null, one value a channel, or an image.
+// `lanes` threads share one of the `lines` of `out`, since finding a line costs more than a pixel.
 KERNEL transform(const T* __restrict__ pixels, const int* __restrict__ windows,
                  const float* __restrict__ mean, int mean_height, int mean_width, float scale,
-                 float* __restrict__ out, int count, int channels, int height, int width,
+                 float* __restrict__ out, int lines, int lanes, int channels, int height, int width,
                  int out_height, int out_width) {
-  const u32 index = thread_index();
-  if (index >= count) return;
-  const u32 line = index / out_width, plane = line / out_height;
+  const u32 index = thread_index(), line = index / lanes, plane = line / out_height;
+  if (line >= lines) return;
   const int* window = windows + 5 * (plane / channels);
   const int c = plane % channels, y = line % out_height;
-  const int x = window[4] ? out_width - 1 - index % out_width : index % out_width;
-  float value = pixels[((size_t)plane * height + window[0] + y) * width + window[1] + x];
-  if (mean) {
-    const int at = (c * mean_height + window[2] + y) * mean_width + window[3] + x;
-    value -= mean[mean_height * mean_width > 1 ? at : c];
+  const bool mirrors = window[4], is_image = mean_height * mean_width > 1;
+  pixels += ((size_t)plane * height + window[0] + y) * width + window[1];
+  const int first = is_image ? (c * mean_height + window[2] + y) * mean_width + window[3] : c;
+  out += (size_t)line * out_width;
+  _Pragma("unroll 4") for (int to = index % lanes; to < out_width; to += lanes) {
+    const int x = mirrors ? out_width - 1 - to : to;
+    out[to] = (pixels[x] - (mean ? mean[first + is_image * x] : 0.f)) * scale;
   }
-  out[index] = value * scale;
 }
 #endif
