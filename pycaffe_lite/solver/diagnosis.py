@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from pycaffe_lite.backends.runtime import current_backend
@@ -21,7 +23,7 @@ _ADVICE = "lower base_lr or set clip_gradients, and check the data"
 
 def bad_weights(net: Net, iteration: int) -> DivergenceError | None:
     for node in net._graph.nodes:
-        if not all(_finite(blob.storage) for blob in node.layer.blobs):
+        if not all(is_finite(blob.storage) for blob in node.layer.blobs):
             return DivergenceError(
                 node.layer.where,
                 f"the weights are not finite at iteration {iteration}, so no snapshot is written; "
@@ -30,19 +32,28 @@ def bad_weights(net: Net, iteration: int) -> DivergenceError | None:
     return None
 
 
-def bad_loss(net: Net, loss: float, iteration: int) -> DivergenceError:
-    """Names the first layer whose weights or tops, in the last pass, were not finite."""
+def bad_loss(
+    net: Net, loss: float, iteration: int, earlier: Mapping[Storage, Storage]
+) -> DivergenceError:
+    """Names the first layer whose weights or tops, in the last pass, were not finite.
+
+    `earlier` has what the pass saw in the blobs that have changed since.
+    """
     graph, problem = net._graph, f"the loss is {loss} at iteration {iteration}"
     if settings.arithmetic().precision.scales_loss and not current_backend().is_host:
         problem += " (in fp16 no value may pass 65,504; try the precision bf16 or fp32)"
     if empty := advice.without_statistics(graph):
         return DivergenceError(empty.layer.where, f"{problem}; {advice.EMPTY_STATISTICS}")
+
+    def were_finite(*blobs: Blob) -> bool:
+        return all(is_finite(earlier.get(blob.storage, blob.storage)) for blob in blobs)
+
     for node in graph.nodes:
-        bad = [value for value in node.outputs if not _finite(graph.blobs[value.blob].storage)]
-        if not all(_finite(blob.storage) for blob in node.layer.blobs):
+        bad = [value for value in node.outputs if not were_finite(graph.blobs[value.blob])]
+        if not were_finite(*node.layer.blobs):
             first, others = node, []
         elif bad:
-            first, *others = _suspects(graph, bad[0])
+            first, *others = _suspects(graph, bad[0], earlier)
         else:
             continue
         problem += ", and this is the first layer with values that are not finite"
@@ -53,7 +64,7 @@ def bad_loss(net: Net, loss: float, iteration: int) -> DivergenceError:
     return DivergenceError(graph.where, f"{problem}; {_ADVICE}")
 
 
-def _suspects(graph: Graph, value: Value) -> list[Node]:
+def _suspects(graph: Graph, value: Value, earlier: Mapping[Storage, Storage]) -> list[Node]:
     """The layers that may have been the first to write a bad number to the blob of `value`.
 
     A blob shows only what its last in-place layer left, so its writers run again, on copies, until
@@ -66,13 +77,17 @@ def _suspects(graph: Graph, value: Value) -> list[Node]:
     if len(writers) == 1 or any(isinstance(n.layer, SourceLayer | HostLayer) for n in writers):
         return writers
     backend = current_backend()
+
+    def copy(blob: Storage) -> Storage:
+        return earlier.get(blob, blob).copy(backend)
+
     with backend.active():
         used = {value.blob for node in writers for value in node.inputs + node.outputs}
-        scratch = {index: graph.blobs[index].storage.copy(backend) for index in used}
-        again = Interpreter(scratch, lambda node: [own.copy(backend) for own in node.own])
+        scratch = {index: copy(graph.blobs[index].storage) for index in used}
+        again = Interpreter(scratch, lambda node: list(map(copy, node.own)))
         for node in writers:
             again.forward(node, backend)
-            if not _finite(scratch[blob]):
+            if not is_finite(scratch[blob]):
                 return [node]
     return writers
 
@@ -105,7 +120,8 @@ def traced_pass(net: Net) -> float:
     return loss
 
 
-def _finite(blob: Storage) -> bool:
+def is_finite(blob: Storage) -> bool:
+    """Whether all its data is."""
     return bool(np.isfinite(blob.peek()).all())
 
 

@@ -6,7 +6,7 @@ import contextlib
 import math
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from pycaffe_lite.backends.auto import only_numpy
@@ -15,6 +15,8 @@ from pycaffe_lite.core import log, memory
 from pycaffe_lite.core.errors import warn
 from pycaffe_lite.core.randomness import set_random_seed
 from pycaffe_lite.core.ranks import current_shard
+from pycaffe_lite.core.storage import Storage
+from pycaffe_lite.core.updates import Settings
 from pycaffe_lite.engine.updater import Updater
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import SolverFile
@@ -25,7 +27,7 @@ from pycaffe_lite.solver.best import BestKeeper, BestSnapshot, new_run
 from pycaffe_lite.solver.catalog import Generations
 from pycaffe_lite.solver.monitor import Monitor
 from pycaffe_lite.solver.nets import build_nets, warn_if_it_cannot_learn
-from pycaffe_lite.solver.passes import start_pass
+from pycaffe_lite.solver.passes import Passes
 from pycaffe_lite.solver.progress import read_progress
 from pycaffe_lite.solver.scores import (
     MeanScores,
@@ -58,6 +60,7 @@ class Loop:
         check_evaluation(file, self.test_nets)
         self._file = file
         self._updater = Updater(rule, self.net._graph)
+        self._passes = Passes(self.net)
         self._run = snapshots.Run(rule, self.net, self.test_nets, self._updater.history, self.shard)
         log.detail("Solver scaffolding done.")
 
@@ -111,7 +114,8 @@ class Loop:
             self.check_settings()
         self._losses.clear()
         self._saved_at = None
-        with self._with_team():
+        with self._with_team(), contextlib.ExitStack() as at_the_end:
+            at_the_end.callback(self._passes.drop_batch)  # an error may leave one
             requests = self._agree(end)
             while not (requests.stop or requests.done):
                 if not self._started:
@@ -121,6 +125,8 @@ class Loop:
                     self._test_all()
                     if (requests := self._agree(end)).stop:
                         break
+                while self._passes.gains_by_fetching and self._next_follows_at_once(end):
+                    self._iterate_and_fetch()
                 self._iterate()
                 requests = self._snapshot_if_requested(self._agree(end), end)
             # A snapshot may be wanted though no iteration has ended.
@@ -142,6 +148,39 @@ class Loop:
         if self._due(self.param.snapshot):
             self.monitor.snapshot_wanted = True
 
+    def _next_follows_at_once(self, end: Callable[[], int]) -> bool:
+        """Whether nothing looks at the loss or at the net before the next iteration's pass."""
+        param, monitor, following = self.param, self.monitor, self.iteration + 1
+        intervals = param.snapshot, param.test_interval
+        return following < end() and not (
+            self.team or self.on_start or self.on_gradients_ready
+            or monitor.stop_wanted or monitor.snapshot_wanted or monitor.divergence_reported
+            or param.debug_info or param.lr_policy == "plateau" or self._due(param.display)
+            or any(interval and following % interval == 0 for interval in intervals)
+        )  # fmt: skip
+
+    def _iterate_and_fetch(self) -> None:
+        """An iteration that has the next batch made before it reads its last loss.
+
+        So the card checks that loss, and holds the update back if it is not finite.
+        """
+        total, read_loss = self._run_passes()
+        before, tops = (self.iteration, self.schedule_step), self.net._engine.loss_tops
+        settings = self._update(unless_bad=tops)
+        after = self.iteration, self.schedule_step
+        try:
+            self._passes.fetch()
+        finally:
+            self.iteration, self.schedule_step = before  # if the check raises, no step was taken
+            loss = self._checked(read_loss())
+            if not (math.isfinite(loss) or all(map(diagnosis.is_finite, tops))):
+                self._updater.apply(settings)  # the run goes on after its warning, as in Caffe
+            try:
+                self._record(total + loss)
+            finally:
+                self.iteration, self.schedule_step = after
+        self.net._engine.clear_param_diffs()
+
     def _with_team(self) -> contextlib.AbstractContextManager[None]:
         return self.team.training(self.iteration) if self.team else contextlib.nullcontext()
 
@@ -160,7 +199,7 @@ class Loop:
             requests = self._agree(end)
         return requests
 
-    def _update(self) -> None:
+    def _update(self, unless_bad: Sequence[Storage] = ()) -> Settings:
         param, iteration = self.param, self.iteration
         step = rates.schedule_step(param, iteration, self.schedule_step)
         if param.lr_policy == "plateau":
@@ -178,9 +217,10 @@ class Loop:
         settings = update_settings(param, rate, iteration)
         if self.team:  # a callback after a test, which only rank 0 runs, may change the rate
             settings = self.team.from_root(settings)
-        self._updater.apply(settings)
+        self._updater.apply(settings, unless_bad)
         self.iteration, self.schedule_step = iteration + 1, step
         self._before_test = None
+        return settings
 
     def snapshot(self, best: BestSnapshot | None = None) -> None:
         """Writes a regular snapshot, or the files of a new `best`."""
@@ -246,30 +286,43 @@ class Loop:
             self.check_settings(for_update=self._started)
 
     def _compute_gradients(self) -> None:
-        """Runs `iter_size` passes. A GPU is still in the last when its loss has been checked."""
-        param, net, display = self.param, self.net, self._due(self.param.display)
+        """A GPU is still in the last pass when its loss has been checked."""
+        total, read_loss = self._run_passes()
+        self._record(total + self._checked(read_loss()))
+        if self._due(self.param.display):
+            self._display()
+
+    def _run_passes(self) -> tuple[float, Callable[[], float]]:
+        """Starts `iter_size` passes. Returns the earlier ones' losses, and what gives the last."""
+        param, passes = self.param, self._passes
+        is_traced = param.debug_info and self._due(param.display)
         if reducer := self.team.reducer if self.team else None:
             reducer.check()
         total = 0.0
         for passes_left in reversed(range(param.iter_size)):
             if reducer:
                 reducer.sends_early = param.layer_wise_reduce and not passes_left
-            is_traced = display and param.debug_info
-            read_loss = diagnosis.traced_pass(net).__float__ if is_traced else start_pass(net)
-            if reducer and not passes_left:
-                reducer.finish()
-            total += self._checked(read_loss())
-        loss = total / param.iter_size
+            read_loss = diagnosis.traced_pass(self.net).__float__ if is_traced else passes.start()
+            if passes_left:
+                if passes.gains_by_fetching and not is_traced:
+                    passes.fetch()
+                total += self._checked(read_loss())
+        if reducer:
+            reducer.finish()
+        return total, read_loss
+
+    def _record(self, total: float) -> None:
+        """Takes the sum of an iteration's losses."""
+        loss = total / self.param.iter_size
         self._remember(loss)
-        self._run.plateau.remember(param, loss)
+        self._run.plateau.remember(self.param, loss)
         self.monitor.trained(self.iteration + 1, self.mean_loss)
-        if display:
-            self._display()
 
     def _checked(self, loss: float) -> float:
         if not math.isfinite(loss) and not self.monitor.divergence_reported:
             current_backend().synchronize()  # a bad label explains a bad loss, so it comes first
-            self.monitor.diverged(diagnosis.bad_loss(self.net, loss, self.iteration))
+            earlier = self._passes.replaced_inputs()
+            self.monitor.diverged(diagnosis.bad_loss(self.net, loss, self.iteration, earlier))
         return loss
 
     def _remember(self, loss: float) -> None:
