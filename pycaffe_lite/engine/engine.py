@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from pycaffe_lite.backends import runtime
-from pycaffe_lite.backends.base import Backend
+from pycaffe_lite.backends.base import Backend, Program
 from pycaffe_lite.core.arrays import Array, HostArray
 from pycaffe_lite.core.blob import Blob
 from pycaffe_lite.engine.interpreter import Interpreter
@@ -66,6 +66,10 @@ class Engine:
             loss.seed()
         self._clear: Callable[[], None] = lambda: None
         self._clear_key: list[object] = []
+
+    def programs(self) -> list[Program]:
+        """Those that the layers' latest passes ran."""
+        return [program for segment in self._segments for program in segment.programs()]
 
     def reshape(self) -> None:
         for node in self._graph.nodes:

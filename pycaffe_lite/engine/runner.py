@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from pycaffe_lite.backends.base import Backend, Tunable
+from pycaffe_lite.backends.base import Backend, Program, Tunable
 from pycaffe_lite.core.arrays import Array
 from pycaffe_lite.core.memory import Memory, Pin, Watch
 from pycaffe_lite.core.precision import Arithmetic
@@ -114,6 +114,10 @@ class Runner:
             {value.blob: place[graph.blobs[value.blob].storage.data] for value in plan.inputs},
             {node: [(s.shape, place.get(s.data)) for s in node.own] for node in nodes},
         )
+
+    @property
+    def program(self) -> Program:
+        return self._program
 
     def tune(self) -> None:
         """Lets the program time its kernels, once. A forward pass must follow."""

@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from pycaffe_lite.backends.base import Backend
+from pycaffe_lite.backends.base import Backend, Program
 from pycaffe_lite.core import settings
 from pycaffe_lite.engine.cache import RunnerCache
 from pycaffe_lite.engine.checkpoint import DiffPromise
@@ -83,6 +83,11 @@ class Segment:
                 earlier.planned.promise.record = None
                 for promise in self._diffs if diffs else ():
                     promise.abandon()
+
+    def programs(self) -> list[Program]:
+        """Those that the layers' latest passes ran."""
+        passes = dict.fromkeys(filter(None, self._passes))
+        return [latest.planned.runner.program for latest in passes if latest.planned]
 
     def _last_over(self, layers: range) -> _Pass | None:
         """The latest pass, if it was of these very layers, as it is in a loop."""
