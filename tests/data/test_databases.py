@@ -202,13 +202,15 @@ def test_an_lmdb_that_is_replaced_by_name_is_still_read_whole():
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP", "SIGKILL"])
 def test_a_stopped_writer_leaves_nothing_for_good_and_a_live_one_is_spared(name):
     script = """if True:
-        import signal
+        import signal, time
         from pycaffe_lite.cli.flags import FlagParser
         from pycaffe_lite.cli.tool import run_tool
         from pycaffe_lite.data.databases import create_database
         def work(args):
             with create_database("db"):
-                input("started\\n")
+                print("started", flush=True)
+                for _ in range(6000):  # a signal that comes just before a wait is handled after it
+                    time.sleep(0.01)
         signal.signal(signal.SIGHUP, signal.SIG_DFL)  # even under nohup
         run_tool(FlagParser("tool", ""), work)"""
     pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
