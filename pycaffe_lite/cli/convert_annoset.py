@@ -36,6 +36,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_switch("check_label", "fail if the label map repeats a name")
     for name, help in (("min", "enlarge a shorter side"), ("max", "shrink a longer side")):
         parser.add_argument(f"--{name}_dim", type=int, default=0, metavar="N", help=f"{help} to N")
+    parser.add_argument(
+        "--drawn_on",
+        choices=("upright", "stored"),
+        help="how the labelling tool showed photos that EXIF data turns; needed only where the "
+        "annotations do not tell",
+    )
     add_backend(parser)
     add_image_options(parser)
     return run_tool(parser, _convert, argv)
@@ -51,7 +57,8 @@ def _convert(args: argparse.Namespace) -> None:
             labels = LabelMap(args.label_map_file, args.check_label)
         elif label_type != "txt":
             raise UsageError("name the label map: -label_map_file FILE")
-    annotation = AnnotationOptions(label_type, labels, max(args.min_dim, 0), max(args.max_dim, 0))
+    limits = max(args.min_dim, 0), max(args.max_dim, 0)
+    annotation = AnnotationOptions(label_type, labels, *limits, args.drawn_on)
     with reporting("Converting", 1000) as report:
         count = convert_annoset(
             args.root, args.list, args.db, args.backend, image_options(args), annotation, report

@@ -30,6 +30,7 @@ from pycaffe_lite.data.images import (
     read_file,
 )
 from pycaffe_lite.data.lists import ImageList
+from pycaffe_lite.data.orientation import exif_orientation
 from pycaffe_lite.data.problems import missing, within
 from pycaffe_lite.data.records import Record, empty_error, record_name
 from pycaffe_lite.data.resize import resize
@@ -169,8 +170,6 @@ def convert_imageset(
         check_encoding(options.encoding)
     if options.size:
         check_shape((3, *options.size), what="a resized image")
-    if options.gray and options.encoding == "" and not options.size:
-        log.warning("-encoded stores each file as it is, even with -gray; add -encode_type")
     images = ImageList(os.fspath(listing), os.fspath(root), options.float_labels)
     order = list(range(len(images)))
     if options.shuffle:
@@ -223,8 +222,11 @@ def _image_datum(path: str, options: ImageOptions) -> tuple[pb.Datum, Shape]:
         datum.encoded = False  # Caffe writes the default out
         return datum, planes.shape
     extension = os.path.splitext(path)[1][1:]
+    # Data decodes a record as it is stored: in the file's own colours, and not turned upright.
+    may_differ = options.encoding or options.gray or exif_orientation(data)[0] != 1
     if options.size or (
-        options.encoding and not is_stored_as_it_is(data, extension, pixels, options.encoding)
+        may_differ
+        and not is_stored_as_it_is(data, extension, pixels, options.encoding or extension)
     ):
         data = encode_image(pixels, options.encoding or extension)
     return pb.Datum(data=data, encoded=True), planes.shape

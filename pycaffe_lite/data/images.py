@@ -5,9 +5,10 @@ An image here is a (height, width, channels) uint8 array, in the order blue, gre
 
 from __future__ import annotations
 
+import contextlib
 import io
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
@@ -66,11 +67,17 @@ def decode_image(
     data: bytes, colors: Colors, name: str = "the image", room: Room | None = None
 ) -> Pixels:
     """Almost all of the work is done outside the GIL."""
-    try:
+    with decoding(data, name):
         if data.startswith(metadata.JPEG_START):
             return _decode_jpeg(data, colors, name, room)
-        is_png = data.startswith(metadata.PNG_START)
-        return _decode_any(metadata.bare_png(data) if is_png else data, colors)
+        return _decode_any(data, colors)
+
+
+@contextlib.contextmanager
+def decoding(data: bytes, name: str) -> Iterator[None]:
+    """Turns whatever goes wrong with this file's pixels into an error that names it."""
+    try:
+        yield
     except (MemoryError, CaffeWarning):
         raise
     except Exception as error:  # Pillow's decoders raise many kinds
@@ -115,22 +122,30 @@ def _decode_jpeg(data: bytes, colors: Colors, name: str, room: Room | None) -> P
         pixels = _decode_any(metadata.bare_jpeg(data) + _END_OF_JPEG, colors)
         if complaint.startswith(("Premature", "Corrupt")):
             warn(None, printable(f"{name} is damaged ({complaint}); using what can be decoded"))
-    return pixels if colors == "native" else _upright(pixels, metadata.jpeg_orientation(data))
+    return pixels if colors == "native" else turned(pixels, metadata.jpeg_orientation(data))
 
 
-def _decode_any(data: bytes, colors: Colors) -> Pixels:
+@contextlib.contextmanager
+def open_image(data: bytes) -> Iterator[Image]:
+    """Pillow's image, not yet decoded, if its format and its size are allowed."""
     from PIL import Image
 
+    data = metadata.bare_png(data) if data.startswith(metadata.PNG_START) else data
     is_heic = heic.is_heic(data)
     with heic.open_heic(data) if is_heic else Image.open(io.BytesIO(data), "r", _FORMATS) as image:
         _check_size(image.height, image.width)
         image.decodermaxblock = len(data)  # between two blocks, the decoder needs the GIL
+        yield image
+
+
+def _decode_any(data: bytes, colors: Colors) -> Pixels:
+    with open_image(data) as image:
         if image.format == "JPEG" and colors == "gray":
             image.draft("L", None)  # the luma as stored, not worked out again from the colours
         pixels = _channels(image, keep_alpha=colors == "native")
         if colors == "gray" and pixels.shape[2] > 1:
             gamma = _SRGB_GAMMA if "srgb" in image.info else image.info.get("gamma", 1)
-            return _png_gray(pixels, gamma) if image.format == "PNG" else _gray(pixels)
+            return _png_gray(pixels, gamma) if image.format == "PNG" else to_gray(pixels)
     if colors == "color" and pixels.shape[2] == 1:
         return np.broadcast_to(pixels, (*pixels.shape[:2], 3))
     return pixels
@@ -178,7 +193,7 @@ def _weighted(pixels: Pixels, weights: tuple[int, int, int], rounding: int, bits
     return total.astype(np.uint8)
 
 
-def _gray(pixels: Pixels) -> Pixels:
+def to_gray(pixels: Pixels) -> Pixels:
     """0.114 B + 0.587 G + 0.299 R, in OpenCV's fixed point."""
     return _weighted(pixels, (1868, 9617, 4899), 8192, 14)[:, :, None]
 
@@ -197,7 +212,8 @@ def _png_gray(pixels: Pixels, gamma: float) -> Pixels:
     return np.where(colorless, pixels[:, :, 0], mixed)[:, :, None]
 
 
-def _upright(pixels: Pixels, orientation: int) -> Pixels:
+def turned(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
+    """A view of an (H, W, C) image, turned as this EXIF orientation asks."""
     if orientation in (5, 6, 7, 8):
         pixels = pixels.transpose(1, 0, 2)
     if orientation in (2, 3, 6, 7):

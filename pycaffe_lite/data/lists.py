@@ -23,14 +23,18 @@ from pycaffe_lite.formats.text import decode_text
 _SEPARATORS = " \t\u00a0\udca0,;"
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 #: Room for a title and a header row.
-_MAX_HEADER_LINES = 5
+MAX_HEADER_LINES = 5
 #: How a header row names the two columns that count.
 _PATH_COLUMN = re.compile(r"((image|img|file)[ _]?)?(path|file|name|filename)|image|img", re.I)
 _LABEL_COLUMN = re.compile(r"(label|class|target)([ _]?(id|index))?", re.I)
 _MAP_COLUMN = re.compile(r"(label(s|[ _]?map)?|mask|annotation|gt)([ _]?(path|file|name))?", re.I)
 _GAP = re.compile(f"[{_SEPARATORS}]+")
+#: A path that may have swallowed a field: more follows its file's ending, or it ends in a number.
+_OVERLONG = re.compile(rf"""\.\w{{2,5}}"?[{_SEPARATORS}]|[{_SEPARATORS}][-+.\d"]+$""")
 #: So many lines are searched for an image that exists, whose line tells how many labels each has.
 _PROBED_LINES = 50
+#: No path has more separators.
+_MOST_GAPS = 64
 
 
 def read_list(path: str, what: str) -> str:
@@ -47,7 +51,7 @@ def read_list(path: str, what: str) -> str:
     return text
 
 
-def _lines(path: str, what: str) -> Iterator[tuple[int, str]]:
+def list_lines(path: str, what: str) -> Iterator[tuple[int, str]]:
     """The numbered lines that hold more than separators."""
     for number, line in enumerate(read_list(path, what).split("\n"), 1):
         if line := line.lstrip("\ufeff").strip().rstrip(_SEPARATORS):  # lists get joined
@@ -60,14 +64,14 @@ def _unquote(field: str) -> str:
     return field
 
 
-def find_file(root: str, name: str) -> str | None:
+def find_file(root: str, name: str, exists: Callable[[str], bool] = os.path.isfile) -> str | None:
     """The file that `root + name` means, or None.
 
     Failing the name's own bytes, it tries a slash between the two, Windows' backslashes, and the
     other ways to spell accents, which differ between systems and look the same.
     """
     own = own_bytes(name)
-    if os.path.isfile(root + own):
+    if exists(root + own):
         return root + own
     names = [own, own.replace("\\", "/")]
     if not name.isascii():
@@ -76,7 +80,7 @@ def find_file(root: str, name: str) -> str | None:
         names += [unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)]
         names += [os.fsdecode(name.encode(code, "replace")) for code in ("utf-8", "cp1252")]
     paths = (path for each in names for path in (root + each, os.path.join(root, each)))
-    return next(filter(os.path.isfile, paths), None)
+    return next(filter(exists, paths), None)
 
 
 def _split_label(line: str) -> tuple[str, str]:
@@ -85,7 +89,7 @@ def _split_label(line: str) -> tuple[str, str]:
     return _unquote(line[: cut + 1].rstrip(_SEPARATORS)), _unquote(line[cut + 1 :])
 
 
-def _split_numbers(line: str, most: int) -> Iterator[tuple[str, list[str]]]:
+def split_numbers(line: str, most: int) -> Iterator[tuple[str, list[str]]]:
     """What stands before the last 1, 2, ... fields, and those, for as long as they are numbers."""
     numbers: list[str] = []
     for gap in reversed(list(_GAP.finditer(line))):
@@ -157,19 +161,7 @@ class ImageList:
     def path(self, index: int) -> str:
         """The image's file. Raises if there is none."""
         name = self.names[index]
-        if path := find_file(self.root, name):
-            return path
-        start = name
-        for _ in range(name.count(" ") + name.count("\t") + name.count(",") + name.count(";")):
-            start = _split_label(start)[0]
-            if start and find_file(self.root, start):
-                rest = printable(name[len(start) :].strip(_SEPARATORS))
-                raise DataError(
-                    None,
-                    f'"{rest}" follows the image {printable(start)}; after its path a line takes '
-                    f"only numbers, and as many as the other lines have ({self.label_size or 1})",
-                )
-        _raise_missing(self.root, name)
+        return find_file(self.root, name) or _raise_missing(self.root, name)
 
     def absent(self) -> list[int]:
         """The entries whose files are missing, at the cost of one listing of each folder."""
@@ -192,7 +184,7 @@ class ImageList:
         unlabelled: list[tuple[int, str]] = []
         fractions: list[tuple[int, str]] = []
         split: Callable[[str], tuple[str, str]] = _split_label
-        lines = _lines(self.source, "image list")
+        lines = list_lines(self.source, "image list")
         head = list(itertools.islice(lines, _PROBED_LINES))
         self.label_size = self._count_labels(head) or self.label_size
         if self.label_size:
@@ -204,7 +196,7 @@ class ImageList:
             if not name or not _NUMBER.fullmatch(label):
                 if self.names or split is not _split_label:
                     raise self._no_label(number, line)
-                if len(unlabelled) < _MAX_HEADER_LINES:
+                if len(unlabelled) < MAX_HEADER_LINES:
                     split = _named_columns(line) or split
                 unlabelled.append((number, line))
                 continue
@@ -233,7 +225,7 @@ class ImageList:
 
     def _is_comment(self, line: str, name: str) -> bool:
         """Unless a file's name starts with #."""
-        starts = (start for start, _ in _split_numbers(line, self.label_size))
+        starts = (start for start, _ in split_numbers(line, self.label_size))
         return not any(find_file(self.root, each) for each in (name, line, *starts))
 
     def _count_labels(self, head: list[tuple[int, str]]) -> int:
@@ -241,14 +233,14 @@ class ImageList:
         for _, line in head:
             if _named_columns(line):
                 return 0
-            for name, numbers in _split_numbers(line, len(line)):
+            for name, numbers in split_numbers(line, len(line)):
                 if find_file(self.root, name):
                     return len(numbers) if len(numbers) > 1 else 0
         return 0
 
     def _split_vector(self, number: int, line: str) -> tuple[str, list[str]]:
         where, size = Where(self.source, number), self.label_size
-        *_, (name, numbers) = _split_numbers(line, size)
+        *_, (name, numbers) = split_numbers(line, size)
         if len(numbers) < size:
             raise DataError(
                 where,
@@ -276,9 +268,22 @@ class ImageList:
             # A name, and so a record's key, keeps stray bytes only if its file has them too.
             found = find_file(self.root, name) or ""
             name = name if legible(found) != found else shown.strip()
+        if _OVERLONG.search(name) and not find_file(self.root, name):
+            self._check_surplus(name, line)
         self.names.append(name)
         self.labels.append(label)
         self._lines.append(line)
+
+    def _check_surplus(self, name: str, line: int) -> None:
+        """Raises if the name, which is no file, is an image and then more fields."""
+        for gap in itertools.islice(_GAP.finditer(name), _MOST_GAPS):
+            if find_file(self.root, start := _unquote(name[: gap.start()])):
+                raise DataError(
+                    Where(self.source, line),
+                    f'"{printable(name[gap.end() :][:200])}" follows the image {printable(start)}; '
+                    "after its path a line takes only numbers, and as many as the other lines "
+                    f"have ({self.label_size or 1})",
+                )
 
     def _add_unlabelled(self, lines: list[tuple[int, str]]) -> None:
         number, line = lines[0]
@@ -298,7 +303,7 @@ class ImageList:
         suffix = os.path.splitext(self.names[0])[1].lower()
         for count, (number, line) in enumerate(lines, 1):
             if (
-                count > _MAX_HEADER_LINES
+                count > MAX_HEADER_LINES
                 or (suffix and suffix in line.lower())
                 or any(find_file(self.root, x) for x in (_unquote(line), _split_label(line)[0]))
             ):
@@ -321,14 +326,14 @@ class PairList:
 
     def __init__(self, source: str, root: str, has_second: bool = True) -> None:
         self.source, self.root = source, local_path(root)
-        self._has_second = has_second
+        self.has_second = has_second
         self._split_named: Callable[[str], tuple[str, str]] | None = None
         lines = [
             (number, line)
-            for number, line in _lines(source, "image list")
+            for number, line in list_lines(source, "image list")
             if line[0] != "#" or self._names(line)[2]
         ]
-        head = lines[: min(_MAX_HEADER_LINES, len(lines) - 1)]
+        head = lines[: min(MAX_HEADER_LINES, len(lines) - 1)]
         header = list(itertools.takewhile(self._is_header, head))
         for _, line in header:
             self._split_named = _named_columns(line, _MAP_COLUMN) or self._split_named
@@ -348,7 +353,7 @@ class PairList:
         if not first:
             raise DataError(None, "the line lacks its image, or has other columns than the header")
         path = self.path(first)
-        if self._has_second and not second:
+        if self.has_second and not second:
             raise DataError(None, "the line has only an image; give its labels after it")
         return path, second
 
@@ -378,7 +383,7 @@ def _raise_missing(root: str, name: str) -> NoReturn:
 def read_numbers(source: str, what: str) -> list[float]:
     """Those of a text file, which has them in a row or in a column."""
     numbers = []
-    for number, line in _lines(source, what):
+    for number, line in list_lines(source, what):
         for word in _GAP.split(line):
             if not _NUMBER.fullmatch(word):
                 raise DataError(Where(source, number), f'"{printable(word[:40])}" is not a number')
@@ -387,7 +392,7 @@ def read_numbers(source: str, what: str) -> list[float]:
 
 
 def read_first_words(source: str, what: str) -> list[str]:
-    return [_unquote(line.split()[0]) for _, line in _lines(source, what)]
+    return [_unquote(line.split()[0]) for _, line in list_lines(source, what)]
 
 
 def read_file_list(source: str) -> list[tuple[str, Where]]:
@@ -396,7 +401,7 @@ def read_file_list(source: str) -> list[tuple[str, Where]]:
     Caffe splits at any white space. So do we, unless the whole line names a file.
     """
     files = []
-    for number, line in _lines(source, "list of HDF5 files"):
+    for number, line in list_lines(source, "list of HDF5 files"):
         where = Where(source, number)
         if whole := find_file("", _unquote(line)):
             files.append((whole, where))

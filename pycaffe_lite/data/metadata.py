@@ -19,7 +19,7 @@ _MARKER = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)
 _START_OF_SCAN, _EXIF = 0xDA, 0xE1
 #: The application segments and comments, but for JFIF's and Adobe's, which tell the colour space.
 _JPEG_METADATA = {*range(0xE1, 0xEE), 0xEF, 0xFE}
-_ORIENTATION_TAG = 0x0112
+ORIENTATION_TAG = 0x0112
 #: The optional chunks that change a PNG's pixels.
 _PNG_COLOR_CHUNKS = (b"tRNS", b"gAMA", b"sRGB")
 
@@ -52,7 +52,7 @@ def jpeg_orientation(data: bytes) -> int:
                 (count,) = struct.unpack_from(f"{order}H", table, first)
                 for entry in range(first + 2, first + 2 + 12 * count, 12):
                     tag, value = struct.unpack_from(f"{order}H6xH", table, entry)
-                    if tag == _ORIENTATION_TAG:
+                    if tag == ORIENTATION_TAG:
                         return int(value)
             break
     return 1

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import io
-from collections.abc import Callable
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,9 +16,9 @@ from pycaffe_lite.core.blob import check_shape
 from pycaffe_lite.core.errors import CaffeError, DataError, printable
 from pycaffe_lite.core.ranks import Shard
 from pycaffe_lite.data.batch import Batch
-from pycaffe_lite.data.images import decode_image, read_file, read_image
 from pycaffe_lite.data.lists import PairList
-from pycaffe_lite.data.metadata import PNG_START
+from pycaffe_lite.data.masks import Mask
+from pycaffe_lite.data.orientation import LabellingTool, Photo, View, turned_photo
 from pycaffe_lite.data.prefetch import Workspace
 from pycaffe_lite.data.problems import within
 from pycaffe_lite.data.resize import NEAREST, resize, taps
@@ -25,32 +26,13 @@ from pycaffe_lite.data.sampling import Epochs, draws
 from pycaffe_lite.data.transform import Transform, size_text
 
 
-def read_class_map(path: str) -> NDArray[Any]:
-    """An (H, W, 1) image of classes: its grey levels, or with a palette of colours its indices."""
-    from PIL import Image
-
-    data = read_file(path)
-    pixels = decode_image(data, "native", f"the image {path}")[:, :, :3]
-    is_gray = (pixels == pixels[:, :, :1]).all()
-    if data.startswith(PNG_START):
-        with Image.open(io.BytesIO(data)) as image:
-            if image.mode.startswith("I") or (image.mode == "P" and not is_gray):
-                return np.asarray(image)[:, :, None]
-    if not is_gray:
-        raise DataError(
-            None,
-            f"the labels {printable(path)} are in colours; save them as a grey PNG whose values "
-            "are the classes, or as one with a palette",
-        )
-    return pixels[:, :, :1]
-
-
 @dataclass(frozen=True)
 class PairSettings:
     """What becomes of an image and its labels, in this order."""
 
-    #: Makes the (H, W, 1) labels from the list and a line's second field, for an image's size.
-    read_labels: Callable[[PairList, str, Shape], NDArray[Any]]
+    #: Reads the file that a line's second field names. Without it, that field is one class for all
+    #: pixels, or if there is none they are all `padding_label`.
+    read_mask: Callable[[str], Mask] | None
     #: Whether the labels are classes, which no resizing may mix.
     has_classes: bool = True
     scale_factors: tuple[float, ...] = ()
@@ -61,6 +43,8 @@ class PairSettings:
     mirror: bool = False
     #: What each byte of the labels stands for, if not itself.
     levels: HostArray | None = None
+    #: How many times smaller than the image the labels end up, along each side.
+    label_divisor: int = 1
 
 
 class PairReader:
@@ -79,6 +63,13 @@ class PairReader:
     ) -> None:
         self._pairs, self._param, self._settings = pairs, param, settings
         self._transform, self._scale, self._shard = transform, scale, shard
+        param = transform.param
+        stated: View = "stored" if param.drawn_on == param.STORED else "upright"
+        self._tool = LabellingTool(
+            stated if param.HasField("drawn_on") else None,
+            functools.partial(_views, pairs, settings.read_mask),
+            "drawn_on: UPRIGHT or STORED in transform_param",
+        )
         self.reseed(transform.seed)
 
     def reseed(self, seed: int) -> None:
@@ -128,9 +119,13 @@ class PairReader:
     def _resized(self, entry: int, chance: int) -> tuple[NDArray[Any], NDArray[Any], Shape]:
         param, settings = self._param, self._settings
         path, second = self._pairs[entry]
-        image = read_image(path, "color" if param.is_color else "gray")
-        stored_size = image.shape[:2]
-        labels = settings.read_labels(self._pairs, second, stored_size)
+        photo = Photo.read(path, "color" if param.is_color else "gray")
+        image, stored_size = photo.pixels, photo.pixels.shape[:2]
+        if settings.read_mask:
+            labels = settings.read_mask(self._pairs.path(second)).on(photo, self._tool)
+        else:
+            label = _whole_number(second) if self._pairs.has_second else settings.padding_label
+            labels = np.full((*stored_size, 1), label, np.int32)
         sizes = [(param.new_height, param.new_width)] if param.new_height else []
         if labels.shape[:2] != stored_size and not sizes:
             raise DataError(
@@ -145,8 +140,16 @@ class PairReader:
             sizes.append((height, width))
         for size in sizes:
             image = resize(image, *size)
+            size = size if settings.crop else self._label_size(size)
             labels = _nearest(labels, size) if settings.has_classes else resize(labels, *size)
         return image, labels if settings.levels is None else settings.levels[labels], stored_size
+
+    def _label_size(self, size: Shape) -> tuple[int, int]:
+        divisor = self._settings.label_divisor
+        if min(size) < divisor:
+            problem = f"label_divide_factor {divisor} leaves nothing of {size_text(size)} pixels"
+            raise DataError(None, problem)
+        return size[0] // divisor, size[1] // divisor
 
     def _centred(self, image: NDArray[Any]) -> HostArray:
         """(C, H, W), less the mean."""
@@ -180,9 +183,30 @@ class PairReader:
                 for chance, n, wanted in zip(chances, arrays[0].shape[1:], crop)
             )
             arrays = [array[:, top : top + crop[0], left : left + crop[1]] for array in arrays]
+        if arrays[1].shape[1:] != (size := self._label_size(arrays[0].shape[1:])):
+            arrays[1] = _nearest(arrays[1][0], size)[None]
         return [
             array[:, :, ::-1] if settings.mirror and chances[2] & 1 else array for array in arrays
         ]
+
+
+def _views(pairs: PairList, read_mask: Any) -> Iterator[View | None]:
+    """What each pair tells. A bad one is reported when a batch needs it."""
+    for entry in range(len(pairs)):
+        with contextlib.suppress(CaffeError):
+            path, second = pairs[entry]
+            if photo := turned_photo(path):
+                yield photo.view_of(read_mask(pairs.path(second)).values.shape[:2])
+
+
+def _whole_number(field: str) -> int:
+    if not (field.isdecimal() and len(field) < 8):
+        raise DataError(
+            None,
+            f'"{printable(field[:200])}" is not a class; for an image of classes, set '
+            "label_type: PIXEL",
+        )
+    return int(field)
 
 
 def _nearest(labels: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:

@@ -14,15 +14,15 @@ from pycaffe_lite.formats.strings import legible
 
 #: `# index`, the path, then channels, height, width and the number of windows.
 _HEADER = re.compile(
-    r"#\s*\d+\s+(?P<path>\S+(?:[ \t]+\S+)*?)\s+(?P<channels>\d{1,9})\s+\d+\s+\d+\s+"
-    r"(?P<count>\d{1,9})(?!\S)(?P<windows>[^#]*)"
+    r"#\s*\d+\s+(?P<path>\S+(?:[ \t]+\S+)*?)\s+(?P<channels>\d{1,9})\s+"
+    r"(?P<height>\d{1,9})\s+(?P<width>\d{1,9})\s+(?P<count>\d{1,9})(?!\S)(?P<windows>[^#]*)"
 )
 
 
 @dataclass(frozen=True)
 class WindowFile:
-    #: Each image's path as written, and the line where its entry starts.
-    images: list[tuple[str, Where]]
+    #: Each image's path as written, its stated height and width, and the line of its entry.
+    images: list[tuple[str, tuple[int, int], Where]]
     channels: int
     #: A row for each window: the index in `images`, class, overlap, x1, y1, x2, y2.
     windows: NDArray[np.float32]
@@ -31,7 +31,7 @@ class WindowFile:
 def read_window_file(source: str) -> WindowFile:
     written = read_list(source, "window file")
     text = legible(written)
-    images: list[tuple[str, Where]] = []
+    images: list[tuple[str, tuple[int, int], Where]] = []
     tables = []
     channels = 3
     position = len(text) - len(text.lstrip())
@@ -50,7 +50,8 @@ def read_window_file(source: str) -> WindowFile:
             raise DataError(where, f"an image has 1 or 3 channels, not {channels}")
         table = _windows(entry["windows"], int(entry["count"]), where)
         tables.append(np.insert(table, 0, len(images), axis=1))
-        images.append((written[slice(*entry.span("path"))], where))
+        size = int(entry["height"]), int(entry["width"])
+        images.append((written[slice(*entry.span("path"))], size, where))
         line += entry[0].count("\n")
         position = entry.end()
     if not images:

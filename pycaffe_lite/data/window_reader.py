@@ -17,8 +17,9 @@ from pycaffe_lite.core.ranks import Shard
 from pycaffe_lite.data.batch import Batch, RawImages
 from pycaffe_lite.data.decoders import Decoded, Job
 from pycaffe_lite.data.framing import Frames
-from pycaffe_lite.data.images import Colors, Pixels, Room, decode_image, read_file
+from pycaffe_lite.data.images import Colors, Pixels, Room, decode_image, read_file, turned
 from pycaffe_lite.data.lists import find_file
+from pycaffe_lite.data.orientation import UNDOING, exif_orientation
 from pycaffe_lite.data.packing import Packer
 from pycaffe_lite.data.parts import Maker, Part, made_elsewhere
 from pycaffe_lite.data.prefetch import Workspace
@@ -63,7 +64,7 @@ class WindowReader:
             raise self._none_with(f"less than bg_threshold ({param.bg_threshold:g})")
         for window in self._foreground[self._foreground[:, _CLASS] < 1][:1]:
             raise DataError(
-                self._images[int(window[_IMAGE])][1],
+                self._images[int(window[_IMAGE])][2],
                 f"a foreground window has class {window[_CLASS]:g}; "
                 "classes start at 1, since 0 is the background",
             )
@@ -86,8 +87,8 @@ class WindowReader:
 
         def maker(run: range) -> Maker:
             items = slice(run.start, run.stop)
-            jobs = [self._job(name) for name, _ in files[items]]
-            places = [str(place) for _, place in files[items]]
+            jobs = [self._job(name, size) for name, size, _ in files[items]]
+            places = [str(place) for *_, place in files[items]]
             return _Warping(*settings, jobs, places, windows[items], mirrors[items])
 
         def rest() -> Batch:
@@ -102,12 +103,12 @@ class WindowReader:
     def close(self) -> None:
         self._cache.clear()
 
-    def _job(self, name: str) -> Job:
+    def _job(self, name: str, size: Shape) -> Job:
         root, colors = local_path(self._param.root_folder), _COLORS[self._channels == 3]
         if self._param.cache_images and name not in self._cache:
             with contextlib.suppress(CaffeError):  # the job meets it again, and is told where
                 self._cache[name] = _read(root, name)
-        return functools.partial(_decode, root, name, self._cache.get(name), colors)
+        return functools.partial(_decode, root, name, self._cache.get(name), size, colors)
 
     def _central_mean(self) -> HostArray:
         """The mean for each pixel of a top. Unlike other layers', it is not mirrored."""
@@ -195,8 +196,16 @@ def _read(root: str, name: str) -> bytes:
     return read_file(find_file(root, name) or root + name)
 
 
-def _decode(root: str, name: str, data: bytes | None, colors: Colors, room: Room | None) -> Decoded:
-    return decode_image(data or _read(root, name), colors, f"the image {name}", room), 0
+def _decode(
+    root: str, name: str, data: bytes | None, size: Shape, colors: Colors, room: Room | None
+) -> Decoded:
+    """If the stated size is a turned photo's stored one, its windows lie on the stored pixels."""
+    data = data or _read(root, name)
+    image = decode_image(data, colors, f"the image {name}", room)
+    if image.shape[1::-1] == size != image.shape[:2]:
+        orientation, is_upright = exif_orientation(data)
+        image = turned(image, UNDOING.get(orientation, orientation) if is_upright else orientation)
+    return image, 0
 
 
 def _axis(source: range, placed: range) -> Shape:

@@ -18,6 +18,11 @@ BOXES = [(3, 0.1, 0.2, 0.5, 1, False), (1, 0.6, 0, 1, 0.2, True)]
 XML = box_sets.xml_text(*SCENE)
 
 
+def annotation(height, width, *edges):
+    objects = zip(["red", "blue"], edges, [0, 1])
+    return box_sets.xml_text(height, width, list(objects))
+
+
 def records(path="set_db"):
     with closing(open_database(path)) as database:
         return {record.key: pb.AnnotatedDatum.FromString(record.value()) for record in database}
@@ -75,6 +80,14 @@ def test_the_records_are_the_forks(caffe, name, flags):
         {"set/0.xml": XML.replace("<width>50", "<width>0").replace("t>1<", "t>True<")},
         {"set/0.xml": XML.replace("<annotation", '<annotation xmlns="voc"')},
         {"set/0.xml": XML.replace("</bndbox>", "</bndbox><part><name>arm</name></part>")},
+        {"set/0.xml": annotation(40, 50, [0.1, 0.2, 0.5, 1.0], [0.6, 0, 1, 0.2])},
+        {"set/0.xml": annotation(40, 50, [25, 40, 5, 8], [50, 0, 30, 8])},
+        {"set/0.xml": annotation(50, 40, [5, 8, 25, 40], [30, 0, 50, 8])},
+        {
+            "set/0.xml": XML.replace("<object>", "<objects><object>").replace(
+                "</object>", "</object></objects>"
+            )
+        },
         {"set.txt": '\ufeffMy boxes\r\nimage;annotation\r\n\r\n"0.png";"0.xml";\r\n'},
         {"set.txt": "# a comment\n0.png\t\tmy boxes, 1.xml", "set/my boxes, 1.xml": XML},
     ],
@@ -114,7 +127,9 @@ def test_json_and_text_annotations(convert):
             "-label_type=txt",
             "0.xml:1: these look like fractions",
         ),
-        ({"set.txt": "0.png 1.xml"}, "", "none of its images has a box"),
+        ({"set/0.xml": "1 20 20 8 30"}, "-label_type=txt", "as if it had a width and a height"),
+        ({"set/0.xml": annotation(40, 50, [0.1, 0.1, 0.5, 0.5], [5, 8, 25, 40])}, "", "fractions"),
+        ({"set/0.xml": annotation(50, 40, [5, 8, 25, 40])}, "", "no EXIF data tells which way"),
         ({"set.txt": "1.png 0.xml"}, "", "none of the list's 1 images could be read"),
         ({"labelmap.prototxt": 'item { name: "red" id: 1 }'}, "", 'has no field "id"'),
         ({"labelmap.prototxt": 'item { name: "red" }'}, "", "lacks its name or its label"),
@@ -135,9 +150,54 @@ def test_doubtful_boxes_and_missing_files_get_warnings(convert, caffe):
     for words in ("taken as drawn on 50 by 80", "object 1 has no area", "object 2 reaches past"):
         assert words in log
     assert "Skipping set.txt:2" in log
-    assert "set.txt:3: the image is stored without boxes" in log
+    assert "1 of the 2 images have no annotation file" in log
+    assert "set.txt:3: the annotation file" in log
     caffe("get_image_size", "set", "set.txt", "sizes.txt")
     assert Path("sizes.txt").read_text() == "0 40 50\n" * len(records())
+
+
+def test_boxes_that_fit_the_image_and_not_its_stated_size(convert):
+    log = convert({"set/0.xml": annotation(20, 20, [5, 8, 25, 40], [30, 0, 50, 8])})
+    assert "fit that and not the stated 20 by 20" in log
+    assert boxes(*records().values()) == BOXES
+
+
+DIGITS = "".join(f'item {{ name: "{digit}" label: {digit + 1} }}' for digit in range(10))
+
+
+@pytest.mark.parametrize(
+    ("kind", "text"),
+    [
+        ("txt", "7 5 8 25 40"),
+        ("txt", "7.0,5,8,25,40"),
+        ("xml", annotation(40, 50, [5, 8, 25, 40]).replace("red", "7")),
+        ("json", '{"annotation": [{"category_id": 7.0, "bbox": [5, 8, 20, 32], "iscrowd": 0.0}]}'),
+        ("json", '{"annotation": [{"category_id": 7, "bbox": [0.1, 0.2, 0.4, 0.8]}]}'),
+    ],
+)
+def test_a_class_that_is_called_by_a_number(convert, kind, text):
+    convert({"set/0.xml": text, "labelmap.prototxt": DIGITS}, f"-label_type {kind}")
+    assert boxes(*records().values()) == [(8, *BOXES[0][1:])]
+
+
+def test_among_such_classes_a_number_is_never_a_label(convert):
+    files = {"set/0.xml": "10 5 8 25 40", "labelmap.prototxt": DIGITS}
+    assert 'the class "10" is not in' in convert(files, "-label_type txt", status=1)
+
+
+@pytest.mark.parametrize(
+    ("files", "flags"),
+    [
+        ({"set.txt": "0.png 1.xml"}, ""),
+        ({"set.txt": "0.png"}, ""),
+        ({"set/0.xml": annotation(40, 50)}, ""),
+        ({"set/0.xml": '{"image": {"height": 40, "width": 50}}'}, "-label_type json"),
+        ({"set/0.xml": ""}, "-label_type txt"),
+    ],
+)
+def test_a_set_without_boxes(convert, files, flags):
+    assert "No image has a box" in convert(files, flags)
+    assert boxes(*records().values()) == []
 
 
 def test_a_photograph_is_stored_upright(convert):

@@ -10,12 +10,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
+from pycaffe_lite.core.errors import DataError
+from pycaffe_lite.data.converters import ImageOptions, convert_imageset
 from pycaffe_lite.data.databases import read_records
 from pycaffe_lite.data.datums import datum_pixels, parse_datum
 from pycaffe_lite.formats.blobs import read_blob
 from tests.support import data_cases
-from tests.support.data_inputs import datum, idx, noise, write_lmdb
+from tests.support.data_inputs import datum, idx, noise, oriented, write_lmdb
 from tests.support.data_nets import BACKENDS, needs_leveldb, unpack_goldens
 
 
@@ -149,3 +152,28 @@ def test_a_failure_says_why_and_leaves_nothing(command, problem, run):
     assert status == 1
     assert re.search(problem, log.splitlines()[-1])
     assert sorted(os.listdir()) == before
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [("1", "1 2"), ("1", "0,5"), ("1", "cat 1"), ("1 2", "1 2 3"), ("1", "1 2 3")],
+)
+@pytest.mark.parametrize("name", ["a.png", "my photo"])
+def test_a_line_with_more_labels_is_an_error(name, first, second):
+    Image.new("RGB", (2, 2)).save(name, "PNG")
+    second = second.replace("cat", "cat" if "." in name else "3")
+    Path("more.txt").write_text(f"{name} {first}\n{name} {second}\n")
+    with pytest.raises(DataError, match=rf"more\.txt:2: .* follows the image {name}"):
+        convert_imageset("./", "more.txt", "more")
+    assert not Path("more").exists()
+
+
+@pytest.mark.parametrize(
+    ("gray", "orientation", "shape"), [(True, 1, (1, 8, 16)), (False, 6, (3, 16, 8))]
+)
+def test_an_encoded_record_is_grey_and_upright_as_its_pixels_would_be(gray, orientation, shape):
+    Image.new("RGB", (16, 8), "red").save("a.jpg", exif=oriented(orientation))
+    Path("one.txt").write_text("a.jpg 0")
+    convert_imageset("./", "one.txt", "one", options=ImageOptions(gray=gray, encoding=""))
+    ((_, value),) = read_records("one")
+    assert datum_pixels(parse_datum(value)).shape == shape

@@ -1,4 +1,7 @@
-"""An image's annotation file: Pascal VOC's XML, SSD's JSON for COCO, or lines of text."""
+"""An image's annotation file: Pascal VOC's XML, SSD's JSON for COCO, or lines of text.
+
+A reader gives the numbers as the file has them, and `placing.py` works out where they lie.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from pycaffe_lite.core.errors import DataError, Where, printable
-from pycaffe_lite.data.detection.lists import LabelMap, fields, numbered_lines
+from pycaffe_lite.data.detection.lists import LabelMap, fields, numbered_lines, plain_name
 from pycaffe_lite.formats.text import read_text
 
 _EDGES = ("xmin", "ymin", "xmax", "ymax")
@@ -18,7 +21,7 @@ _TRUTHS = {"": False, "0": False, "false": False, "unspecified": False, "1": Tru
 
 class Box(NamedTuple):
     label: int
-    #: xmin, ymin, xmax and ymax, in pixels.
+    #: xmin, ymin, xmax and ymax.
     edges: list[float]
     is_difficult: bool = False
 
@@ -27,6 +30,16 @@ class Annotations(NamedTuple):
     boxes: list[Box]
     #: The height and width that the boxes were drawn on, if the file says.
     size: tuple[float, float] | None = None
+
+
+def are_fractions(edges: list[float]) -> bool:
+    """Whether these cannot be pixels, as no object lies within a pixel of the image's corner.
+
+    A box in fractions may reach a little past its image.
+    """
+    left, top, right, bottom = edges
+    is_point = (left, top) == (right, bottom) and left.is_integer() and top.is_integer()
+    return max(map(abs, edges)) < 1.5 and not is_point
 
 
 def _number(value: Any, name: str, where: Where) -> float:
@@ -46,7 +59,7 @@ def _size(height: Any, width: Any, where: Where) -> tuple[float, float] | None:
 
 
 def _truth(value: Any, name: str, where: Where) -> bool:
-    if (word := str(value or "").strip().lower()) not in _TRUTHS:
+    if (word := plain_name(str(value or "")).lower()) not in _TRUTHS:
         raise DataError(where, f'{name} is "{printable(word[:40])}"; use 0 or 1')
     return _TRUTHS[word]
 
@@ -65,14 +78,12 @@ def read_xml(path: str, labels: LabelMap) -> Annotations:
         problem = f"the file holds <{printable(root.tag)}>, and not Pascal VOC's <annotation>"
         raise DataError(where, f"{problem}; export the boxes in that format")
     boxes = []
-    for number, item in enumerate(root.findall("object"), 1):
+    for number, item in enumerate(root.iter("object"), 1):
         label = labels.label(item.findtext("name", "").strip(), where)
-        edges = [
-            _number(item.findtext(f"bndbox/{edge}"), f"<{edge}> of object {number}", where)
-            for edge in _EDGES
-        ]
         is_difficult = _truth(item.findtext("difficult"), f"<difficult> of object {number}", where)
-        boxes.append(Box(label, edges, is_difficult))
+        for box in item.findall("bndbox") or [ElementTree.Element("bndbox")]:
+            edges = [_number(box.findtext(e), f"<{e}> of object {number}", where) for e in _EDGES]
+            boxes.append(Box(label, edges, is_difficult))
     height, width = (root.findtext(f"size/{side}", "").strip() for side in ("height", "width"))
     return Annotations(boxes, _size(height, width, where))
 
@@ -83,7 +94,8 @@ def read_json(path: str, labels: LabelMap) -> Annotations:
     try:
         root = json.loads(read_text(path))
         boxes = []
-        for number, item in enumerate(root["annotation"], 1):
+        is_empty = root.keys() == {"image"}
+        for number, item in enumerate([] if is_empty else root["annotation"] or [], 1):
             x, y, width, height = (
                 _number(n, f"bbox of object {number}", where) for n in item["bbox"]
             )
@@ -106,7 +118,10 @@ def read_json(path: str, labels: LabelMap) -> Annotations:
 
 
 def read_lines(path: str, labels: LabelMap | None) -> Annotations:
-    """`label xmin ymin xmax ymax`. With a label map, a class's name may stand for its label."""
+    """`label xmin ymin xmax ymax`. With a label map, a class's name may stand for its label.
+
+    If the map calls classes by numbers, a number is a name.
+    """
     boxes = []
     for place, (where, line) in enumerate(numbered_lines(path, "annotation file")):
         label, *rest = fields(line)
@@ -116,14 +131,21 @@ def read_lines(path: str, labels: LabelMap | None) -> Annotations:
             problem = f"the line has {len(rest) + 1} fields; give `label xmin ymin xmax ymax`"
             raise DataError(where, problem)
         edges = [_number(value, edge, where) for value, edge in zip(rest, _EDGES)]
-        if 0 < max(edges) <= 1 and not all(edge.is_integer() for edge in edges):
+        if are_fractions(edges):
             raise DataError(
                 where,
                 "these look like fractions of the image, as Darknet has them; "
                 "give `label xmin ymin xmax ymax` in pixels",
             )
-        if label.isdecimal() and len(label) < 10:
-            boxes.append(Box(int(label), edges))
+        if edges[0] > edges[2] or edges[1] > edges[3]:
+            raise DataError(
+                where,
+                "the box ends before it starts, as if it had a width and a height; "
+                "give `label xmin ymin xmax ymax`",
+            )
+        number = plain_name(label)
+        if number.isdecimal() and len(number) < 10 and not (labels and labels.has_numbers_as_names):
+            boxes.append(Box(int(number), edges))
         elif labels:
             boxes.append(Box(labels.label(label, where), edges))
         else:

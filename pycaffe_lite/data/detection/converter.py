@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import TypeVar
-
-import numpy as np
 
 from pycaffe_lite.core import log, randomness
 from pycaffe_lite.core.blob import check_shape
@@ -22,7 +21,7 @@ from pycaffe_lite.data.converters import (
 )
 from pycaffe_lite.data.databases import create_database
 from pycaffe_lite.data.datums import raw_datum
-from pycaffe_lite.data.detection.annotations import READERS, Annotations
+from pycaffe_lite.data.detection.annotations import READERS, Annotations, Box
 from pycaffe_lite.data.detection.lists import (
     LabelMap,
     Pair,
@@ -30,14 +29,17 @@ from pycaffe_lite.data.detection.lists import (
     read_numbered_names,
     read_pairs,
 )
-from pycaffe_lite.data.images import Pixels, check_encoding, decode_image, encode_image, read_file
+from pycaffe_lite.data.detection.placing import BoxPlacer
+from pycaffe_lite.data.images import check_encoding, encode_image
 from pycaffe_lite.data.lists import ImageList
+from pycaffe_lite.data.orientation import Photo, View
 from pycaffe_lite.data.resize import resize
 from pycaffe_lite.data.workers import Workers
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.files import write_bytes
 
 Result = TypeVar("Result")
+_EXAMPLES = 5
 
 
 @dataclass(frozen=True)
@@ -49,14 +51,8 @@ class AnnotationOptions:
     #: longer side has the second. 0 is no limit.
     min_dim: int = 0
     max_dim: int = 0
-
-
-@dataclass(frozen=True)
-class _Image:
-    pair: Pair
-    path: str
-    file: bytes
-    pixels: Pixels
+    #: How the labelling tool showed turned photos, where their boxes do not tell.
+    drawn_on: View | None = None
 
 
 def convert_annoset(
@@ -76,28 +72,45 @@ def convert_annoset(
         pairs = [pairs[at] for at in randomness.new_generator().permutation(len(pairs))]
     log.detail(f"A total of {len(pairs)} images.")
 
-    def convert(image: _Image) -> tuple[pb.AnnotatedDatum, list[str]]:
-        record = pb.AnnotatedDatum(datum=_datum(image, options, annotation))
-        record.datum.label = -1 if annotation.label_type else int(image.pair.annotation)
-        return record, _annotate(record, image, root, annotation) if annotation.label_type else []
+    placer = BoxPlacer(functools.partial(_annotated, pairs, root, annotation), annotation.drawn_on)
 
-    first_shape, boxes = None, 0
+    def convert(pair: Pair, photo: Photo) -> tuple[pb.AnnotatedDatum, list[str] | DataError]:
+        """With the doubts about its boxes, or with why it has no annotation file."""
+        record = pb.AnnotatedDatum(datum=_datum(photo, options, annotation))
+        if not annotation.label_type:
+            record.datum.label = int(pair.annotation)
+            return record, []
+        record.datum.label, record.type = -1, pb.AnnotatedDatum.BBOX
+        try:
+            path = existing_file(root, pair.annotation, "annotation file")
+        except DataError as error:
+            return record, DataError(pair.where, error.problem if pair.annotation else "names none")
+        found = READERS[annotation.label_type](path, annotation.labels)
+        boxes, doubts = placer.place(found, photo, Where(path))
+        _add_boxes(record, boxes)
+        return record, [f"{Where(path)}: {doubt}" for doubt in doubts]
+
+    first_shape, boxes, lacking = None, 0, []
     with create_database(db, backend) as writer:
         for index, (record, notes) in _each_image(pairs, root, options.gray, convert, progress):
-            for note in notes:
-                log.warning(note)
+            if isinstance(notes, DataError):
+                lacking.append(str(notes))
+            else:
+                for note in notes:
+                    log.warning(note)
             shape = record.datum.channels, record.datum.height, record.datum.width
             first_shape = first_shape or shape
             if options.check_size and shape != first_shape:
                 raise other_size_error(str(pairs[index].where), shape, first_shape)
             writer.put(f"{index:08d}_{pairs[index].name}", record.SerializeToString())
             boxes += sum(len(group.annotation) for group in record.annotation_group)
-        if annotation.label_type and not boxes:
-            raise DataError(
-                Where(listing),
-                "none of its images has a box; give `image annotation` on each line, "
-                "with both paths starting from the root folder",
-            )
+    if lacking:
+        heading = f"{len(lacking)} of the {writer.count} images have no annotation file"
+        more = [f"and {len(lacking) - _EXAMPLES} more"] * (len(lacking) > _EXAMPLES)
+        lines = [f"{heading}, and are stored without boxes:", *lacking[:_EXAMPLES], *more]
+        log.warning("\n  ".join(lines))
+    if annotation.label_type and not boxes:
+        log.warning("No image has a box, so a detector can run on this database but not train")
     return writer.count
 
 
@@ -106,10 +119,10 @@ def write_image_sizes(root: str, listing: str, target: str, ids: str, progress: 
     pairs = read_pairs(listing, root)
     numbers = dict(read_numbered_names(ids, "list of ids", "name id")) if ids else None
 
-    def describe(image: _Image) -> bytes:
-        name, (height, width, _) = PurePath(image.path).stem, image.pixels.shape
+    def describe(pair: Pair, photo: Photo) -> bytes:
+        name, (height, width, _) = PurePath(photo.path).stem, photo.pixels.shape
         if numbers is not None and name not in numbers:
-            raise DataError(image.pair.where, printable(f'"{name}" is not in {ids}; add it there'))
+            raise DataError(pair.where, printable(f'"{name}" is not in {ids}; add it there'))
         return os.fsencode(f"{numbers[name][0] if numbers else name} {height} {width}\n")
 
     lines = [line for _, line in _each_image(pairs, root, True, describe, progress)]
@@ -119,6 +132,12 @@ def write_image_sizes(root: str, listing: str, target: str, ids: str, progress: 
 
 def _labelled(listing: str, root: str) -> list[Pair]:
     images = ImageList(listing, root)
+    if images.label_size:
+        raise DataError(
+            Where(listing),
+            f"its lines end in {images.label_size} numbers, and a record holds one label; "
+            "use convert_imageset, or for boxes name an annotation file on each line",
+        )
     entries = enumerate(zip(images.names, images.labels))
     return [Pair(Where(images.place(at)), name, str(label)) for at, (name, label) in entries]
 
@@ -127,18 +146,17 @@ def _each_image(
     pairs: Sequence[Pair],
     root: str,
     gray: bool,
-    work: Callable[[_Image], Result],
+    work: Callable[[Pair, Photo], Result],
     progress: Progress,
 ) -> Iterator[tuple[int, Result]]:
     """The work's result for each image that can be read, with its place in `pairs`."""
 
     def attempt(pair: Pair) -> Result | CaffeError:
         try:
-            file = read_file(path := existing_file(root, pair.name, "image"))
-            pixels = decode_image(file, "gray" if gray else "color", f"the image {path}")
+            photo = Photo.read(existing_file(root, pair.name, "image"), "gray" if gray else "color")
         except CaffeError as error:
             return error
-        return work(_Image(pair, path, file, pixels))
+        return work(pair, photo)
 
     skipped = 0
     with closing(Workers()) as workers:
@@ -163,10 +181,10 @@ def _new_size(size: tuple[int, ...], least: int, most: int) -> tuple[int, ...]:
     return tuple(max(round(side * factor), 1) for side in size)
 
 
-def _datum(image: _Image, options: ImageOptions, annotation: AnnotationOptions) -> pb.Datum:
+def _datum(image: Photo, options: ImageOptions, annotation: AnnotationOptions) -> pb.Datum:
     """A file is stored as it is only if a data layer will decode it to these very pixels.
 
-    So a photograph that its EXIF data turns is stored upright, as its boxes were drawn.
+    So a photograph that its EXIF data turns is stored upright.
     """
     pixels, limits = image.pixels, (annotation.min_dim, annotation.max_dim)
     size = _new_size(pixels.shape[:2], *limits) if any(limits) else options.size
@@ -183,41 +201,23 @@ def _datum(image: _Image, options: ImageOptions, annotation: AnnotationOptions) 
     return pb.Datum(channels=channels, height=height, width=width, data=file, encoded=True)
 
 
-def _annotate(
-    record: pb.AnnotatedDatum, image: _Image, root: str, options: AnnotationOptions
-) -> list[str]:
-    """Adds the boxes, grouped by class in order of appearance. Returns what deserves a warning."""
-    record.type = pb.AnnotatedDatum.BBOX
-    try:
-        path = existing_file(root, image.pair.annotation, "annotation file")
-    except DataError as error:
-        problem = error.problem if image.pair.annotation else "no annotation file is named"
-        return [f"{image.pair.where}: the image is stored without boxes, as {problem}"]
-    found = READERS[options.label_type or ""](path, options.labels)
-    height, width = found.size or image.pixels.shape[:2]
+def _add_boxes(record: pb.AnnotatedDatum, boxes: Sequence[Box]) -> None:
+    """Grouped by class, in order of appearance."""
     groups: dict[int, pb.AnnotationGroup] = {}
-    for box in found.boxes:
+    for box in boxes:
         if box.label not in groups:
             groups[box.label] = record.annotation_group.add(group_label=box.label)
-        edges = dict(
-            zip(("xmin", "ymin", "xmax", "ymax"), np.divide(box.edges, [width, height] * 2))
-        )
+        edges = dict(zip(("xmin", "ymin", "xmax", "ymax"), box.edges))
         others = groups[box.label].annotation
         others.add(instance_id=len(others), bbox={**edges, "difficult": box.is_difficult})
-    return [f"{Where(path)}: {doubt}" for doubt in _doubts(found, *image.pixels.shape[:2])]
 
 
-def _doubts(found: Annotations, height: int, width: int) -> Iterator[str]:
-    stated = found.size or (height, width)
-    if stated != (height, width):
-        turned = "; if EXIF data turns the image, save it upright and draw the boxes again"
-        yield (
-            f"the image is {width} wide and {height} high, but the boxes are taken as drawn on "
-            f"{stated[1]:g} by {stated[0]:g}" + turned * (stated == (width, height))
-        )
-    for number, box in enumerate(found.boxes, 1):
-        left, top, right, bottom = box.edges
-        if left >= right or top >= bottom:
-            yield f"object {number} has no area, so it is never used; give xmin < xmax, ymin < ymax"
-        elif min(left, top) < 0 or right > stated[1] or bottom > stated[0]:
-            yield f"object {number} reaches past the image's edge"
+def _annotated(
+    pairs: Sequence[Pair], root: str, options: AnnotationOptions
+) -> Iterator[tuple[str, Annotations]]:
+    """Each image with its annotations. A bad pair is reported when its turn comes."""
+    for pair in sorted(pairs, key=lambda pair: pair.name):  # the same with -shuffle
+        with suppress(CaffeError):
+            path = existing_file(root, pair.annotation, "annotation file")
+            found = READERS[options.label_type or ""](path, options.labels)
+            yield existing_file(root, pair.name, "image"), found

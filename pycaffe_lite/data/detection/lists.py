@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -86,7 +87,10 @@ class LabelMap:
     """A LabelMap prototxt. With `is_strict`, a name may stand in it only once."""
 
     def __init__(self, path: str, is_strict: bool = False) -> None:
-        self._path, self._labels = path, dict[str, int]()
+        self._path = path
+        #: The label of each name.
+        self.labels: dict[str, int] = {}
+        self._labels = self.labels
         #: What to call each label.
         self.names: dict[int, str] = {}
         root = parse(legible(read_list(path, "label map")), pb.LabelMap(), path)
@@ -100,14 +104,24 @@ class LabelMap:
             item, where = block.message, Where(path, block.line)
             if not (item.HasField("name") and item.HasField("label")):
                 raise DataError(where, f"this item lacks its name or its label; {form}")
-            if item.name in self._labels and (is_strict or self._labels[item.name] != item.label):
+            if item.name in self.labels and (is_strict or self.labels[item.name] != item.label):
                 raise DataError(where, f'"{printable(item.name)}" is listed twice; remove one')
-            self._labels[item.name] = item.label
+            self.labels[item.name] = item.label
             self.names[item.label] = item.display_name or item.name
+        self._respelled = {plain_name(name): label for name, label in self.labels.items()}
+        #: Whether a class is called "7", say, and has another label.
+        self.has_numbers_as_names = any(
+            name.isdecimal() and name != str(label) for name, label in self._respelled.items()
+        )
 
     def label(self, name: str, where: Where) -> int:
-        if name not in self._labels:
-            hint = suggestion(name, self._labels) or "; add it there"
+        if (label := self.labels.get(name, self._respelled.get(plain_name(name)))) is None:
+            hint = suggestion(name, self.labels) or "; add it there"
             problem = f'the class "{name[:200]}" is not in {self._path}'
             raise DataError(where, printable(problem) + hint)
-        return self._labels[name]
+        return label
+
+
+def plain_name(name: str) -> str:
+    """Spreadsheets write the class 7 as 7.0, and systems differ in how they spell an accent."""
+    return unicodedata.normalize("NFC", re.sub(r"^(\d+)\.0*$", r"\1", name.strip()))

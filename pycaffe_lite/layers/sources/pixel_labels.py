@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-import functools
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from pycaffe_lite.core.arrays import Shape
-from pycaffe_lite.core.errors import DataError, DefinitionError, printable
-from pycaffe_lite.data.images import read_image
+from pycaffe_lite.core.arrays import HostArray, Shape
+from pycaffe_lite.core.errors import DefinitionError
 from pycaffe_lite.data.lists import PairList
-from pycaffe_lite.data.pair_reader import PairReader, PairSettings, read_class_map
+from pycaffe_lite.data.masks import read_class_mask, read_grey_mask
+from pycaffe_lite.data.pair_reader import PairReader, PairSettings
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers.base import register
 from pycaffe_lite.layers.forks.checks import require_positive
+from pycaffe_lite.layers.sigmoid_loss import SigmoidCrossEntropyLoss
 from pycaffe_lite.layers.sources.prefetched import ImageSource
 
-_TRANSFORMS = ("scale", "mirror", "crop_size", "crop_h", "crop_w", "mean_file", "mean_value")
+_TRANSFORMS = (
+    "scale", "mirror", "crop_size", "crop_h", "crop_w", "mean_file", "mean_value", "drawn_on",
+)  # fmt: skip
 
 
 class _PairSource(ImageSource):
@@ -34,6 +35,10 @@ class _PairSource(ImageSource):
         for field, _ in self.spec.transform_param.ListFields():
             if field.name not in self.transforms:
                 problem = f"it cannot change an image and its labels by {field.name}; remove it"
+                raise DefinitionError(self.where.at(field.name), problem)
+        for field, _ in self.settings.ListFields():
+            if field.name in ("new_dim", "min_height", "min_width"):
+                problem = f"only ImageData takes {field.name}; use new_height and new_width"
                 raise DefinitionError(self.where.at(field.name), problem)
         super().check_settings()
         self.pair_settings = self.read_settings()
@@ -52,11 +57,10 @@ class _PairSource(ImageSource):
     def declared_shapes(self) -> list[Shape] | None:
         size, items = self.pair_settings.crop or self.new_size(), self.settings.batch_size
         channels = 3 if self.settings.is_color else 1
-        return size and [(items, channels, *size), (items, 1, *size), (items, 1, 1, 2)]
-
-
-def _class_map(pairs: PairList, name: str, size: Shape) -> NDArray[Any]:
-    return read_class_map(pairs.path(name))
+        if not size:
+            return None
+        label_size = (side // self.pair_settings.label_divisor for side in size)
+        return [(items, channels, *size), (items, 1, *label_size), (items, 1, 1, 2)]
 
 
 @register("DenseImageData")
@@ -71,8 +75,10 @@ class DenseImageData(_PairSource):
         crop = self.size_of("crop_height", "crop_width")
         if crop and self.transform.framing.crop:
             raise DefinitionError(self.where.at("crop_height"), "it has two crops; keep one")
+        require_positive(self.where, "label_divide_factor", param.label_divide_factor)
         return PairSettings(
-            _class_map,
+            read_class_mask,
+            label_divisor=param.label_divide_factor,
             crop=crop or self.transform.framing.crop,
             crops_at_random=bool(crop) or self.training,
             mirror=param.mirror or transform.mirror,
@@ -96,11 +102,8 @@ class ImageSegData(_PairSource):
         self.has_second_field = kind != pb.ImageDataParameter.NONE
         if transform.scale_factors:
             require_positive(self.where, "scale_factors", *transform.scale_factors)
-        one_class = functools.partial(
-            _one_class, None if self.has_second_field else param.ignore_label
-        )
         return PairSettings(
-            _class_map if kind == pb.ImageDataParameter.PIXEL else one_class,
+            read_class_mask if kind == pb.ImageDataParameter.PIXEL else None,
             scale_factors=tuple(transform.scale_factors),
             padding_label=param.ignore_label,
             crop=self.transform.framing.crop,
@@ -109,37 +112,38 @@ class ImageSegData(_PairSource):
         )
 
 
-def _one_class(label: int | None, pairs: PairList, field: str, size: Shape) -> NDArray[Any]:
-    if label is None and not (field.isdecimal() and len(field) < 8):
-        raise DataError(
-            None,
-            f'"{printable(field[:200])}" is not a class; for an image of classes, set '
-            "label_type: PIXEL",
-        )
-    return np.full((*size, 1), int(field) if label is None else label, np.int32)
-
-
-@register("ImageLabelmapData", forks=["hed"])
+@register("ImageLabelmapData", forks=["hed", "dss"])
 @register("ImageLabelmapData")
 class ImageLabelmapData(_PairSource):
     """Reads an image and its grey image of edges for each line of `source`.
 
     An edge above half of white is 1. One below keeps its fraction in RCF, and is 0 in HED.
+    DSS has HED's with `normalize`, and else the levels from 0 to 255.
     As there, crops are at random in testing too.
     """
 
     warns_if_assumed = True
 
     def read_settings(self) -> PairSettings:
-        fractions = np.arange(256, dtype=np.float32) / 255
         return PairSettings(
-            _edge_map,
+            read_grey_mask,
             has_classes=False,
             crop=self.transform.framing.crop,
             mirror=self.spec.transform_param.mirror,
-            levels=np.where(fractions > 0.5, 1, fractions * (self.forks != ("hed",))),
+            levels=self._levels(),
         )
 
+    def _levels(self) -> HostArray | None:
+        if self.forks == ("dss",) and not self.settings.normalize:
+            return None
+        fractions = np.arange(256, dtype=np.float32) / 255
+        return np.where(fractions > 0.5, 1, fractions * (self.forks == ("rcf",)))
 
-def _edge_map(pairs: PairList, name: str, size: Shape) -> NDArray[Any]:
-    return read_image(pairs.path(name), "gray")
+
+@register("SigmoidCrossEntropyLoss", forks=["dss"])
+class SaliencyLoss(SigmoidCrossEntropyLoss):
+    """DSS took HED's source of labels, and kept BVLC's loss."""
+
+    @classmethod
+    def is_likely(cls, spec: pb.LayerParameter, layers: Sequence[pb.LayerParameter]) -> bool:
+        return any(layer.image_data_param.HasField("normalize") for layer in layers)

@@ -13,6 +13,8 @@ from pycaffe_lite.formats import caffe_pb2 as pb
 _LONGEST_SIDE = 1 << 16
 _MOST_STRETCH = 100
 _MOST_ATTEMPTS = 1000
+_MOST_SCALES = 100
+_WITH_MASKS = ("DenseImageData", "ImageSegData", "ImageLabelmapData")
 
 
 def check_transform(param: pb.TransformationParameter, where: Where) -> None:
@@ -46,6 +48,11 @@ def check_transform(param: pb.TransformationParameter, where: Where) -> None:
         param.scale_factors and where.layer_type != "ImageSegData",
         "scale_factors",
         "only ImageSegData takes scale_factors; remove them",
+    )
+    refuse_if(
+        has("drawn_on") and where.layer_type not in _WITH_MASKS,
+        "drawn_on",
+        "only the layers that read masks take drawn_on; for boxes, give it to convert_annoset",
     )
     within(param, "crop_padding", 0, _LONGEST_SIDE)
     within(param, "max_rotation_angle", 0, 180)
@@ -81,6 +88,18 @@ def check_transform(param: pb.TransformationParameter, where: Where) -> None:
     within(param.random_resize_param, "min_size", 0, _LONGEST_SIDE)
     if param.random_resize_param.max_size:
         ordered(param.random_resize_param, "min_size", "max_size", 0, _LONGEST_SIDE)
+    refuse_if(
+        param.multi_scale and not (param.crop_size or param.crop_h),
+        "multi_scale",
+        "multi_scale needs a size to crop to; set crop_size",
+    )
+    ratios = param.scale_ratios
+    refuse_if(
+        len(ratios) > _MOST_SCALES or not all(0 < ratio <= 1 for ratio in ratios),
+        "scale_ratios",
+        f"give up to {_MOST_SCALES} scale_ratios, each above 0 and at most 1",
+    )
+    within(param, "max_distort", 0)
     part = param.random_aspect_ratio_param
     ordered(part, "min_area_ratio", "max_area_ratio", 0, 1)
     within(part, "aspect_ratio_change", 1 / _MOST_STRETCH, _MOST_STRETCH)
