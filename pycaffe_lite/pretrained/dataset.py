@@ -8,11 +8,14 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+from pycaffe_lite.core import log
 from pycaffe_lite.core.errors import DataError, Where, printable, suggestion
+from pycaffe_lite.pretrained.layouts import find_splits
 from pycaffe_lite.pretrained.photos import Skipped, copy_readable, find_images
 
 #: Without a validation folder, one image in so many of each class is held out for testing.
 _HELD_OUT = 5
+_CLASSES_SHOWN = 50
 _ADVICE = "give a folder with one folder of images for each class"
 
 
@@ -37,11 +40,28 @@ class Dataset:
     train: Split
     test: Split
 
+    def describe_classes(self) -> str:
+        """Their names, with how many images each has to train and to test on."""
+        counts = zip(self.classes[:_CLASSES_SHOWN], self.train.images, self.test.images)
+        lines = [f"{printable(name)}: {len(train)}, {len(test)}" for name, train, test in counts]
+        if (more := len(self.classes) - _CLASSES_SHOWN) > 0:
+            lines.append(f"and {more} more")
+        return "\n  ".join(["The classes, with their images to train and to test on:", *lines])
+
 
 def gather(
     images: Path, validation: Path | None, output: Path, folder: Path, size: int, skipped: Skipped
 ) -> Dataset:
     """Copies the images into `folder`. `output` and `validation` may lie inside `images`."""
+    images, validation = find_splits(images, validation, output, skipped)
+    dataset = _copy(images, validation, output, folder, size, skipped)
+    log.info(dataset.describe_classes())
+    return dataset
+
+
+def _copy(
+    images: Path, validation: Path | None, output: Path, folder: Path, size: int, skipped: Skipped
+) -> Dataset:
     others = [output, validation] if validation else [output]
     classes = _classes(images, others, folder / "images", size, skipped)
     if len(classes) < 2:

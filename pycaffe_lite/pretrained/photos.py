@@ -21,7 +21,7 @@ _ENDINGS = {
     ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp",
 }  # fmt: skip
 #: What macOS's archives and Synology's disks put among photos, besides names with a dot first.
-_HIDDEN = (".", "__MACOSX", "@eaDir")
+HIDDEN = (".", "__MACOSX", "@eaDir")
 _EXAMPLES = 5
 
 
@@ -57,7 +57,7 @@ def find_images(root: Path, skipped: Skipped, besides: Collection[Path] = ()) ->
         for name in sorted(inner):
             inner.remove(name)
             path = Path(folder, name)
-            if name.startswith(_HIDDEN):
+            if name.startswith(HIDDEN):
                 skipped.add("hidden folder(s)", path)
             elif path.resolve() in seen:
                 skipped.add("folder(s) already in use", path)
@@ -65,7 +65,7 @@ def find_images(root: Path, skipped: Skipped, besides: Collection[Path] = ()) ->
                 seen.add(path.resolve())
                 inner.append(name)
         for path in (Path(folder, name) for name in sorted(names)):
-            if path.name.startswith(_HIDDEN):
+            if path.name.startswith(HIDDEN):
                 skipped.add("hidden file(s)", path)
             elif path.suffix.lower() in _ENDINGS and (path.is_file() or not path.exists()):
                 found.append(path)

@@ -1,0 +1,72 @@
+"""Tells a set that is split into train/ and val/ from one whose folders are its classes."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from pycaffe_lite.core import log
+from pycaffe_lite.core.errors import DataError, Where, printable
+from pycaffe_lite.pretrained.photos import HIDDEN, Skipped
+
+#: The words that name each split, as in Train, training_set, seg_test and val2017.
+_TRAINING = {"train", "training", "trainval"}
+_VALIDATION = {"val", "valid", "validation", "validate", "dev", "eval", "evaluation"}
+_TESTING = {"test", "testing"}
+_WORD = re.compile(r"([A-Z]+(?![a-z])|[A-Z]?[a-z]+?)(?:set|data)?(?![a-z])")
+
+
+def find_splits(
+    images: Path, validation: Path | None, output: Path, skipped: Skipped
+) -> tuple[Path, Path | None]:
+    """The folders whose own folders are the classes: the one to train on, and any to test on.
+
+    A class may be called "train" too, so that name counts only beside another split's, or alone.
+    """
+    besides = {path.resolve() for path in (output, validation) if path}
+    folders = _folders(images, besides)
+    while len(folders) == 1 and not _named(folders, _TRAINING):  # an archive's own folder
+        folders = _folders(folders[0], besides)
+    training = _named(folders, _TRAINING)
+    held = [*_named(folders, _VALIDATION), *_named(folders, _TESTING)]
+    if not training or not (held or len(folders) == 1):
+        return images, validation
+    train = _unwrapped(training[0])
+    classes = {folder.name for folder in _folders(train, besides)}
+    if not classes and not {*folders} <= {*training, *held}:  # trains and test tubes, say
+        return images, validation
+    if len(training) > 1 or not classes:
+        raise DataError(
+            Where(str(training[0].parent)),
+            f"its folders ({printable(', '.join(folder.name for folder in folders))}) look like "
+            "the splits of a set; name one that has a folder of images for each class with "
+            "-images, and another with -validation",
+        )
+    # A challenge's test images have no classes.
+    labelled = (f for f in held if classes & {each.name for each in _folders(_unwrapped(f))})
+    chosen = None if validation else next(labelled, None)
+    for folder in folders:
+        if folder not in (training[0], chosen):
+            skipped.add("folder(s) beside the splits in use", folder)
+    validation = _unwrapped(chosen) if chosen else validation
+    log.info(printable(f"Training on {train}, and testing on {validation or 'a fifth of it'}"))
+    return train, validation
+
+
+def _folders(parent: Path, besides: Collection[Path] = ()) -> list[Path]:
+    """One that cannot be read has none. Each is given once, however links lead back to it."""
+    _, names, _ = next(os.walk(parent), ("", [], []))
+    paths = (parent / name for name in sorted(names) if not name.startswith(HIDDEN))
+    seen = {*besides, *(each.resolve() for each in (parent, *parent.parents))}
+    return [path for path in paths if path.resolve() not in seen]
+
+
+def _named(folders: list[Path], words: set[str]) -> list[Path]:
+    return [f for f in folders if words & {word.lower() for word in _WORD.findall(f.name)}]
+
+
+def _unwrapped(split: Path) -> Path:
+    """Unpacking train.zip often gives train/train/."""
+    return split / split.name if _folders(split) == [split / split.name] else split
