@@ -1,5 +1,6 @@
 """Scores a model: the mean of each output over several batches.
 
+Without -iterations, a detector or a fine-tuned folder is scored on each of its images once.
 With -report it runs over each test image once, and writes a page with a classifier's accuracy for
 each class, its confusion matrix and its worst mistakes.
 
@@ -26,6 +27,7 @@ from pycaffe_lite.formats.files import write_bytes
 from pycaffe_lite.net import Net
 from pycaffe_lite.pretrained import store
 from pycaffe_lite.pretrained.finetuning import TRAINING_NET
+from pycaffe_lite.report.whole_test import WholeTest, whole_test
 from pycaffe_lite.solver.average_precision import VERSIONS
 from pycaffe_lite.solver.nets import log_setup
 from pycaffe_lite.solver.scores import MeanScores, elements, score_lines
@@ -35,7 +37,9 @@ def make_parser() -> FlagParser:
     parser = FlagParser("caffe test", __doc__)
     options.add_file(parser, "model", "a prototxt, whose TEST phase is run, or a fine-tuned folder")
     parser.add_argument("--weights", type=comma_list, metavar="A,B", help=".caffemodel files")
-    parser.add_argument("--iterations", type=positive, metavar="N", help="batches; default: 50")
+    parser.add_argument(
+        "--iterations", type=positive, metavar="N", help="batches; default: 50, or see above"
+    )
     parser.add_argument("--report", metavar="FILE.html", help="write a classifier's report")
     models.add_labels(parser)
     parser.add_argument(
@@ -60,7 +64,9 @@ def run(args: argparse.Namespace) -> None:
         _report(model, checked_output(args.report, model.files, ("html", "htm")), args)
     else:
         net = options.load_net(model.definition, "TEST", args)
-        _score(net, model, args.iterations or 50, pb.SolverParameter(ap_version=args.ap_version))
+        whole = None if args.iterations else whole_test(net._graph, model.folder is not None)
+        batches = whole.batches if whole else args.iterations or 50
+        _score(net, model, batches, pb.SolverParameter(ap_version=args.ap_version), whole)
 
 
 def _score(
@@ -68,6 +74,7 @@ def _score(
     model: models.Model,
     batches: int,
     settings: pb.SolverParameter | None = None,
+    whole: WholeTest | None = None,
     after_batch: Callable[[], None] = lambda: None,
 ) -> None:
     net._copy_from(model.weights)
@@ -75,6 +82,8 @@ def _score(
     means = MeanScores(net, settings)
     with progress("Testing", batches) as bar:
         for batch in range(batches):
+            if whole:
+                whole.before(batch)
             for name, value in elements(means.add_batch()):
                 log.routine(f"Batch {batch}, {printable(name)} = {value:g}")
             after_batch()

@@ -19,7 +19,8 @@ from pycaffe_lite.data.databases import open_database
 from pycaffe_lite.data.images import Pixels, read_image
 from pycaffe_lite.data.lists import ImageList
 from pycaffe_lite.formats import caffe_pb2 as pb
-from pycaffe_lite.graph.dag import Graph, Node, Value
+from pycaffe_lite.graph.dag import Graph, Node
+from pycaffe_lite.graph.labels import origin
 from pycaffe_lite.layers.sources.hdf5_data import HDF5Data
 
 #: How many of the worst mistakes are kept.
@@ -60,6 +61,8 @@ def read_in_order(net: pb.NetParameter) -> None:
         for block in ("data_param", "image_data_param", "hdf5_data_param"):
             if layer.HasField(block):
                 getattr(layer, block).shuffle = False
+        if layer.HasField("data_param"):
+            layer.data_param.ClearField("shuffle_pool_size")
         if layer.HasField("image_data_param"):
             layer.image_data_param.rand_skip = 0
 
@@ -70,13 +73,13 @@ class Evaluation:
     def __init__(self, graph: Graph) -> None:
         judge = _judge(graph)
         self._scores, self._labels = (graph.blobs[value.blob] for value in judge.inputs[:2])
-        scores = _origin(graph, judge.inputs[0])
+        scores = origin(graph, judge.inputs[0])
         self.scores_name = scores.name
         self._are_probabilities = graph.nodes[scores.producer].layer.type == "Softmax"
         self._ignore_label = getattr(judge.layer, "ignore_label", None)
         self._batch_size = self._scores.shape[0]
         self.classes = self._scores.count // self._batch_size
-        source = graph.nodes[_origin(graph, judge.inputs[1]).producer]
+        source = graph.nodes[origin(graph, judge.inputs[1]).producer]
         self._images = graph.blobs[source.outputs[0].blob]
         if not self._labels.count == self._images.shape[0] == self._batch_size:
             raise DefinitionError(
@@ -158,10 +161,3 @@ def _judge(graph: Graph) -> Node:
         "-report needs an Accuracy or SoftmaxWithLoss layer, to find the scores and the labels; "
         "use the net's training prototxt",
     )
-
-
-def _origin(graph: Graph, value: Value) -> Value:
-    """The same values before any Split or Reshape."""
-    while (node := graph.nodes[value.producer]).layer.is_view:
-        value = node.inputs[0]
-    return value

@@ -18,6 +18,7 @@ from pycaffe_lite.layers.base import HostLayer, register
 from pycaffe_lite.layers.forks.boxes import overlaps
 from pycaffe_lite.layers.forks.checks import require_positive, require_rows
 from pycaffe_lite.layers.forks.detection_output import COLUMNS, Detector
+from pycaffe_lite.layers.sources.data import Data
 from pycaffe_lite.layers.sources.prefetched import PrefetchedSource
 
 #: image, label, score, is true, is false
@@ -38,6 +39,8 @@ class DetectionEvaluate(HostLayer):
     bottom_count = (2, 2)
     in_place = False
     differentiable = False
+    #: If set, only so many of a batch's images count. The last batch of a set wraps round.
+    images_counted: int | None = None
 
     def setup_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
         self.param = param = self.spec.detection_evaluate_param
@@ -54,6 +57,15 @@ class DetectionEvaluate(HostLayer):
         #: The line of `name_size_file` for the next batch's first image, if no source tells.
         self._position = 0
 
+    def image_count(self) -> tuple[int, int] | None:
+        """The images of the whole set and those of a batch, if the source or the sizes tell."""
+        detector, source = self.makers
+        if isinstance(source, Data):
+            return source.count_records(), source.settings.batch_size
+        if self._sizes is not None and isinstance(detector, Detector):
+            return len(self._sizes), detector.images
+        return None
+
     def foreground(self) -> list[int]:
         return [c for c in range(self.param.num_classes) if c != self.param.background_label_id]
 
@@ -68,6 +80,8 @@ class DetectionEvaluate(HostLayer):
     def forward_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
         found, objects = self.read_tables(bottom)
         sizes = self._image_sizes(found, objects)
+        if self.images_counted is not None:
+            found, objects = (t[t[:, _IMAGE] < self.images_counted] for t in (found, objects))
         found = found[(found[:, _IMAGE] != -1) & (found[:, _LABEL] != -1)]
         found = found[np.lexsort((-found[:, _SCORE], found[:, _LABEL], found[:, _IMAGE]))]
         objects = objects[objects[:, truth.IMAGE] != -1]

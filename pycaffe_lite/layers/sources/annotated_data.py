@@ -9,11 +9,12 @@ from collections.abc import Iterator, Sequence
 from pycaffe_lite.core.arrays import HostArray, Shape
 from pycaffe_lite.core.errors import DefinitionError, warn
 from pycaffe_lite.data.batch import Batch
-from pycaffe_lite.data.databases import open_database
+from pycaffe_lite.data.databases import open_database, read_records
 from pycaffe_lite.data.detection import records, samplers
 from pycaffe_lite.data.detection.cropping import Cropping
 from pycaffe_lite.data.detection.objects import Emission, object_table
 from pycaffe_lite.data.detection.reader import BoxReader, BoxSettings
+from pycaffe_lite.data.problems import located
 from pycaffe_lite.data.transform import Transform
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers.base import register
@@ -38,7 +39,7 @@ class BoxSource(Data):
     def check_settings(self) -> None:
         super().check_settings()
         param = self.spec.transform_param
-        for field in ("max_rotation_angle", "random_aspect_ratio_param"):
+        for field in ("max_rotation_angle", "random_aspect_ratio_param", "multi_scale"):
             if param.HasField(field):
                 raise DefinitionError(
                     self.where.at(field), f"boxes cannot follow {field}; remove it"
@@ -72,8 +73,16 @@ class BoxSource(Data):
         param = self.spec.data_param
         return BoxReader(
             self._boxes, open_database(param.source), param.batch_size, self.transform,
-            self.colors, param.shuffle, self.shard, self.new_cache(),
+            self.colors, self.shuffles, self.shard, self.new_cache(),
         )  # fmt: skip
+
+    def lacks_boxes(self) -> bool:
+        """Whether its records are for boxes, and none has any. It reads until it finds one."""
+        with located(self.where.at("source")):
+            listed = (
+                self._boxes.parse(value)[1] for _, value in read_records(self.settings.source)
+            )
+            return all(objects == [] for objects in listed)
 
     def declared_shapes(self) -> list[Shape] | None:
         shapes = super().declared_shapes()

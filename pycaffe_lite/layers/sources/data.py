@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import closing
 
 from pycaffe_lite.core.arrays import Shape
 from pycaffe_lite.core.errors import DefinitionError, warn
@@ -10,6 +11,7 @@ from pycaffe_lite.data.databases import open_database
 from pycaffe_lite.data.datum_reader import DatumReader
 from pycaffe_lite.data.datums import all_labels, label_shape, marked_floats, spare_floats
 from pycaffe_lite.data.images import Colors
+from pycaffe_lite.data.problems import located
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers.base import register
 from pycaffe_lite.layers.sources.prefetched import ImageSource
@@ -53,11 +55,20 @@ class Data(ImageSource):
             param.batch_size,
             self.transform,
             self.colors,
-            param.shuffle,
+            self.shuffles,
             self.shard,
             self.new_cache(),
             self.read_vector,
         )
+
+    @property
+    def shuffles(self) -> bool:
+        """Cysu's pool mixes the records as they are read. A new order mixes them all."""
+        return bool(self.settings.shuffle or self.settings.shuffle_pool_size > 1)
+
+    def count_records(self) -> int:
+        with located(self.where.at("source")), closing(open_database(self.settings.source)) as db:
+            return db.count() or sum(1 for _ in db)
 
     def declared_channels(self) -> int | None:
         return {"color": 3, "gray": 1}.get(self.colors)

@@ -256,3 +256,11 @@ def test_a_summary_assumes_only_the_channels():
         assert inspected_shape(data("none", 4, 'crop_size: 9 mean_file: "no"')) == (4, 3, 9, 9)
     with pytest.raises(DataError, match="does not exist"):
         inspected_shape(data("none"))
+
+
+def test_cysus_pool_shuffles():
+    counting_lmdb("db", 12)
+    text = """layer { name: "d" type: "Data" top: "data" top: "label"
+        data_param { source: "db" batch_size: 12 shuffle_pool_size: 10 } }"""
+    labels = take(load(text), 1).tolist()
+    assert labels != sorted(labels) == list(range(12))
