@@ -22,6 +22,13 @@ _NVCAFFE_FIELDS = tuple(
 )
 #: By the number of TransformationParameter.InterpolationAlgo.
 _NVCAFFE_INTERPOLATIONS = (NEAREST, LINEAR, CUBIC, AREA)
+#: TSN's places for a crop, in quarters of the spare rows and columns: the corners and the centre,
+#: then the middles of the edges and of the quadrants.
+_FIXED_PLACES = np.array(
+    [(0, 0), (0, 4), (4, 0), (4, 4), (2, 2), (0, 2), (4, 2), (2, 0), (2, 4),
+     (1, 1), (1, 3), (3, 1), (3, 3)]
+)  # fmt: skip
+_TSN_SCALES = (1, 0.875, 0.75, 0.66)
 
 
 @dataclass
@@ -77,8 +84,13 @@ class Framing:
         }
         self._random_steps = [step for step, wanted in steps.items() if wanted]
         self._fit = param.resize_param if param.HasField("resize_param") else None
+        self._draws_scales = training and param.multi_scale
         #: Whether `transform_param` does more to an image's shape than crop it.
-        self.reshapes = bool(self._random_steps or self._fit is not None or self.padding)
+        self.reshapes = bool(
+            self._random_steps or self._fit is not None or self.padding or self._draws_scales
+        )
+        #: Whether a mean image has only to cover the crop, as images have no one size before it.
+        self.takes_any_mean = self.reshapes
 
     def fixed_size(self) -> tuple[int, int] | None:
         """The size that comes out, if that does not depend on the image."""
@@ -97,6 +109,8 @@ class Framing:
             frames.resize(self.new_size, LINEAR)
         for step in self._random_steps:
             step(frames, self._param, self.crop or (0, 0), dice)
+        if self._draws_scales:
+            self._draw_scales(frames, chances, dice)
         canvas = frames.resized if self._fit is None else _fit(frames, self._fit, dice)
         frames.canvas, size[...] = canvas, self.crop or canvas
         corner = self.offset(np.maximum(canvas + 2 * self.padding - size, 0), chances)
@@ -105,7 +119,35 @@ class Framing:
 
     def offset(self, slack: Numbers, chances: Numbers) -> Numbers:
         """Where crops start."""
-        return chances % (slack + 1) if self.crops_at_random else slack // 2
+        if not self.crops_at_random:
+            return slack // 2
+        if self._param.fix_crop:
+            places = _FIXED_PLACES[: None if self._param.more_fix_crop else 5]
+            return slack // 4 * places[chances[:, 0] % len(places)]
+        return chances % (slack + 1)
+
+    def mean_corners(self, frames: Frames, mean_size: tuple[int, ...]) -> Numbers:
+        """A mean image is read at the source pixel, or at its centre if images change shape."""
+        if self._param.multi_scale:  # TSN reads it from its corner, in testing too
+            return np.zeros_like(frames.first)
+        return (mean_size - frames.size) // 2 if self.takes_any_mean else frames.first
+
+    def _draw_scales(self, frames: Frames, chances: Numbers, dice: Dice) -> None:
+        """TSN's `multi_scale`: each side of a part is a share of the image's shorter side."""
+        ratios, sizes = (
+            np.array(self._param.scale_ratios or _TSN_SCALES, np.float32),
+            frames.resized,
+        )
+        pairs = np.argwhere(np.ones((len(ratios), len(ratios))))
+        pairs = pairs[np.ptp(pairs, axis=1) <= self._param.max_distort]
+        shorter = sizes.min(axis=1, keepdims=True).astype(np.float32)
+        part = (shorter * ratios[pairs[dice.below(len(pairs))]]).astype(np.int64)
+        crop = np.array(self.crop)
+        part = np.where(abs(part - crop) < 3, crop, part).clip(1, sizes)
+        scale = frames.length / sizes  # from here back to the image's own pixels
+        frames.start += (self.offset(sizes - part, chances) * scale).astype(np.int64)
+        frames.length[...] = np.maximum(part * scale, 1)
+        frames.resize(crop, LINEAR)
 
 
 def _interpolation(param: pb.ResizeParameter, dice: Dice) -> Any:

@@ -19,6 +19,7 @@ _LAYER_PATHS = {
     "mat_write_param": ["prefix", "source"],
     "softmaxloss_param": ["weight_source"],
     "transform_param": ["mean_file"],
+    "video_data_param": ["source", "root_folder"],
     "window_data_param": ["source", "root_folder"],
 }
 
