@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import importlib
 import sys
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from pycaffe_lite.core import log
 from pycaffe_lite.core.errors import suggestion
 
 #: Each is a module here, with `make_parser` and `run`. Its docstring's first line describes it.
+#: `run` may return the exit status.
 COMMANDS = (
     "train",
     "test",
@@ -22,10 +24,15 @@ COMMANDS = (
     "detect",
     "pretrained",
     "export",
+    "import",
+    "compare",
+    "adopt",
     "draw",
     "plot",
     "device_query",
 )
+#: The modules that are not called as their command is.
+_MODULES = {"import": "import_onnx"}
 #: Programs of their own, which also run as `caffe TOOL ...`, and the function of each.
 TOOLS = {
     "convert_imageset": "convert_imageset:main",
@@ -49,7 +56,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         module, function = TOOLS[argv[0]].split(":")
         return getattr(importlib.import_module(f"{__package__}.{module}"), function)(argv[1:])
 
-    modules = {name: importlib.import_module(f"{__package__}.{name}") for name in COMMANDS}
+    modules = {
+        name: importlib.import_module(f"{__package__}.{_MODULES.get(name, name)}")
+        for name in COMMANDS
+    }
     parsers: dict[str, FlagParser] = {name: modules[name].make_parser() for name in COMMANDS}
     # Flags may come before the subcommand, so they are told from words by all commands' names.
     names = {name for parser in parsers.values() for name in parser.flag_names}
@@ -67,14 +77,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     command, parser = words[0], parsers[words[0]]
     own = {name: value for name, value in flags.items() if name in parser.flag_names}
 
+    verdict = 0
+
     def work(args: argparse.Namespace) -> None:
+        nonlocal verdict
         for name in sorted(flags.keys() - own.keys()):  # Caffe accepts them too
             log.warning(f"caffe {command} does not use -{name}")
-        modules[command].run(args)
+        verdict = modules[command].run(args) or 0
 
-    return run_parsed(
-        parser.prog, lambda: parser.parse_split(own, words[1:]), work, command in _LOGGED
-    )
+    parse = functools.partial(parser.parse_split, own, words[1:])
+    return run_parsed(parser.prog, parse, work, command in _LOGGED) or verdict
 
 
 def _overview(parsers: dict[str, FlagParser], flags: dict[str, str]) -> int:

@@ -26,7 +26,7 @@ from pycaffe_lite.pictures import FORMATS, network
 
 def make_parser() -> FlagParser:
     parser = FlagParser("caffe draw", __doc__)
-    options.add_file(parser, "model", "the net's prototxt")
+    options.add_file(parser, "model", "the net's prototxt, or a .caffemodel that holds it")
     add_output(parser, "the picture to write: .svg, .png or .pdf")
     parser.add_argument(
         "--rankdir", choices=network.DIRECTIONS, default="TB", help="default: TB, top to bottom"

@@ -14,6 +14,7 @@ from pycaffe_lite.core import log
 from pycaffe_lite.core.arrays import HostArray, Shape
 from pycaffe_lite.core.errors import DataError, DefinitionError, FormatError, Where, printable
 from pycaffe_lite.formats.blobs import read_blob
+from pycaffe_lite.formats.kinds import Kind, kind_of_file
 from pycaffe_lite.pretrained import resnet, store
 from pycaffe_lite.pretrained.folders import ModelFolder, open_folder
 from pycaffe_lite.pretrained.inputs import Preparation
@@ -77,10 +78,14 @@ class Model:
 
 
 def chosen_model(path: Path, args: argparse.Namespace, prototxt: str = store.DEFINITION) -> Model:
-    """`path` is a prototxt, or a folder that has `prototxt`. Flags go before a folder's files."""
+    """`path` is a prototxt, a .caffemodel that holds one, or a folder that has `prototxt`.
+
+    Flags go before a folder's files.
+    """
     weights = [Path(name) for name in args.weights or ()]
     if not path.is_dir():
-        return Model(path, weights, args.labels)
+        holds_both = not weights and kind_of_file(path) is Kind.WEIGHTS
+        return Model(path, [path] if holds_both else weights, args.labels)
     folder = open_folder(path)
     if not weights:
         weights = [folder.weights()]

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import re
 import runpy
+from collections.abc import Sequence
 from pathlib import Path
 
 from pycaffe_lite.backends import runtime
 from pycaffe_lite.cli.flags import FlagParser, UsageError, comma_list, int32, text_list
 from pycaffe_lite.core import log, settings
-from pycaffe_lite.core.errors import DeviceError
+from pycaffe_lite.core.arrays import Shape
+from pycaffe_lite.core.errors import DeviceError, Where
 from pycaffe_lite.core.precision import PRECISIONS
 from pycaffe_lite.core.ranks import solver_count
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import NetFile, read_net
 from pycaffe_lite.formats.forks import set_fork
+from pycaffe_lite.formats.kinds import Kind, kind_of_file, wrong_kind
+from pycaffe_lite.formats.stored_net import read_stored_net
 from pycaffe_lite.graph.selection import warn_of_lacks, with_weights
 from pycaffe_lite.net import Net
 from pycaffe_lite.solver.nets import log_setup
@@ -59,6 +64,27 @@ def add_net(parser: FlagParser, phase: str | None = None) -> None:
     )
 
 
+def add_shape(group: FlagParser | argparse._ArgumentGroup) -> None:
+    group.add_argument(
+        "--shape",
+        type=_shapes,
+        default={},
+        metavar="N,C,H,W",
+        help='the input\'s shape; for several inputs, as in "data=1,3,600,800 im_info=1,3"',
+    )
+
+
+def _shapes(text: str) -> dict[str, Shape]:
+    """By the name of the input, which is empty for the first."""
+    shapes = {}
+    for item in re.sub(r"\s*,\s*", ",", text).split():
+        name, _, sizes = item.rpartition("=")
+        if not re.fullmatch(r"[1-9][0-9]{0,8}([,x][1-9][0-9]{0,8})*", sizes):
+            raise argparse.ArgumentTypeError(f"{item!r} is not a shape such as 1,3,224,224")
+        shapes[name] = tuple(map(int, re.split("[,x]", sizes)))
+    return shapes
+
+
 def prepare_layers(args: argparse.Namespace) -> None:
     """Acts on `-fork` and `-layers`, before a net is read."""
     if args.fork is not None:
@@ -73,15 +99,26 @@ def prepare_layers(args: argparse.Namespace) -> None:
 
 
 def read_definition(
-    path: Path, phase: str, args: argparse.Namespace, lenient: bool = False
+    path: Path,
+    phase: str,
+    args: argparse.Namespace,
+    lenient: bool = False,
+    weights: Sequence[str | Path] = (),
 ) -> tuple[NetFile, pb.NetState]:
     """The net's file, and the state that the flags of `add_net` ask for.
 
-    With `lenient`, what we lack of it is a warning.
+    With `lenient`, what we lack of it is a warning. `weights` go before those of `-weights`.
+    A .caffemodel gives the definition that it holds, unless it looks swapped with the weights.
     """
     prepare_layers(args)
-    weights = vars(args).get("weights") or []
-    file = with_weights(read_net(path, lenient), [weights] if isinstance(weights, str) else weights)
+    named = weights or vars(args).get("weights") or []
+    weights, kind = [named] if isinstance(named, str) else named, kind_of_file(path)
+    if kind is Kind.ONNX:  # which may be too large to be read as a prototxt
+        raise wrong_kind(Where(str(path)), "a net's prototxt", kind)
+    if kind is Kind.WEIGHTS and Kind.TEXT not in map(kind_of_file, weights):
+        file = with_weights(read_stored_net(path), weights or [path])
+    else:
+        file = with_weights(read_net(path, lenient), weights)
     if lenient:
         warn_of_lacks(file)
     stages = [*file.message.state.stage, *args.stage]

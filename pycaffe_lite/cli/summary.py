@@ -27,7 +27,7 @@ from pycaffe_lite.graph.summary import summarize, table
 
 def make_parser() -> FlagParser:
     parser = FlagParser("caffe summary", __doc__)
-    options.add_file(parser, "model", "the net's prototxt")
+    options.add_file(parser, "model", "the net's prototxt, or a .caffemodel that holds it")
     parser.add_switch("json", "print JSON instead of a table")
     options.add_net(parser, phase="TEST")
     parser.set_defaults(phase=None)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import enum
 import itertools
+import mmap
+import os
 import re
 from collections.abc import Iterator
 
@@ -33,6 +35,7 @@ class Kind(enum.Enum):
     STATE = "a solver state (.solverstate)"
     BLOB = "a single array, such as a mean (.binaryproto)"
     WEIGHTS = "binary weights (.caffemodel)"
+    ONNX = "an ONNX model; turn it into a Caffe net with `caffe import`"
     UNKNOWN = "in none of Caffe's formats"
 
 
@@ -54,12 +57,14 @@ _STARTS = (
     (re.compile(rb"\x08"), Kind.STATE),
     (re.compile(rb"[\x0a\x12\x1a\x28\x32\x38]|\xa2\x06"), Kind.WEIGHTS),
 )
+#: The fields of an ONNX model before its graph: two versions, and four strings.
+_ONNX_NOTES = {(1, wire.VARINT), (5, wire.VARINT), *((n, wire.BYTES) for n in (2, 3, 4, 6))}
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1f]")
 _COMMENT = re.compile(r"#[^\n]*")
 _MARKUP = re.compile(r"\s*<(!|\?xml|html|head|body|meta|script|title)", re.IGNORECASE)
 
 
-def kind_of(content: bytes) -> Kind:
+def kind_of(content: bytes | mmap.mmap) -> Kind:
     head = content[:_HEAD_BYTES]
     if not head:
         return Kind.EMPTY
@@ -68,6 +73,8 @@ def kind_of(content: bytes) -> Kind:
     for signature, kind in _SIGNATURES:
         if head.startswith(signature):
             return kind
+    if _reaches_a_graph(head):
+        return Kind.ONNX
     if _reaches_a_layer(content):
         return Kind.WEIGHTS
     text = decode_text(head)
@@ -78,7 +85,28 @@ def kind_of(content: bytes) -> Kind:
     return next((kind for start, kind in _STARTS if start.match(head)), Kind.UNKNOWN)
 
 
-def _reaches_a_layer(content: bytes) -> bool:
+def kind_of_file(path: str | os.PathLike[str]) -> Kind | None:
+    """Without reading it all. None for what is not a plain, readable file with content."""
+    with contextlib.suppress(OSError, ValueError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return kind_of(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    return None
+
+
+def _reaches_a_graph(head: bytes) -> bool:
+    """ONNX starts with a number, as a state does. Then come a few notes, and the graph.
+
+    The graph runs past the head, so the test is whether all before one of its tags is such notes.
+    """
+    for tag in re.finditer(rb"\x3a", head if head.startswith(b"\x08") else b""):
+        with contextlib.suppress(wire.WireError):
+            fields = {(f.number, f.kind) for f in wire.fields(memoryview(head)[: tag.start()])}
+            return fields <= _ONNX_NOTES
+    return False
+
+
+def _reaches_a_layer(content: bytes | mmap.mmap) -> bool:
     """Weights start with a name, which can pass for text, so their structure has the last word."""
     with contextlib.suppress(wire.WireError):
         for field in itertools.islice(wire.fields(memoryview(content)), 32):

@@ -1,0 +1,9 @@
+"""The conversions that have to run a net: to Caffe's files, and the comparing of two models.
+
+| Module | Job |
+|---|---|
+| `to_caffe` | makes a deploy net of a Caffe model, and checks it |
+| `onnx_file` | reads an ONNX file safely, and runs it |
+| `importer`, `operators` | an ONNX graph as a Caffe net, with one table of operators |
+| `sides`, `onnx_side`, `inputs`, `compare` | runs any kind of model, and finds where two part |
+"""

@@ -1,0 +1,73 @@
+"""Makes a deploy net of a Caffe model, and runs what a conversion is about to write."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from pycaffe_lite.core.arrays import HostArray
+from pycaffe_lite.core.errors import DefinitionError
+from pycaffe_lite.export.caffe.draft import Deployment
+from pycaffe_lite.export.caffe.export import rewrite
+from pycaffe_lite.export.check import Run, check
+from pycaffe_lite.export.part import Part
+from pycaffe_lite.export.sizes import Sizes, find_sizes, fixed_sizes
+from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.formats.definitions import read_net
+from pycaffe_lite.net import Net
+
+
+def load_deployment(deployment: Deployment, fork: str = "") -> Net:
+    """The net that its files would give."""
+    layers = zip(deployment.message.layer, deployment.blobs)
+    counts = {spec.name: len(blobs) for spec, blobs in layers}
+    file = replace(read_net(deployment.text()), fork=fork, stored_blobs=counts)
+    net = Net._build(file, pb.NetState(phase=pb.TEST))
+    for spec, blobs in zip(deployment.message.layer, deployment.blobs):
+        for blob, values in zip(net.layer_dict[spec.name].blobs, blobs, strict=True):
+            blob.storage.store(values)
+    return net
+
+
+def run_net(net: Net, inputs: Mapping[str, HostArray]) -> None:
+    """A forward pass, at the sizes of these inputs."""
+    for name, values in inputs.items():
+        net.blobs[name].storage.resize(values.shape)
+        net.blobs[name].storage.store(values)
+    net.forward()
+
+
+def check_any_batch(
+    deployment: Deployment, attempt: Callable[[Sizes], float], free: Sizes, fixed: Sizes
+) -> float:
+    """Checks at another batch size. If only the net's own works, a note says so."""
+    try:
+        return attempt(free)
+    except DefinitionError:
+        if free.other_shapes == fixed.other_shapes:
+            raise
+    difference = attempt(fixed)
+    deployment.notes.append("The net is only for this batch size.")
+    return difference
+
+
+def to_caffe(net: Net, part: Part, fold: bool, stock: bool) -> tuple[Deployment, float]:
+    """The part as a net of its own, and how far its values are from the part's."""
+    result = rewrite(part, fold, stock)
+    new = load_deployment(result.deployment, result.fork)
+
+    def convert(watched: Part) -> Run:
+        names = {end: result.blob_names.get(value) for end, value in watched.outputs.items()}
+        names |= {end: end for end in part.outputs}
+
+        def run(inputs: Mapping[str, HostArray]) -> dict[str, HostArray]:
+            run_net(new, inputs)
+            return {end: new.blobs[name].storage.peek() for end, name in names.items() if name}
+
+        return run
+
+    def attempt(sizes: Sizes) -> float:
+        return check(part, sizes, net._forward, convert, "The new net")
+
+    sizes = find_sizes(part, warns=False), fixed_sizes(part)
+    return result.deployment, check_any_batch(result.deployment, attempt, *sizes)

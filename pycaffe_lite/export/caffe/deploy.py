@@ -1,0 +1,297 @@
+"""Turns a training definition into one that takes inputs and gives predictions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from google.protobuf import text_format
+
+from pycaffe_lite.core.arrays import Shape
+from pycaffe_lite.core.errors import DataError, DefinitionError, Where, printable, suggestion
+from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.formats.definitions import NetFile
+from pycaffe_lite.graph.build import build_graph, close_layers
+from pycaffe_lite.graph.selection import is_included
+from pycaffe_lite.layers import layer_types
+from pycaffe_lite.layers.base import SourceLayer
+
+#: The layer that turns the scores of each loss into probabilities.
+_IMPLIED = {
+    "SoftmaxWithLoss": "Softmax",
+    "SoftmaxWithLossOHEM": "Softmax",
+    "SigmoidCrossEntropyLoss": "Sigmoid",
+}
+#: No state has this stage. A layer that is left out so still tells which fork the net is for.
+_NEVER = pb.NetStateRule(stage=["\nnever"])
+
+
+@dataclass
+class Deploy:
+    """A definition for the TEST phase, whose only sources are Input layers."""
+
+    file: NetFile
+    #: The blobs that it is for.
+    outputs: list[str]
+    #: What the user has to do in place of the layers that are gone.
+    notes: list[str]
+
+
+@dataclass(eq=False)
+class _Entry:
+    spec: pb.LayerParameter
+    where: Where
+
+
+def deploy_definition(
+    file: NetFile,
+    state: pb.NetState,
+    outputs: Sequence[str] = (),
+    shapes: Mapping[str, Shape] = {},
+) -> Deploy:
+    """The layers that `outputs` need, or else that the net's predictions need.
+
+    `shapes` replace those of the inputs. The name "" stands for the first input.
+    """
+    entries, is_for_testing = _chosen_layers(file, state)
+    sources = _sources(entries)
+    entries, predictions = _with_predictions(entries, sources)
+    outputs = list(outputs) or predictions
+    if not outputs:
+        raise DefinitionError(file.where, "the net has no outputs; name some with -outputs")
+    known = {name for entry in entries for name in entry.spec.top}
+    for name in outputs:
+        if name not in known:
+            problem = f'the net has no blob "{printable(name)}"{suggestion(name, known)}'
+            raise DefinitionError(file.where, problem)
+    kept, needed = _needed(entries, outputs)
+    if outputs is predictions:  # a deploy net keeps even the inputs that nothing reads
+        declared = [entry for entry in sources if entry.spec.type == "Input"]
+        has_loss = any(map(_is_loss, entries))
+        needed.update(name for entry in declared for name in entry.spec.top if not has_loss)
+    inputs = [name for entry in sources for name in entry.spec.top if name in needed]
+    shapes = named_shapes(shapes, inputs, file.where)
+
+    layers, notes = [], []
+    for entry in sources:
+        if names := [name for name in entry.spec.top if name in needed]:
+            layers.append(_as_input(file, state, entry, names, shapes))
+            notes += _preprocessing(entry.spec, names)
+    layers += [entry for entry in kept if entry not in sources]
+    if not is_for_testing and any(map(_is_loss, entries)):
+        notes += _use_stored_statistics(layers)
+    return Deploy(_only(file, layers), outputs, notes)
+
+
+def named_shapes(
+    shapes: Mapping[str, Shape], inputs: Sequence[str], where: Where
+) -> dict[str, Shape]:
+    """What `-shape` gave, by the name of each input."""
+    named = {name or next(iter(inputs), ""): shape for name, shape in shapes.items()}
+    for name in named.keys() - set(inputs):
+        known = printable(", ".join(inputs))
+        raise DefinitionError(
+            where, f'-shape names "{printable(name)}", but the inputs are: {known}'
+        )
+    return named
+
+
+def _chosen_layers(file: NetFile, state: pb.NetState) -> tuple[list[_Entry], bool]:
+    """Copies of the TEST net's layers, and whether the file has rules for testing at all.
+
+    If only training has a source, they are the TRAIN net's.
+    """
+
+    def layers_in(phase: int) -> list[_Entry]:
+        own = pb.NetState(phase=pb.Phase.Name(phase), level=state.level, stage=state.stage)
+        pairs = zip(file.message.layer, file.layers)
+        return [_Entry(spec, where) for spec, where in pairs if is_included(spec, where, own)]
+
+    testing, training = layers_in(pb.TEST), layers_in(pb.TRAIN)
+    chosen = testing if _sources(testing) or not _sources(training) else training
+    if not _sources(chosen):
+        stages = {stage for spec in file.message.layer for r in spec.include for stage in r.stage}
+        advice = f"choose one with -stage: {printable(', '.join(sorted(stages)))}"
+        problem = "the net has no input or data layer"
+        raise DefinitionError(
+            file.where, f"{problem}; {advice if stages else 'add an Input layer'}"
+        )
+    is_for_testing = chosen is testing and any(e.spec.include or e.spec.exclude for e in testing)
+    for entry in chosen:
+        spec, entry.spec = entry.spec, pb.LayerParameter()
+        entry.spec.CopyFrom(spec)
+        entry.spec.ClearField("include")
+        entry.spec.ClearField("exclude")
+    return chosen, is_for_testing
+
+
+def _sources(entries: Sequence[_Entry]) -> list[_Entry]:
+    """Beside another source, DummyData is there to make constants."""
+    known = layer_types(entry.spec.type for entry in entries)
+    found = [
+        entry
+        for entry in entries
+        if not entry.spec.bottom
+        and (
+            entry.spec.type == "Python" or issubclass(known.get(entry.spec.type, type), SourceLayer)
+        )
+    ]
+    return [entry for entry in found if entry.spec.type != "DummyData"] or found
+
+
+def _is_loss(entry: _Entry) -> bool:
+    spec, known = entry.spec, layer_types([entry.spec.type])
+    is_own = spec.type == "Python" and any(spec.loss_weight)
+    return is_own or (spec.type in known and known[spec.type].is_loss)
+
+
+def _with_predictions(
+    entries: list[_Entry], sources: list[_Entry]
+) -> tuple[list[_Entry], list[str]]:
+    """Adds the layers that the losses imply. Also names the blobs that a user of the net wants."""
+    taken = {name for entry in entries for name in (entry.spec.name, *entry.spec.top)}
+    plain = {
+        (e.spec.type, e.spec.bottom[0]): e.spec.top[0]
+        for e in entries
+        if e.spec.bottom and e.spec.top
+    }
+    losses = list(filter(_is_loss, entries))
+    implying = [entry for entry in losses if entry.spec.type in _IMPLIED]
+    chief = max(reversed(implying), key=lambda e: sum(e.spec.loss_weight or [1]), default=None)
+    given = {name for entry in sources for name in entry.spec.top}
+
+    result, predicted, scores, unread = [], [], set[str](), dict[str, None]()
+    for entry in entries:
+        spec = entry.spec
+        result.append(entry)
+        for name in spec.bottom:
+            unread.pop(name, None)
+        is_metric = spec.type.lower().endswith(("accuracy", "evaluate"))
+        is_loss = _is_loss(entry)
+        if is_loss or is_metric or scores.intersection(spec.bottom):
+            scores.update(spec.top)
+        elif entry not in sources:
+            unread.update(dict.fromkeys(spec.top))
+        if is_loss and spec.bottom and (kind := _IMPLIED.get(spec.type)):
+            if not (name := plain.get((kind, spec.bottom[0]), "")):
+                name = (
+                    "prob" if entry is chief and "prob" not in taken else f"{spec.bottom[0]}_prob"
+                )
+                while name in taken:
+                    name += "_"
+                taken.add(plain.setdefault((kind, spec.bottom[0]), name))
+                implied = pb.LayerParameter(
+                    name=name, type=kind, bottom=spec.bottom[:1], top=[name]
+                )
+                if spec.softmax_param.HasField("axis"):
+                    implied.softmax_param.axis = spec.softmax_param.axis
+                result.append(_Entry(implied, replace(entry.where, layer=name, layer_type=kind)))
+            predicted.append(name)
+        elif is_loss:
+            count = {"ContrastiveLoss": 2, "MultiBoxLoss": 3}.get(spec.type, 1)
+            predicted += [name for name in spec.bottom[:count] if name not in given]
+        elif is_metric and not losses:
+            predicted += spec.bottom[:1]
+    if not predicted:
+        return result, list(unread)
+    # Any other loose end that needs a further input, such as the labels, is for training.
+    others = given - _needed(result, predicted)[1]
+    for entry in result:
+        if others.intersection(entry.spec.bottom):
+            others.update(entry.spec.top)
+    return result, list(dict.fromkeys([*predicted, *(n for n in unread if n not in others)]))
+
+
+def _needed(entries: list[_Entry], outputs: Sequence[str]) -> tuple[list[_Entry], set[str]]:
+    """The layers that these blobs need, and all the blobs that those read."""
+    kept, needed = [], set(outputs)
+    for entry in reversed(entries):
+        if needed.intersection(entry.spec.top):
+            kept.append(entry)
+            needed.update(entry.spec.bottom)
+    return kept[::-1], needed
+
+
+def _only(file: NetFile, layers: Sequence[_Entry]) -> NetFile:
+    """A file in which just these layers count."""
+    message = pb.NetParameter(name=file.message.name, layer=[entry.spec for entry in layers])
+    for spec in file.message.layer:
+        message.layer.append(spec)
+        for name in ("include", "exclude", "blobs"):
+            message.layer[-1].ClearField(name)
+        message.layer[-1].include.append(_NEVER)
+    return replace(file, message=message, layers=[*(entry.where for entry in layers), *file.layers])
+
+
+def _as_input(
+    file: NetFile, state: pb.NetState, entry: _Entry, names: list[str], given: Mapping[str, Shape]
+) -> _Entry:
+    shapes = dict(given)
+    if missing := [name for name in names if name not in shapes]:
+        flag = " ".join(f"{printable(name)}=N,C,H,W" for name in missing)
+        advice = f'give the shape with -shape "{flag}"' if missing[1:] else f"give -shape {flag}"
+        try:
+            graph = build_graph(_only(file, [entry]), state, inspect_only=True)
+        except DataError as error:
+            raise DataError(
+                error.where, f"{error.problem}. To do without the data, {advice}"
+            ) from None
+        close_layers(graph)
+        if not (node := graph.nodes[0]).is_set_up:
+            raise DefinitionError(
+                entry.where, f"only its code knows the shapes of its tops; {advice}"
+            )
+        shapes = dict(zip(node.tops, node.top_shapes)) | shapes
+    spec = pb.LayerParameter(name=entry.spec.name, type="Input", top=names)
+    for name in names:
+        spec.input_param.shape.add(dim=shapes[name])
+    return _Entry(spec, replace(entry.where, layer_type="Input"))
+
+
+def _preprocessing(spec: pb.LayerParameter, names: Sequence[str]) -> list[str]:
+    """What a data layer did to each image in testing, in order."""
+    if spec.type == "Python":
+        own = spec.python_param
+        return [f'Prepare "{names[0]}" as {own.module}.{own.layer} did, given: {own.param_str}']
+    if spec.type in ("Input", "DummyData", "HDF5Data") or spec.top[0] not in names:
+        return []
+    return [
+        f'Prepare "{names[0]}" as the {spec.type} layer did:',
+        *(f"  {s}" for s in _steps(spec)),
+    ]
+
+
+def _steps(spec: pb.LayerParameter) -> Iterator[str]:
+    param = pb.TransformationParameter()
+    param.CopyFrom(spec.transform_param)
+    blocks = [value for field, value in spec.ListFields() if field.name.endswith("data_param")]
+    is_gray = param.force_gray or not all(getattr(block, "is_color", True) for block in blocks)
+    yield f"pixels from 0 to 255, {'gray' if is_gray else 'with any colours in the order BGR'}"
+    for block in blocks:
+        if getattr(block, "new_height", 0):
+            yield f"resize to a height of {block.new_height} and a width of {block.new_width}"
+    crop = param.crop_h or param.crop_size, param.crop_w or param.crop_size
+    mean = ", ".join(f"{value:.7g}" for value in param.mean_value)
+    last = [
+        f"subtract the mean image in {param.mean_file}" * bool(param.mean_file),
+        f"crop the centre, with a height of {crop[0]} and a width of {crop[1]}" * all(crop),
+        f"subtract the mean {mean}" * bool(mean),
+        f"multiply by the scale {param.scale:.7g}" * (param.scale != 1),
+    ]
+    said = "scale mirror crop_size crop_h crop_w mean_file mean_value force_color force_gray"
+    for name in [*said.split(), "distort_param", "expand_param", "emit_constraint"]:
+        param.ClearField(name)
+    if param.ListFields():
+        yield f"apply {text_format.MessageToString(param, as_one_line=True)}"
+    yield from filter(None, last)
+
+
+def _use_stored_statistics(layers: Sequence[_Entry]) -> list[str]:
+    """A file that is only for training may ask for each batch's own statistics."""
+    settings = [entry.spec.batch_norm_param for entry in layers if entry.spec.type == "BatchNorm"]
+    own = [
+        each for each in settings if each.HasField("use_global_stats") and not each.use_global_stats
+    ]
+    for each in own:
+        each.ClearField("use_global_stats")
+    return [f"{len(own)} BatchNorm layer(s) now use their stored statistics."] * bool(own)
