@@ -64,7 +64,7 @@ class Writer:
         self._lane.append(f"{name}[i] = {combine(f'{name}[i]', value)};")
         self._written.add(target)
         self._finish.append(
-            f"store_total(me, {name}, {self._pointer(target)} + blockIdx.y * packs * V, "
+            f"store_total(me, {name}, {self._pointer(target)}, packs, "
             f"[](float a, float b) {{ return {combine('a', 'b')}; }});"
         )
 

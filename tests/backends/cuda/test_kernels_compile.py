@@ -30,8 +30,8 @@ WITHOUT_VARIANTS = {
     "boxes": ["keep_best", "write_rows"],
     "ctc": ["ctc_paths", "ctc_gradient"],
     "feed": ["check_indices", "draw_uniform", "next_key"],
-    "softmax": ["softmax_rows", "log_loss", "log_loss_backward"],
-    "update": ["clear_diffs", "sum_squares", "clip_factor"],
+    "softmax": ["log_loss", "log_loss_backward"],
+    "update": ["clear_diffs", "sum_squares", "clip_factor", "check_loss"],
 }
 #: Random nets have none of these layers.
 FOR_MAPS = {
@@ -96,6 +96,8 @@ def kernels(launches):
         chosen += [launch.kernel("lstm", name, PRODUCT=value) for value in lstm.PRODUCTS.values()]
     for name in ("turn_filters", "turn_filter_gradient"):
         chosen += [launch.kernel("conv", name, T="bf16", TAPS=9, FRAMES=3, RUN=96)]
+    for name, group in itertools.product(("softmax_rows", "softmax_rows_backward"), (8, 256)):
+        chosen += [launch.kernel("softmax", name, GROUP=group)]
     methods = "MAX", "SENSITIVE", "ALIGN", "GRID"
     for name, method in itertools.product(("regions_forward", "regions_backward"), methods):
         sizes = {"DOWN": 7, "ACROSS": 7, "SAMPLES": 0, "MOST_SAMPLES": 256, "BLOCK": 128, "EACH": 2}

@@ -13,6 +13,7 @@ struct Numbers {
 #define REAL(i) __uint_as_float(numbers.at[i])
 #define QUOTIENT(n, i) ((int)((__umulhi(n, numbers.at[i]) + (u32)(n)) >> numbers.at[i + 1]))
 #define EACH_LANE UNROLLED for (int i = 0; i < V; ++i)
+#define EACH_TOTAL UNROLLED for (int i = 0; i < TOTALS; ++i)
 
 struct Thread {
   int pack, line, lines, apart;  // `apart` is the distance to the thread of the next line
@@ -20,21 +21,24 @@ struct Thread {
 };
 
 template <typename Combine>
-INLINE void store_total(const Thread& me, float (&sums)[V], float* target, Combine combine) {
-  __shared__ float all[V][THREADS];
+INLINE void store_total(const Thread& me, float (&sums)[V], float* target, int packs, Combine combine) {
+  constexpr int TOTALS = ALONG_ROWS ? 1 : V;
+  __shared__ float all[TOTALS][THREADS];
+  UNROLLED for (int i = TOTALS; i < V; ++i) sums[0] = combine(sums[0], sums[i]);
   __syncthreads();
-  EACH_LANE all[i][threadIdx.x] = sums[i];
+  EACH_TOTAL all[i][threadIdx.x] = sums[i];
   for (int step = THREADS / 2; step; step /= 2) {
     if (step >= me.lines) continue;
     __syncthreads();
     if (me.line < step && me.line + step < me.lines)
-      EACH_LANE all[i][threadIdx.x] = sums[i] = combine(sums[i], all[i][threadIdx.x + step * me.apart]);
+      EACH_TOTAL all[i][threadIdx.x] = sums[i] = combine(sums[i], all[i][threadIdx.x + step * me.apart]);
   }
-  if (me.is_real && !me.line) EACH_LANE target[me.pack * V + i] = sums[i];
+  if (me.is_real && !me.line) EACH_TOTAL target[(blockIdx.y * packs + me.pack) * TOTALS + i] = sums[i];
 }
 
 #if defined(KERNEL_generated)
-// A block has `lanes` packs. With ALONG_ROWS, neighbouring threads take neighbouring rows.
+// A block has `lanes` packs. With ALONG_ROWS, neighbouring threads take neighbouring rows, and the
+// V elements are a row's, so they add up to one total.
 KERNEL __launch_bounds__(THREADS)
 generated(PARAMETERS, int rows, int packs, int lanes, Numbers numbers) {
   let_later_kernels_start();  // to start early itself, it would have to give up __restrict__

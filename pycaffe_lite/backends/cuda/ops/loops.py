@@ -149,7 +149,12 @@ class Loops:
 
 
 class _Loop:
-    """Puts the axes of a space in terms of a thread's `row`, its `pack`, and the lanes in that."""
+    """Puts the axes of a space in terms of a thread's `row`, its `pack`, and its lanes.
+
+    A sum over the pixels of a channels-last map has a row for each pixel, and a pack of lanes for
+    each 16 bytes of channels. A sum over its channels runs `along_rows`: there a pack is a pixel,
+    and a row is 16 bytes of its channels.
+    """
 
     def __init__(
         self,
@@ -179,9 +184,6 @@ class _Loop:
         self.along_rows = bool(reduced and axes and axes[-1] in reduced)
         tensors = [tensor for tensor, _, _ in self._found.values() if tensor]
         widest = 16 // min((ITEM_BYTES[t.format.dtype] for t in tensors), default=4)
-        # Of the sizes that decide a pack's width, only the number of channels stays the same.
-        has_packs = axes and not self.along_rows and (axes[-1] == 1 or not any_size)
-        self.width = math.gcd(widest, shape[axes[-1]]) if has_packs else 1
         atoms = {axis: Axis(str(axis), shape[axis] - 1) for axis in axes}
         if reduced:
             walked = self._runs([atoms[axis] for axis in axes if axis in reduced])
@@ -189,12 +191,16 @@ class _Loop:
         else:
             runs = self._runs(list(atoms.values()))
             walked, kept = runs[:-1], runs[-1:]
+        fastest = (walked if self.along_rows else kept)[-1] if axes else []
+        extent = math.prod(axis.high + 1 for axis in fastest)
+        if any_size:  # of the sizes that decide the width, only that of the channels stays the same
+            extent = shape[1] if axes[-1:] == [1] else 1
+        #: How many neighbours along the fastest axis a thread takes at once, as its lanes.
+        self.width = math.gcd(widest, extent)
         self._values: dict[Axis, Index] = {}
-        self.rows, self.packs = (
-            self._spread("row", walked, 1),
-            self._spread("pack", kept, self.width),
-        )
-        self._fastest = kept[-1][-1] if self.width > 1 else None
+        self.rows = self._spread("row", walked, self.width if self.along_rows else 1)
+        self.packs = self._spread("pack", kept, 1 if self.along_rows else self.width)
+        self._fastest = fastest[-1] if self.width > 1 else None
 
     def _runs(self, axes: list[Axis]) -> list[list[Axis]]:
         """Neighbouring axes that every index treats as one."""
@@ -250,6 +256,7 @@ def _geometry(loop: _Loop, target: Target) -> tuple[int, int, tuple[int, int]]:
     rows, packs, processors = loop.rows, loop.packs, target.processors
     is_long_sum = loop.reduces and not loop.in_one_block
     each = _LEAST_ROWS if is_long_sum else _LEAST_ROWS // 4
+    each = max(each // loop.width, 2) if loop.along_rows else each
     most_lines = min(max(rows // each, 1), launch.THREADS)
     if loop.along_rows:
         lines = 1 << most_lines.bit_length() - 1
