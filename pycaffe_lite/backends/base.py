@@ -10,6 +10,7 @@ from pycaffe_lite.core.errors import DataError, Where
 from pycaffe_lite.core.precision import Arithmetic
 from pycaffe_lite.core.updates import Operands, Rule, Settings
 from pycaffe_lite.data.batch import RawImages
+from pycaffe_lite.data.masks import BINARY_MASKS
 from pycaffe_lite.plan.ir import Plan, Port
 
 #: Takes one solver step. Given a loss scale, it skips a step whose gradients have overflowed, and
@@ -81,6 +82,8 @@ def index_error(where: Where, what: str, value: float, size: int) -> DataError:
     if not size:  # only the ignored value is allowed, and `what` says why
         return DataError(where, what)
     advice = "; check num_output and ignore_label, and that labels start at 0"
+    if value == 255 and what == "label":  # to ignore it would leave masks of 0 and 255 one class
+        advice = f"; {BINARY_MASKS}. Set ignore_label: 255 only if it marks pixels without a class"
     return DataError(
         where,
         f"{what} {value:g} is outside 0..{size - 1}"

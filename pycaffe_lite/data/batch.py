@@ -97,19 +97,30 @@ class RawImages:
     #: (C, H, W) or (C, 1, 1). Pass the same array each time: a GPU keeps its copy of it.
     mean: HostArray | None
     scale: float
+    #: The channels that hold horizontal optical flow. Mirroring turns x there into 255 - x.
+    flow_channels: range = range(0)
+    #: If not 0, the top is (N, C / frames, frames, H, W).
+    frames: int = 0
 
     @property
     def shape(self) -> Shape:
-        return (*self.pixels.shape[:2], *self.size)
+        count, channels = self.pixels.shape[:2]
+        axes = (channels // self.frames, self.frames) if self.frames else (channels,)
+        return (count, *axes, *self.size)
 
     def transform(self, out: HostArray, items: slice = slice(None)) -> None:
         """Fills these items of `out`."""
         height, width = self.size
         mean: Any = np.float32(0) if self.mean is None else self.mean
+        out, flow = out.reshape(*self.pixels.shape[:2], height, width), self.flow_channels
         for item in range(len(out))[items]:
             row, column, top, left, mirror = self.windows[item].tolist()
+            pixels = self.pixels[item][:, row : row + height, column : column + width]
+            if mirror and flow:
+                pixels, turned = pixels.copy(), slice(flow.start, flow.stop, flow.step)
+                pixels[turned] = 255 - pixels[turned]
             np.subtract(
-                self.pixels[item][:, row : row + height, column : column + width],
+                pixels,
                 mean[:, top : top + height, left : left + width] if self.has_mean_image else mean,
                 out=out[item, :, :, :: -1 if mirror else 1],
             )

@@ -86,6 +86,8 @@ class ImageReader:
         size: _Size = framing.new_size if is_kept_small else None
         if self._param.new_dim:
             size = _ShorterSide(self._param.new_dim, CUBIC if self._param.bicubic else LINEAR)
+        elif self._param.min_height and not framing.new_size:
+            size = _AtLeast(self._param.min_height, self._param.min_width)
         return _Reading(self._images, entry, colors, size)
 
 
@@ -96,8 +98,27 @@ class _ShorterSide:
     length: int
     interpolation: int
 
+    def of(self, height: int, width: int) -> Shape:
+        return tuple(int(n * self.length / min(height, width) + 0.5) for n in (height, width))
 
-_Size: TypeAlias = tuple[int, int] | _ShorterSide | None
+
+@dataclass(frozen=True)
+class _AtLeast:
+    """LRCN enlarges a small image, in proportion, until the side that lacks more is long enough."""
+
+    height: int
+    width: int
+    interpolation: int = LINEAR
+
+    def of(self, height: int, width: int) -> Shape:
+        if height >= self.height and width >= self.width:
+            return height, width
+        if self.width - width > self.height - height:
+            return int(self.width * height / width + 0.5), self.width
+        return self.height, int(self.height * width / height + 0.5)
+
+
+_Size: TypeAlias = tuple[int, int] | _ShorterSide | _AtLeast | None
 
 
 @dataclass(slots=True)
@@ -121,10 +142,10 @@ def _find_and_read(root: str, name: str, colors: Colors, size: _Size, room: Room
 
 
 def _read(path: str, colors: Colors, size: _Size, room: Room | None) -> Decoded:
-    if not isinstance(size, _ShorterSide):
+    if not isinstance(size, _ShorterSide | _AtLeast):
         pixels = read_image(path, colors, None if size else room)
         return resize(pixels, *size) if size else pixels, 0
     pixels = read_image(path, colors)
-    height, width = (int(n * size.length / min(pixels.shape[:2]) + 0.5) for n in pixels.shape[:2])
+    height, width = size.of(*pixels.shape[:2])
     check_shape((3, height, width), what="the resized image")
     return resize(pixels, height, width, size.interpolation), 0

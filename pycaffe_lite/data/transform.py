@@ -83,6 +83,8 @@ class Transform:
         self.param = param
         self.framing = framing = Framing(param, training, new_size)
         self.mirror: bool = param.mirror
+        #: Those of `RawImages`: TSN's even channels, or LRCN's red one.
+        self.flow_channels = range(0, 1 << 30, 2) if param.is_flow else range(2, 2 + param.flow)
         self.mean_image = mean_image
         self._mean_shape = None if mean_image is None else mean_image.shape
         self.mean_values = tuple(param.mean_value)
@@ -126,7 +128,8 @@ class Transform:
         size, chances = self.framing.crop or pixels.shape[2:], self._chances(positions)
         corners = self.framing.offset(np.subtract(pixels.shape[2:], size), chances[:, :2])
         windows = self._windows(corners, corners, chances)
-        return RawImages(pixels, windows, size, self.mean(pixels.shape[1]), self.param.scale)
+        mean = self.mean(pixels.shape[1])
+        return RawImages(pixels, windows, size, mean, self.param.scale, self.flow_channels)
 
     def gather(
         self,
@@ -154,7 +157,7 @@ class Transform:
         colors = self._pad_values or (0,), self._backdrop
         fill, backdrop = (self._for_channels(color, pixels.channels) for color in colors)
         pixels, mean = replace(pixels, fill=fill, backdrop=backdrop), self.mean(pixels.channels)
-        images = RawImages(pixels, windows, pixels.size, mean, self.param.scale)
+        images = RawImages(pixels, windows, pixels.size, mean, self.param.scale, self.flow_channels)
         if not pixels.floats:
             return images, labels
         out = np.empty(images.shape, np.float32)
@@ -198,7 +201,8 @@ class Transform:
         dice = Dice(self.seed, positions)
         frames = self._frames([shape for shape, _ in kinds], positions, dice, content)
         self._check_all(kinds, frames, name)
-        windows = self._windows(0, self._mean_corners(frames), self._chances(positions))
+        corners = self.framing.mean_corners(frames, self._mean_shape[1:]) if self._mean_shape else 0
+        windows = self._windows(0, corners, self._chances(positions))
         content.follow(frames, windows[:, 4])
         distortions = draw_distortions(param.distort_param, dice) if self._distorts else None
         turns = draw_turns(self._max_degrees, dice) if self._max_degrees else None
@@ -250,7 +254,7 @@ class Transform:
             )
         if mean := self._mean_shape:
             shape = (channels, height, width)
-            if self.framing.reshapes:  # any mean that covers the crop will do
+            if self.framing.takes_any_mean:
                 shape = (channels, max(mean[1], size[0]), max(mean[2], size[1]))
             if mean != shape:
                 raise DataError(
@@ -259,12 +263,6 @@ class Transform:
                     "compute the mean from these images (before cropping), or use mean_value",
                 )
         self.check_channels(channels)
-
-    def _mean_corners(self, frames: Frames) -> NDArray[Any]:
-        """A mean image is read at the source pixel, or at its centre if images change shape."""
-        if self._mean_shape is None or not self.framing.reshapes:
-            return frames.first
-        return (self._mean_shape[1:] - frames.size) // 2
 
     def _windows(self, corners: Any, mean_corners: Any, chances: NDArray[Any]) -> NDArray[np.int32]:
         windows = np.empty((len(chances), 5), np.int32)

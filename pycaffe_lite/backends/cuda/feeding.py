@@ -46,10 +46,11 @@ def _transform(images: RawImages, copies: dict[str, Array], out: Array, device: 
         _resample(source, copies, device) if isinstance(source, Resampling) else copies["pixels"]
     )
     mean = None if images.mean is None else device.constant(images.mean)
-    lines, lanes = math.prod(out.shape[:3]), min(images.size[1], 32)
+    lines, lanes = math.prod(out.shape[:-1]), min(images.size[1], 32)
     kernel("images", "transform", T=C_TYPES[pixels.dtype.name]).over(lines * lanes)(
         pixels, copies["windows"], mean, *((1, 1) if mean is None else mean.shape[1:]),
         float(images.scale), out, lines, lanes, *pixels.shape[1:], *images.size,
+        images.flow_channels.start, images.flow_channels.stop, images.flow_channels.step,
     )  # fmt: skip
 
 

@@ -167,7 +167,11 @@ class ImageSource(PrefetchedSource):
         if self.inspect_only and not os.path.exists(path):
             return None
         with located(self.where.at("mean_file")):
-            return read_mean(path)
+            return self.read_mean_file(path)
+
+    def read_mean_file(self, path: str) -> HostArray:
+        """As (C, H, W)."""
+        return read_mean(path)
 
     def declared_channels(self) -> int | None:
         """The number of channels, where the layer's own settings fix it."""

@@ -69,23 +69,26 @@ KERNEL rotate(const float* __restrict__ pixels, const float* __restrict__ turns,
 #endif
 
 #if defined(KERNEL_transform)
-// Reference: RawImages. `mean` is null, one value a channel, or an image.
+// Reference: RawImages. `mean` is null, one value a channel, or an image. The channels of
+// horizontal flow are range(flow_start, flow_stop, flow_step).
 // `lanes` threads share one of the `lines` of `out`, since finding a line costs more than a pixel.
 KERNEL transform(const T* __restrict__ pixels, const int* __restrict__ windows,
                  const float* __restrict__ mean, int mean_height, int mean_width, float scale,
                  float* __restrict__ out, int lines, int lanes, int channels, int height, int width,
-                 int out_height, int out_width) {
+                 int out_height, int out_width, int flow_start, int flow_stop, int flow_step) {
   const u32 index = thread_index(), line = index / lanes, plane = line / out_height;
   if (line >= lines) return;
   const int* window = windows + 5 * (plane / channels);
   const int c = plane % channels, y = line % out_height;
   const bool mirrors = window[4], is_image = mean_height * mean_width > 1;
+  const bool inverts = mirrors && c >= flow_start && c < flow_stop && (c - flow_start) % flow_step == 0;
   pixels += ((size_t)plane * height + window[0] + y) * width + window[1];
   const int first = is_image ? (c * mean_height + window[2] + y) * mean_width + window[3] : c;
   out += (size_t)line * out_width;
   _Pragma("unroll 4") for (int to = index % lanes; to < out_width; to += lanes) {
     const int x = mirrors ? out_width - 1 - to : to;
-    out[to] = (pixels[x] - (mean ? mean[first + is_image * x] : 0.f)) * scale;
+    const float value = inverts ? 255 - pixels[x] : pixels[x];
+    out[to] = (value - (mean ? mean[first + is_image * x] : 0.f)) * scale;
   }
 }
 #endif
