@@ -97,7 +97,11 @@ _DETECTION = [
     Fork(
         "ssd",
         "SSD (weiliu89/caffe)",
-        signs="norm_param AnnotatedData MultiBoxLoss",
+        signs="""norm_param AnnotatedData MultiBoxLoss detection_output_param.nms_param
+            detection_output_param.keep_top_k detection_output_param.code_type
+            detection_output_param.share_location detection_output_param.background_label_id
+            detection_output_param.variance_encoded_in_target detection_output_param.clip
+            detection_output_param.normalized_bbox detection_output_param.save_output_param""",
         lacks="noise_param",
         meanings={
             "Normalize": "the L2 norm, with a learned scale",
@@ -148,7 +152,8 @@ _DETECTION = [
         "yolov2",
         "caffe-yolov2 (gklz1982/caffe-yolov2)",
         signs="""BoxData detection_output_param.biases detection_output_param.coords
-            detection_output_param.side detection_output_param.num_box""",
+            detection_output_param.side detection_output_param.num_box
+            detection_output_param.nms_threshold""",
         lacks="softmax_tree class_map DetectionLoss EvalDetection eval_detection_param",
         meanings={
             "RegionLoss": "a sum over the images, with boxes cut at the image's edges",
@@ -320,7 +325,10 @@ _FACES = [
         "Cysu/caffe",
         signs="LabeledMatching UnlabeledMatching",
         lacks="GuidedDropout",
-        meanings={"Normalize": "the L2 norm of each item, with no scale"},
+        meanings={
+            "Normalize": "the L2 norm of each item, with no scale",
+            "SmoothL1Loss": "the mean of all values, unless loss_param has `normalize: false`",
+        },
     ),
 ]
 

@@ -29,8 +29,8 @@ def keep_first_device(text: str, file: str) -> str:
             warn(
                 Where(file, text.count("\n", 0, match.start()) + 1),
                 f"a list of GPUs comes from {FORKS['yjxiong'].title}; "
-                f"only GPU {match[2].strip()} is used, so "
-                "multiply iter_size by their number to keep the size of a step",
+                f"as there without MPI, only GPU {match[2].strip()} is used. For the same size "
+                "of step, name them all in -gpu, or multiply iter_size by their number",
             )
         return f"{match[1]}{match[2]} " + "\n" * match[3].count("\n")
 

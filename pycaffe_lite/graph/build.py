@@ -12,6 +12,7 @@ from pycaffe_lite.core.errors import DefinitionError, ShapeError, printable, war
 from pycaffe_lite.core.memory import Memory
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import NetFile
+from pycaffe_lite.formats.unknown_fields import USER_TYPES
 from pycaffe_lite.graph import shapes
 from pycaffe_lite.graph.dag import Graph, InputBlob, Node, Value
 from pycaffe_lite.graph.gradients import mark_gradients
@@ -19,6 +20,7 @@ from pycaffe_lite.graph.params import ParamTable, create_params
 from pycaffe_lite.graph.selection import Entry, select_layers
 from pycaffe_lite.graph.surgery import watch_params
 from pycaffe_lite.layers.base import HostLayer, Layer, SourceLayer
+from pycaffe_lite.layers.loss import check_smoothing
 from pycaffe_lite.layers.missing import Missing
 from pycaffe_lite.layers.python import has_stand_in
 
@@ -146,6 +148,8 @@ def _set_up(graph: Graph, node: Node) -> None:
         layer.sources = [n.layer for n in graph.nodes if isinstance(n.layer, SourceLayer)]
         layer.setup_blobs(bottoms, tops)
         return
+    if layer.type not in USER_TYPES:
+        check_smoothing(layer)
     create_params(node, layer.setup([blob.storage.shape for blob in bottoms]) or ())
     if layer.random:
         stream = randomness.new_stream()

@@ -55,6 +55,8 @@ class Layer:
     differentiable: bool = True
     #: A loss gives its first top the weight 1, and gets a top if the prototxt names none.
     is_loss: bool = False
+    #: Whether it has our `label_smoothing`. Any other loss is refused with that.
+    smooths_labels: bool = False
     #: Every top is the bottom under another shape. The net shares or copies; no `forward`.
     is_view: bool = False
     #: Whether `forward` calls `ctx.uniform`.

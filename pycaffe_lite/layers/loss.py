@@ -40,11 +40,20 @@ def stated_normalization(spec: pb.LayerParameter) -> str:
     return ("VALID" if param.normalize else "BATCH_SIZE") if param.HasField("normalize") else ""
 
 
+def check_smoothing(layer: Layer) -> None:
+    """`label_smoothing` is ours, so no Caffe's silence is a reason to let a layer ignore it."""
+    share = layer.spec.loss_param.label_smoothing
+    if share and not (layer.smooths_labels and 0 < share <= 1):
+        advice = "use 0 to 1" if layer.smooths_labels else "only SoftmaxWithLoss has it"
+        raise DefinitionError(
+            layer.where.at("loss_param"), f"label_smoothing is {share:g}; {advice}"
+        )
+
+
 class NormalizedLoss(Loss):
     """A loss that honours `loss_param`: `ignore_label`, and what the sum is divided by."""
 
     default_normalization = "VALID"
-    smooths_labels = False
 
     def setup(self, bottoms: Sequence[Shape]) -> None:
         param = self.spec.loss_param
@@ -52,12 +61,7 @@ class NormalizedLoss(Loss):
         self.normalization = stated_normalization(self.spec) or self.default_normalization
         self.fixed_divisor: float = param.pre_fixed_normalizer
         self.label_smoothing: float = param.label_smoothing
-        if self.label_smoothing and not (self.smooths_labels and 0 < self.label_smoothing <= 1):
-            advice = "use 0 to 1" if self.smooths_labels else "only SoftmaxWithLoss has it"
-            raise DefinitionError(
-                self.where.at("loss_param"),
-                f"label_smoothing is {self.label_smoothing:g}; {advice}",
-            )
+        check_smoothing(self)
 
     def divisor(self, valid: Array, batch_size: int, like: Array) -> Array:
         """At least 1: the true entries of `valid`, all of them (FULL), `batch_size`, or 1 (NONE).

@@ -78,11 +78,13 @@ class Meanings:
             fit = [f for f in forks if f in classes and classes[f].fits(spec, f, stored)]
             return fit or forks
 
-        forks = _pointed_to(set(_signs_of(spec)) - {kind}, kind, every)
-        if not forks:
-            raise DefinitionError(
-                where, "it mixes the settings of several forks' layers of this name; keep one kind"
+        own_signs = sorted(set(_signs_of(spec)) - {kind})
+        if not (forks := _pointed_to(own_signs, kind, every)):
+            names = ", ".join(
+                f"{sign} ({_pointed_to([sign], kind, every)[0]})" for sign in own_signs
             )
+            problem = f"it mixes the settings of several forks' layers of this name: {names}"
+            raise DefinitionError(where, f"{problem}; keep one kind")
         forks = fitting(forks, None)
         is_assumed = False
         if (chosen := _meaning_in(self._chosen, kind)) in forks:

@@ -105,8 +105,12 @@ class SmoothL1LossOHEM(NormalizedLoss):
         a, b, *weights = (bottom.reshape(shape) for bottom in bottoms)
         d = (a - b) * weights[0] if weights else a - b
         given = {"BATCH_SIZE": shape[0], "NONE": 1, "PRE_FIXED": self.fixed_divisor}
-        divisor = max(given.get(self.normalization, shape[0] * shape[2]), 1)
+        divisor = max(given.get(self.normalization, self.predictions(shape)), 1)
         return d, np.maximum(np.minimum(d, 1), -1), divisor
+
+    def predictions(self, shape: Shape) -> int:
+        """How many a bottom of (N, C, H * W) counts as."""
+        return shape[0] * shape[2]
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         d, slopes, divisor = self._errors(bottoms)
@@ -128,6 +132,20 @@ class SmoothL1LossOHEM(NormalizedLoss):
         for diff, sign in zip(bottom_diffs, (1, -1)):
             if diff is not None:
                 np.multiply(slopes.reshape(diff.shape), sign, out=diff)
+
+
+@register("SmoothL1Loss", forks=["cysu"])
+class MeanSmoothL1Loss(SmoothL1LossOHEM):
+    """Cysu's divides by the number of values, or with `normalize: false` by that of items."""
+
+    top_count = (1, 1)
+
+    @classmethod
+    def is_likely(cls, spec: pb.LayerParameter, layers: Sequence[pb.LayerParameter]) -> bool:
+        return False
+
+    def predictions(self, shape: Shape) -> int:
+        return math.prod(shape)
 
 
 @register("BoxAnnotatorOHEM")

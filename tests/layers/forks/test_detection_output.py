@@ -110,3 +110,8 @@ def test_impossible_settings_and_shapes():
         detect("", scores=[np.zeros(6)])
     with pytest.raises(ShapeError, match=r'"offsets" .* must be \(images, 36\)'):
         detect("share_location: false")
+
+
+def test_a_threshold_outside_nms_param_is_not_ignored():
+    with pytest.raises(DefinitionError, match=r"keep_top_k \(ssd\), .*nms_threshold \(yolov2\)"):
+        detect("nms_threshold: 0.1 keep_top_k: 3")

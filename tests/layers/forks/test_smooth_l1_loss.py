@@ -41,6 +41,8 @@ def test_weights_of_another_size():
         ("normalize: false", None, 2),
         ("", None, 2),
         ("", "rfcn", 2 * 5),
+        ("", "cysu", 40),
+        ("normalize: false", "cysu", 2),
     ],
 )
 def test_rfcn_divides_by_what_loss_param_says(settings, fork, divisor):
