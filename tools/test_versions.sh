@@ -21,7 +21,7 @@ uv_pip() { "$prefix/bin/uv" pip "$@" --quiet --python "$prefix/bin/python" --onl
 install_oldest() {
     create "python=$(sed -n 's/^requires-python = ">=\(.*\)"/\1/p' pyproject.toml)"
     uv_pip compile pyproject.toml --resolution lowest-direct --no-deps -o "$prefix/oldest.txt" \
-        --extra={draw,heic,leveldb,mpi,onnx,plot,tensorboard}
+        --extra={draw,heic,leveldb,mpi,onnx,plot,tensorboard,video}
     uv_pip install -r pyproject.toml --extra dev --constraint "$prefix/oldest.txt"
 }
 
