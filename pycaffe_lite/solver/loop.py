@@ -20,6 +20,8 @@ from pycaffe_lite.core.updates import Settings
 from pycaffe_lite.engine.updater import Updater
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import SolverFile
+from pycaffe_lite.formats.forks import chosen_fork
+from pycaffe_lite.graph.labels import LabelWatch, check_boxes
 from pycaffe_lite.net.weights import share_weights
 from pycaffe_lite.parallel.group import Group
 from pycaffe_lite.solver import diagnosis, rates, snapshots
@@ -50,7 +52,7 @@ class Loop:
     def __init__(self, file: SolverFile, rule: str) -> None:
         self.param = file.message
         self.check_settings = SettingsCheck(file, rule)
-        self.shard = current_shard()
+        self.shard, self.fork = current_shard(), chosen_fork()
         #: Only rank 0 tests and snapshots.
         self._is_root = self.shard.rank == 0
         self.team: Team | None = None
@@ -77,6 +79,7 @@ class Loop:
         self.monitor = Monitor()
         #: The losses of the last `average_loss` iterations.
         self._losses: deque[float] = deque()
+        self._labels = LabelWatch(self.net._graph)
         self._started = False
         #: The iteration of the latest snapshot in this call, so that none is written twice.
         self._saved_at: int | None = None
@@ -100,6 +103,7 @@ class Loop:
         if self.monitor.stop_wanted:
             log.info("Optimization stopped early.")
             return
+        self._labels.check(sees_all=self.shard.ranks == 1)
         if self._due(param.display):
             self.net._forward_pass()
             self._remember(self._checked(self.net._loss()))
@@ -211,7 +215,7 @@ class Loop:
                 self._file.where.at("max_iter"),
                 f'past max_iter, the rate of "{param.lr_policy}" stays at {param.min_lr:g}',
             )
-        rate = rates.learning_rate(param, iteration, step)
+        rate = rates.learning_rate(param, iteration, step, self.fork)
         if self._due(param.display):
             log.routine(f"Iteration {iteration}, lr = {rate:g}")
         settings = update_settings(param, rate, iteration)
@@ -265,6 +269,7 @@ class Loop:
         return interval != 0 and self.iteration % interval == 0
 
     def _start(self) -> None:
+        check_boxes(self.net._graph)
         if self.shard.ranks > 1 and not self.team:
             warn(
                 None,
@@ -303,6 +308,7 @@ class Loop:
             if reducer:
                 reducer.sends_early = param.layer_wise_reduce and not passes_left
             read_loss = diagnosis.traced_pass(self.net).__float__ if is_traced else passes.start()
+            self._labels.note_pass()
             if passes_left:
                 if passes.gains_by_fetching and not is_traced:
                     passes.fetch()

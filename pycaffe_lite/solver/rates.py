@@ -98,7 +98,7 @@ def schedule_step(param: pb.SolverParameter, iteration: int, before: int) -> int
     return before
 
 
-def learning_rate(param: pb.SolverParameter, iteration: int, step: int) -> float:
+def learning_rate(param: pb.SolverParameter, iteration: int, step: int, fork: str = "") -> float:
     """`warmup_iter` is as in Intel's Caffe, and `rampup_interval` and `min_lr` as in NVCaffe."""
     if iteration < param.warmup_iter:
         start, share = param.warmup_start_lr, iteration / param.warmup_iter
@@ -109,7 +109,8 @@ def learning_rate(param: pb.SolverParameter, iteration: int, step: int) -> float
         stages = (rate for rate, last in zip(param.stagelr, param.stageiter) if iteration <= last)
         start, share = next(stages, param.stagelr[-1]), 0
     else:
-        start = param.min_lr if param.lr_policy in ENDING_POLICIES else 0
+        only_cuts_off = fork == "cysu" and param.lr_policy == "poly"  # as in its solver.cpp
+        start = param.min_lr if param.lr_policy in ENDING_POLICIES and not only_cuts_off else 0
         try:
             share = POLICIES[param.lr_policy](param, iteration, step)
         except (OverflowError, ZeroDivisionError):  # a gamma above 1, or a negative power

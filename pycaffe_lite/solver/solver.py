@@ -77,7 +77,7 @@ class Solver:
         """The rate of the next update. To change it, set `param.base_lr`."""
         self._loop.check_settings()
         step = rates.schedule_step(self.param, self.iter, self._loop.schedule_step)
-        return rates.learning_rate(self.param, self.iter, step)
+        return rates.learning_rate(self.param, self.iter, step, self._loop.fork)
 
     @property
     def test_results(self) -> list[Scores]:

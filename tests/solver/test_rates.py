@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from pycaffe_lite import CaffeWarning, DefinitionError, get_solver
+from pycaffe_lite import CaffeWarning, DefinitionError, get_solver, set_fork
 from tests.support.training import weight, write_solver
 
 
@@ -32,6 +32,16 @@ def test_rates(policy, settings, expected):
         seen.append(solver.lr)
         solver.step(1)
     assert seen == pytest.approx(expected)
+
+
+def test_in_cysus_fork_min_lr_only_cuts_poly_off():
+    set_fork("cysu")
+    solver, seen = get_solver(write_solver("power: 1 max_iter: 4 min_lr: 0.4", 1, "poly")), []
+    set_fork(None)
+    for _ in range(4):
+        seen.append(solver.lr)
+        solver.step(1)
+    assert seen == pytest.approx([1, 0.75, 0.5, 0.4])
 
 
 def test_cosine_does_not_rise_again():
