@@ -14,6 +14,8 @@ def write_video(path, frames, codec="ffv1", rotation=0, **options):
         stream = container.add_stream(codec, 25, options)
         stream.height, stream.width = frames.shape[1:3]
         stream.pix_fmt = "bgr0" if codec == "ffv1" else "yuv420p"
+        if rotation and not hasattr(stream, "set_display_rotation"):
+            pytest.skip("this PyAV cannot write a turned video")
         if rotation:
             stream.set_display_rotation(rotation)
         for frame in frames:

@@ -131,7 +131,7 @@ def read_lines(path: str, labels: LabelMap | None) -> Annotations:
             problem = f"the line has {len(rest) + 1} fields; give `label xmin ymin xmax ymax`"
             raise DataError(where, problem)
         edges = [_number(value, edge, where) for value, edge in zip(rest, _EDGES)]
-        if are_fractions(edges):
+        if are_fractions(edges) and not all(edge.is_integer() for edge in edges):
             raise DataError(
                 where,
                 "these look like fractions of the image, as Darknet has them; "

@@ -99,12 +99,13 @@ def _drawn_size(found: Annotations, photo: Photo, view: View) -> tuple[Size, lis
     fractions = [are_fractions(box.edges) for box in found.boxes]
     if all(fractions):
         return (1, 1), []
-    if any(fractions):
-        raise DataError(
-            None,
-            f"object {fractions.index(True) + 1} looks like fractions of the image, and others "
-            "like pixels; give them all in pixels, or remove it",
-        )
+    for number, (box, is_small) in enumerate(zip(found.boxes, fractions), 1):
+        if is_small and any(edge % 1 for edge in box.edges):
+            raise DataError(
+                None,
+                f"object {number} looks like fractions of the image, and others like pixels; "
+                "give them all in pixels, or remove it",
+            )
     stated, actual = _stated_size(found, photo, view), photo.size(view)
     if tuple(stated) == tuple(actual):
         return actual, []
