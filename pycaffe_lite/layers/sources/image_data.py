@@ -22,6 +22,21 @@ class ImageData(ImageSource):
             raise DefinitionError(
                 self.where.at("new_dim"), "give new_dim, or new_height and new_width, not both"
             )
+        if self.settings.normalize:
+            raise DefinitionError(self.where.at("normalize"), "only ImageLabelmapData takes it")
+        self.size_of("min_height", "min_width")
+        transform = self.transform
+        # Under new_dim each image keeps its own proportions, so no mean fits them before the crop.
+        if self.settings.new_dim and transform.mean_image is not None:
+            is_of_crop = transform.mean_image.shape[1:] == transform.framing.crop
+            transform.framing.takes_any_mean |= is_of_crop
+        if transform.param.flow and transform.mirror:
+            transform.flow_channels = (
+                transform.flow_channels if transform.param.is_flow else range(0)
+            )
+            warn(
+                self.where.at("flow"), "flow has no effect on this layer, as in LRCN, only on Data"
+            )
 
     def open_reader(self) -> ImageReader:
         param = self.spec.image_data_param

@@ -9,6 +9,7 @@ from pycaffe_lite.core import settings
 from pycaffe_lite.core.errors import CaffeWarning, DataError, DefinitionError
 from pycaffe_lite.core.randomness import set_random_seed
 from pycaffe_lite.data import image_reader
+from pycaffe_lite.formats.blobs import write_blob
 from tests.support.data_cases import image_data
 from tests.support.data_inputs import noise
 from tests.support.data_nets import load, take
@@ -97,3 +98,26 @@ def test_images_of_two_sizes_cannot_share_a_batch():
 def test_resizing_needs_both_sizes():
     with pytest.raises(DefinitionError, match=r":3: .*both new_height and new_width"):
         load(image_data("list.txt", more="new_width: 4"))
+
+
+def test_new_dim_takes_a_mean_of_the_crops_size(device):
+    Image.new("RGB", (40, 20), (200, 200, 200)).save("images/0.png")
+    Image.new("RGB", (11, 30), (200, 200, 200)).save("images/1.png")
+    mean = np.arange(3 * 8 * 8, dtype=np.float32).reshape(1, 3, 8, 8)
+    write_blob("mean", mean)
+    text = f"""layer {{ name: "d" type: "ImageData" top: "data" top: "label"
+        image_data_param {{ source: "list.txt" batch_size: 2 new_dim: 10 {ROOT} }}
+        transform_param {{ crop_size: 8 mean_file: "mean" }} }}"""
+    assert (take(load(text), 1, "data") == 200 - mean).all()
+
+
+@pytest.mark.parametrize(
+    ("least", "size"), [((8, 7), (8, 10)), ((6, 10), (8, 10)), ((7, 9), (8, 9)), ((5, 6), (5, 6))]
+)
+def test_lrcn_enlarges_small_images(least, size):
+    cv2 = pytest.importorskip("cv2")
+    more = ROOT + "min_height: {} min_width: {}".format(*least)
+    (data,) = take(load(image_data("list.txt", 1, more=more)), 1, "data")
+    assert np.array_equal(
+        data.transpose(1, 2, 0), cv2.resize(cv2.imread("images/0.png"), size[::-1])
+    )
