@@ -22,24 +22,26 @@ class _EventFile:
 
     def __init__(self, folder: str, first_step: int) -> None:
         try:
-            from tensorboardX.event_file_writer import EventsWriter
             from tensorboardX.proto.event_pb2 import Event, SessionLog
+            from tensorboardX.record_writer import RecordWriter
         except ImportError as error:
             advice = '-tensorboard needs: pip install "pycaffe-lite[tensorboard]"'
             raise ImportError(advice) from error
         os.makedirs(folder, exist_ok=True)
         self._where, self._event, self._flushed_at = Where(folder), Event, time.monotonic()
         # As an absolute path, a name with a colon is not taken for the address of a cloud's bucket.
-        # The name has only whole seconds, so without the suffix a quick restart would replace it.
-        prefix, suffix = os.path.join(os.path.abspath(folder), "events"), f".{time.time_ns()}"
-        self._writer: Any = EventsWriter(prefix, suffix)
+        # TensorBoard reads the files in the order of their names.
+        name = f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
+        self._writer: Any = RecordWriter(os.path.join(os.path.abspath(folder), name))
+        self.add(0, file_version="brain.Event:2")
         self.add(first_step, session_log=SessionLog(status=SessionLog.START))
 
     def add(self, step: int, **fields: Any) -> None:
         if self._writer is None:
             return
         with self._giving_up():
-            self._writer.write_event(self._event(wall_time=time.time(), step=step, **fields))
+            event = self._event(wall_time=time.time(), step=step, **fields)
+            self._writer.write(event.SerializeToString())
             if time.monotonic() > self._flushed_at + _FLUSH_SECONDS:
                 self._writer.flush()
                 self._flushed_at = time.monotonic()
@@ -54,6 +56,8 @@ class _EventFile:
         try:
             yield
         except OSError as error:
+            with contextlib.suppress(OSError):  # it tries once more to write what it holds
+                self._writer.close()
             self._writer = None
             warn(self._where, f"the curves end here, since they cannot be written: {error}")
 
