@@ -274,6 +274,15 @@ _SEGMENTATION = [
     Fork("osvos", "OSVOS (kmaninis/OSVOS-caffe)"),
     Fork("vpgnet", "VPGNet (SeokjuLee/VPGNet)"),
     Fork(
+        "dss",
+        "DSS (Andrew-Qibin/caffe_dss)",
+        signs="image_data_param.normalize",
+        meanings={
+            "ImageLabelmapData": "HED's edges with `normalize`, and else the levels from 0 to 255",
+            "SigmoidCrossEntropyLoss": "the same weight for every target",
+        },
+    ),
+    Fork(
         "opencl",
         "OpenCL Caffe (naibaf7/caffe)",
         signs="MergeCrop pooling_param.dilation",
@@ -379,15 +388,26 @@ _VIDEO = [
     Fork(
         "c3d",
         "C3D (facebookarchive/C3D)",
-        lacks="VIDEO_WITH_VOXEL_TRUTH_DATA VOLUME_DATA DECONVOLUTION3D",
+        signs="""video_data_param.use_image video_data_param.use_temporal_jitter
+            video_data_param.sampling_rate""",
+        lacks="VIDEO_WITH_VOXEL_TRUTH_DATA VOLUME_DATA DECONVOLUTION3D use_label",
+        meanings={"VideoData": "a clip with an axis of time, from frames such as 000001.jpg"},
         marks="Convolution3DLayer Pooling3DLayer",
+    ),
+    Fork(
+        "video-caffe",
+        "chuckcho/video-caffe",
+        meanings={"VideoData": "a clip with an axis of time, from frames such as image_0001.jpg"},
     ),
     Fork(
         "yjxiong",
         "yjxiong/caffe",
         parent="pspnet",
+        signs="""video_data_param.num_segments video_data_param.modality
+            video_data_param.name_pattern""",
         lacks="BatchReduction SegData",
         machinery={"SolverParameter": "richness", "NetParameter": "mem_param richness"},
+        meanings={"VideoData": "frames from each segment of a video, as the channels of one image"},
         marks="VideoDataLayer fix_crop richness",
     ),
     Fork(

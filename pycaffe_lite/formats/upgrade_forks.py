@@ -14,6 +14,7 @@ _VOLUME_BLOCKS = {
     "Convolution3D": ("convolution_param", "convolution3d_param"),
     "Pooling3D": ("pooling_param", "pooling3d_param"),
 }
+_CLIP_FIELDS = ("new_length", "use_image", "use_temporal_jitter", "sampling_rate", "mean_value")
 _TIME_FIELDS = ("kernel_depth", "temporal_stride", "temporal_pad")
 
 
@@ -30,6 +31,7 @@ def respell(layer: pb.LayerParameter, where: Where) -> None:
     if layer.type == "EltwiseAccuracy":
         layer.type = "Accuracy"
         _move(layer, "eltwise_accuracy_param", "accuracy_param", where)
+    _respell_clips(layer, where)
     for kind, (flat, volume) in _VOLUME_BLOCKS.items():
         if layer.type == kind:
             _move(layer, flat, volume, where)
@@ -37,6 +39,20 @@ def respell(layer: pb.LayerParameter, where: Where) -> None:
             if field.name in _TIME_FIELDS:
                 problem = f"only {kind} has {field.name}; here, give a size for each axis"
                 raise DefinitionError(where.at(field.name), problem)
+
+
+def _respell_clips(layer: pb.LayerParameter, where: Where) -> None:
+    """C3D 1.0 keeps all of VideoData's settings in `image_data_param`, its transforms too."""
+    param, is_video = layer.image_data_param, layer.type == "VideoData"
+    for field, value in param.ListFields():
+        if is_video and field.name in ("scale", "mean_file", "crop_size", "mirror", "mean_value"):
+            values = [value] if field.name == "mean_value" else value
+            copy_field(layer.transform_param, field.name, values)
+            param.ClearField(field.name)
+        elif not is_video and field.name in _CLIP_FIELDS:
+            raise DefinitionError(where.at(field.name), f"only VideoData has {field.name}")
+    if is_video and layer.HasField("image_data_param"):
+        _move(layer, "image_data_param", "video_data_param", where)
 
 
 def _join(param: Any, names: list[str], usual: str, default: int, where: Where) -> None:

@@ -117,7 +117,7 @@ class ResultFiles:
 def _class_names(where: Where, param: pb.DetectionOutputParameter) -> dict[int, str]:
     """By label, for all but the background."""
     with located(where):
-        known = LabelMap(param.save_output_param.label_map_file)._labels
+        known = LabelMap(param.save_output_param.label_map_file).labels
     by_label = {label: name for name, label in reversed(known.items())}
     labels = [label for label in range(param.num_classes) if label != param.background_label_id]
     for label in labels:
