@@ -10,6 +10,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from typing import Protocol
 
 from pycaffe_lite.backends.base import Program
 from pycaffe_lite.backends.cpu.backend import CpuBackend
@@ -38,6 +39,10 @@ def only_numpy() -> Iterator[None]:
         _held_back.reset(token)
 
 
+class _Sessions(Protocol):
+    def attempt(self, is_optional: bool) -> bool: ...
+
+
 class AutoBackend(CpuBackend):
     def compile(
         self, plan: Plan, arithmetic: Arithmetic, array_of: Callable[[Port], Array]
@@ -52,7 +57,7 @@ class AutoBackend(CpuBackend):
         arrays = {blob: blob.view(array_of(Port(blob))) for blob in blobs}
         return _AutoProgram(numpy, functools.partial(self._sessions, plan, arrays))
 
-    def _sessions(self, plan: Plan, arrays: dict[Storage, Array]) -> Program | None:
+    def _sessions(self, plan: Plan, arrays: dict[Storage, Array]) -> _Sessions | None:
         preload("pycaffe_lite.backends.onnxruntime")
         try:
             from pycaffe_lite.backends.onnxruntime import make_program
@@ -62,9 +67,9 @@ class AutoBackend(CpuBackend):
 
 
 class _AutoProgram:
-    def __init__(self, numpy: Program, make_sessions: Callable[[], Program | None]) -> None:
+    def __init__(self, numpy: Program, make_sessions: Callable[[], _Sessions | None]) -> None:
         self._numpy, self._make_sessions = numpy, make_sessions
-        self._sessions: Program | None = None
+        self._sessions: _Sessions | None = None
         self._passes, self._patience = 0, PATIENCE
         self.nbytes = 2 * numpy.nbytes
 
@@ -77,6 +82,6 @@ class _AutoProgram:
             if self._passes == self._patience:
                 self._sessions = self._make_sessions()
             self._passes += 1
-            if self._sessions:
-                return self._sessions.run(phase)
+            if self._sessions and self._sessions.attempt(is_optional=True):
+                return None
         return self._numpy.run(phase)

@@ -2,33 +2,29 @@
 
 from __future__ import annotations
 
-import ctypes
-import os
-import weakref
+import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Set
-from typing import Any
 
 import numpy as np
 
 from pycaffe_lite.backends.base import Program
-from pycaffe_lite.backends.cpu import threads
 from pycaffe_lite.backends.cpu.backend import CpuBackend
+from pycaffe_lite.backends.sessions import Session, session_for
 from pycaffe_lite.core import settings
 from pycaffe_lite.core.arrays import Array, Device
 from pycaffe_lite.core.errors import DefinitionError, Where, printable, warn
 from pycaffe_lite.core.precision import Arithmetic
 from pycaffe_lite.core.storage import Storage
+from pycaffe_lite.export.choices import needs_our_code
+from pycaffe_lite.export.onnx.export import obstacle
 from pycaffe_lite.export.onnx.model import (
     MOST_WEIGHT_BYTES,
-    build_model,
-    obstacle,
-    open_session,
     runtime_errors,
     weight_bytes,
 )
 from pycaffe_lite.export.part import Part
-from pycaffe_lite.export.sizes import Sizes, shape_of
+from pycaffe_lite.export.sizes import shape_of
 from pycaffe_lite.graph.dag import Graph, Node, Value
 from pycaffe_lite.plan.generic import PlainPass
 from pycaffe_lite.plan.ir import Plan, Port
@@ -50,7 +46,7 @@ class OnnxRuntimeBackend(CpuBackend):
 
 def make_program(
     plan: Plan, device: Device, array_of: Callable[[Storage], Array], report: _Report
-) -> Program | None:
+) -> OnnxRuntimeProgram | None:
     """None if the plan has no work for ONNX Runtime."""
     nodes = sorted((node for op in plan.ops for node in op.nodes), key=lambda node: node.index)
     if plan.training or any(node.layer.training for node in nodes):
@@ -75,9 +71,8 @@ def _exportable(graph: Graph, nodes: list[Node], report: _Report) -> set[Node]:
 
 
 def _belongs_to_numpy(node: Node) -> bool:
-    """Layers that keep state between passes, or whose labels and indices we check."""
-    layer = node.layer
-    return layer.is_loss or bool(layer.label_bottoms) or any(node.changed_by_forward)
+    """A model has no state to keep between passes."""
+    return node.layer.is_loss or needs_our_code(node.layer) or any(node.changed_by_forward)
 
 
 class OnnxRuntimeProgram:
@@ -92,35 +87,56 @@ class OnnxRuntimeProgram:
         array_of: Callable[[Storage], Array],
         report: _Report,
     ) -> None:
-        graph = plan.graph
+        graph, self._report = plan.graph, report
         self._inputs = {value: array_of(graph.blobs[value.blob].storage) for value in plan.inputs}
         self._outputs = {value: array_of(graph.blobs[value.blob].storage) for value in plan.outputs}
-        self._sessions: list[_Session] = []
-        self._steps: list[Callable[[_Arrays], None]] = []
-        for stage, members in sorted(_stages(nodes, exported).items()):
-            plain = [_Plain(graph, node, device, array_of) for node in members]
-            if stage % 2:
-                self._steps += plain
-                continue
-            session = _Session(graph, members, plan.outputs, array_of, plain, report)
-            if session.outputs:
-                self._sessions.append(session)
-                self._steps.append(session)
-        # The weights are there twice. ONNX Runtime does not say what its feature maps take.
-        largest = max((np.prod(shape) for node in nodes for shape in node.top_shapes), default=0)
-        self.nbytes = 2 * weight_bytes(exported) + 3 * 4 * int(largest)
+        self._weights = {node: list(map(array_of, node.own)) for node in exported}
+        self._keeps_state = any(any(node.changed_by_forward) for node in nodes)
+        self._steps: list[tuple[_Stage | None, list[_Plain]]] = []
+        for number, members in sorted(_stages(nodes, exported).items()):
+            stage = None if number % 2 else _Stage(graph, members, plan.outputs)
+            if stage is None or stage.part.outputs:
+                self._steps.append((stage, [_Plain(graph, n, device, array_of) for n in members]))
+        self._stages = [stage for stage, _ in self._steps if stage]
+        # The sessions are shared, and have a budget of their own.
+        self.nbytes = sum(array.nbytes for array in self._outputs.values())
         settings.show(1, f"{len(exported)} of {len(nodes)} layers run in ONNX Runtime")
 
     def run(self, phase: str) -> None:
         if phase == "prepare":
-            for session in self._sessions:
-                session.prepare()
-            return
+            for stage in self._stages:
+                if stage.session and not stage.session.is_current():
+                    stage.session = None
+        else:
+            self.attempt(is_optional=False)
+
+    def attempt(self, is_optional: bool) -> bool:
+        """Runs a pass. An optional one that it declines has changed nothing, and gives False."""
         arrays = dict(self._inputs)
-        for step in self._steps:
-            step(arrays)
+        may_decline = is_optional and not self._keeps_state
+        for stage, plain in self._steps:
+            if stage is None or not self._run_stage(stage, arrays, is_optional):
+                if stage and may_decline:
+                    return False
+                for step in plain:
+                    step(arrays)
         for value, target in self._outputs.items():
             target[...] = arrays[value]
+        return True
+
+    def _run_stage(self, stage: _Stage, arrays: _Arrays, is_optional: bool) -> bool:
+        if stage.has_failed:
+            return False
+        try:
+            if stage.session is None or stage.session.runtime is None:
+                weights = [array for node in stage.part.nodes for array in self._weights[node]]
+                stage.session = session_for(stage.part, weights, is_optional)
+                stage.has_failed = stage.session is None
+            return stage.run(arrays)
+        except DefinitionError as error:
+            stage.session, stage.has_failed = None, True
+            self._report(error.where, f"NumPy takes over, since {error.problem}")
+            return False
 
 
 def _stages(nodes: list[Node], exported: Set[Node]) -> Mapping[int, list[Node]]:
@@ -134,83 +150,33 @@ def _stages(nodes: list[Node], exported: Set[Node]) -> Mapping[int, list[Node]]:
     return stages
 
 
-class _Session:
-    """Some layers in ONNX Runtime, or by their `plain` code once it has failed on them."""
+class _Stage:
+    """Some layers in ONNX Runtime, with their `plain` code for the passes that it declines."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        nodes: list[Node],
-        kept: Set[Value],
-        array_of: Callable[[Storage], Array],
-        plain: list[_Plain],
-        report: _Report,
-    ) -> None:
-        self._graph, self._nodes, self._plain, self._report = graph, nodes, plain, report
+    def __init__(self, graph: Graph, nodes: list[Node], kept: Set[Value]) -> None:
         inside = {node.index for node in nodes}
         read = [v for node in nodes for v in node.inputs if v.producer not in inside]
         written = [v for node in nodes for v in node.outputs if v in kept or v.reader not in inside]
-        self._inputs = {f"input {i}": value for i, value in enumerate(read)}
-        self.outputs = {f"output {i}": value for i, value in enumerate(written)}
-        # As integers, so that a NaN equals itself.
-        self._weights = [
-            array_of(b.storage).view(np.int32) for node in nodes for b in node.layer.blobs
-        ]
-        self._baked: list[Array] = []
-        self._session: Any = None
-        self._has_failed = False
-        _ALL_SESSIONS.add(self)
+        inputs = {f"input {i}": value for i, value in enumerate(read)}
+        self.part = Part(graph, nodes, inputs, {f"output {i}": v for i, v in enumerate(written)})
+        self.session: Session | None = None
+        self.has_failed = False
 
-    def prepare(self) -> None:
-        """A session has its weights baked in, and comparing them costs far less than a new one."""
-        is_current = self._session and all(map(np.array_equal, self._weights, self._baked))
-        if is_current or self._has_failed:
-            return
-        self._session = None
-        model = build_model(
-            Part(self._graph, self._nodes, self._inputs, self.outputs), Sizes(), for_speed=True
-        )
-        self._baked = [weights.copy() for weights in self._weights]
-        try:
-            self._session = open_session(model, self._graph.where, threads.count())
-        except DefinitionError as error:
-            self._give_up(error)
-
-    def __call__(self, arrays: _Arrays) -> None:
-        if self._session is None:
-            self.prepare()
-        if not self._has_failed:
-            given = {name: arrays[value] for name, value in self._inputs.items()}
-            try:
-                with runtime_errors(self._graph.where):
-                    arrays.update(zip(self.outputs.values(), self._session.run(None, given)))
-                return
-            except DefinitionError as error:
-                self._give_up(error)
-        for step in self._plain:
-            step(arrays)
-
-    def disown(self) -> None:
-        """A forked child has none of the session's threads, and freeing it would wait for them."""
-        if self._session is not None:
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._session))
-            self._session = None
-
-    def _give_up(self, error: DefinitionError) -> None:
-        self._session, self._baked, self._has_failed = None, [], True
-        self._report(error.where, f"NumPy takes over, since {error.problem}")
+    def run(self, arrays: _Arrays) -> bool:
+        """False if a NaN or an infinity comes up, since the two engines treat those differently."""
+        given = {name: arrays[value] for name, value in self.part.inputs.items()}
+        if self.session is None or not all(map(_is_finite, given.values())):
+            return False
+        with runtime_errors(self.part.graph.where):
+            results = self.session.runtime.run(None, given)
+        if is_finite := all(map(_is_finite, results)):  # the last one is the model's watch
+            arrays.update(zip(self.part.outputs.values(), results))
+        return is_finite
 
 
-_ALL_SESSIONS: weakref.WeakSet[_Session] = weakref.WeakSet()
-
-
-def _disown_sessions() -> None:
-    for session in _ALL_SESSIONS:
-        session.disown()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown_sessions)
+def _is_finite(array: Array) -> bool:
+    """A product is the fastest way to read it. Values beyond 1e19 count as infinite."""
+    return math.isfinite(np.vdot(array, array))
 
 
 class _Plain:

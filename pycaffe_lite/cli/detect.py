@@ -15,7 +15,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -28,13 +27,12 @@ from pycaffe_lite.cli.flags import FlagParser, UsageError, comma_list
 from pycaffe_lite.cli.outputs import add_output, checked_output
 from pycaffe_lite.core import log
 from pycaffe_lite.core.arrays import HostArray
-from pycaffe_lite.core.errors import DataError, Where, printable
-from pycaffe_lite.data.detection.lists import LabelMap
+from pycaffe_lite.core.errors import DataError, printable
 from pycaffe_lite.data.images import decode_image, encode_image, read_file
 from pycaffe_lite.detection.finders import finder_for
+from pycaffe_lite.detection.names import class_names
 from pycaffe_lite.formats.files import write_bytes
 from pycaffe_lite.net import Net
-from pycaffe_lite.pretrained.store import read_labels
 
 _ENDINGS = ("jpg", "jpeg", "png")
 
@@ -80,7 +78,7 @@ def run(args: argparse.Namespace) -> None:
     preparation = model.preparation({finder.input: net.blobs[finder.input].shape}, args)
     if not models.has_preparation(args):
         log.warning("the net gets pixels from 0 to 255; give its -mean and -scale, or -mean 0")
-    names = _class_names(args.labels, finder.labels)
+    names = class_names(args.labels, finder.labels)
 
     unread, entries = 0, []
     for path, picture in zip(paths, pictures):
@@ -121,25 +119,6 @@ def _objects(rows: HostArray, names: Mapping[int, str]) -> list[dict[str, Any]]:
 def _line(found: Mapping[str, Any]) -> str:
     box = " ".join(f"{edge:5.0f}" for edge in found["box"])
     return f"  {found['score']:.4f}  {box}  {printable(found['label'])}"
-
-
-def _class_names(path: Path | None, labels: Sequence[int]) -> dict[int, str]:
-    """A plain list may name the background too, or leave it out."""
-    if path is None:
-        return {label: f"class {label}" for label in labels}
-    lines = read_labels(path)
-    if re.search(r"^item\s*:?\s*[{<]", "\n".join(lines), re.MULTILINE):
-        names = LabelMap(str(path)).names
-    elif len(lines) == len(labels):
-        names = dict(zip(labels, lines))
-    elif len(lines) == max(labels, default=0) + 1:
-        names = dict(enumerate(lines))
-    else:
-        problem = f"there are {len(lines)} labels, but the net finds {len(labels)} classes"
-        raise DataError(Where(str(path)), problem)
-    if unnamed := sorted(set(labels) - names.keys()):
-        raise DataError(Where(str(path)), f"the net finds the label {unnamed[0]}; add its item")
-    return names
 
 
 def _picture_paths(args: argparse.Namespace, images: list[str]) -> Sequence[Path | None]:

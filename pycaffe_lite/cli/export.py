@@ -1,14 +1,16 @@
-"""Writes a net's TEST phase as an ONNX model, or as a PyTorch module.
+"""Writes a net's TEST phase as an ONNX model, a PyTorch module, or a Caffe deploy net.
 
 An ONNX model has standard operators only, the net's input and output names, and a free batch size.
 It is checked in ONNX Runtime first. A file that ends in .py gets the source of a torch.nn.Module,
-and its weights go beside it, in a .safetensors file of the same name.
+and its weights go beside it, in a .safetensors file of the same name. One that ends in .prototxt
+gets a deploy net, with a .caffemodel beside it.
 
 examples:
   caffe export -model deploy.prototxt -weights net.caffemodel -output net.onnx
   caffe export train_val.prototxt -weights net.caffemodel -outputs fc7 -output features.onnx
   caffe export pets -int8 photos -output pets.onnx
   caffe export pets -output model.py
+  caffe export train_val.prototxt -weights net.caffemodel -fold -stock -output deploy.prototxt
 """
 
 from __future__ import annotations
@@ -18,11 +20,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pycaffe_lite.backends import runtime
-from pycaffe_lite.cli import models, options
+from pycaffe_lite.cli import deploy, models, options
 from pycaffe_lite.cli.flags import FlagParser, UsageError, comma_list
 from pycaffe_lite.cli.outputs import add_output, checked_output, chosen_output
-from pycaffe_lite.core import log
-from pycaffe_lite.core.errors import printable, warn
+from pycaffe_lite.core.errors import warn
 from pycaffe_lite.export.files import refuse_to_replace
 from pycaffe_lite.export.part import Part, select_part
 from pycaffe_lite.layers.python import PythonLayer
@@ -33,7 +34,7 @@ def make_parser() -> FlagParser:
     parser = FlagParser("caffe export", __doc__)
     options.add_file(parser, "model", "the net's prototxt, or a folder of `caffe pretrained`")
     parser.add_argument("--weights", type=comma_list, metavar="A,B", help=".caffemodel files")
-    add_output(parser, "the .onnx or .py file to write")
+    add_output(parser, "the .onnx, .py or .prototxt file to write")
     parser.add_argument(
         "--outputs",
         type=comma_list,
@@ -46,16 +47,22 @@ def make_parser() -> FlagParser:
     group.add_argument(
         "--int8", type=Path, metavar="FOLDER", help="quantise, with ranges from these images"
     )
+    group = parser.add_argument_group("for ONNX and PyTorch, as metadata")
     models.add_labels(group)
     models.add_preparation(parser, group)
+    deploy.add_flags(parser)
     options.add_net(parser)
     return parser
 
 
 def run(args: argparse.Namespace) -> None:
     model = models.chosen_model(options.chosen_file(args, "model"), args)
-    output = chosen_output(args, model.files, ("onnx", "py"))
+    output = chosen_output(args, model.files, ("onnx", "py", "prototxt"))
     runtime.set_mode_cpu()
+    if output.suffix.lower() == ".prototxt":
+        deploy.write_prototxt(model, output, args)
+        return
+    deploy.refuse_flags(args)
     if output.suffix.lower() == ".py":
         _write_pytorch(model, output, args)
         return
@@ -84,12 +91,10 @@ def _load(model: models.Model, args: argparse.Namespace, refuse: Callable[[Part]
 
 
 def _write_pytorch(model: models.Model, output: Path, args: argparse.Namespace) -> None:
-    from pycaffe_lite.export.torch.module import weights_beside, write_module
+    from pycaffe_lite.cli.export_torch import write_pytorch
+    from pycaffe_lite.export.torch.module import refuse_obstacles, weights_beside
 
-    if args.int8 or args.labels or models.has_preparation(args):
-        raise UsageError("-int8, -labels, -mean, -scale and -rgb are for ONNX, not for a .py file")
-    weights = checked_output(weights_beside(output), model.files)
-    refuse_to_replace(output, weights)
-    net = _load(model, args, write_module)
-    write_module(select_part(net._graph, args.outputs)).save(output)
-    log.info(printable(f"Wrote {output} and {weights}. Its load() returns the module."))
+    if args.int8:
+        raise UsageError("-int8 is for ONNX, not for a .py file")
+    refuse_to_replace(output, checked_output(weights_beside(output), model.files))
+    write_pytorch(_load(model, args, refuse_obstacles), model, output, args)

@@ -12,19 +12,20 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pycaffe_lite.cli import models
+from pycaffe_lite.cli.export_metadata import metadata
 from pycaffe_lite.core import log
 from pycaffe_lite.core.arrays import HostArray
 from pycaffe_lite.core.errors import DataError, Where, printable
-from pycaffe_lite.export.onnx.export import Export, plan_export
-from pycaffe_lite.export.sizes import shape_of
+from pycaffe_lite.export.onnx.export import plan_export
+from pycaffe_lite.export.onnx.model import Model, build_model
+from pycaffe_lite.export.part import Part
 from pycaffe_lite.formats.files import write_bytes
 from pycaffe_lite.net import Net
-from pycaffe_lite.pretrained import store
 from pycaffe_lite.pretrained.inputs import Preparation
 from pycaffe_lite.pretrained.photos import Skipped, find_images
 
 if TYPE_CHECKING:
-    from onnx import ModelProto, ValueInfoProto
+    from onnx import ValueInfoProto
 
 #: Half of them calibrate, and the others are compared on. More change little.
 _MOST_IMAGES = 400
@@ -32,34 +33,21 @@ _MOST_IMAGES = 400
 
 def write_onnx(net: Net, model: models.Model, output: Path, args: argparse.Namespace) -> None:
     export = plan_export(net._graph, args.outputs, args.free_size)
-    shapes = {name: shape_of(net._graph, value) for name, value in export.part.inputs.items()}
-    result = export.model()
-    if model.labels and (args.labels or not args.outputs):
-        result.metadata_props.add(key="labels", value=json.dumps(_labels(model.labels, export)))
-    if model.folder or args.int8 or models.has_preparation(args):
-        preparation = model.preparation(shapes, args)
-        result.metadata_props.add(key="preprocessing", value=json.dumps(preparation.describe()))
-    paths = _readable_images(args.int8, preparation) if args.int8 else []
+    result = build_model(export.part, export.sizes)
+    known, preparation = metadata(export.part, model, args)
+    for key, value in known.items():
+        result.bare.metadata_props.add(key=key, value=json.dumps(value))
+    paths = _readable_images(args.int8, preparation) if args.int8 and preparation else []
     difference = export.check(net._forward)
-    for side, ends in (("Input", result.graph.input), ("Output", result.graph.output)):
+    for side, ends in (("Input", result.bare.graph.input), ("Output", result.bare.graph.output)):
         for end in ends:
             log.info(f"{side} {_describe(end)}")
     log.info(f"ONNX Runtime gives our values to within {difference:.1e} of each blob's largest.")
-    if paths:
-        result = _quantized(result, paths, preparation, net._graph.where)
-    write_bytes(output, [result.SerializeToString()])
+    if paths and preparation:
+        write_bytes(output, [_quantized(result, export.part, paths, preparation)])
+    else:
+        write_bytes(output, result.pieces())
     log.info(f"Wrote {printable(str(output))}")
-
-
-def _labels(path: Path, export: Export) -> list[str]:
-    """They have to fit the second axis of an output."""
-    names = store.read_labels(path)
-    sizes = {
-        name: (*shape_of(export.part.graph, v), 1, 1)[1] for name, v in export.part.outputs.items()
-    }
-    if len(names) not in sizes.values():
-        models.check_labels(names, path, *sizes.popitem())
-    return names
 
 
 def _describe(end: ValueInfoProto) -> str:
@@ -89,24 +77,18 @@ def _readable_images(folder: Path, preparation: Preparation) -> list[str]:
     return readable
 
 
-def _quantized(
-    model: ModelProto, paths: list[str], preparation: Preparation, where: Where
-) -> ModelProto:
-    from pycaffe_lite.export.onnx.quantize import drift, quantize
+def _quantized(model: Model, part: Part, paths: list[str], preparation: Preparation) -> bytes:
+    from pycaffe_lite.export.onnx.drift import drift
+    from pycaffe_lite.export.onnx.quantize import quantize
 
-    rows = model.graph.input[0].type.tensor_type.shape.dim[0].dim_value or 1  # if it is fixed
+    rows = model.bare.graph.input[0].type.tensor_type.shape.dim[0].dim_value or 1  # if it is fixed
 
     def batches(some: list[str]) -> Iterator[HostArray]:
         return (np.stack([preparation.read(path)] * rows) for path in some)
 
     seen, unseen = paths[::2], paths[1::2]
-    quantised = quantize(model, batches(seen), where)
+    quantised = quantize(model, batches(seen), part.graph.where)
     log.info(f"Quantised to int8 on {len(seen)} images. On {len(unseen)} others:")
-    for name, moved in drift(model, quantised, batches(unseen), where).items():
-        line = (
-            f"{name} moved by {moved.relative:.2%} in L2 norm, and by {moved.largest:.3g} at most"
-        )
-        if moved.agreement is not None:
-            line += f"; its top class stayed the same in {moved.agreement:.1%}"
+    for line in drift(part, model.content(), quantised, batches(unseen)):
         log.info(printable(f"  {line}."))
     return quantised

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pycaffe_lite.layers.activations import Threshold
 from pycaffe_lite.layers.argmax import ArgMax
 from pycaffe_lite.layers.base import Layer
+from pycaffe_lite.layers.batch_norm import BatchNorm
 from pycaffe_lite.layers.forks.ctc_scores import CTCGreedyDecoder
 from pycaffe_lite.layers.forks.deformable import DeformableConvolution
 from pycaffe_lite.layers.forks.detection_output import Detector
@@ -35,3 +36,15 @@ def decides(layer: Layer) -> bool:
     if isinstance(layer, Pooling):
         return len(layer.spec.top) > 1 or layer.method == "STOCHASTIC"
     return isinstance(layer, _DECIDING) or counted_axis(layer) is not None
+
+
+def needs_our_code(layer: Layer) -> bool:
+    """Whether another runtime may not stand in for it unasked, even though it can be exported.
+
+    A user's layer may depend on any Python value, and a model would keep the first. We check
+    labels, indices and regions. A constant map's own statistics magnify its rounding errors.
+    """
+    is_ours = type(layer).__module__.startswith("pycaffe_lite.")
+    is_checked = layer.label_bottoms or isinstance(layer, RegionLayer)
+    is_by_batch = isinstance(layer, BatchNorm) and not layer.use_global_stats
+    return bool(not is_ours or is_checked or is_by_batch)

@@ -32,6 +32,8 @@ class Normalisation(NamedTuple):
     eps: float = 0
     #: By field, the blob that it comes from, for a format in which layers can share weights.
     blobs: Mapping[str, Blob] = {}
+    #: Whether each batch's own mean and variance count, and none that is stored.
+    from_batch: bool = False
 
     def scale_and_shift(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """The same function as scale * x + shift."""
@@ -56,18 +58,22 @@ class Normalisation(NamedTuple):
 
 def normalisation(node: Node) -> Normalisation | None:
     """What a BatchNorm, BN, Scale or Bias computes, if that is by channel and by stored numbers."""
-    if (op := _norm_op(node)) is None or (op.statistics and op.statistics.from_batch):
+    found = _normalisation(node)
+    return None if found is None or found.from_batch else found
+
+
+def _normalisation(node: Node) -> Normalisation | None:
+    if (op := _norm_op(node)) is None:
         return None
     places = {"gamma": op.gamma, "beta": op.beta}
     params = [blob.storage.peek().ravel() for blob in node.layer.blobs]
     gamma, beta = (None if place is None else params[place] for place in places.values())
     found = Normalisation(node.bottom_shapes[0][1], gamma, beta)
-    if op.statistics:
+    if op.statistics and op.statistics.from_batch:
+        found = found._replace(eps=op.statistics.eps, from_batch=True)
+    elif op.statistics:
         places |= zip(("mean", "variance"), op.statistics.positions)
-        mean, variance, *weight = (params[place] for place in op.statistics.positions)
-        if not op.statistics.are_averages:
-            factor = (weight[0] != 0) / (weight[0] + (weight[0] == 0))
-            mean, variance = mean * factor, variance * factor
+        mean, variance = op.statistics.averages([params[at] for at in op.statistics.positions])
         found = found._replace(mean=mean, variance=variance, eps=op.statistics.eps)
     blobs = {field: node.layer.blobs[at] for field, at in places.items() if at is not None}
     return found._replace(blobs=blobs)
@@ -100,11 +106,12 @@ def sole_reader(part: Part, node: Node) -> Node | None:
 def with_its_scale(part: Part, node: Node) -> tuple[Normalisation | None, Node | None]:
     """A BatchNorm and the Scale after it are one operator in other formats. Also gives the Scale.
 
-    Any other layer gives its own `normalisation`, and None.
+    Any other layer gives its own `normalisation`, which may be `from_batch`, and None.
     """
-    own = normalisation(node)
-    if own and own.gamma is None and own.mean is not None and (after := sole_reader(part, node)):
+    own = _normalisation(node)
+    is_bare = own and own.gamma is None and (own.mean is not None or own.from_batch)
+    if own and is_bare and (after := sole_reader(part, node)):
         scale = normalisation(after)
-        if scale and scale.mean is None:
+        if scale and scale.mean is None and scale.gamma is not None:
             return own.then(scale), after
     return own, None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from pycaffe_lite.core.arrays import Shape
@@ -33,6 +33,8 @@ class Sizes:
     other_shapes: Mapping[Value, Shape] = field(default_factory=dict)
     #: The inputs whose height and width are free, each with a shape that is quick to check at.
     images: Mapping[Value, Shape] = field(default_factory=dict)
+    #: Whether the net itself allows more sizes than its model does.
+    is_narrowed: bool = False
 
     def dims(self, value: Value, shape: Shape) -> Dims:
         other = self.other_shapes.get(value, shape)
@@ -50,11 +52,14 @@ def find_sizes(
     `obstacle` says why the format cannot hold a layer with these sizes free, if it cannot.
     """
 
+    obstacles: list[Node] = []
+
     def freed(what: str, attempt: Callable[[], Sizes]) -> Sizes | None:
         try:
             sizes = attempt()
             for node in part.nodes:
                 if reason := obstacle(node, sizes):
+                    obstacles.append(node)
                     raise ShapeError(node.layer.where, reason)
         except ShapeError as error:
             if warns:
@@ -65,8 +70,8 @@ def find_sizes(
 
     sizes = freed("batch size is", lambda: _free_batch(part)) or fixed_sizes(part)
     if free_size:
-        return freed("height and width are", lambda: _with_free_size(part, sizes)) or sizes
-    return sizes
+        sizes = freed("height and width are", lambda: _with_free_size(part, sizes)) or sizes
+    return replace(sizes, is_narrowed=bool(obstacles))
 
 
 def fixed_sizes(part: Part) -> Sizes:

@@ -60,7 +60,9 @@ class Preparation:
         """For a program that has to do the same."""
         channels, height, width = self.shape
         colors = "gray" if channels == 1 else "RGB" if self.rgb else "BGR"
-        resizing = {"mode": "stretch", "filter": "bilinear", "antialias": self.shrinks}
+        resizing: dict[str, object] = {"mode": "stretch", "filter": "bilinear", "antialias": False}
+        if self.shrinks:  # first, and only an image that is larger, with antialiasing
+            resizing["shrink_shorter_to"] = _SPARE * height
         if self.centre:
             resizing = {"mode": "center_crop", "share": _CROPPED_SHARE, "filter": "bicubic"}
         mean = self.mean if self.mean.shape[1:] != (1, 1) else self.mean.ravel()

@@ -19,6 +19,9 @@ from tests.support.weights import fill_weights, generator
 
 # isort: split
 from pycaffe_lite.backends import onnxruntime as backend
+from pycaffe_lite.backends import sessions
+from pycaffe_lite.core import ops
+from pycaffe_lite.export.onnx.builder import OnnxBuilder
 
 BODY = """
 layer { type: "Input" top: "data" top: "label"
@@ -52,7 +55,7 @@ def calls(monkeypatch):
         return call
 
     session = onnxruntime.InferenceSession
-    monkeypatch.setattr(backend, "open_session", counted("opened", backend.open_session))
+    monkeypatch.setattr(sessions, "open_session", counted("opened", sessions.open_session))
     monkeypatch.setattr(session, "run", counted("ran", session.run))
     return counts
 
@@ -127,7 +130,8 @@ def test_labels_are_still_checked(calls):
     assert calls["ran"] == 1
 
 
-def test_a_layer_without_an_onnx_form_runs_between_sessions(calls):
+@pytest.mark.filterwarnings("error")
+def test_a_users_layer_runs_between_sessions(calls):
     @caffe.register_layer("EngineTestCube")
     class Cube(caffe.ArrayLayer):
         def forward(self, bottoms, tops, ctx):
@@ -138,13 +142,21 @@ def test_a_layer_without_an_onnx_form_runs_between_sessions(calls):
             yield net.forward()["loss"]
 
     try:
-        with pytest.warns(caffe.CaffeWarning, match='cannot run "lrn" .EngineTestCube') as caught:
-            on_both_engines(script, BODY.replace('"LRN"', '"EngineTestCube"'))
+        on_both_engines(script, BODY.replace('"LRN"', '"EngineTestCube"'))
     finally:
         from pycaffe_lite.layers.base import REGISTRY
 
         del REGISTRY["EngineTestCube"]
-    assert (len(caught), calls) == (1, {"opened": 2, "ran": 6})
+    assert calls == {"opened": 2, "ran": 6}
+
+
+def test_a_layer_without_an_onnx_form_is_named():
+    caffe.set_engine("onnxruntime")
+    net = caffe.Net(BODY, caffe.TEST)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delitem(OnnxBuilder.TABLE, ops.Lrn)
+        with pytest.warns(caffe.CaffeWarning, match='cannot run "lrn" .LRN., so NumPy does'):
+            net.forward()
 
 
 @pytest.mark.parametrize("method", ["__init__", "run"])
@@ -197,7 +209,7 @@ def test_a_solver_trains_on_numpy_and_tests_with_its_latest_weights(calls):
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_can_use_and_replace_its_sessions(monkeypatch):
-    monkeypatch.setattr(backend.threads, "count", lambda: 2)
+    monkeypatch.setattr(sessions.threads, "count", lambda: 2)
     caffe.set_engine("onnxruntime")
     net = caffe.Net(BODY, caffe.TEST)
     before = float(net.forward()["loss"])

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from pycaffe_lite import TEST, Net
-from pycaffe_lite.layers.relu import ReLU
+from pycaffe_lite.core import ops
 from tests.support import goldens
 from tests.support.onnx_models import declared_shapes, onnx, run_model
 from tests.support.weights import fill_weights, generator
@@ -82,11 +82,10 @@ def test_a_python_layer_is_named_without_being_imported(caffe):
 
 
 def test_a_wrong_conversion_is_caught_and_not_written(caffe, monkeypatch):
-    from pycaffe_lite.export.onnx import registry
+    from pycaffe_lite.export.onnx.export import OnnxBuilder
 
     seeded(LENET)
-    registry._import_all()
-    monkeypatch.setitem(registry._CONVERTERS, ReLU, lambda b, s: b.op("LeakyRelu", s.x, alpha=0.05))
+    monkeypatch.setitem(OnnxBuilder.TABLE, ops.Relu, lambda b, op, x: np.maximum(x, 0.05 * x))
     said = caffe("export", LENET, "-weights", "net.caffemodel", "-o", "net.onnx", status=1).err
     assert 'does not give our values: "ip2" differs' in said
     assert not Path("net.onnx").exists()

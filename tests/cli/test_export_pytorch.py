@@ -109,7 +109,7 @@ def test_layers_without_a_form_and_flags_for_onnx_write_nothing(caffe):
                 python_param { module: "absent" layer: "L" } }""")
     command = ["export", "net.prototxt", "-o", "model.py"]
     assert '"own" (Python): this type of layer has no PyTorch form' in caffe(*command, status=1).err
-    assert "are for ONNX" in caffe(*command, "-int8", ".", status=1).err
+    assert "is for ONNX" in caffe(*command, "-int8", ".", status=1).err
     assert [path.name for path in Path().iterdir()] == ["net.prototxt"]
 
 

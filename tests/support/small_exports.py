@@ -1,5 +1,9 @@
 """Nets of a layer or two, which the tests of both exports use."""
 
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+
 import caffe
 from tests.support.weights import fill_weights
 
@@ -12,6 +16,21 @@ def make_net(layers, **shapes):
     )
     fill_weights(net)
     return net
+
+
+def run_in_pytorch(net, inputs):
+    """A list with the outputs of the net's module, or none without the packages that it imports."""
+    if not find_spec("torch"):
+        return []
+    from tests.support.torch_modules import export_module, run_module
+
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            return [run_module(export_module(net, [], Path(folder, "m.py")), inputs)]
+        except ModuleNotFoundError as error:
+            if error.name != "torchvision":
+                raise
+    return []
 
 
 def layer(kind, settings="", bottoms="x", tops="y"):
@@ -40,8 +59,7 @@ VECTORS = layer("InnerProduct", "inner_product_param { num_output: 5 }", tops="f
 STEPS = layer("Permute", "permute_param { order: [3, 0] }", tops="t")
 UNPOOLING = "unpooling_param {{ unpool: {} kernel_size: {} stride: 2 unpool_h: 7 unpool_w: 9 }}"
 CORRELATION = "correlation_param {{ kernel_size: {} max_displacement: 2 {} }}"
-#: Those that only ONNX has.
-ONNX_CASES = {
+FORK_CASES = {
     "limited Scale": layer("Scale", "scale_param { min_value: 0.9 max_value: 1.1 }"),
     "MergeCrop": POOL + layer("MergeCrop", bottoms="p x"),
     "adding MergeCrop": POOL + layer("MergeCrop", "mergecrop_param { operation: ADD }", "p x"),
@@ -71,8 +89,6 @@ ONNX_CASES = {
     "CTCGreedyDecoder": STEPS
     + layer("InnerProduct", "inner_product_param { num_output: 3 axis: 2 }", "t", "scores")
     + layer("CTCGreedyDecoder", bottoms="scores"),
-}
-FORK_CASES = {
     "Flip": layer("Flip", "flip_param { flip_height: true }"),
     "CropCenter": layer("CropCenter", "crop_center_param { crop_size: [0, 1, 2, 3] }"),
     "Padding": layer("Padding", "padding_param { pad_beg: 2 pad_end: -1 }"),
@@ -149,4 +165,76 @@ FORK_CASES = {
     "Clip": layer("Clip", "clip_param { min: -0.5 max: 1 }"),
     "stochastic pooling": layer("AbsVal", tops="a")
     + layer("Pooling", "pooling_param { pool: STOCHASTIC kernel_size: 3 stride: 3 }", "a"),
+}
+
+SECOND = layer("TanH", tops="t")
+CONVOLUTION = "convolution_param { num_output: 4 kernel_size: 3 pad: 1 }"
+FILLED = "dummy_data_param { shape { dim: 6 } data_filler { value: 2 } }"
+MOVES = "convolution_param { num_output: 8 kernel_size: 2 }"
+DEFORMABLE = "deformable_convolution_param { num_output: 3 kernel_size: 2 deformable_group: 1 }"
+#: Layers whose exports other tests compare with real Caffe's values, or with their formulas.
+PLAIN_CASES = {
+    **{
+        kind: layer(kind)
+        for kind in [
+            "AbsVal",
+            "BNLL",
+            "ELU",
+            "Exp",
+            "Log",
+            "Mish",
+            "MVN",
+            "PReLU",
+            "ReLU",
+            "ReLU6",
+            "Sigmoid",
+            "Softmax",
+            "Swish",
+            "TanH",
+            "Threshold",
+            "BatchNorm",
+            "Scale",
+            "Bias",
+            "LRN",
+            "Dropout",
+            "Flatten",
+            "Reduction",
+            "ArgMax",
+        ]
+    },
+    "Clip alone": layer("Clip", "clip_param { min: -0.5 max: 1 }"),
+    "leaky ReLU": layer("ReLU", "relu_param { negative_slope: 0.1 }"),
+    "Power": layer("Power", "power_param { power: 1.5 scale: 2 }"),
+    "MVN across channels": layer("MVN", "mvn_param { across_channels: true }"),
+    "LRN within channels": layer("LRN", "lrn_param { norm_region: WITHIN_CHANNEL }"),
+    "top ArgMax": layer("ArgMax", "argmax_param { top_k: 3 out_max_val: true }"),
+    "Convolution": layer("Convolution", CONVOLUTION, tops="c") + layer("ReLU", "", "c"),
+    "Deconvolution": layer("Deconvolution", CONVOLUTION),
+    "Im2col": layer("Im2col", "convolution_param { kernel_size: 2 }"),
+    "InnerProduct": VECTORS,
+    "pooling with a mask": POOL,
+    "MAX pooling": layer("Pooling", "pooling_param { kernel_size: 2 stride: 2 }"),
+    "global MAX pooling": layer("Pooling", "pooling_param { global_pooling: true }"),
+    "AVE pooling": layer("Pooling", "pooling_param { pool: AVE kernel_size: 3 stride: 2 pad: 1 }"),
+    "SPP": layer("SPP", "spp_param { pyramid_height: 2 }"),
+    **{
+        f"Eltwise {name}": SECOND
+        + layer("Eltwise", f"eltwise_param {{ operation: {name} }}", "t x")
+        for name in ("SUM", "PROD", "MAX")
+    },
+    "Slice": layer("Slice", tops="a b")
+    + layer("Silence", "", "a", "")
+    + layer("Tile", "tile_param { tiles: 2 }", "b"),
+    "Concat": SECOND + layer("Concat", bottoms="t x"),
+    "DummyData": layer("DummyData", FILLED, "", "d") + layer("Bias", bottoms="x d"),
+    "Reorg": layer("CropCenter", "crop_center_param { crop_size: [0, 1, 0, 0] }", tops="c")
+    + layer("Reorg", "reorg_param { stride: 2 reverse: true }", "c"),
+    "PriorBox": POOL + layer("PriorBox", "prior_box_param { min_size: 3 }", "p x"),
+    "MaskResize": layer("MaskResize", "mask_resize_param { output_height: 4 output_width: 7 }"),
+    "DeformableConvolution": layer("Convolution", MOVES, tops="m")
+    + layer("DeformableConvolution", DEFORMABLE, "x m"),
+    "Filter of channels": layer(
+        "Filter",
+        "filter_param { num_output: 6 } blobs { shape { dim: 6 } data: [1, 1, 1, 1, 1, 1] }",
+    ),
 }

@@ -10,18 +10,25 @@ import onnx
 
 from pycaffe_lite.core.arrays import HostArray
 from pycaffe_lite.core.errors import DefinitionError, printable
+from pycaffe_lite.export import convert
 from pycaffe_lite.export.check import Forward, Run, check
+from pycaffe_lite.export.onnx.builder import OnnxBuilder, float_tensor
 from pycaffe_lite.export.onnx.model import (
     MOST_WEIGHT_BYTES,
     build_model,
-    obstacle,
     open_session,
     runtime_errors,
     weight_bytes,
 )
-from pycaffe_lite.export.part import Part, refuse_layers, select_part
+from pycaffe_lite.export.part import Part, select_part
 from pycaffe_lite.export.sizes import Sizes, find_sizes
 from pycaffe_lite.graph.dag import Graph
+
+#: The check feeds larger weights as inputs, of which a session makes no copies.
+_MOST_BAKED_BYTES = 1 << 16
+
+#: Why ONNX cannot hold a layer of a graph, if it cannot.
+obstacle = functools.partial(convert.obstacle, OnnxBuilder)
 
 
 @dataclass(frozen=True)
@@ -32,23 +39,29 @@ class Export:
     sizes: Sizes
 
     def model(self) -> onnx.ModelProto:
-        return build_model(self.part, self.sizes)
+        return onnx.ModelProto.FromString(build_model(self.part, self.sizes).content())
 
     def check(self, forward: Forward) -> float:
         """As `check.check`, in ONNX Runtime."""
+        return check(self.part, self.sizes, forward, self._runner, "ONNX Runtime")
 
-        def convert(part: Part) -> Run:
-            model = build_model(part, self.sizes)
-            onnx.checker.check_model(model)
-            session = open_session(model, part.graph.where)
+    def _runner(self, part: Part) -> Run:
+        model = build_model(part, self.sizes)
+        fed = {
+            name: values
+            for name, values in model.constants.items()
+            if values.nbytes > _MOST_BAKED_BYTES and values.dtype == "float32"
+        }
+        model.bare.graph.input.extend(float_tensor(name, fed[name].shape) for name in fed)
+        baked = {name: values for name, values in model.constants.items() if name not in fed}
+        onnx.checker.check_model(content := model._replace(constants=baked).content())
+        session = open_session(content, part.graph.where)
 
-            def run(given: Mapping[str, HostArray]) -> dict[str, HostArray]:
-                with runtime_errors(part.graph.where):
-                    return dict(zip(part.outputs, session.run(list(part.outputs), given)))
+        def run(given: Mapping[str, HostArray]) -> dict[str, HostArray]:
+            with runtime_errors(part.graph.where):
+                return dict(zip(part.outputs, session.run(list(part.outputs), {**given, **fed})))
 
-            return run
-
-        return check(self.part, self.sizes, forward, convert, "ONNX Runtime")
+        return run
 
 
 def plan_export(graph: Graph, blob_names: Sequence[str] = (), free_size: bool = False) -> Export:
@@ -60,7 +73,7 @@ def plan_export(graph: Graph, blob_names: Sequence[str] = (), free_size: bool = 
 
 def refuse_obstacles(part: Part) -> None:
     graph, nodes, inputs, outputs = part.graph, part.nodes, part.inputs, part.outputs
-    refuse_layers(graph, {node: reason for node in nodes if (reason := obstacle(graph, node))})
+    convert.refuse_obstacles(OnnxBuilder, part)
     if (size := weight_bytes(nodes)) > MOST_WEIGHT_BYTES:
         raise DefinitionError(
             graph.where,

@@ -3,72 +3,125 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
+import numpy as np
 import onnx
 import onnxruntime
+from numpy.typing import NDArray
+from onnx import helper
 
 from pycaffe_lite.core.errors import DefinitionError, Where, printable
 from pycaffe_lite.export.choices import counted_axis
-from pycaffe_lite.export.onnx.builder import Builder, float_tensor
-from pycaffe_lite.export.onnx.registry import Site, converter_of
-from pycaffe_lite.export.part import NotExportable, Part
+from pycaffe_lite.export.convert import convert
+from pycaffe_lite.export.onnx import operators, pooling  # noqa: F401
+from pycaffe_lite.export.onnx.builder import OnnxBuilder, float_tensor
+from pycaffe_lite.export.part import Part
 from pycaffe_lite.export.sizes import Sizes, shape_of
+from pycaffe_lite.export.tensors import Tensor
+from pycaffe_lite.formats import wire
 from pycaffe_lite.graph.dag import Graph, Node, Value
 
+#: Old enough for most readers, and the first whose Softmax works along a single axis.
+OPSET = 13
 #: Protocol Buffers cannot hold more. A little is left for the operators.
 MOST_WEIGHT_BYTES = 2**31 - 2**24
+#: With `for_speed`, the name of a last output, which is finite unless a NaN may have been lost.
+WATCH = "watch"
+#: In ONNX Runtime, these may give a number where NumPy gives NaN.
+_LOSE_NAN = {"MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin", "ArgMax", "TopK", "Resize"}
 
 
-def obstacle(graph: Graph, node: Node, sizes: Sizes | None = None) -> str | None:
-    """Why the layer cannot be exported, if it cannot."""
-    try:
-        _convert(Builder(), graph, node, ["x"] * len(node.inputs), sizes or Sizes())
-    except NotExportable as problem:
-        return str(problem)
-    return None
+class Model(NamedTuple):
+    """An ONNX model with its constants apart, since a message would copy them several times."""
+
+    bare: onnx.ModelProto
+    constants: Mapping[str, NDArray[Any]]
+
+    def pieces(self) -> wire.Pieces:
+        """Its file. The constants are views of their arrays."""
+        graph: wire.Pieces = [self.bare.graph.SerializeToString()]
+        for name, values in self.constants.items():
+            kind = helper.np_dtype_to_tensor_dtype(values.dtype)
+            head = onnx.TensorProto(name=name, dims=values.shape, data_type=kind)
+            data = (
+                np.ravel(values).astype(values.dtype.newbyteorder("<"), copy=False).view(np.uint8)
+            )
+            tensor = wire.nested(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, [data.data])
+            field = onnx.GraphProto.INITIALIZER_FIELD_NUMBER
+            graph += wire.nested(field, [head.SerializeToString(), *tensor])
+        rest = onnx.ModelProto.FromString(self.bare.SerializeToString())
+        rest.ClearField("graph")
+        return [rest.SerializeToString(), *wire.nested(onnx.ModelProto.GRAPH_FIELD_NUMBER, graph)]
+
+    def content(self) -> bytes:
+        return b"".join(self.pieces())
 
 
 def weight_bytes(nodes: Iterable[Node]) -> int:
     return sum(4 * blob.count for node in nodes for blob in node.layer.blobs)
 
 
-def build_model(part: Part, sizes: Sizes, for_speed: bool = False) -> onnx.ModelProto:
+def build_model(part: Part, sizes: Sizes, for_speed: bool = False) -> Model:
     """The model of a part in which no layer has an obstacle."""
-    graph, nodes, inputs, outputs = part.graph, part.nodes, part.inputs, part.outputs
-    b = Builder([*inputs, *outputs], for_speed)
-    tensors = {value: name for name, value in inputs.items()}
-    for node in nodes:
-        b.scope = node.name
-        tops = _convert(b, graph, node, [tensors[value] for value in node.inputs], sizes)
-        tensors.update(zip(node.outputs, tops))
+    b = OnnxBuilder([*part.inputs, *part.outputs], for_speed)
+    inputs = {value: Tensor(b, name) for name, value in part.inputs.items()}
+    tensors = convert(b, part, sizes, inputs)
+    ends = {name: tensors[value] for name, value in part.outputs.items()}
+    if for_speed:
+        ends[WATCH] = _watch(b)
 
-    computed = {tensor for node in b.nodes for tensor in node.output}
+    computed = {name for node in b.nodes for name in node.output}
     renames: dict[str, str] = {}
-    for name, value in outputs.items():
-        tensor = tensors[value]
-        if tensor == name:  # an input that nothing reads
-            continue
-        if tensor not in computed or tensor in renames:
-            b.scope, tensor = name, b.op("Identity", tensor)
-        renames[tensor] = name
+    for name, tensor in ends.items():
+        if tensor.name != name:  # as that of an input that nothing reads is
+            if tensor.name not in computed or tensor.name in renames:
+                b.scope = name
+                tensor = b.apply("Identity", tensor)
+            renames[tensor.name] = name
     for value, tensor in tensors.items():  # so that a viewer shows the names of the blobs
-        if tensor in computed and tensor not in renames and not value.overwritten:
-            renames[tensor] = b.unique(value.name)
+        if tensor.name in computed and tensor.name not in renames and not value.overwritten:
+            renames[tensor.name] = b.unique(value.name)
 
-    def describe(name: str, value: Value) -> onnx.ValueInfoProto:
-        return float_tensor(name, _named_dims(graph, sizes, name, value))
-
-    return b.finish(
-        graph.name,
-        [describe(*end) for end in inputs.items()],
-        [describe(*end) for end in outputs.items()],
-        renames,
+    live, kept = set(ends), []
+    for node in reversed(b.nodes):
+        for names in (node.input, node.output):
+            names[:] = [renames.get(name, name) for name in names]
+        if live.intersection(node.output):
+            kept.append(node)
+            live.update(_tensors_read(node))
+    given, results = (
+        [float_tensor(name, _named_dims(part.graph, sizes, name, v)) for name, v in side.items()]
+        for side in (part.inputs, part.outputs)
     )
+    results += [float_tensor(WATCH, [])] * for_speed
+    opsets = [helper.make_opsetid("", OPSET)]
+    bare = helper.make_model(
+        helper.make_graph(kept[::-1], part.graph.name or "net", given, results),
+        opset_imports=opsets,
+        ir_version=helper.find_min_ir_version_for(opsets),
+        producer_name="pycaffe-lite",
+    )
+    return Model(bare, {name: values for name, values in b.constants.items() if name in live})
 
 
-def open_session(model: onnx.ModelProto, where: Where, threads: int = 0) -> Any:
+def _watch(b: OnnxBuilder) -> Tensor:
+    """The sum of all that goes into the operators of `_LOSE_NAN`."""
+    total = b.constant(0)
+    for name, kind in {n.input[0]: n.op_type for n in b.nodes if n.op_type in _LOSE_NAN}.items():
+        # This pooling reads a map in the layout that the convolution before it has left.
+        x = b.apply("GlobalAveragePool", Tensor(b, name)) if "Pool" in kind else Tensor(b, name)
+        total = total + b.apply("ReduceSum", x, keepdims=0)
+    return total
+
+
+def _tensors_read(node: onnx.NodeProto) -> list[str]:
+    bodies = (inner for attribute in node.attribute for inner in attribute.g.node)
+    return [*node.input, *(tensor for inner in bodies for tensor in _tensors_read(inner))]
+
+
+def open_session(content: bytes, where: Where, threads: int = 0) -> Any:
     """With 0 threads, ONNX Runtime takes one for each core."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
@@ -76,9 +129,7 @@ def open_session(model: onnx.ModelProto, where: Where, threads: int = 0) -> Any:
     # Idle threads would otherwise spin on after a pass, on the cores that the caller needs next.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     with runtime_errors(where):
-        return onnxruntime.InferenceSession(
-            model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-        )
+        return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
 
 @contextlib.contextmanager
@@ -91,26 +142,6 @@ def runtime_errors(where: Where) -> Iterator[None]:
         raise DefinitionError(
             where, f"ONNX Runtime fails on the net: {printable(str(error))}"
         ) from error
-
-
-def _convert(b: Builder, graph: Graph, node: Node, bottoms: list[str], sizes: Sizes) -> list[str]:
-    converter = converter_of(node.layer)
-    if converter is None:
-        raise NotExportable("this type of layer has no ONNX form")
-    if not node.is_set_up:  # it follows a Python layer, which is the one to report
-        return []
-    if node.layer.random:
-        raise NotExportable("it draws random numbers")
-    values = node.inputs + node.outputs
-    shapes = [shape_of(graph, value) for value in values]
-    dims = [sizes.dims(value, shape) for value, shape in zip(values, shapes)]
-    if any(0 in each for each in dims) and counted_axis(node.layer) is None:
-        raise NotExportable("one of its blobs is empty")
-    params, n = [blob.storage.peek() for blob in node.layer.blobs], len(bottoms)
-    tops = converter(
-        b, Site(node.layer, bottoms, params, shapes[:n], shapes[n:], dims[:n], dims[n:])
-    )
-    return [tops] if isinstance(tops, str) else tops
 
 
 def _named_dims(graph: Graph, sizes: Sizes, name: str, value: Value) -> list[int | str]:

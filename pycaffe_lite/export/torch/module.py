@@ -1,45 +1,37 @@
-"""Puts a module's source and its state dict together."""
+"""Puts a module's source and its state dict together, and checks them."""
 
 from __future__ import annotations
 
 import builtins
 import functools
+import pprint
 import re
+from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
 
+from pycaffe_lite.core.arrays import HostArray
+from pycaffe_lite.core.errors import DefinitionError, printable
+from pycaffe_lite.export import convert
+from pycaffe_lite.export.check import Forward, Run, check
 from pycaffe_lite.export.files import write_with_weights
-from pycaffe_lite.export.part import NotExportable, Part, refuse_layers
-from pycaffe_lite.export.torch import forward, layers  # noqa: F401
-from pycaffe_lite.export.torch.forward import Statement
+from pycaffe_lite.export.part import Part
+from pycaffe_lite.export.sizes import Sizes, find_sizes, shape_of
+from pycaffe_lite.export.tensors import Weight
+from pycaffe_lite.export.torch import forward, modules, operators  # noqa: F401
+from pycaffe_lite.export.torch.builder import TorchBuilder
 from pycaffe_lite.export.torch.names import Names
-from pycaffe_lite.export.torch.site import CONVERTERS, Attributes, Site, Weight
 from pycaffe_lite.formats.files import write_bytes
-from pycaffe_lite.graph.dag import Node, Value
-
-#: These go around the layer before them, as in `F.relu(self.bn(self.conv(x)))`.
-_WRAPPERS = {
-    "BatchNorm",
-    "BN",
-    "Dropout",
-    "ELU",
-    "PReLU",
-    "ReLU",
-    "ReLU6",
-    "Scale",
-    "Sigmoid",
-    "TanH",
-}
 
 _SOURCE = '''"""A Caffe net as a PyTorch module. `load()` returns it with its weights."""
 
 from pathlib import Path
 
-import torch
+import torch{imports}
 from safetensors.torch import load_model
 from torch import nn
 from torch.nn import functional as F
@@ -47,14 +39,15 @@ from torch.nn import functional as F
 # The blobs that `forward` takes, with their shapes in the prototxt, and those that it returns.
 INPUTS = {inputs}
 OUTPUTS = {outputs}
+# How an image becomes the input. `forward` does none of this. None is unknown: Caffe's nets mostly
+# take BGR pixels from 0 to 255 less a mean, and not RGB from 0 to 1.
+PREPROCESSING = {preprocessing}
+# The name of each class, by its number.
+LABELS = {labels}
 
 
 class Model(nn.Module):
-    def __init__(self):
-        {init}
-
-    def forward({arguments}):
-        {body}
+{body}
 
 
 {helpers}def load(weights=Path(__file__).with_suffix(".safetensors")):
@@ -68,6 +61,8 @@ class Model(nn.Module):
 
 
 class Module(NamedTuple):
+    part: Part
+    sizes: Sizes
     source: str
     tensors: dict[str, Weight]
 
@@ -81,68 +76,93 @@ class Module(NamedTuple):
             lambda name: write_bytes(name, [safetensors.numpy.save(arrays)]),
         )
 
+    def check(self, forward: Forward) -> float:
+        """As `check.check`. It raises ImportError without a package that the module imports."""
+        return check(
+            self.part, self.sizes, forward, lambda p: _write(p, self.sizes)._runner(), "PyTorch"
+        )
+
+    def _runner(self) -> Run:
+        names: dict[str, Any] = {"__file__": "model.py", "__name__": "model"}
+        exec(compile(self.source, "model.py", "exec"), names)
+        torch = names["torch"]
+        with torch.device("meta"):  # so that no time goes into drawing weights
+            model = names["Model"]().eval()
+        state = model.state_dict(keep_vars=True)
+        stored = {id(state[key]): weight.values for key, weight in self.tensors.items()}
+        # The arrays are only read, but PyTorch warns of those that it could not write to.
+        arrays = {
+            key: np.require(stored[id(tensor)], requirements=["C", "W"])
+            for key, tensor in state.items()
+        }
+        model.load_state_dict({key: torch.from_numpy(x) for key, x in arrays.items()}, assign=True)
+
+        def run(given: Mapping[str, HostArray]) -> dict[str, HostArray]:
+            try:
+                with torch.no_grad():
+                    results = model(*(torch.tensor(given[name]) for name in self.part.inputs))
+            except (RuntimeError, ValueError, IndexError) as error:
+                problem = f"PyTorch fails on the net: {printable(str(error))}"
+                raise DefinitionError(self.part.graph.where, problem) from error
+            results = results if len(self.part.outputs) > 1 else [results]
+            return {name: y.detach().numpy() for name, y in zip(self.part.outputs, results)}
+
+        return run
+
 
 def weights_beside(path: Path) -> Path:
     """Where the module in this file has its weights."""
     return path.with_suffix(".safetensors")
 
 
-def write_module(part: Part) -> Module:
+def refuse_obstacles(part: Part) -> None:
     """Raises if a layer has no PyTorch form."""
-    attributes = Attributes()
-    statements, results = _convert(part, attributes)
-    variables = Names(["self", "torch", "nn", "F", "x", *_helpers(), *dir(builtins)])
-    names = {value: variables.new(name, "blob") for name, value in part.inputs.items()}
-    arguments = ", ".join(["self", *names.values()])
-    for name, value in zip(part.outputs, results):
-        names[value] = names.get(value) or variables.new(name, "blob")
-    init = "\n        ".join(["super().__init__()", *attributes.lines])
-    body = "\n        ".join(forward.body(statements, names, results))
-    shapes = {
-        name: part.graph.blobs[value.blob].storage.shape for name, value in part.inputs.items()
-    }
+    convert.refuse_obstacles(TorchBuilder, part)
+
+
+def write_module(part: Part, metadata: Mapping[str, object] = {}) -> Module:
+    """`metadata` may have the "labels" and the "preprocessing", of JSON's types."""
+    refuse_obstacles(part)
+    obstacle = functools.partial(convert.obstacle, TorchBuilder, part.graph)
+    return _write(part, find_sizes(part, True, obstacle, warns=False), metadata)
+
+
+def _write(part: Part, sizes: Sizes, metadata: Mapping[str, object] = {}) -> Module:
+    b = TorchBuilder()
+    inputs = {value: b.variable() for value in part.inputs.values()}
+    tensors = convert.convert(b, part, sizes, inputs)
+    results = [tensors[value].name for value in part.outputs.values()]
+    variables = Names(["self", "torch", "torchvision", "nn", "F", "x", *_helpers(), *dir(builtins)])
+    names = {inputs[value].name: variables.new(name, "blob") for name, value in part.inputs.items()}
+    arguments, lines = list(names.values()), []
+    shapes = {name: shape_of(part.graph, value) for name, value in part.inputs.items()}
+    for argument, (name, value) in zip(arguments, part.inputs.items()) if sizes.is_narrowed else ():
+        lines.append(forward.tidy(b.call("expect", argument, *sizes.dims(value, shapes[name]))))
+    for name, result in zip(part.outputs, results):
+        if result not in names and not result.startswith("self."):
+            names[result] = variables.new(name, "blob")
+    methods = forward.methods(b.layers, b.names, [x.name for x in inputs.values()], names, results)
+    next(iter(methods.values()))[:0] = lines
+    init = {"def __init__(self):": ["super().__init__()", *map(forward.tidy, b.init)]}
+    body = "\n\n".join(
+        "\n        ".join([f"    {head}", *own]) for head, own in (init | methods).items()
+    )
+    helpers = _helpers_of(body)
     source = _SOURCE.format(
+        imports="\nimport torchvision" * ("torchvision.ops." in body + helpers),
         inputs=ascii(shapes),
         outputs=ascii(list(part.outputs)),
-        init=init,
-        arguments=arguments,
+        preprocessing=_literal(metadata.get("preprocessing")),
+        labels=_literal(metadata.get("labels")),
         body=body,
-        helpers=_helpers_of(f"{init} {body}"),
+        helpers=helpers,
     )
-    return Module(source, attributes.tensors)
+    return Module(part, sizes, source, b.tensors)
 
 
-def _convert(part: Part, attributes: Attributes) -> tuple[list[Statement], list[Value]]:
-    """The statements of `forward`, and the value of each output."""
-    statements: list[Statement] = []
-    #: For the top of a layer that changes nothing, such as a Split, the value that it passes on.
-    same: dict[Value, Value] = {}
-    absorbed: set[Node | None] = set()
-    reasons: dict[Node, str] = {}
-    for node in part.nodes:
-        if node in absorbed:
-            continue
-        try:
-            if type(node.layer) not in CONVERTERS:
-                raise NotExportable("this type of layer has no PyTorch form")
-            if not node.is_set_up:  # it follows a Python layer, which is the one to report
-                continue
-            site = Site(part, node, node.layer, attributes)
-            result = CONVERTERS[type(node.layer)](site)
-        except NotExportable as problem:
-            reasons[node] = str(problem)
-            continue
-        absorbed.add(site.absorbed)
-        tops, operands = (site.absorbed or node).outputs, [same.get(v, v) for v in node.inputs]
-        groups = [tops] if isinstance(result, str) else [[top] for top in tops]
-        for targets, expression in zip(groups, [result] if isinstance(result, str) else result):
-            if expression == "{0}":
-                same[targets[0]] = operands[0]
-            else:
-                wraps = node.layer.type in _WRAPPERS
-                statements.append(Statement(targets, expression, operands, wraps))
-    refuse_layers(part.graph, reasons)
-    return statements, [same.get(value, value) for value in part.outputs.values()]
+def _literal(value: object) -> str:
+    text = pprint.pformat(value, width=96, compact=True, sort_dicts=False)
+    return text.encode("ascii", "backslashreplace").decode()
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Faster R-CNN's family and YOLO's, against our own forward pass."""
+"""Faster R-CNN's family and YOLO's, against our own forward pass, in both formats."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ import caffe
 from tests.support import goldens, yolo_cases
 from tests.support.layers import normal
 from tests.support.onnx_models import declared_shapes, export_model, run_model
-from tests.support.small_exports import layer, make_net
+from tests.support.small_exports import layer, make_net, run_in_pytorch
 
 # isort: split
 from pycaffe_lite.export.onnx.export import plan_export
@@ -34,10 +34,13 @@ def assert_agrees(net, model, **inputs):
     inputs = {name: np.float32(inputs[name]) for name in net.inputs}
     for name, values in inputs.items():
         net.blobs[name].reshape(*values.shape)
-    theirs = run_model(model, inputs)
-    for name, values in net.forward(**inputs).items():
-        assert theirs[name].shape == values.shape
-        assert not values.size or goldens.relative_error(theirs[name], values) < goldens.TOLERANCE
+    net.reshape()
+    results = [run_model(model, inputs), *run_in_pytorch(net, inputs)]
+    ours = net.forward(**inputs)
+    for theirs in results:
+        for name, y in ours.items():
+            assert theirs[name].shape == y.shape
+            assert not y.size or goldens.relative_error(theirs[name], y) < goldens.TOLERANCE
     return theirs
 
 

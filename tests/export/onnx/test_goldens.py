@@ -7,8 +7,7 @@ from tests.support import goldens
 from tests.support.onnx_models import export_model, run_model
 
 # isort: split
-from pycaffe_lite.export.onnx.export import plan_export
-from pycaffe_lite.export.onnx.model import obstacle
+from pycaffe_lite.export.onnx.export import obstacle, plan_export
 
 pytestmark = pytest.mark.filterwarnings("ignore::pycaffe_lite.CaffeWarning")
 FAMILIES = ("core", "elementwise", "rearranging", "recurrent")

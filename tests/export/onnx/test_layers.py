@@ -10,14 +10,21 @@ import caffe
 from pycaffe_lite import ShapeError
 from tests.support import goldens
 from tests.support.onnx_models import declared_shapes, export_model, run_model
-from tests.support.small_exports import FORK_CASES, ONNX_CASES, layer, make_net, random_pooling
+from tests.support.small_exports import (
+    FORK_CASES,
+    POOL,
+    layer,
+    make_net,
+    random_pooling,
+    run_in_pytorch,
+)
 from tests.support.weights import generator
 
 # isort: split
 from pycaffe_lite.export.onnx.export import plan_export
 
 
-def assert_agrees(net, model, axis=0, factor=3, draw=lambda name, values: values):
+def assert_agrees(net, model, axis=0, factor=3, draw=lambda name, values: values, in_pytorch=False):
     """With `factor` times the net's batch. Returns our outputs."""
     inputs = {}
     for name in net.inputs:
@@ -29,12 +36,15 @@ def assert_agrees(net, model, axis=0, factor=3, draw=lambda name, values: values
     assert list(theirs) == net.outputs
     for name, values in ours.items():
         assert goldens.relative_error(theirs[name], values) < goldens.TOLERANCE, name
+    for theirs in run_in_pytorch(net, inputs) if in_pytorch else ():
+        for name, values in ours.items():
+            assert goldens.relative_error(theirs[name], values) < goldens.TOLERANCE, name
     return ours
 
 
-@pytest.mark.parametrize("name", [*FORK_CASES, *ONNX_CASES])
+@pytest.mark.parametrize("name", FORK_CASES)
 def test_layers_that_real_caffe_lacks(name):
-    net = make_net((FORK_CASES | ONNX_CASES)[name], x=(2, 6, 7, 9))
+    net = make_net(FORK_CASES[name], x=(2, 6, 7, 9))
     model = export_model(net)
     assert declared_shapes(model.graph.input) == {"x": ["batch", 6, 7, 9]}
     assert_agrees(net, model)
@@ -105,7 +115,9 @@ def test_detections(settings, ties):
     net = detector(settings, sets=4 if "share_location" in settings else 1)
     model = export_model(net)
     assert declared_shapes(model.graph.output) == {"y": [1, 1, "y_2", 7]}
-    rows = assert_agrees(net, model, draw=lambda n, v: v.round() if ties and n == "scores" else v)
+    rows = assert_agrees(
+        net, model, draw=lambda n, v: v.round() if ties and n == "scores" else v, in_pytorch=True
+    )
     assert set(rows["y"][0, 0, :, 0]) == {0, 1, 2}
     assert len(rows["y"][0, 0]) > 9
 
@@ -125,9 +137,31 @@ def test_the_check_forgives_one_odd_table_of_detections(faults):
     assert len(passes) == 2
 
 
+@pytest.mark.parametrize("settings", ["", "step: 4 img_size: 30 clip: true offset: 0.25"])
+def test_an_ssd_at_any_size(settings):
+    def head(name, count):
+        filters = f"convolution_param {{ num_output: {3 * count} kernel_size: 3 stride: 2 }}"
+        last = layer("Permute", "permute_param { order: [0, 2, 3, 1] }", f"{name}0", f"{name}1")
+        return (
+            layer("Convolution", filters, tops=f"{name}0")
+            + last
+            + layer("Flatten", "", f"{name}1", name)
+        )
+
+    priors = f"prior_box_param {{ min_size: 4 aspect_ratio: 2 {settings} }}"
+    limits = "keep_top_k: 30 nms_param { top_k: 20 } code_type: CENTER_SIZE"
+    text = head("loc", 4) + head("conf", 3) + layer("PriorBox", priors, "loc0 x", "priors")
+    text += layer(
+        "DetectionOutput",
+        f"detection_output_param {{ num_classes: 3 {limits} }}",
+        "loc conf priors",
+    )
+    assert_agrees_at_other_sizes(make_net(text, x=(2, 3, 9, 9)), [(3, 5), (9, 9), (20, 13)])
+
+
 def test_no_detections():
     net = detector("confidence_threshold: 100")
-    rows = assert_agrees(net, export_model(net))["y"][0, 0]
+    rows = assert_agrees(net, export_model(net), in_pytorch=True)["y"][0, 0]
     assert rows.tolist() == [[image] + [-1] * 6 for image in range(3)]
 
 
@@ -137,14 +171,17 @@ def assert_agrees_at_other_sizes(net, sizes):
     assert declared_shapes(model.graph.input)["x"][2:] == ["height", "width"]
     for size in sizes:
         net.blobs["x"].reshape(*net.blobs["x"].shape[:2], *size)
-        assert_agrees(net, model, factor=1)
+        assert_agrees(net, model, factor=1, in_pytorch=True)
 
 
 FIXED = (
-    *("unpooling", "Unpooling", "Lstm", "stochastic pooling", "Convolution3D", "Pooling3D"),
-    *("Pooling by axis", "a normalised product", "a product with a bottom"),
+    *("Unpooling", "Lstm", "stochastic pooling", "Convolution3D", "Pooling3D"),
+    *("Pooling by axis", "a normalised product", "a product with a bottom", "dilated Pooling"),
+    *("MAX Unpooling", "AVE Unpooling", "TILE Unpooling", "Correlation", "strided Correlation"),
+    *("Warp", "FlowWarp", "Warp to positions", "Resample", "Downsample", "CTCGreedyDecoder"),
 )
 FREE = {name: layers for name, layers in FORK_CASES.items() if name not in FIXED} | {
+    "unpooling": POOL + layer("Upsample", bottoms="p mask"),
     "Reshape": layer("Reshape", "reshape_param { shape { dim: [2, -1] } axis: 1 num_axes: 1 }"),
     "Flatten": layer("Flatten", "flatten_param { end_axis: 2 }"),
     "Crop": layer("Pooling", "pooling_param { kernel_size: 2 stride: 2 }", tops="p")

@@ -7,7 +7,7 @@ from pycaffe_lite import DefinitionError, Net, ShapeError
 from pycaffe_lite.export.part import select_part
 from pycaffe_lite.export.torch.module import write_module
 from tests.support import goldens
-from tests.support.small_exports import FORK_CASES, layer, make_net, random_pooling
+from tests.support.small_exports import FORK_CASES, PLAIN_CASES, layer, make_net, random_pooling
 from tests.support.torch_modules import errors, export_module, run_module, torch
 from tests.support.weights import generator
 
@@ -15,16 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::pycaffe_lite.CaffeWarning")
 FAMILIES = ("core", "elementwise", "rearranging", "recurrent")
 CASES = [case for family in FAMILIES for case in goldens.find_cases(goldens.GOLDEN / family)]
 #: A blob is refused only for these, or for having no form.
-WITHOUT_FORM = (
-    "Loss",
-    "Accuracy",
-    "Filter",
-    "Im2col",
-    "LSTMUnit",
-    "random",
-    "no mask",
-    "three axes",
-)
+WITHOUT_FORM = "Loss", "Accuracy", "Filter", "random"
 
 
 def is_exportable(net, name):
@@ -66,9 +57,14 @@ def assert_agrees(net, path, draw=lambda name, values: values):
     assert max(errors(module, net, inputs).values()) < goldens.TOLERANCE
 
 
-@pytest.mark.parametrize("layers", FORK_CASES.values(), ids=FORK_CASES)
+@pytest.mark.parametrize(
+    "layers", (FORK_CASES | PLAIN_CASES).values(), ids=FORK_CASES | PLAIN_CASES
+)
 def test_layers_that_real_caffe_lacks(layers, tmp_path):
-    assert_agrees(make_net(layers, x=(2, 6, 7, 9)), tmp_path)
+    positive = layers in (PLAIN_CASES["Log"], PLAIN_CASES["Power"])
+    assert_agrees(
+        make_net(layers, x=(2, 6, 7, 9)), tmp_path, lambda _, x: abs(x) if positive else x
+    )
 
 
 def test_the_forks_lstm_with_its_flags(tmp_path):
@@ -86,10 +82,25 @@ def test_random_poolings(seed, tmp_path):
             net = make_net(pooling, x=shape)
         except ShapeError:
             continue
-        if is_exportable(net, "y"):
-            assert_agrees(net, tmp_path)
-            tried += 1
+        assert_agrees(net, tmp_path)
+        tried += 1
     assert tried > 15
+
+
+@pytest.mark.parametrize("kind", ["Convolution", "Deconvolution"])
+def test_a_convolution_along_four_axes(kind, tmp_path):
+    window = (
+        "kernel_size: [3, 2, 1, 2] stride: [2, 1, 1, 2] pad: [1, 0, 0, 1] dilation: [2, 1, 1, 1]"
+    )
+    text = layer(kind, f"convolution_param {{ num_output: 4 group: 2 {window} }}")
+    assert_agrees(make_net(text, x=(1, 2, 6, 3, 2, 4)), tmp_path)
+
+
+def test_a_module_refuses_a_size_that_it_would_get_wrong(tmp_path):
+    model = export_module(make_net(layer("Grid"), x=(1, 2, 4, 6)), [], tmp_path / "m.py")["load"]()
+    assert model(torch.zeros(3, 2, 4, 6)).shape == (3, 2, 4, 6)
+    with pytest.raises(ValueError, match=r"takes the shape \(None, 2, 4, 6\)"):
+        model(torch.zeros(3, 2, 6, 4))
 
 
 def test_gradients_are_caffes_and_shared_params_stay_shared(tmp_path):

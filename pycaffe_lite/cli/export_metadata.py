@@ -1,0 +1,59 @@
+"""What an exported model says about its classes and its input, whatever its format."""
+
+from __future__ import annotations
+
+import argparse
+import copy
+from pathlib import Path
+
+from pycaffe_lite.cli import models
+from pycaffe_lite.detection.names import class_names
+from pycaffe_lite.export.part import Part
+from pycaffe_lite.export.sizes import shape_of
+from pycaffe_lite.layers.forks.detection_output import Detector
+from pycaffe_lite.layers.forks.roi_pooling import RegionLayer
+from pycaffe_lite.pretrained import store
+from pycaffe_lite.pretrained.inputs import Preparation
+
+
+def metadata(
+    part: Part, model: models.Model, args: argparse.Namespace
+) -> tuple[dict[str, object], Preparation | None]:
+    """The "labels" and the "preprocessing", where they are known, and the latter as an object."""
+    found: dict[str, object] = {}
+    if model.labels and (args.labels or not args.outputs):
+        found["labels"] = _labels(model.labels, part)
+    shapes = {name: shape_of(part.graph, value) for name, value in part.inputs.items()}
+    if not models.has_preparation(args) and [
+        len(s) == 4 and s[1] in (1, 3) for s in shapes.values()
+    ] == [True]:
+        args = _with_transform(part, args)
+    if not (model.folder or args.int8 or models.has_preparation(args)):
+        return found, None
+    preparation = model.preparation(shapes, args)
+    return found | {"preprocessing": preparation.describe()}, preparation
+
+
+def _with_transform(part: Part, args: argparse.Namespace) -> argparse.Namespace:
+    """An input that stands for a data layer's top has that layer's mean and scale."""
+    (value,) = part.inputs.values()
+    transform, args = part.graph.nodes[value.producer].layer.spec.transform_param, copy.copy(args)
+    args.mean = transform.mean_file or ",".join(map(str, transform.mean_value))
+    args.scale = transform.scale if transform.HasField("scale") else None
+    return args
+
+
+def _labels(path: Path, part: Part) -> list[str]:
+    """By the class's number. A classifier's have to fit the second axis of an output."""
+    sizes = {name: (*shape_of(part.graph, value), 1, 1)[1] for name, value in part.outputs.items()}
+    layers = [node.layer for node in part.nodes]
+    labels = next((layer.labels() for layer in layers if isinstance(layer, Detector)), None)
+    if labels is None and "cls_prob" in sizes and any(isinstance(x, RegionLayer) for x in layers):
+        labels = range(1, sizes["cls_prob"])
+    if labels is not None:
+        named = class_names(path, labels)
+        return [named.get(label, "background") for label in range(max(labels, default=0) + 1)]
+    names = store.read_labels(path)
+    if len(names) not in sizes.values():
+        models.check_labels(names, path, *sizes.popitem())
+    return names

@@ -1,0 +1,63 @@
+"""Says how far the answers of an int8 model are from those of the float one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from pycaffe_lite.core.arrays import HostArray
+from pycaffe_lite.export.onnx.model import open_session, runtime_errors
+from pycaffe_lite.export.part import Part
+from pycaffe_lite.layers.forks.boxes import overlaps
+from pycaffe_lite.layers.forks.detection_output import Detector
+
+#: Two detections of one class are the same from this overlap on, as in PASCAL VOC's scoring.
+_SAME_OBJECT = 0.5
+
+
+def drift(part: Part, exact: bytes, rough: bytes, batches: Iterable[HostArray]) -> Iterator[str]:
+    """A sentence for each output of these two models of a part."""
+    sessions = [open_session(content, part.graph.where) for content in (exact, rough)]
+    layers = [part.graph.nodes[value.producer].layer for value in part.outputs.values()]
+    figures: list[list[list[float]]] = [[] for _ in layers]
+    for batch in batches:
+        with runtime_errors(part.graph.where):
+            results = [session.run(None, dict.fromkeys(part.inputs, batch)) for session in sessions]
+        for rows, layer, *pair in zip(figures, layers, *results):
+            rows.append(_match(layer, *pair) if isinstance(layer, Detector) else _subtract(*pair))
+    for name, layer, rows in zip(part.outputs, layers, figures):
+        *sums, largest = np.transpose(rows)
+        if isinstance(layer, Detector):
+            found, kept, now = (int(column.sum()) for column in sums)
+            yield (
+                f"{name} keeps {kept} of its {found} detections, and has {now} in all; their "
+                f"scores moved by {largest.max():.3g} at most"
+            )
+            continue
+        errors, sizes, same = (column.mean() for column in sums)
+        line = f"{name} moved by {np.sqrt(errors / max(sizes, 1e-30)):.2%} in L2 norm"
+        line += f", and by {largest.max():.3g} at most"
+        yield line if np.isnan(same) else f"{line}; its top class stayed the same in {same:.1%}"
+
+
+def _subtract(exact: HostArray, rough: HostArray) -> list[float]:
+    """The squares of the error and of the values, the share of top classes that stay, and the
+    largest error. Of a list of regions, the rows that both have count."""
+    if exact.shape != rough.shape:
+        exact, rough = exact[: len(rough)], rough[: len(exact)]
+    has_classes = exact.ndim > 1 and exact.shape[1] > 1 and exact.size
+    same = np.mean(exact.argmax(1) == rough.argmax(1)) if has_classes else np.nan
+    error = np.abs(exact - rough, dtype=np.float64)
+    return [np.sum(error**2), np.sum(np.square(exact, dtype=float)), same, error.max(initial=0)]
+
+
+def _match(layer: Detector, exact: HostArray, rough: HostArray) -> list[float]:
+    """The rows of one table, those of them that the other has too, the other's rows, and the
+    largest change of a score."""
+    before, after = (table[0, 0][table[0, 0, :, 1] >= 0] for table in (exact, rough))
+    shared = overlaps(layer.corners(before), layer.corners(after))
+    shared *= (before[:, None, :2] == after[:, :2]).all(axis=2)
+    kept = np.flatnonzero(shared.max(axis=1, initial=0) >= _SAME_OBJECT)
+    moves = [abs(before[row, 2] - after[shared[row].argmax(), 2]) for row in kept]
+    return [len(before), len(kept), len(after), max(moves, default=0)]

@@ -1,0 +1,61 @@
+"""What a layer's form is given, and the table of forms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from pycaffe_lite.core.arrays import Array
+from pycaffe_lite.export.part import NotExportable, Part
+from pycaffe_lite.export.sizes import Sizes, shape_of
+from pycaffe_lite.export.tensors import Builder, Tensor, Weight
+from pycaffe_lite.graph.dag import Node
+from pycaffe_lite.layers.base import Layer
+
+LayerType = TypeVar("LayerType", bound=Layer, covariant=True)
+
+
+class Site(Generic[LayerType]):
+    """One layer, in its place in the net."""
+
+    layer: LayerType
+
+    def __init__(
+        self, b: Builder, part: Part, node: Node, sizes: Sizes, tensors: Sequence[Tensor]
+    ) -> None:
+        layer: Any = node.layer
+        self.part, self.node, self.layer, self.sizes = part, node, layer, sizes
+        #: These are the net's present shapes. A tensor's own `shape` holds at any that is free.
+        self.bottom_shapes = [shape_of(part.graph, value) for value in node.inputs]
+        self.top_shapes = [shape_of(part.graph, value) for value in node.outputs]
+        self.bottom_dims = list(map(sizes.dims, node.inputs, self.bottom_shapes))
+        self.bottoms: list[Array] = list(map(b.bottom, tensors, self.bottom_dims))
+        self.params = [Weight(blob.storage.peek(), blob) for blob in layer.blobs]
+        #: The first bottom, with its shape and its number of axes.
+        self.x: Array = self.bottoms[0] if tensors else None
+        self.shape = self.bottom_shapes[0] if tensors else ()
+        self.rank = len(self.shape)
+        self.has_free_size = any(None in dims[2:] for dims in self.bottom_dims)
+        #: The next layer, if the form has done its work too.
+        self.absorbed: Node | None = None
+
+    def require_fixed_size(self, reason: str = "its constants would be others") -> None:
+        if self.has_free_size:
+            raise NotExportable(reason)
+
+
+#: Writes the layer's ops, and returns its top, or a list of them. A top may be a host array.
+Form: TypeAlias = Callable[[Any, Site[Any]], Array]
+FORMS: dict[type, Form] = {}
+_Function = TypeVar("_Function", bound=Form)
+
+
+def converts(*keys: type) -> Callable[[_Function], _Function]:
+    """Registers a form for any layer that describes itself as one of these ops, and for exactly
+    these classes of layers, since a subclass may compute otherwise."""
+
+    def add(form: _Function) -> _Function:
+        FORMS.update(dict.fromkeys(keys, form))
+        return form
+
+    return add

@@ -1,0 +1,169 @@
+"""Under the default engine, a result depends on the passes before it only by rounding."""
+
+import numpy as np
+import pytest
+
+import caffe
+from pycaffe_lite.export import convert
+from pycaffe_lite.export.site import FORMS
+from pycaffe_lite.layers.activations import Elementwise
+from pycaffe_lite.layers.base import REGISTRY, HostLayer, Layer
+from pycaffe_lite.layers.forks.roi_pooling import RegionLayer
+from tests.support import goldens
+from tests.support.onnx_models import export_model, onnxruntime, run_model
+from tests.support.small_exports import FORK_CASES, PLAIN_CASES, layer, make_net
+from tests.support.weights import generator
+
+# isort: split
+from pycaffe_lite.backends import sessions
+from pycaffe_lite.backends.auto import PATIENCE
+from pycaffe_lite.export.onnx.builder import OnnxBuilder
+
+pytestmark = pytest.mark.filterwarnings("ignore::pycaffe_lite.CaffeWarning")
+SHAPE = (2, 6, 7, 9)
+CASES = PLAIN_CASES | FORK_CASES
+#: x = given + log(up) - log(down), so that NaN and infinity can also arise inside a session.
+SOURCE = (
+    layer("Log", "", "up", "a0")
+    + layer("Log", "", "down", "b0")
+    + layer("Eltwise", "eltwise_param { coeff: [1, 1, -1] }", "given a0 b0", "x")
+)
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """Has an entry for each time that a session ran."""
+    found, run = [], onnxruntime.InferenceSession.run
+    monkeypatch.setattr(
+        onnxruntime.InferenceSession, "run", lambda *given: found.append(1) or run(*given)
+    )
+    return found
+
+
+def hard_inputs():
+    noise, ones = np.float32(generator("x").normal(size=SHAPE)), np.ones(SHAPE, np.float32)
+
+    def with_one(values, value):
+        values = values.copy()
+        values[1, 2, 2, 2] = value
+        return values
+
+    for given in noise, 30 * noise, 1e-6 * noise, noise - 40, noise + 40, 0 * ones, 117.3 * ones:
+        yield given, ones, ones
+    for value in np.nan, np.inf, -np.inf:
+        yield with_one(noise, value), ones, ones
+    for value in -1, 0:
+        yield noise, with_one(ones, value), ones
+    yield noise, ones, with_one(ones, 0)
+
+
+def assert_alike(actual, expected, is_elementwise):
+    """Value by value where nothing is summed, so that the smallest ones count too."""
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    slack = 1e-36 if is_elementwise else 1e-4 * largest
+    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=slack)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_tails_constant_maps_nan_and_infinity(name, runs):
+    results = {}
+    for engine in "numpy", "auto":
+        caffe.set_engine(engine)
+        net = make_net(SOURCE + CASES[name], given=SHAPE, up=SHAPE, down=SHAPE)
+        inputs = [dict(zip(net.inputs, arrays)) for arrays in hard_inputs()]
+        for _ in range(PATIENCE):
+            net.forward(**inputs[0])
+        results[engine] = []
+        for given in inputs:
+            try:
+                results[engine].append({k: y.copy() for k, y in net.forward(**given).items()})
+            except caffe.DataError as error:
+                results[engine].append({str(error): np.zeros(1)})
+    assert len(runs) >= len(inputs) - 3
+    is_elementwise = name == "Softmax" or (
+        name in PLAIN_CASES and isinstance(net.layers[-1], Elementwise)
+    )
+    for expected, actual in zip(*results.values(), strict=True):
+        assert list(actual) == list(expected)
+        for blob in expected:
+            assert_alike(actual[blob], expected[blob], is_elementwise)
+
+
+def test_the_cases_have_every_layer_that_is_handed_over():
+    """Those that take labels, indices or regions, or that run on the host, always stay on NumPy."""
+    convert.form_of(OnnxBuilder, Layer)
+    kinds = {kind for kind in (*FORMS, *OnnxBuilder.TABLE) if isinstance(kind, type)}
+    kinds |= {kind for kind in REGISTRY.values() if issubclass(kind, Elementwise)}
+    handed = {
+        kind
+        for kind in kinds
+        if issubclass(kind, Layer) and kind.__module__.startswith("pycaffe_lite.")
+        if not (kind.label_bottoms or issubclass(kind, HostLayer | RegionLayer))
+    }
+    nets = [make_net(text, x=SHAPE) for text in CASES.values()]
+    tried = {type(each) for net in nets for each in net.layers}
+    # A subclass that keeps its parent's form differs from it only in constants.
+    forms = {convert.form_of(OnnxBuilder, kind) or kind for kind in tried}
+    assert not {k for k in handed if (convert.form_of(OnnxBuilder, k) or k) not in forms}
+
+
+@pytest.mark.parametrize("kind", ["Sigmoid", "Swish", "BNLL", "ELU", "Mish", "MVN"])
+def test_exported_models_have_the_same_formulas(kind):
+    net = make_net(layer(kind), x=SHAPE)
+    model = export_model(net)
+    for x, _, _ in list(hard_inputs())[:7]:
+        assert_alike(run_model(model, {"x": x})["y"], net.forward(x=x)["y"], kind != "MVN")
+
+
+@pytest.mark.parametrize("case", goldens.find_cases(), ids=lambda case: case.name)
+def test_real_caffes_values_in_a_later_pass(case):
+    """Most records are of a TRAIN net, which gives what a TEST net does unless it keeps state."""
+    caffe.set_engine("auto")
+    net, (given, expected, _) = case.load(caffe.Net), case.read_record()
+    if not case.directives.keys() & {"phase", "level", "stages"}:
+        recorded, net = net, caffe.Net(str(case.path), caffe.TEST)
+        nodes = recorded._graph.nodes
+    else:
+        nodes = net._graph.nodes
+    if any(
+        any(n.changed_by_forward) or n.layer.spec.include or n.layer.spec.exclude for n in nodes
+    ):
+        pytest.skip("a later pass, or a TEST net, gives other values")
+    goldens._write(net, given, "param")
+    for _ in range(PATIENCE + 1):
+        results = net.forward(**{name: given[f"data {name}"] for name in net.inputs})
+    for name, values in results.items():
+        if not case.skips(f"data {name}"):
+            assert goldens.relative_error(values, expected[f"data {name}"]) < goldens.TOLERANCE
+
+
+def open_sessions(net):
+    return len(sessions._OPEN[net._graph])
+
+
+def run_at(net, shape):
+    net.blobs["x"].reshape(*shape)
+    x = np.float32(generator("x").normal(size=shape))
+    results = [net.forward(x=x)["y"].copy() for _ in range(PATIENCE + 2)]
+    assert goldens.relative_error(results[-1], results[0]) < goldens.TOLERANCE
+
+
+def test_all_batches_and_sizes_share_two_sessions(runs):
+    caffe.set_engine("auto")
+    net = make_net(FORK_CASES["AutoCrop"], x=SHAPE)
+    for batch in range(4, 0, -1):
+        run_at(net, (batch, *SHAPE[1:]))
+    assert open_sessions(net) == 1
+    for batch in range(1, 5):
+        run_at(net, (1, 6, 2 + batch, 9 - batch))
+    assert open_sessions(net) == 2
+    assert len(runs) >= 8
+
+
+def test_sessions_that_cannot_be_shared_stay_within_a_budget(monkeypatch):
+    monkeypatch.setattr(sessions, "_SPARE_BYTES", 0)
+    caffe.set_engine("auto")
+    net = make_net(PLAIN_CASES["SPP"], x=SHAPE)
+    for height in range(26, 20, -1):
+        run_at(net, (2, 6, height, 8))
+    assert open_sessions(net) == 2
