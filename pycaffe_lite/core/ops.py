@@ -177,6 +177,18 @@ class Resize(Op):
     cut: tuple[int, int]
 
 
+@dataclass(frozen=True)
+class Correlation(Op):
+    """For each move down and across, the mean over channels of a cell of the first bottom times
+    the moved cell of the second. Outside the maps both are 0."""
+
+    moves: range
+    #: The cell of the bottoms, along each axis, that is the top's first.
+    margin: int
+    #: If not, it takes absolute differences.
+    multiplies: bool
+
+
 #: Beyond this, float32 no longer holds every whole number.
 LARGEST_COORDINATE = 2**24
 #: Along each side of a region's bin.

@@ -18,6 +18,8 @@ from pycaffe_lite.plan.ir import Part, Plan
 from pycaffe_lite.symbolic.arrays import Symbolic, Trace
 from pycaffe_lite.symbolic.scalars import Load
 
+#: A longer formula, as from a loop in Python, may not fit Python's stack or a kernel's arguments.
+_MOST_OPERATIONS = 500
 #: Layers whose code did not do the same in two runs. It must then run in every pass.
 _changeable: weakref.WeakSet[Node] = weakref.WeakSet()
 _NO_SOURCES: Any = SimpleNamespace(random_key=int, indices=lambda *arguments: None, constant=id)
@@ -108,7 +110,7 @@ def _log(node: Node, backward: bool) -> list[Hashable] | str:
             run.backward(stored(node.top_shapes), [d if wanted else None for d, wanted in diffs])
     except Exception as error:  # a real mistake comes again when the plain code runs
         return str(error)
-    return trace.log
+    return trace.log if len(trace.log) <= _MOST_OPERATIONS else "it takes too many operations"
 
 
 def can_trace(plan: Plan, node: Node) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pycaffe_lite.core import ops
 from pycaffe_lite.core.arrays import Array, Shape
 from pycaffe_lite.core.context import Context
 from pycaffe_lite.core.errors import DefinitionError, ShapeError
@@ -62,6 +63,11 @@ class Correlation(Layer):
 
     def multiplications(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
         return math.prod(tops[0]) * bottoms[0][1] * self.window.taps
+
+    def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
+        if (self.window.kernel, self.window.stride) != ((1, 1), (1, 1)):
+            return None
+        return ops.Correlation(self.moves, self.reach - self.pad, self.multiplies)
 
     def _inside(self, shape: Shape) -> tuple[Any, ...]:
         return (..., *(slice(self.pad, self.pad + cells) for cells in shape[2:]))

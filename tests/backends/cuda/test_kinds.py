@@ -257,6 +257,26 @@ def test_deformable_convolution(options, moves, limit):
     assert {"gather_samples", "moves_gradient"} <= own_kernels(net)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        "max_displacement: 3 pad: 4 stride_2: 2",
+        "max_displacement: 2 pad: 1 correlation_type: SUBTRACT",
+    ],
+)
+def test_correlation(options, limit):
+    options = f"correlation_param {{ kernel_size: 1 {options} }}"
+    check(layer("Correlation", "a m", "y", options), limit, m=eighths(*MAP, seed=1))
+
+
+def test_a_long_loop_in_python_is_not_traced(any_gpu):
+    options = "correlation_param { kernel_size: 3 max_displacement: 10 pad: 10 }"
+    text = layer("Correlation", "x m", "y", options)
+    net = small_net(text, force_backward=False, x=np.ones((1, 2, 3, 3)), m=np.ones((1, 2, 3, 3)))
+    assert net.forward()["y"][0, 220] == 1
+    assert step_names(net) == ["y: Correlation"]
+
+
 LABELS = np.array([[1, 2, 2, 1, 0], [0, 0, 0, 0, 0], [3, 3, 3, 3, 3], [4, 0, 1, -1, -1]])
 #: The third sequence is too short for its labels.
 CTC = {

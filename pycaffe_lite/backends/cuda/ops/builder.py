@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from pycaffe_lite.backends.cuda.ops import (
     conv,
+    correlation,
     ctc,
     deconv,
     deformable,
@@ -43,6 +44,7 @@ _LOWERINGS: Table = {
     ops.Lrn: windows.Lrn,
     ops.RegionPool: regions.RegionPool,
     ops.Resize: windows.Resize,
+    ops.Correlation: correlation.Correlation,
     ops.Concat: layout.Concat,
     ops.Dense: dense.Dense,
     ops.Softmax: softmax.Softmax,

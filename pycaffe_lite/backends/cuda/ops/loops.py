@@ -256,7 +256,7 @@ def _geometry(loop: _Loop, target: Target) -> tuple[int, int, tuple[int, int]]:
     rows, packs, processors = loop.rows, loop.packs, target.processors
     is_long_sum = loop.reduces and not loop.in_one_block
     each = _LEAST_ROWS if is_long_sum else _LEAST_ROWS // 4
-    each = max(each // loop.width, 2) if loop.along_rows else each
+    each = min(each, 4) if loop.along_rows and loop.width > 1 else each
     most_lines = min(max(rows // each, 1), launch.THREADS)
     if loop.along_rows:
         lines = 1 << most_lines.bit_length() - 1

@@ -27,12 +27,12 @@ from pycaffe_lite.symbolic.arrays import Trace
 from pycaffe_lite.symbolic.indices import Place
 from pycaffe_lite.symbolic.scalars import Load
 
-#: With choices, unpooling's backward reads every tap of a window.
+#: With winners, unpooling's backward reads every tap of a window.
 _MOST_TAPS = 16
 _FLOATS, _WHOLE = Format("float32", channels_last=True), Format("int32", channels_last=True)
 
 
-class Choices(NamedTuple):
+class Winners(NamedTuple):
     """What a mask stands for: the tap of each maximum, in a window over a map of this size."""
 
     taps: Tensor
@@ -48,7 +48,7 @@ class MaskBuilder(GpuBuilder):
     """A builder that remembers its poolings for their unpoolings."""
 
     @functools.cached_property
-    def choices(self) -> dict[Tensor, Choices]:
+    def winners(self) -> dict[Tensor, Winners]:
         """By each mask so far, what it stands for."""
         return {}
 
@@ -65,24 +65,24 @@ class MaskedPool(NodeLowering):
         self.pooler = Pooler(b, ops.Pool(self.op.window, largest=True), (x.shape, y.shape), True)
         self.pooler.forward(x, y)
         assert self.pooler.choice
-        choices = Choices(self.pooler.choice, self.op.window, x.shape[2:])
+        winners = Winners(self.pooler.choice, self.op.window, x.shape[2:])
         mask = b.output(mask_value, PLAIN)
-        b.choices[mask] = choices
-        if b.checker or self._is_read(mask_value, choices):
+        b.winners[mask] = winners
+        if b.checker or self._is_read(mask_value, winners):
             positions = b.new(mask.shape, _FLOATS)
-            Loops(b).fill("mask", (positions, _positions(choices)))
+            Loops(b).fill("mask", (positions, _positions(winners)))
             b.combine([positions], mask)
 
-    def _is_read(self, mask: Value, choices: Choices) -> bool:
+    def _is_read(self, mask: Value, winners: Winners) -> bool:
         """Whether anybody needs the mask itself."""
         reader = self.b.reader_of(mask)
         if mask in self.b.plan.outputs or not reader:
             return True
         node = reader.nodes[0]
         if isinstance(reader.head, ops.View) and node.top_shapes[0] == node.bottom_shapes[0]:
-            return any(self._is_read(top, choices) for top in node.outputs)
+            return any(self._is_read(top, winners) for top in node.outputs)
         unpools = isinstance(reader.head, ops.Unpool) and mask is node.inputs[1]
-        return not (unpools and choices.can_unpool(node.top_shapes[0]))
+        return not (unpools and winners.can_unpool(node.top_shapes[0]))
 
     def backward(self) -> None:
         b, node = self.b, self.node
@@ -90,8 +90,8 @@ class MaskedPool(NodeLowering):
         self.pooler.backward(dy, b.new_gradient(node.inputs[0], b.native))
 
 
-def _positions(choices: Choices) -> Array:
-    trace, (taps, window, (_, width)) = Trace(), choices
+def _positions(winners: Winners) -> Array:
+    trace, (taps, window, (_, width)) = Trace(), winners
     tap: Array = trace.stored(taps, taps.shape)
     rows, columns = (
         trace.arange(-pad, count * stride - pad, stride, dtype=np.float32)
@@ -102,18 +102,18 @@ def _positions(choices: Choices) -> Array:
 
 
 class Unpool(NodeLowering):
-    """Unpooling and Upsample, by choices if it can, and else by any mask."""
+    """Unpooling and Upsample, by winners if it can, and else by any mask."""
 
     b: MaskBuilder
 
     def forward(self) -> None:
         b, node = self.b, self.node
         x, y = b.value(node.inputs[0], b.native, sliced=True), b.output(node.outputs[0], b.native)
-        choices = b.choices.get(b.value(node.inputs[1]))
-        self.choices = choices if choices and choices.can_unpool(y.shape) else None
-        if self.choices:
-            pooler = Pooler(b, ops.Pool(self.choices.window, True), (y.shape, x.shape), True)
-            pooler.unpool(x, self.choices.taps, y)
+        winners = b.winners.get(b.value(node.inputs[1]))
+        self.winners = winners if winners and winners.can_unpool(y.shape) else None
+        if self.winners:
+            pooler = Pooler(b, ops.Pool(self.winners.window, True), (y.shape, x.shape), True)
+            pooler.unpool(x, self.winners.taps, y)
             return
         mask = b.converted(b.value(node.inputs[1], PLAIN), _FLOATS)
         self.places, sources = b.new(x.shape, _WHOLE), b.new(y.shape, _WHOLE)
@@ -142,8 +142,8 @@ class Unpool(NodeLowering):
         b, node = self.b, self.node
         (dy,) = b.terms(node.outputs[0], b.native, most=1)
         dx = b.new_gradient(node.inputs[0], b.native)
-        if self.choices:
-            Loops(b).fill("unpool backward", (dx, _chosen_cells(dy, self.choices)))
+        if self.winners:
+            Loops(b).fill("unpool backward", (dx, _chosen_cells(dy, self.winners)))
         else:
             self._take(dy, self.places, dx)
 
@@ -153,8 +153,8 @@ def _sizes(own: Tensor, other: Tensor) -> tuple[int, int, int]:
     return own.shape[1], math.prod(own.shape[2:]), math.prod(other.shape[2:])
 
 
-def _chosen_cells(source: Tensor, choices: Choices) -> Array:
-    trace, (taps, window, _) = Trace(), choices
+def _chosen_cells(source: Tensor, winners: Winners) -> Array:
+    trace, (taps, window, _) = Trace(), winners
 
     def cell(tap: Shape, at: Place) -> Load:
         axes = zip(at[2:], window.stride, tap, window.pad)
