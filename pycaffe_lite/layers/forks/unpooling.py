@@ -68,6 +68,13 @@ class Unpooling(Layer):
         )
         return rows[:, None] * self.size[1] + columns
 
+    def _corners(self, y: Array, bottoms: Sequence[Array]) -> Array | None:
+        """For MAX without a mask, a view of the windows' first cells, if all are in the top."""
+        (height, width), (down, across) = bottoms[0].shape[2:], self.window.stride
+        corners = y[:, :, : height * down : down, : width * across : across]
+        fits = self.method == "MAX" and len(bottoms) == 1 and corners.shape == bottoms[0].shape
+        return corners if fits else None
+
     def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
         return ops.Unpool() if self.method == "MAX" and len(bottoms) == 2 else None
 
@@ -75,7 +82,10 @@ class Unpooling(Layer):
         x, y = bottoms[0], tops[0]
         if not y.size:
             return
-        if self.method == "MAX" and len(bottoms) == 2:
+        if (corners := self._corners(y, bottoms)) is not None:
+            y.fill(0)
+            corners[...] = x
+        elif self.method == "MAX" and len(bottoms) == 2:
             unpool(x, ctx.indices(bottoms[1], math.prod(self.size), "mask value"), y, ctx)
         elif self.method == "MAX":
             unpool(x, self.first_cells(x.shape, ctx.xp), y, ctx)
@@ -96,7 +106,9 @@ class Unpooling(Layer):
         (dy,), dx = top_diffs, bottom_diffs[0]
         if dx is None or not dx.size:
             return
-        if self.method == "MAX":
+        if (corners := self._corners(dy, bottoms)) is not None:
+            dx[...] = corners
+        elif self.method == "MAX":
             dx[...] = np.take(dy.ravel(), ctx.saved["places"]).reshape(dx.shape)
         elif self.method == "TILE":
             dx[...] = self.window.sum(dy, dx.shape[2:], ctx)

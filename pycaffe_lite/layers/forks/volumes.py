@@ -30,6 +30,8 @@ def _require_volume(layer: Layer, shape: Shape, param: Any) -> None:
 class Convolution3D(Convolution):
     """Convolution over time, height and width. As in C3D, the bias is (1, 1, 1, 1, outputs)."""
 
+    describe = Convolution.describe
+
     def setup(self, bottoms: Sequence[Shape]) -> list[Param]:
         param = self.spec.convolution3d_param
         _require_volume(self, bottoms[0], param)
@@ -52,6 +54,7 @@ class Pooling3D(Pooling):
     """Pooling over time, height and width. Time has no padding."""
 
     top_count = (1, 1)
+    describe = Pooling.describe
 
     def setup(self, bottoms: Sequence[Shape]) -> None:
         param = self.spec.pooling3d_param

@@ -126,6 +126,11 @@ def test_unpooling_by_any_mask(limit):
     assert "claim_cells" in own_kernels(check(upsample(4, 5, "a mask"), limit, mask=mask))
 
 
+def test_unpooling_without_a_mask(limit):
+    options = "unpooling_param { kernel_size: 2 stride: 2 unpool_size: 13 }"
+    check(layer("Unpooling", "a", "y", options), limit)
+
+
 def test_a_mask_beyond_the_map_is_an_error(any_gpu):
     net = small_net(upsample(4, 5, "x mask"), x=eighths(*MAP), mask=np.full(MAP, 20))
     with pytest.raises(DataError, match="mask value"):
@@ -188,6 +193,13 @@ def test_softmax_of_short_and_long_rows(classes, any_gpu):
     text = layer("Softmax", "x", "y", "softmax_param { axis: 2 }")
     net = check(text, LIMITS["fp32"], x=eighths(3, 37, classes, most=5))
     assert own_kernels(net) >= {"softmax_rows", "softmax_rows_backward"}
+
+
+def test_c3ds_own_layers_are_tuned(limit):
+    cube = "kernel_size: 2 kernel_depth: 2"
+    text = layer("Pooling3D", "x", "p", f"pooling3d_param {{ {cube} }}")
+    text += layer("Convolution3D", "p", "y", f"convolution3d_param {{ num_output: 8 {cube} }}")
+    check(text, limit, x=eighths(2, 8, 4, 5, 4))
 
 
 GRID = "pooled_h: 3 pooled_w: 2 spatial_scale: 0.25"
@@ -298,3 +310,58 @@ def test_ctc(name, training, any_gpu):
 def test_ctc_of_more_states_and_classes_than_threads(any_gpu):
     labels = np.random.default_rng(0).integers(1, 1100, (1, 260))
     check(layer("CtcLoss", "x l", "y"), 1e-4, x=eighths(280, 1, 1100), l=labels)
+
+
+SEVERAL = (
+    layer("Scale", "x", "s")
+    + layer("LRN", "s", "a", "lrn_param { local_size: 3 norm_region: WITHIN_CHANNEL }")
+    + masked("kernel_size: 2 stride: 2")
+    + layer("Upsample", "p mask", "u")
+    + layer("SPP", "u", "y", "spp_param { pyramid_height: 2 }")
+)
+
+
+def test_new_sizes_need_no_new_kernel(any_gpu):
+    net, found = small_net(SEVERAL, x=eighths(1, 8, 12, 12)), []
+    sizes = [(12, 12), (20, 16), (14, 22), (18, 10), (32, 8)]
+
+    def visit(size):
+        net.blobs["x"].reshape(1, 8, *size)
+        y = net.forward(x=eighths(1, 8, *size))["y"].copy()
+        return y, net.backward(y=y)["x"].copy()
+
+    kernels = []
+    for size in sizes:
+        found.append(visit(size))
+        kernels.append({getattr(step.function, "kernel", None) for step in steps(net)})
+    assert all(used <= kernels[1] for used in kernels[2:])
+    caffe.set_mode_cpu()
+    for size, ours in zip(sizes, found):
+        assert max(map(l2_error, ours, visit(size))) < LIMITS["fp32"]
+
+
+def test_scaled_gradients_arrive_unscaled(any_gpu):
+    """In fp16 a solver scales the gradients of maps, and not those of moves or params."""
+    options = """deformable_convolution_param { num_output: 8 kernel_size: 1 deformable_group: 1
+        weight_filler { type: "xavier" } }"""
+    text = layer(
+        "Input",
+        "",
+        "i j",
+        "input_param { shape { dim: [1, 8, 6, 6] } shape { dim: [1, 2, 6, 6] } }",
+    )
+    text += layer("Bias", "i", "b") + layer("Bias", "j", "m")
+    text += layer("DeformableConvolution", "b m", "x", options) + SEVERAL
+    text += layer("Reduction", "y", "loss", "loss_weight: 1e-8")
+    caffe.set_precision("fp16")
+    diffs = []
+    for set_mode in (caffe.set_mode_gpu, caffe.set_mode_cpu):
+        set_mode()
+        solver = caffe.SGDSolver(
+            f'net_param {{ {text} }} base_lr: 0 lr_policy: "fixed" random_seed: 1'
+        )
+        solver.net.blobs["i"].data[...] = eighths(1, 8, 6, 6)
+        solver.net.blobs["j"].data[...] = eighths(1, 2, 6, 6, most=1) + 1 / 16
+        solver.step(1)
+        diffs.append([blob.diff for blobs in solver.net.params.values() for blob in blobs])
+    assert max(map(l2_error, *diffs)) < 1e-2
