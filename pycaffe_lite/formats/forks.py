@@ -101,7 +101,7 @@ _DETECTION = [
             detection_output_param.keep_top_k detection_output_param.code_type
             detection_output_param.share_location detection_output_param.background_label_id
             detection_output_param.variance_encoded_in_target detection_output_param.clip
-            detection_output_param.normalized_bbox detection_output_param.save_output_param""",
+            detection_output_param.save_output_param""",
         lacks="noise_param",
         meanings={
             "Normalize": "the L2 norm, with a learned scale",
@@ -167,6 +167,12 @@ _DETECTION = [
         "Faster R-CNN (rbgirshick/caffe-fast-rcnn)",
         marks="ROIPoolingLayer SmoothL1LossLayer scale_train",
         meanings={"SmoothL1Loss": "a sum over the batch size, with sigma and two weights"},
+    ),
+    Fork(
+        "pvanet",
+        "PVANet (sanghoon/caffe)",
+        parent="faster-rcnn",
+        meanings={"Proposal": "as many regions as are left, of min_size or more"},
     ),
     Fork(
         "rfcn",
@@ -487,7 +493,12 @@ _OTHERS = [
     Fork(
         "opencv",
         "OpenCV 4 (opencv/opencv)",
-        meanings={"PriorBox": "sizes that keep their fractions, clipped unless clip is false"},
+        parent="ssd",
+        signs="detection_output_param.normalized_bbox",
+        meanings={
+            "PriorBox": "sizes that keep their fractions, clipped unless clip is false",
+            "Proposal": "regions of any size, and then rows of zeros up to post_nms_topn",
+        },
     ),
     Fork(
         "srgan",

@@ -41,6 +41,7 @@ IGNORED = {
     "FaceFocalLoss": "softmax_param.normalize_type",
     "PixelShuffler": "tiling_param reshape_param.shape reshape_param.axis reshape_param.num_axes",
     "Yolov2DetectionEvaluate": "detection_evaluate_param.back detection_evaluate_param.evaluate",
+    "OpenCVProposal": "proposal_param.min_size",
     "AutoCrop": "crop_param",
     # The blocks of the layers that these are built from, which their forks do not read.
     "BN": "batch_norm_param",

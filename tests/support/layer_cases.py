@@ -205,11 +205,9 @@ def _detectors():
     for fork in None, "textboxes", "faceboxes", "opencv":
         yield "PriorBox", "prior_box_param { min_size: 2 aspect_ratio: 2 }", [SMALL, MAP], 1, fork
     anchors = "ratio: 1 scale: 2 pre_nms_topn: 12 post_nms_topn: 11 min_size: 25 nms_thresh: 0.5"
-    yield (
-        "Proposal",
-        f"proposal_param {{ {anchors} }}",
-        [SMALL[:1, :2], SMALL[:1] / 4, [[64, 64, 1]]],
-    )
+    bottoms = [SMALL[:1, :2], SMALL[:1] / 4, [[64, 64, 1]]]
+    for fork in None, "opencv":
+        yield "Proposal", f"proposal_param {{ {anchors} }}", bottoms, 1, fork
     yield (
         "BoxAnnotatorOHEM",
         "box_annotator_ohem_param { roi_per_img: 1 }",
