@@ -90,7 +90,6 @@ class LabelMap:
         self._path = path
         #: The label of each name.
         self.labels: dict[str, int] = {}
-        self._labels = self.labels
         #: What to call each label.
         self.names: dict[int, str] = {}
         root = parse(legible(read_list(path, "label map")), pb.LabelMap(), path)

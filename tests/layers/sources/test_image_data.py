@@ -121,3 +121,11 @@ def test_lrcn_enlarges_small_images(least, size):
     assert np.array_equal(
         data.transpose(1, 2, 0), cv2.resize(cv2.imread("images/0.png"), size[::-1])
     )
+
+
+def test_lrcns_flow_does_nothing_here_as_in_the_fork():
+    Image.new("RGB", (6, 5), (1, 2, 3)).save("images/0.png")
+    Path("list.txt").write_text("0.png 0")
+    with pytest.warns(CaffeWarning, match="flow has no effect"):
+        net = load(image_data("list.txt", 20, "mirror: true flow: true", ROOT))
+    assert (take(net, 1, "data")[:, 2] == 1).all()

@@ -155,3 +155,31 @@ def test_deeplabs_first_syntax_writes_matlab_files():
     caffe.Net(f"input: 'x' input_shape {{ dim: [1, 12] }} {flat}", caffe.TEST).save("flat")
     net.copy_from("flat")
     assert (net.params["c"][0].data == 2).all()
+
+
+@pytest.mark.parametrize("size", ["", "new_height: 10 new_width: 12"])
+def test_enets_smaller_labels(size):
+    cv2 = pytest.importorskip("cv2")
+    tops = load(source("DenseImageData", f"label_divide_factor: 2 {size}")).forward()
+    height, width = tops["data"].shape[2:]
+    expected = cv2.resize(CLASSES, (width // 2, height // 2), interpolation=cv2.INTER_NEAREST)
+    assert (height, width) == ((10, 12) if size else (5, 6))
+    assert tops["label"].tolist() == [[expected.tolist()]] * 2
+
+
+def test_enets_smaller_labels_follow_a_crop():
+    text = source("DenseImageData", "label_divide_factor: 2", "crop_size: 4", batch=20)
+    tops = load(text).forward()
+    assert (tops["label"] == tops["data"][:, :1, ::2, ::2]).all()
+
+
+@pytest.mark.parametrize(("normalize", "expected"), [("true", [0, 0, 1]), ("false", [0, 51, 128])])
+def test_dss_has_its_own_labels_and_bvlcs_loss(normalize, expected):
+    Image.fromarray(np.resize(np.uint8([0, 51, 128]), (5, 6))).save("classes.png")
+    net = load(
+        source("ImageLabelmapData", f"normalize: {normalize}")
+        + layer("Convolution", "data", "c", "convolution_param { num_output: 1 kernel_size: 1 }")
+        + layer("SigmoidCrossEntropyLoss", "c label", "loss")
+    )
+    assert net.forward()["loss"] == pytest.approx(30 * np.log(2))
+    assert net.blobs["label"].data[0, 0, 0, :3].tolist() == expected
