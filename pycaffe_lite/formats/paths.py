@@ -22,6 +22,7 @@ _LAYER_PATHS = {
     "video_data_param": ["source", "root_folder"],
     "window_data_param": ["source", "root_folder"],
 }
+_RESULT_PATHS = ["output_directory", "label_map_file", "name_size_file"]
 
 
 def anchor_paths(message: pb.NetParameter | pb.SolverParameter, file: str) -> None:
@@ -45,6 +46,7 @@ def anchor_paths(message: pb.NetParameter | pb.SolverParameter, file: str) -> No
         for layer in message.layer:
             for block, fields in _LAYER_PATHS.items():
                 anchor(getattr(layer, block), fields)
+            anchor(layer.detection_output_param.save_output_param, _RESULT_PATHS)
         return
     anchor(message, ["net", "train_net", "snapshot_prefix"])
     message.test_net[:] = [os.path.join(folder, path) for path in message.test_net]
