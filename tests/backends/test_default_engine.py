@@ -1,13 +1,17 @@
 """Under the default engine, a result depends on the passes before it only by rounding."""
 
+import contextlib
+import warnings
+
 import numpy as np
 import pytest
 
 import caffe
 from pycaffe_lite.export import convert
 from pycaffe_lite.export.site import FORMS
+from pycaffe_lite.layers import layer_types
 from pycaffe_lite.layers.activations import Elementwise
-from pycaffe_lite.layers.base import REGISTRY, HostLayer, Layer
+from pycaffe_lite.layers.base import REGISTRY, HostLayer, Layer, SourceLayer
 from pycaffe_lite.layers.forks.roi_pooling import RegionLayer
 from tests.support import goldens
 from tests.support.onnx_models import export_model, onnxruntime, run_model
@@ -17,10 +21,28 @@ from tests.support.weights import generator
 # isort: split
 from pycaffe_lite.backends import sessions
 from pycaffe_lite.backends.auto import PATIENCE
+from pycaffe_lite.backends.onnxruntime import _belongs_to_numpy
 from pycaffe_lite.export.onnx.builder import OnnxBuilder
+from pycaffe_lite.export.onnx.export import obstacle
 
 pytestmark = pytest.mark.filterwarnings("ignore::pycaffe_lite.CaffeWarning")
 SHAPE = (2, 6, 7, 9)
+
+
+def layers_without_settings():
+    """Every other type of ours that is handed over, so that a new formula is tried unasked."""
+    for name, kind in layer_types().items():
+        if name in PLAIN_CASES or kind.is_loss or issubclass(kind, HostLayer | SourceLayer):
+            continue
+        text = layer(name, bottoms="x " * kind.bottom_count[0], tops="y")
+        with contextlib.suppress(caffe.CaffeError), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            graph = make_net(text, x=SHAPE)._graph
+            if not (_belongs_to_numpy(graph.nodes[-1]) or obstacle(graph, graph.nodes[-1])):
+                yield name, text
+
+
+PLAIN_CASES = PLAIN_CASES | {f"bare {name}": text for name, text in layers_without_settings()}
 CASES = PLAIN_CASES | FORK_CASES
 #: x = given + log(up) - log(down), so that NaN and infinity can also arise inside a session.
 SOURCE = (
