@@ -55,7 +55,9 @@ from pycaffe_lite import (
     set_fork,
     set_precision,
 )
-from pycaffe_lite.compat import forks as _forks  # noqa: F401  (it adds their methods to Net)
+
+# Importing from this package also gives Net and Solver the forks' methods.
+from pycaffe_lite.compat.forks.flownet2 import set_logging_disabled
 
 __all__ = [
     "NCCL",
@@ -107,6 +109,7 @@ __all__ = [
     "set_device",
     "set_engine",
     "set_fork",
+    "set_logging_disabled",
     "set_mode_cpu",
     "set_mode_gpu",
     "set_multiprocess",

@@ -112,3 +112,9 @@ def test_set_is_flow():
     assert transformer.is_flow == {"data": True}
     with pytest.raises(ValueError, match="not one of the net inputs"):
         transformer.set_is_flow("image", True)
+
+
+def test_save_to_hdf5(tmp_path):
+    visualised().save_to_hdf5(tmp_path / "net.h5", False)
+    net = caffe.Net(VISUALISED % "", caffe.TEST, weights=tmp_path / "net.h5")
+    assert net.params["b"][0].data.tolist() == [[-3, 5]]

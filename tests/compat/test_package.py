@@ -39,12 +39,15 @@ def test_importing_is_quiet_and_leaves_heavy_libraries_for_later():
     assert (result.stdout, result.stderr) == ("set() 1.0.0\n", "")
 
 
-def test_importing_loads_pil_image_as_pycaffe_does():
-    subprocess.run([sys.executable, "-c", "import caffe, PIL; PIL.Image.open"], check=True)
+def test_importing_loads_the_modules_that_pycaffe_does():
+    """py-faster-rcnn uses both without importing them."""
+    script = "import caffe, PIL, google.protobuf as pb; PIL.Image.open, pb.text_format.Merge"
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_the_log_obeys_init_log():
     script = "import caffe; caffe.init_log(); caffe.log('one'); caffe.init_log(1); caffe.log('two')"
+    script += "; caffe.init_log(0); caffe.set_logging_disabled(); caffe.log('three')"
     stderr = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
     assert [line.partition("] ")[2] for line in stderr.splitlines()] == ["one"]
 
