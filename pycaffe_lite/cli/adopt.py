@@ -21,6 +21,7 @@ from pycaffe_lite.compat.adopt.leftovers import Leftovers
 from pycaffe_lite.compat.adopt.project import adopt, undo
 from pycaffe_lite.core.errors import printable
 from pycaffe_lite.formats.forks import FORKS
+from pycaffe_lite.formats.lacking import listed
 
 
 def make_parser() -> FlagParser:
@@ -75,10 +76,10 @@ def _print_leftovers(left: Leftovers) -> None:
         ),
         "Python modules of compiled code. Build each for this Python": left.compiled,
         "What else its Caffe has and we lack. It matters only if a script asks for it": (
-            f"{kind}: {', '.join(names)}" for kind, names in left.additions.items()
+            f"{kind}: {listed(names)}" for kind, names in left.additions.items()
         ),
     }
-    listed = {title: lines for title, each in sections.items() if (lines := list(each))}
-    print("\nLeft for you:" if listed else "\nNothing is left for you to do.")
-    for title, lines in listed.items():
+    shown = {title: lines for title, each in sections.items() if (lines := list(each))}
+    print("\nLeft for you:" if shown else "\nNothing is left for you to do.")
+    for title, lines in shown.items():
         print(f"\n{title}:", *(f"  {printable(line)}" for line in lines), sep="\n")

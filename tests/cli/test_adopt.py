@@ -86,12 +86,13 @@ print(caffe.Net("crop.prototxt", caffe_pb2.TEST).forward(data=[[[[1, 2], [3, 4]]
     assert python(script, "build/install/python") == "[0. 0. 0. 1.]"
 
 
-def test_the_programs_run_with_the_checkouts_meanings(project, adopt):
+def test_the_programs_run_with_the_checkouts_meanings(project, adopt, monkeypatch):
     source = 'layer { name: "d" type: "DummyData" top: "data" dummy_data_param { shape { dim: [1, 1, 2, 2] } data_filler { value: 1 } } }'  # noqa: E501
     net = source + CROP.split("\n", 2)[2].replace('top: "crop"', 'top: "crop" loss_weight: 1')
     solver = 'net: "a net" base_lr: 0 lr_policy: "fixed" max_iter: 1 display: 1 solver_mode: CPU'
     fill(project, HED | {"a net": net, "a solver": solver, "runpy.py": "1 / 0"})
     adopt()
+    monkeypatch.setenv("PYTHONPATH", "python")
     for command in (
         ["./build/tools/caffe", "train", "-solver", "a solver"],
         ["./.build_release/tools/train_net.bin", "a solver"],
@@ -191,8 +192,9 @@ def marked(folder, *forks):
     ("has", "told"),
     [
         ("ssd faceboxes", "faceboxes"),
-        ("ssd yosinski", "ssd"),
-        ("ssd hed", "ssd hed"),
+        ("faster-rcnn", "faster-rcnn"),
+        ("ssd faster-rcnn hed", "hed"),
+        ("faceboxes hed", "faceboxes hed"),
         ("bvlc", ""),
     ],
 )
@@ -216,6 +218,7 @@ def test_what_is_left(project, adopt):
         "labels.prototxt": 'item { name: "cat" }',
         "src/caffe/layers/hum_layer.cpp": "REGISTER_LAYER_CLASS(Hum);\nREGISTER_LAYER_CLASS(ReLU);",
         "python/caffe/pycaffe.py": "Net.forward = f\nNet.forward_simple = g\nNet.sing = h",
+        "src/caffe/proto/caffe.proto": "message ReLUParameter {\n  optional float lean = 3;\n}",
         "tools/caffe.cpp": "",
         "tools/make_tea.cpp": "",
     }
@@ -230,6 +233,7 @@ def test_what_is_left(project, adopt):
         "lib/crf.cpp",
         "lib/nms.pyx",
         "layers: Hum",
+        "fields: ReLUParameter.lean",
         "programs: make_tea",
         "names in pycaffe: sing",
     ]

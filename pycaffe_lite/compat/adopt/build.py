@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable
 
 from pycaffe_lite.compat.adopt.journal import Journal
+from pycaffe_lite.compat.adopt.package import OUR_PACKAGE
 
 #: Caffe's programs from before `caffe train`, as arguments of `caffe` in the shell's words.
 _OLD_PROGRAMS = {
@@ -27,10 +28,11 @@ _OTHER_PLACES = {
     "distribute/python": "python",
 }
 
-# The working folder is taken off Python's path, where `-c` puts it and `caffe` itself does not.
+# `-c` puts the working folder on Python's path, which `caffe` itself does not. Our own folder goes
+# there instead, since projects' scripts overwrite PYTHONPATH.
 _RUN = (
-    "import runpy, sys; sys.path[:] = filter(None, sys.path); "
-    'runpy.run_module("pycaffe_lite", run_name="__main__")'
+    "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop(1)]; "
+    'import runpy; runpy.run_module("pycaffe_lite", run_name="__main__")'
 )
 _HEADER = (
     "# Written by `caffe adopt`, in place of a build of Caffe. `caffe adopt -undo` removes it.\n"
@@ -78,7 +80,7 @@ def _files(fork: str, tools: Iterable[str]) -> Iterable[tuple[str, str]]:
     yield "python/caffe/proto/caffe_pb2.py", _HEADER + _MESSAGES
     programs = {"caffe": '"$@"', **{name: f'{name} "$@"' for name in tools}, **_OLD_PROGRAMS}
     choice = f'export PYCAFFE_LITE_FORK="${{PYCAFFE_LITE_FORK:-{fork}}}"\n' if fork else ""
-    command = shlex.join([sys.executable, "-c", _RUN])
+    command = shlex.join([sys.executable, "-c", _RUN, str(OUR_PACKAGE.parent)])
     for name, arguments in programs.items():
         folder = f"build/examples/{_EXAMPLES[name]}" if name in _EXAMPLES else "build/tools"
         for ending in ("", ".bin"):

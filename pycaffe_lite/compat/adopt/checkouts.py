@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pycaffe_lite.compat.adopt.journal import JOURNAL
-from pycaffe_lite.formats.forks import FORKS, lineage
+from pycaffe_lite.formats.forks import FORKS, lineage, meanings_of
 
 #: No source file or prototxt that matters is larger.
 _MAX_BYTES = 2**24
@@ -38,7 +38,7 @@ class Checkout:
         names = [n for n, f in FORKS.items() if f.marks and words.issuperset(f.marks.split())]
         ancestors = {fork.name for name in names for fork in list(lineage(name))[1:]}
         names = [name for name in names if name not in ancestors]
-        return [name for name in names if _has_meanings(name)] or names or self._forks_by_origin()
+        return [name for name in names if _needs_choosing(name)] or names or self._forks_by_origin()
 
     def _forks_by_origin(self) -> list[str]:
         repository = re.search(r"([\w.-]+/[\w.-]+?)(?:\.git)?/?$", self.origin.lower())
@@ -49,8 +49,11 @@ class Checkout:
         ]
 
 
-def _has_meanings(name: str) -> bool:
-    return any(fork.meanings for fork in lineage(name) if fork.name != "bvlc")
+def _needs_choosing(name: str) -> bool:
+    """Whether it gives a type any but the usual meaning. If not, choosing another loses nothing."""
+    return any(
+        next(iter(meanings_of(kind))) != f.name for f in lineage(name) for kind in f.meanings
+    )
 
 
 def find_checkouts(folder: Path) -> list[Checkout]:

@@ -20,6 +20,7 @@ from pycaffe_lite.core.blob import Blob, BlobVec
 from pycaffe_lite.core.errors import CaffeError
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import read_net, read_solver
+from pycaffe_lite.formats.forks import FORKS
 from pycaffe_lite.layers import layer_types
 from pycaffe_lite.layers.python import Layer
 from pycaffe_lite.net import Net
@@ -69,6 +70,7 @@ def find_leftovers(
     needed = {what.split()[0] for what in left.layers}
     lacking = {
         "layers": {n for c in checkouts for n in _registered(c)} - needed - set(layer_types()),
+        "fields": {name for checkout in checkouts for name in _unknown_fields(checkout)},
         "programs": {p.stem for c in checkouts for p in c.root.glob("tools/*.cpp")} - set(programs),
         "names in pycaffe": {n for p in packages for n in _python_names(p)} - _our_python_names(),
     }
@@ -157,6 +159,17 @@ def _python2_name(node: ast.AST, bound: Collection[str]) -> str | None:
 def _registered(checkout: Checkout) -> Iterator[str]:
     for path in checkout.source_files():
         yield from re.findall(r"^\s*REGISTER_LAYER_CLASS\((\w+)\)", text_of(path), re.MULTILINE)
+
+
+def _unknown_fields(checkout: Checkout) -> Iterator[str]:
+    """In the blocks of settings that we have too. The others belong to layers that we lack."""
+    schema = re.sub(r"//.*", "", text_of(checkout.root / "src/caffe/proto/caffe.proto"))
+    for name, body in re.findall(r"^message (\w+Parameter) \{(.*?)^\}", schema, re.M | re.S):
+        ours = pb.DESCRIPTOR.message_types_by_name.get(name)
+        if ours and not name.endswith(("LayerParameter", "NetParameter", "SolverParameter")):
+            theirs = re.findall(r"^  (?:optional|repeated) [\w.]+ (\w+)", body, re.MULTILINE)
+            ignored = " ".join(fork.machinery.get(name, "") for fork in FORKS.values()).split()
+            yield from (f"{name}.{f}" for f in set(theirs) - {*ours.fields_by_name, *ignored})
 
 
 def _python_names(package: Path) -> Iterator[str]:
