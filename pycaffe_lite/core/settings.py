@@ -22,8 +22,9 @@ Value = TypeVar("Value")
 #: What PYCAFFE_LITE_DISABLE can turn off. docs/gpu.md says what each is.
 STAGES = (
     "plan", "fuse", "scale_into_norm", "norm_into_conv", "add_into_producer", "relu_into_producer",
-    "pool_into_producer", "prelu_into_conv", "pool_into_lrn", "trace_layers", "join_traced",
-    "join_siblings", "tuned", "slices", "moments", "quick", "memory", "streams", "replay", "split",
+    "pool_into_producer", "prelu_into_conv", "add_after_activation", "into_deconv", "pool_into_lrn",
+    "trace_layers", "join_traced", "join_siblings", "tuned", "tuner", "wgmma", "slices",
+    "moments", "quick", "memory", "streams", "replay", "split",
     "early", "winograd", "decoders", "mpi",
 )  # fmt: skip
 

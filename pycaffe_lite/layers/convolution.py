@@ -268,7 +268,7 @@ class Convolution(_Filtering):
         return self.count_products(tops)
 
     def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
-        is_plain = len(bottoms) == 1 and len(bottoms[0]) in (4, 5) and self.axis == 1
+        is_plain = len(bottoms) == 1 and len(bottoms[0]) in (3, 4, 5) and self.axis == 1
         return (
             ops.Conv(self.window, self.group, 1 if self.bias_term else None) if is_plain else None
         )
@@ -322,7 +322,7 @@ class Deconvolution(_Filtering):
 
     def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
         op = ops.Deconv(self.window, self.group, 1 if self.bias_term else None)
-        return op if len(bottoms) == 1 and len(bottoms[0]) == 4 and self.axis == 1 else None
+        return op if len(bottoms) == 1 and len(bottoms[0]) in (3, 4, 5) and self.axis == 1 else None
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
         for x, y in zip(bottoms, tops):

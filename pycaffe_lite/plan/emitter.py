@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from pycaffe_lite.core.arrays import Shape
@@ -19,7 +20,7 @@ class Emitter(ABC):
         #: By phase, in the order of running. `prepare` derives things from the weights, and runs
         #: only when these have changed.
         self.steps: dict[str, list[Step]] = {"prepare": [], "forward": []}
-        self.phase, self.label = "forward", ""
+        self.phase, self.label, self.layers = "forward", "", ""
 
     @abstractmethod
     def combine(self, terms: Sequence[Tensor], target: Tensor) -> None:
@@ -31,11 +32,20 @@ class Emitter(ABC):
         function: Callable[..., object],
         *arguments: Any,
         phase: str | None = None,
-        **flags: bool,
+        **fields: Any,
     ) -> None:
-        step = Step(f"{self.label}: {name}", function, arguments, **flags)
+        step = Step(f"{self.label}: {name}", function, arguments, layers=self.layers, **fields)
         # In training the weights change for every pass, so preparing is part of it.
         self.steps[phase if phase and not self.training else self.phase].append(step)
+
+    @contextlib.contextmanager
+    def preparing_each_pass(self) -> Iterator[None]:
+        """For steps that take as their weights something that changes with each pass."""
+        training, self.training = self.training, True
+        try:
+            yield
+        finally:
+            self.training = training
 
     def new(self, shape: Shape, format: Format = PLAIN) -> Tensor:
         return Tensor(Buffer(math.prod(shape) * ITEM_BYTES[format.dtype]), shape, format)

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from pycaffe_lite.core.ops import Norm, Relu, Statistics
+from pycaffe_lite.core.ops import Add, Norm, Prelu, Relu, Statistics
 from pycaffe_lite.graph.dag import Value
 from pycaffe_lite.plan.ir import FusedOp, ParamRef
 
 
 def residual_of(op: FusedOp) -> Value | None:
     return op.inputs[1] if len(op.inputs) > 1 else None
+
+
+def adds_last(op: FusedOp) -> bool:
+    """Whether the residual is added after the activation instead."""
+    return isinstance(op.parts[-1].op, Add) and bool(op.find(Relu) or op.find(Prelu))
 
 
 def slope_of(op: FusedOp) -> float | None:

@@ -109,6 +109,8 @@ class Plan:
     backward: list[Backward]
     #: Why some neighbours were not fused, and some ops not tuned.
     notes: list[str] = field(default_factory=list)
+    #: Whether the passes have run. A plan is lowered again once its kernels have been timed.
+    is_fused: bool = False
     #: Whether gradients in float16 are multiplied by the graph's `loss_scale`.
     scales_loss: bool = False
     #: The plan is right only as long as each of these returns True.

@@ -63,7 +63,9 @@ class Builder(Emitter):
     def build(self) -> None:
         """Fills `steps`."""
         plan = self.plan
-        run_passes(plan, self.fusions)
+        if not plan.is_fused:
+            run_passes(plan, self.fusions)
+        plan.is_fused = True
         tuned = (op for op in plan.ops if type(op.head) is not Op)
         self.described = {node.index: op for op in tuned for node in op.nodes}
         for value in plan.inputs:
@@ -79,7 +81,7 @@ class Builder(Emitter):
         settings.show(1, plan)
 
     def _forward(self, op: FusedOp) -> list[tuple[FusedOp, Lowering]]:
-        self.label, plain = op.nodes[0].name, self.lowerings[Op]
+        self.label, self.layers, plain = op.nodes[0].name, str(op), self.lowerings[Op]
         make = self.lowerings.get(type(op.head), plain)
         try:
             if settings.disabled("tuned") and not isinstance(op.head, View):
@@ -108,7 +110,7 @@ class Builder(Emitter):
         for op, lowering in reversed(lowered):
             if op.nodes[0].index not in call.span or not self.plan.runs_backward(op):
                 continue
-            self.label = op.nodes[0].name
+            self.label, self.layers = op.nodes[0].name, str(op)
             lowering.backward()
             for value in op.inputs:
                 if value in call.outputs:
@@ -219,7 +221,7 @@ class Builder(Emitter):
 
     def _import(self, value: Value, diff: bool, changes: bool) -> Tensor:
         """A blob that the plan goes on to overwrite is read from a copy."""
-        self.label = value.name
+        self.label = self.layers = value.name
         tensor = self.port(self._storage(value), diff)
         return self.converted(tensor, PLAIN) if changes else tensor
 

@@ -9,7 +9,19 @@ from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from pycaffe_lite.core import settings
-from pycaffe_lite.core.ops import Add, Concat, Conv, Lrn, Norm, Pool, Prelu, Relu, Traced, View
+from pycaffe_lite.core.ops import (
+    Add,
+    Concat,
+    Conv,
+    Deconv,
+    Lrn,
+    Norm,
+    Pool,
+    Prelu,
+    Relu,
+    Traced,
+    View,
+)
 from pycaffe_lite.graph.dag import Value
 from pycaffe_lite.plan.epilogues import slope_of, uses_batch_statistics
 from pycaffe_lite.plan.ir import FusedOp, Plan
@@ -98,10 +110,8 @@ def add_into_producer(op: FusedOp, add: FusedOp, backward: bool) -> bool | str:
 def relu_into_producer(op: FusedOp, relu: FusedOp, backward: bool) -> bool | str:
     if not (isinstance(op.head, Conv | Norm | Add) and isinstance(relu.head, Relu)):
         return False
-    if op.find(Relu):
+    if op.find(Relu) or (op.find(Conv) and relu.head.slope):
         return False
-    if op.find(Conv) and relu.head.slope:
-        return "a convolution fuses only with a plain ReLU"
     return not (backward and _has_folded_filters(op)) or _NO_BACKWARD
 
 
@@ -120,11 +130,38 @@ def pool_into_producer(op: FusedOp, pool: FusedOp, backward: bool) -> bool | str
 
 @pairwise
 def prelu_into_conv(conv: FusedOp, prelu: FusedOp, backward: bool) -> bool | str:
-    if not (isinstance(conv.head, Conv) and isinstance(prelu.head, Prelu)):
+    """Or a leaky ReLU."""
+    if not (isinstance(conv.head, Conv) and isinstance(prelu.head, Prelu | Relu)):
         return False
-    if conv.find(Relu) or conv.find(Prelu) or conv.find(Pool):
+    return not conv.find(Pool) and _may_activate(conv, prelu, backward)
+
+
+def _may_activate(op: FusedOp, activation: FusedOp, backward: bool) -> bool | str:
+    if op.find(Relu) or op.find(Prelu):
         return False
-    return not backward or "its gradients need the sum that it was applied to"
+    if backward and (activation.find(Prelu) or (slope_of(activation) or 0) < 0):
+        return "its gradients need the sum that it was applied to"
+    return not (backward and _has_folded_filters(op)) or _NO_BACKWARD
+
+
+@pairwise
+def add_after_activation(conv: FusedOp, add: FusedOp, backward: bool) -> bool | str:
+    """As in Darknet's and SphereFace's blocks."""
+    if not (isinstance(conv.head, Conv) and isinstance(add.head, Add)) or len(add.parts) > 1:
+        return False
+    if conv.find(Add) or conv.find(Pool):
+        return False
+    return not backward or "the activation's gradient needs what it gave"
+
+
+@pairwise
+def into_deconv(deconv: FusedOp, op: FusedOp, backward: bool) -> bool | str:
+    """Stored statistics, and then an activation."""
+    if not isinstance(deconv.head, Deconv):
+        return False
+    if isinstance(op.head, Norm) and len(deconv.parts) == 1:
+        return not (backward or uses_batch_statistics(op)) or "it is for inference"
+    return isinstance(op.head, Relu | Prelu) and _may_activate(deconv, op, backward)
 
 
 @pairwise
@@ -169,7 +206,7 @@ def join_siblings(plan: Plan) -> None:
         is_simple = not any(map(op.find, (Add, Pool, Prelu))) and node.top_shapes[0][1] % 8 == 0
         if is_simple and x.producer in splits and not any(x in call.outputs for call in calls):
             gradients = x.has_gradient, plan.runs_backward(op), node.param_gradients[0]
-            kinds = tuple(type(part.op) for part in op.parts)
+            kinds = *(type(part.op) for part in op.parts), slope_of(op)
             families[x.producer, conv, kinds, gradients, tuple(map(id, calls))].append(op)
     for family in families.values():
         # A reader may need a copy of its part, which must cost less than the reads that are saved.

@@ -54,6 +54,11 @@ class Tensor:
         """Elements from one pixel to the next."""
         return self.all_channels or self.shape[1]
 
+    @property
+    def span(self) -> int:
+        """The elements of the whole array, of which a slice has only some."""
+        return self.size // self.shape[1] * self.pitch if self.is_slice else self.size
+
     def channels(self, first: int, count: int) -> Tensor:
         assert self.format.channels_last
         if count == self.shape[1]:
@@ -102,6 +107,11 @@ class Step:
     #: It runs a layer's plain code, which allocates as it goes.
     plain: bool = False
     capturable: bool = True
+    #: For `caffe time`: the layers that it is for, its kernel if the function does not tell, and
+    #: its arithmetic if that is worth counting.
+    layers: str = ""
+    kernel: str = ""
+    multiplications: int = 0
     reads: list[Tensor] = field(init=False)
     writes: list[Tensor] = field(init=False)
 

@@ -24,7 +24,7 @@ def parameters(source, name):
         listed = re.sub(r"\w+", lambda word: defines.get(word[0], word[0]), listed)
     return [
         (text.replace("const", "").replace("*", " ").split()[0], "*" in text, "const" not in text)
-        for text in listed.split(",")
+        for text in listed.replace("__grid_constant__", "").split(",")
     ]
 
 
@@ -37,6 +37,8 @@ def check_arguments(source, name, arguments):
 
 
 def _fits(kind, is_pointer, writes, given):
+    if kind == "TensorMap" and isinstance(given, Tensor):
+        return True
     if not is_pointer:
         wanted = {"int": int | np.int32, "float": float | np.float32}.get(kind)
         return isinstance(given, wanted) if wanted else bool(given.dtype.names)

@@ -17,17 +17,18 @@ from numpy.typing import NDArray
 from pycaffe_lite.backends.base import Delivery, Program, Update
 from pycaffe_lite.backends.cpu.device import CpuDevice
 from pycaffe_lite.backends.cuda import boxes, driver, feeding
-from pycaffe_lite.backends.cuda.capability import AMPERE, capability
+from pycaffe_lite.backends.cuda.capability import capability
 from pycaffe_lite.backends.cuda.convolutions import Problem
 from pycaffe_lite.backends.cuda.cublas import Cublas
 from pycaffe_lite.backends.cuda.cudnn import Cudnn
 from pycaffe_lite.backends.cuda.faults import Faults
 from pycaffe_lite.backends.cuda.launch import kernel
 from pycaffe_lite.backends.cuda.ops import eager
-from pycaffe_lite.backends.cuda.ops.base import Target
+from pycaffe_lite.backends.cuda.ops.base import AMPERE, HOPPER, Target
 from pycaffe_lite.backends.cuda.ops.builder import CudaBuilder
 from pycaffe_lite.backends.cuda.program import CudaProgram
 from pycaffe_lite.backends.cuda.staging import Staging
+from pycaffe_lite.backends.cuda.tuner import Tuner
 from pycaffe_lite.backends.cuda.updater import Clearer, Updater
 from pycaffe_lite.core import settings
 from pycaffe_lite.core.arrays import Array, HostArray, Shape
@@ -57,6 +58,15 @@ class _Displacement:
         self._entered.close()
 
 
+def _allowed(target: Target) -> Target:
+    """As an older card, if the kernels for this one are switched off."""
+    if settings.disabled("split"):
+        return replace(target, capability=min(target.capability, AMPERE - 1))
+    if settings.disabled("wgmma") and target.has_wgmma:
+        return replace(target, capability=HOPPER - 1)
+    return target
+
+
 class CudaBackend:
     """All work goes to the card's default stream, from one thread at a time."""
 
@@ -71,12 +81,14 @@ class CudaBackend:
             cupy.cuda.set_allocator(None)
         properties = cupy.cuda.runtime.getDeviceProperties(device_id)
         self.name: str = properties["name"].decode()
-        self._has_bf16: bool = capability(device_id) >= AMPERE
+        self._capability = capability(device_id)
         with self.active():
             self._cublas = Cublas()
-            library = Cudnn(self.name, self._has_bf16)
+            library = Cudnn()
             self._staging, self._faults = Staging(), Faults()
-        self._target = Target(Arithmetic(), library, properties["multiProcessorCount"])
+        processors = properties["multiProcessorCount"]
+        self._target = Target(Arithmetic(), library, processors, self._capability)
+        self._tuner = Tuner(f"{self.name} {processors} {self._capability} {library.version}")
         self.indices = self._faults.indices
 
     @property
@@ -166,7 +178,7 @@ class CudaBackend:
         if window.rank != 2 or not all(a.dtype == "f4" and a.flags.c_contiguous for a in (x, w, y)):
             return False
         geometry = x.shape, w.shape, y.shape, window.stride, window.pad, window.dilation
-        target = self._target
+        target = _allowed(self._target)
         if steps := eager.convolution(Problem(result, *geometry, *target.arithmetic), target):
             steps.run(arrays, cupy)
         return steps is not None
@@ -196,25 +208,37 @@ class CudaBackend:
     def compile(
         self, plan: Plan, arithmetic: Arithmetic, array_of: Callable[[Port], Array]
     ) -> Program:
-        steps = plan.steps or self._lower(plan, arithmetic)
-        plan.steps = None if plan.shared is None else steps
-        return CudaProgram(steps, array_of, plan)
+        if plan.steps:
+            return CudaProgram(plan.steps, array_of, plan)
+        builder = self._lower(plan, arithmetic)
+        plan.steps = None if plan.shared is None else builder.steps
+        jobs, target, device = builder.untuned, builder.target, builder.device
 
-    def _lower(self, plan: Plan, arithmetic: Arithmetic) -> dict[str, list[Step]]:
-        if arithmetic.precision == BF16 and not self._has_bf16:
+        def search() -> dict[str, list[Step]]:
+            self._tuner.search(jobs, target, device)
+            return self._lower(plan, arithmetic).steps
+
+        return CudaProgram(builder.steps, array_of, plan, search if jobs else None)
+
+    def _lower(self, plan: Plan, arithmetic: Arithmetic) -> CudaBuilder:
+        has_bf16 = self._capability >= AMPERE
+        if arithmetic.precision == BF16 and not has_bf16:
             raise DeviceError(None, f"the {self.name} has no bfloat16; use the precision fp16")
-        wide = TF32 if self._has_bf16 else FP32  # without tf32, cuDNN might take float16 for it
+        wide = TF32 if has_bf16 else FP32  # without tf32, cuDNN might take float16 for it
         if arithmetic.precision == TF32:
             arithmetic = arithmetic._replace(precision=wide)
-        target = replace(self._target, arithmetic=arithmetic, is_quick=plan.shared is not None)
+        is_quick = plan.shared is not None
+        target = _allowed(replace(self._target, arithmetic=arithmetic, is_quick=is_quick))
         device = copy.copy(self)  # for plain layers: float32 arrays, but tensor cores if allowed
         device._target = target
         if plan.training and arithmetic.precision.scales_loss:  # their gradients are not scaled
             device._target = replace(target, arithmetic=arithmetic._replace(precision=wide))
+        if not (is_quick or arithmetic.deterministic or settings.disabled("tuner")):
+            target = replace(target, choices=self._tuner)
         builder = CudaBuilder(plan, device, target)
         builder.checker = CpuDevice() if settings.checks_steps() else None
         builder.build()
-        return builder.steps
+        return builder
 
     def clearer(self, arrays: Sequence[Array]) -> Callable[[], None]:
         return Clearer(arrays)

@@ -12,8 +12,6 @@ from pycaffe_lite.backends.cuda import driver, libraries
 from pycaffe_lite.core import settings
 from pycaffe_lite.core.errors import DeviceError
 
-#: Tensor cores for bfloat16 and tf32 came with Ampere, and early launches with Hopper.
-AMPERE, HOPPER = 80, 90
 _VARIABLE = "PYCAFFE_LITE_CAPABILITY"
 #: This version of cuDNN dropped the cards before Turing.
 _CUDNN_FROM_TURING = 91100

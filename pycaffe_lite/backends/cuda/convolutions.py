@@ -24,12 +24,21 @@ class Problem:
     dilation: Shape
     precision: Precision
     deterministic: bool
-    #: For "y", what follows the convolution: some of "residual", "bias" and "relu".
+    #: What follows the sums: `Epilogue.names`, and "moments" or "diff" as in `Operands`. cuDNN
+    #: knows "residual", "bias" and "relu".
     epilogue: tuple[str, ...] = ()
 
     @property
     def groups(self) -> int:
         return self.x[1] // self.w[1]
+
+    @property
+    def name(self) -> str:
+        return {"y": "convolve", "x": "input gradient", "w": "filter gradient"}[self.result]
+
+    @property
+    def weights(self) -> int:
+        return math.prod(self.w)
 
     @property
     def multiplications(self) -> int:
@@ -53,7 +62,5 @@ class Routine(Protocol):
 
 
 class Library(Protocol):
-    has_bf16: bool
-
-    def find(self, problem: Problem) -> Routine | None:
-        """The fastest routine, or None if there is none."""
+    def find(self, problem: Problem, rank: int) -> Routine | None:
+        """The routine that its heuristics rank there, from 0, or None if there are fewer."""

@@ -1,48 +1,41 @@
-"""Convolutions through cuDNN's graph API. Large ones are timed, and the choice is kept on disk."""
+"""Convolutions through cuDNN's graph API."""
 
 from __future__ import annotations
 
-import contextlib
-import hashlib
+import functools
+import itertools
 import math
-from collections import OrderedDict
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import cupy
-import numpy as np
 
-from pycaffe_lite.backends.cuda import libraries, replay
+from pycaffe_lite.backends.cuda import libraries
 from pycaffe_lite.backends.cuda.convolutions import Problem
-from pycaffe_lite.core import settings
 from pycaffe_lite.core.arrays import Array, Shape
-from pycaffe_lite.formats.files import atomic_write
 
-#: Below this many multiplications a pass takes microseconds, and any routine will do.
-_WORTH_TIMING = 4_000_000
-_CANDIDATES = 5
-_MOST_ROUTINES = 4096
+_MOST_PROBLEMS = 4096
 _TYPES = {"float32": "FLOAT", "bfloat16": "BFLOAT16", "float16": "HALF"}
 _UIDS = {"x": 1, "w": 2, "y": 3, "bias": 4, "residual": 5}
 
 
 class Cudnn:
-    def __init__(self, card: str, has_bf16: bool) -> None:
+    def __init__(self) -> None:
         cudnn = libraries.cudnn_frontend()
         self.api: Any = cudnn
-        self.has_bf16 = has_bf16
         self.handle = cudnn.create_handle()
+        self.version = f"{cudnn.backend_version()} {cudnn.__version__}"
         self._stream = 0
-        self._identity = f"{card} {cudnn.backend_version()} {cudnn.__version__}"
-        self._routines: OrderedDict[Problem, _Routine | None] = OrderedDict()
+        #: For a problem: the routines that have been built, and what builds the next.
+        self._routines = functools.lru_cache(_MOST_PROBLEMS)(self._start)
 
-    def find(self, problem: Problem) -> _Routine | None:
-        if problem not in self._routines:
-            self._routines[problem] = self._search(problem)
-            if len(self._routines) > _MOST_ROUTINES:
-                self._routines.popitem(last=False)
-        return self._routines[problem]
+    def _start(self, problem: Problem) -> tuple[list[_Routine], Iterator[_Routine]]:
+        return [], self._built(problem)
+
+    def find(self, problem: Problem, rank: int) -> _Routine | None:
+        built, others = self._routines(problem)
+        built += itertools.islice(others, max(rank + 1 - len(built), 0))
+        return built[rank] if rank < len(built) else None
 
     def follow_stream(self) -> None:
         stream = cupy.cuda.get_current_stream().ptr
@@ -50,33 +43,13 @@ class Cudnn:
             self.api.set_stream(handle=self.handle, stream=stream)
             self._stream = stream
 
-    def _search(self, problem: Problem) -> _Routine | None:
+    def _built(self, problem: Problem) -> Iterator[_Routine]:
         self.follow_stream()
         try:
             graph = self._graph(problem)
         except self.api.cudnnGraphNotSupportedError:
-            return None
-        indices = list(range(graph.get_execution_plan_count()))
-        if problem.deterministic or problem.multiplications < _WORTH_TIMING:
-            return next(self._built(graph, indices), None)
-        file = _choice_file(f"{self._identity} {problem} {_workspace_limit(problem)} {indices}")
-        with contextlib.suppress(OSError, ValueError, StopIteration):
-            chosen = int(file.read_text())
-            return next(self._built(graph, [index for index in indices if index == chosen]))
-        candidates = [
-            routine for _, routine in zip(range(_CANDIDATES), self._built(graph, indices))
-        ]
-        if not candidates:
-            return None
-        best = _fastest(problem, candidates)
-        with contextlib.suppress(OSError):  # a read-only home costs only the search
-            file.parent.mkdir(parents=True, exist_ok=True)
-            with atomic_write(file) as temporary:
-                Path(temporary).write_text(str(best.index))
-        return best
-
-    def _built(self, graph: Any, indices: list[int]) -> Iterator[_Routine]:
-        for index in indices:
+            return
+        for index in range(graph.get_execution_plan_count()):
             try:
                 graph.build_plan_at_index(index)
             except (self.api.cudnnGraphNotSupportedError, RuntimeError):
@@ -170,24 +143,3 @@ def _workspace_limit(problem: Problem) -> int:
 def _strides(shape: Shape) -> list[int]:
     _, channels, height, width = shape
     return [height * width * channels, 1, width * channels, channels]
-
-
-def _fastest(problem: Problem, candidates: list[_Routine]) -> _Routine:
-    if len(candidates) == 1:
-        return candidates[0]
-    item_bytes = 2 if problem.precision.is_narrow else 4
-    # Every byte is 0x3C, which is about 0.01, or 1 in fp16. Zeros would flatter some routines.
-    pool = cupy.cuda.MemoryPool()  # so that the scratch memory goes back to the card
-    with cupy.cuda.using_allocator(pool.malloc):
-        arrays = {
-            name: cupy.full(math.prod(shape) * item_bytes, 0x3C, np.uint8)
-            for name, shape in _shapes(problem).items()
-        }
-        workspace = cupy.empty(max(c.workspace_bytes for c in candidates) + 1, np.uint8)
-    return min(
-        candidates, key=lambda c: replay.milliseconds(lambda: c(workspace=workspace, **arrays))
-    )
-
-
-def _choice_file(key: str) -> Path:
-    return settings.cache_folder() / "cudnn" / hashlib.sha256(key.encode()).hexdigest()[:32]

@@ -14,7 +14,8 @@ import cupy
 import numpy as np
 
 from pycaffe_lite.backends.cuda import driver
-from pycaffe_lite.backends.cuda.capability import HOPPER, capability
+from pycaffe_lite.backends.cuda.capability import capability
+from pycaffe_lite.backends.cuda.ops.base import HOPPER
 from pycaffe_lite.core import settings
 
 _PROGRAMMATIC_STREAM_SERIALIZATION = 6
@@ -46,11 +47,13 @@ def is_possible() -> bool:
 
 
 def launch(
-    kernel: Any, grid: Sequence[int], block: Sequence[int], arguments: Sequence[Any]
+    kernel: Any, grid: Sequence[int], block: Sequence[int], arguments: Sequence[Any], shared: int
 ) -> None:
     attribute = _Attribute(_PROGRAMMATIC_STREAM_SERIALIZATION, 0, (1,))
     stream = cupy.cuda.get_current_stream().ptr
-    config = _Config((*grid, 1, 1)[:3], (*block, 1, 1)[:3], 0, stream, ctypes.pointer(attribute), 1)
+    config = _Config(
+        (*grid, 1, 1)[:3], (*block, 1, 1)[:3], shared, stream, ctypes.pointer(attribute), 1
+    )
     values = [np.array(_by_value(argument)) for argument in arguments]
     addresses = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
     function = ctypes.c_void_p(kernel.kernel.ptr)

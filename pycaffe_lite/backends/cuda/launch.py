@@ -16,10 +16,12 @@ from numpy.typing import NDArray
 
 from pycaffe_lite.core import settings
 from pycaffe_lite.core.arrays import Array
-from pycaffe_lite.plan.steps import ITEM_BYTES, Tensor
+from pycaffe_lite.plan.steps import ITEM_BYTES, Step, Tensor
 
 THREADS = 256
 OPTIONS = ("--std=c++17",)
+#: The option for a kernel that uses the instructions of compute capability 9.0 alone.
+FOR_HOPPER = "--gpu-architecture=sm_90a"
 C_TYPES = {
     "float32": "float",
     "bfloat16": "bf16",
@@ -45,6 +47,8 @@ class Kernel:
     defines: tuple[tuple[str, int | str], ...]
     #: For the compiler, after `OPTIONS`.
     options: tuple[str, ...] = ()
+    #: Of dynamic shared memory, which only kernels `FOR_HOPPER` have.
+    shared_bytes: int = 0
 
     @property
     def source(self) -> str:
@@ -82,7 +86,7 @@ class Launch:
             from pycaffe_lite.backends.cuda import early
 
             if early.is_possible():
-                early.launch(self._function, *launch)
+                early.launch(self._function, *launch, self.kernel.shared_bytes)
                 return
         self._function(*launch)
 
@@ -115,7 +119,12 @@ def _compiled(kernel: Kernel) -> Any:
     import cupy
 
     settings.show(3, kernel.source)
-    return cupy.RawKernel(kernel.source, kernel.name, OPTIONS + kernel.options)
+    code = kernel.source, kernel.name, OPTIONS + kernel.options
+    if FOR_HOPPER not in kernel.options:
+        return cupy.RawKernel(*code)
+    from pycaffe_lite.backends.cuda import cubins
+
+    return cubins.CubinKernel(*code, kernel.shared_bytes)
 
 
 _ready: set[tuple[object, int]] = set()
@@ -133,8 +142,12 @@ def precompile(kernels: Iterable[Kernel]) -> None:
         _ready.add((_compiled(kernel), device.id))
 
     if new := {kernel for kernel in kernels if (_compiled(kernel), device.id) not in _ready}:
-        with ThreadPoolExecutor(min(settings.core_count(), 8)) as pool:
+        with ThreadPoolExecutor(min(settings.core_count(), 16)) as pool:
             list(pool.map(compile, new))
+
+
+def precompile_steps(steps: Iterable[Step]) -> None:
+    precompile(step.function.kernel for step in steps if isinstance(step.function, Launch))
 
 
 def narrowed(x: Array, dtype: str) -> Array:

@@ -94,11 +94,31 @@ class _Own:
 
 class CudaProgram:
     def __init__(
-        self, steps: dict[str, list[Step]], port_array: Callable[[Port], Array], plan: Plan
+        self,
+        steps: dict[str, list[Step]],
+        port_array: Callable[[Port], Array],
+        plan: Plan,
+        search: Callable[[], dict[str, list[Step]]] | None = None,
     ) -> None:
+        """`search` times the kernels that the rule chose, and gives the steps with the fastest."""
         self._weights = [
             blob.storage for op in plan.ops for n in op.nodes for blob in n.layer.blobs
         ]
+        self._search = (search, plan) if search else None
+        self._load(steps, port_array, plan)
+
+    def tune(self, port_array: Callable[[Port], Array]) -> bool:
+        if not self._search:
+            return False
+        search, plan = self._search
+        self.calls: dict[str, list[_Call]] = {}  # the search takes the arena's place on the card
+        self._load(search(), port_array, plan)
+        self._search = None
+        return True
+
+    def _load(
+        self, steps: dict[str, list[Step]], port_array: Callable[[Port], Array], plan: Plan
+    ) -> None:
         #: Recorded plain steps keep using the memory that they were given from this pool.
         self._pool = cupy.cuda.MemoryPool()
         self._prepared: _Prepared | None = None
@@ -110,10 +130,9 @@ class CudaProgram:
             # In training, plain steps keep what they saved for backward.
             self.nbytes = nbytes if plan.training else 0
             self._pool = self._pool if plan.training else plan.shared.setdefault("pool", self._pool)
-        functions = [step.function for of in steps.values() for step in of]
-        launch.precompile(f.kernel for f in functions if isinstance(f, launch.Launch))
+        launch.precompile_steps(step for of in steps.values() for step in of)
         self.steps = steps
-        self.calls: dict[str, list[_Call]] = {
+        self.calls = {
             phase: [
                 functools.partial(step.function, *step.bound_arguments(array_of)) for step in of
             ]
@@ -134,7 +153,7 @@ class CudaProgram:
                     call()
                 self._prepared.weights = weights
             return
-        if not self._runs_left[phase] and self._may_record:
+        if not self._runs_left[phase] and self._may_record and not self._search:
             self._record(phase)
         self._runs_left[phase] -= 1
         for call in self.recorded.get(phase, self.calls[phase]):

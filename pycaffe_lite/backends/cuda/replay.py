@@ -65,9 +65,18 @@ def _finish(streams: list[Any], joined: set[int]) -> Any:
     return graph
 
 
-def milliseconds(call: Callable[[], object], repeats: int = 3) -> float:
-    """The card's time for one call, without Python's."""
+def first_milliseconds(call: Callable[[], object]) -> float:
+    """The time for one call, with Python's and with that for loading its kernels."""
+    start, stop = cupy.cuda.Event(), cupy.cuda.Event()
+    start.record()
     call()
+    stop.record()
+    stop.synchronize()
+    return cupy.cuda.get_elapsed_time(start, stop)
+
+
+def milliseconds(call: Callable[[], object], repeats: int = 3) -> float:
+    """The card's time for one call, without Python's. It must have run before."""
     graph = capture([call] * repeats, [Placement(0, ())] * repeats)
     marks = [cupy.cuda.Event() for _ in range(3)]
     for mark in marks:

@@ -7,7 +7,7 @@ import pytest
 
 import caffe
 from pycaffe_lite.backends import runtime
-from pycaffe_lite.backends.cuda.ops import products, tiles
+from pycaffe_lite.backends.cuda.ops import operands, tiles
 from pycaffe_lite.core.precision import PRECISIONS
 from pycaffe_lite.solver.passes import start_pass
 from tests.support.gpu_nets import errors_against_cpu, own_kernels, passes, program, step_names
@@ -40,6 +40,12 @@ layer { name: "in" type: "Input" top: "x" top: "cont"
 layer { name: "l" type: "LSTM" bottom: "x" bottom: "cont" top: "l"
         recurrent_param { num_output: 96 } }
 """
+
+
+@pytest.fixture(autouse=True)
+def _older_kernels_by_the_rule(monkeypatch):
+    """test_methods.py has Hopper's kernels, and test_tuner.py the tuner."""
+    monkeypatch.setenv("PYCAFFE_LITE_DISABLE", "tuner wgmma")
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -89,7 +95,7 @@ def convolution(channels, outputs, geometry="kernel_size: 3 pad: 1", size="4, 13
     ],
 )
 def test_split_operands_keep_their_digits(geometry, least_to_round, limit, monkeypatch):
-    monkeypatch.setattr(products, "LEAST_TO_ROUND", least_to_round)
+    monkeypatch.setattr(operands, "LEAST_TO_ROUND", least_to_round)
     net, errors = errors_against_cpu(convolution(12, 20, geometry))
     assert {"convolve", "filter_gradient"} <= own_kernels(net)
     assert max(errors.values()) < limit, errors
@@ -118,7 +124,7 @@ def test_channels_that_fill_no_pack(channels, outputs, geometry, size, precision
 @pytest.mark.parametrize("tile", tiles.CONVOLVING, ids=lambda tile: "-".join(map(str, tile)))
 def test_every_tile_convolves(tile, precision, limit, monkeypatch):
     caffe.set_precision(precision)
-    monkeypatch.setattr(products, "LEAST_TO_ROUND", 0)
+    monkeypatch.setattr(operands, "LEAST_TO_ROUND", 0)
     monkeypatch.setattr(tiles, "CONVOLVING", [tile])
     net, errors = errors_against_cpu(convolution(40, 136))
     assert "convolve" in own_kernels(net)
@@ -154,7 +160,7 @@ def test_depthwise_convolutions(channels, geometry, precision, limit):
     assert max(errors.values()) < limit, errors
 
 
-@pytest.mark.parametrize("disabled", ["", "split"])
+@pytest.mark.parametrize("disabled", ["", "split", "tuner"])
 def test_a_large_5x5_convolution_is_accurate_in_fp32(disabled, monkeypatch):
     """cuDNN's fastest routine for it, a Winograd one, is not."""
     monkeypatch.setenv("PYCAFFE_LITE_DISABLE", disabled)

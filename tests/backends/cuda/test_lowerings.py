@@ -3,12 +3,14 @@
 Without a GPU, one precision of each runs on the emulator.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import caffe
 from pycaffe_lite.backends import runtime
-from pycaffe_lite.backends.cuda.ops import filters, products, tiles
+from pycaffe_lite.backends.cuda.ops import convolver, filters, tiles
 from tests.support.gpu_nets import errors_against_cpu, own_kernels, step_names, steps
 from tests.support.layers import normal
 from tests.support.small_nets import layer, small_net
@@ -91,6 +93,27 @@ TUNED = {
     "frozen BN": (layer("BN", "a", "y", "bn_param { frozen: true }"), "stored_table"),
     "SegNet's BN": (layer("BN", "a", "y", "bn_param { bn_mode: INFERENCE }"), "stored_table"),
     **{s: (conv("a", "y", s, "Deconvolution"), "convolve") for s in DECONVOLUTIONS},
+    "deconvolution and leaky ReLU": (
+        conv("a", "c", DECONVOLUTIONS[0], "Deconvolution")
+        + one("ReLU", "relu_param { negative_slope: 0.3 }", "c"),
+        "convolve",
+    ),
+    "deconvolution, Scale and PReLU": (
+        conv("a", "c", DECONVOLUTIONS[0], "Deconvolution")
+        + layer("Scale", "c", "s", "scale_param { bias_term: true }") + one("PReLU", "", "s"),
+        "convolve",
+    ),
+    "leaky ReLU and MAX": (
+        conv("a", "c", "num_output: 8 kernel_size: 3")
+        + layer("ReLU", "c", "r", "relu_param { negative_slope: 0.1 }")
+        + pool("r", "y", "kernel_size: 2 stride: 2"),
+        "convolve",
+    ),
+    "ReLU of a negative slope": (
+        conv("a", "c", "num_output: 8 kernel_size: 3")
+        + one("ReLU", "relu_param { negative_slope: -0.5 }", "c"),
+        "convolve",
+    ),
     "thin groups": (conv("a", "y", "num_output: 64 group: 8 kernel_size: 3 stride: 2"), "convolve"),
     "PReLU": (conv("a", "c", "num_output: 10 kernel_size: 3") + one("PReLU", "", "c"), "convolve"),
     "depthwise and PReLU": (
@@ -127,6 +150,10 @@ VOLUMES = {
                     "pad: [2, 0, 0] dilation: [2, 1, 1]"),
     "MAX": pool("a", "y", "kernel_size: 3 stride: 2 pad: 1"),
     "AVE": pool("a", "y", "pool: AVE kernel_size: 2 stride: 2"),
+    "deconvolution": conv("a", "c", "num_output: 3 kernel_size: [4, 2, 3] stride: [2, 2, 1] "
+                          "pad: [1, 0, 1]", "Deconvolution") + layer("ReLU", "c", "y"),
+    "grouped deconvolution": conv("a", "y", "num_output: 8 group: 8 kernel_size: 4 stride: 2",
+                                  "Deconvolution"),
     "block": NORM + layer("Concat", "n a", "c") + pool("c", "y", "pool: AVE global_pooling: true"),
 }  # fmt: skip
 
@@ -192,6 +219,12 @@ def test_volumes(name, limit):
     check(VOLUMES[name], limit, VOLUME)
 
 
+@pytest.mark.parametrize("kind", ["Convolution", "Deconvolution"])
+def test_lines(kind, limit):
+    layers = conv("a", "c", "num_output: 12 kernel_size: 5 stride: 2 pad: 1", kind)
+    assert "convolve" in own_kernels(check(layers + one("ReLU", "", "c"), limit, (3, 16, 21)))
+
+
 @pytest.mark.parametrize("shape", [(2, 40, 5, 4), (1, 32, 3, 4, 3)])
 def test_large_filters_are_turned_in_shared_memory(shape, limit, monkeypatch):
     monkeypatch.setattr(filters, "LEAST_TO_TURN", 0)
@@ -200,7 +233,7 @@ def test_large_filters_are_turned_in_shared_memory(shape, limit, monkeypatch):
 
 
 def test_a_large_filter_on_a_small_map_is_a_matrix_product(limit, monkeypatch):
-    monkeypatch.setattr(products, "LEAST_FOR_CUBLAS", 0)
+    monkeypatch.setattr(convolver, "LEAST_FOR_CUBLAS", 0)
     settings = "num_output: 32 kernel_h: 6 kernel_w: 5 pad_h: 2 pad_w: 0 dilation: [2, 1]"
     names = step_names(check(conv("a", "y", settings), limit, (2, 8, 9, 6)))
     assert ("y: unfold patches" in names) == (limit != LIMITS["fp32"])
@@ -237,7 +270,9 @@ def test_shallow_products_keep_their_filters(name, training, precision, any_gpu,
     """One block on a processor, and few of these, so that warps take several tiles."""
     monkeypatch.setattr(tiles, "LEAST_FOR_SHALLOW", 0)
     monkeypatch.setattr(tiles, "SHALLOW", [tile._replace(RESIDENT=1) for tile in tiles.SHALLOW])
-    monkeypatch.setattr(products.Products, "_processors", 2)
+    card = runtime.current_backend()
+    monkeypatch.setattr(card, "_target", replace(card._target, processors=2))
+    monkeypatch.setenv("PYCAFFE_LITE_DISABLE", "tuner wgmma")
     layers, shape = SHALLOW[name]
     caffe.set_precision(precision)
     assert "convolve_shallow" in own_kernels(check(layers, LIMITS[precision], shape, training))
@@ -285,8 +320,8 @@ def test_pooling_takes_the_first_of_equal_cells(gains, geometry, limit):
         np.testing.assert_array_equal(ours, expected)
 
 
-def test_a_few_wide_groups_are_one_product(limit):
-    net = check(conv("a", "y", "num_output: 12 group: 2 kernel_size: 3"), limit)
+def test_thin_groups_are_one_product(limit):
+    net = check(conv("a", "y", "num_output: 12 group: 4 kernel_size: 3"), limit)
     (product,) = (step for step in steps(net) if step.name == "y: convolve")
     assert product.function.grid[1] == 1
 

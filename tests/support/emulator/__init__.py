@@ -5,6 +5,7 @@ speed, nor of what a CUDA graph cannot record.
 """
 
 import functools
+import importlib
 import shutil
 import sys
 from types import SimpleNamespace
@@ -15,14 +16,16 @@ from pycaffe_lite.backends import runtime
 from tests.support.emulator.arrays import Cupy
 
 
-def install(monkeypatch, capability=80):
+def install(monkeypatch, capability=80, tunes=False):
+    """Unless it `tunes`, the rule chooses every method."""
     for module in ("cupy", "torch"):
         pytest.importorskip(module)
     if not shutil.which("g++") or sys.platform != "linux":
         pytest.skip("the emulator needs Linux and g++")
-    from pycaffe_lite.backends.cuda import backend, early, launch, replay  # noqa: F401
-    from tests.support.emulator import libraries
+    from pycaffe_lite.backends.cuda import backend, cubins, launch, replay, tensor_maps, tuner
+    from tests.support.emulator import kernels, libraries
 
+    importlib.import_module("pycaffe_lite.backends.cuda.early")  # so that it gets our CuPy too
     cupy = Cupy()
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     for name, module in list(sys.modules.items()):
@@ -32,7 +35,11 @@ def install(monkeypatch, capability=80):
     monkeypatch.setattr(backend, "capability", lambda number: capability)
     monkeypatch.setattr(backend, "Cublas", libraries.Cublas)
     monkeypatch.setattr(backend, "Cudnn", libraries.Cudnn)
+    monkeypatch.setattr(cubins, "CubinKernel", kernels.HostKernel)
+    monkeypatch.setattr(tensor_maps, "encode", libraries.encode_tensor_map)
     monkeypatch.setattr(replay, "capture", _capture)
+    if not tunes:
+        monkeypatch.setattr(tuner.Tuner, "known", lambda self, job, methods: methods[0])
     monkeypatch.setattr(backend.CudaBackend, "xp", cupy)
     card = backend.CudaBackend(0)
     monkeypatch.setattr(runtime, "_gpu", lambda number: card)

@@ -80,6 +80,10 @@ class Cupy:
     )  # fmt: skip
 
     @staticmethod
+    def get_default_memory_pool():
+        return SimpleNamespace(free_all_blocks=Stream)
+
+    @staticmethod
     def empty(shape, dtype=float):
         """Full of NaNs, so that reading it too early shows."""
         array = np.empty(shape, dtype)

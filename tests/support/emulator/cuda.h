@@ -7,7 +7,7 @@ struct alignas(16) float4 { float x, y, z, w; };
 extern "C" {
 extern Three threadIdx, blockIdx, blockDim, gridDim;
 extern unsigned my_thread;
-void meet(int whole_block);
+void meet(int whole_block), give_way();
 void* memcpy(void*, const void*, size_t);
 double exp(double);
 float expf(float), logf(float), sqrtf(float), tanhf(float), truncf(float), floorf(float),
@@ -20,6 +20,7 @@ float expf(float), logf(float), sqrtf(float), tanhf(float), truncf(float), floor
 
 #define __global__
 #define __device__
+#define __grid_constant__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 #define __shared__ static

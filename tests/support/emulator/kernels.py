@@ -26,6 +26,21 @@ _BODIES = {
     "copy_soon": "*shared = *source;",
     "end_copies": "",
     "await_all_copies_but_the_last": "",
+    "dynamic_shared_memory": "return shared_memory<SHARED_BYTES>();",
+    "shared_address": "return (const char*)pointer - shared_start;",
+    "start_barrier": "*barrier_at(barrier) = {0, 0, (u8)arrivals, (u8)arrivals};",
+    "arrive": "count_off(barrier, 1, 0);",
+    "arrive_expecting": "count_off(barrier, 1, -bytes);",
+    "has_passed": "return give_way(), barrier_at(barrier)->phase != parity;",
+    "copy_bytes": "memcpy(shared_start + target, source, bytes), count_off(barrier, 0, bytes);",
+    "copy_windows": "count_off(barrier, 0, tma_im2col(target, &map, channel, left, top, image,"
+    " across, down));",
+    "multiply_shared": "wgmma<T, COLUMNS>(sums, a, nullptr, b);",
+    "multiply_registers": "wgmma<Half, COLUMNS>(sums, 0, a, b);",
+    "await_products": "meet(0);",
+    **dict.fromkeys(["prefetch_map", "prefetch_bytes", "keep_registers", "take_registers"], ""),
+    **dict.fromkeys(["begin_products", "end_products", "pin"], ""),
+    "nanoseconds_now": "static u64 now; return now += 1 << 20;",
     "float_to_half": "return __builtin_bit_cast(unsigned short, (_Float16)x);",
     "half_to_float": "return __builtin_bit_cast(_Float16, bits);",
 }
@@ -49,8 +64,8 @@ def _library(text, *command):
 class HostKernel:
     """Stands in for `cupy.RawKernel`."""
 
-    def __init__(self, source, name, options):
-        self._source, self._name = source, name
+    def __init__(self, source, name, options, shared_bytes=0):
+        self._source, self._name = f"#define SHARED_BYTES {shared_bytes}\n{source}", name
 
     def compile(self):
         text = re.sub(r"__shared__ (alignas\(\d+\))", r"\1 __shared__", self._source)
@@ -60,7 +75,8 @@ class HostKernel:
         text += f'\nextern "C" void entry(void** given) {{ call({self._name}, given); }}'
         with _turn:
             self._threads = _library((_HERE / "threads.c").read_text(), "gcc", "-xc")
-        text = (_HERE / "cuda.h").read_text() + text
+        headers = ("cuda.h", "hopper.h") if "TensorMap" in text else ("cuda.h",)
+        text = "".join((_HERE / name).read_text() for name in headers) + text
         self._entry = _library(text, "g++", "-std=c++17", "-fno-gnu-unique", "-xc++").entry
 
     def __call__(self, grid, block, arguments):

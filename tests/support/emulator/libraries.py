@@ -3,26 +3,44 @@
 import numpy as np
 import torch
 
+from pycaffe_lite.backends.cuda import launch
+
 
 class Cublas:
     def matmul(self, a, b, out, add, precision):
-        a, b = ((x.astype(np.uint32) << 16).view("f4") if x.dtype == "u2" else x for x in (a, b))
+        product = _wide(a) @ _wide(b)
         if out is None:
-            return a @ b
-        out[...] = a @ b + (out if add else 0)
+            return product
+        product += _wide(out) if add else 0
+        if out.dtype == "u2":
+            product = torch.from_numpy(np.array(product)).bfloat16().view(torch.uint16).numpy()
+        out[...] = product
         return out
 
 
-class Cudnn:
-    def __init__(self, card, has_bf16):
-        self.has_bf16 = has_bf16
+def _wide(x):
+    return (x.astype(np.uint32) << 16).view("f4") if x.dtype == "u2" else x.astype("f4")
 
-    def find(self, problem):
-        return _Routine(problem)
+
+def encode_tensor_map(windows, address):
+    """`EmulatedMap` in cuda.h."""
+    item = 4 if windows.operands.endswith("32") else 2
+    kind = item, windows.operands == "tensorfloat32", windows.row, windows.pixels, windows.pitch
+    places = *windows.shape, *windows.first, *windows.last, *windows.stride
+    assert address % 16 == windows.pitch * item % 16 == 0
+    assert all(-128 <= corner <= 127 for corner in (*windows.first, *windows.last))
+    return launch.struct([address, address >> 32, *kind, *places, *[0] * 15])
+
+
+class Cudnn:
+    version = "emulated"
+
+    def find(self, problem, rank):
+        return None if rank else _Routine(problem)
 
 
 class _Routine:
-    workspace_bytes, milliseconds = 0, 0.0
+    workspace_bytes = 0
 
     def __init__(self, problem):
         self.problem = problem

@@ -17,7 +17,7 @@ static void** arguments;
 // One for each warp, and then the block's.
 static struct { unsigned alive, arrived, round; } barriers[BLOCK + 1];
 
-static void give_way(void) {
+void give_way(void) {
   if (!_setjmp(places[my_thread])) _longjmp(scheduler, 1);
 }
 

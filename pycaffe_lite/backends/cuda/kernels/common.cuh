@@ -139,6 +139,25 @@ INLINE float larger(float a, float b) {
 #endif
 }
 
+#if defined(ADDS_LAST)
+// What follows a convolution's sums: `Epilogue` in ops/operands.py. With RESIDUAL another map is added,
+// before the activation or with ADDS_LAST after it. With LEAKS, what is negative is multiplied by
+// its channel's entry of `slopes`, or without those by `slope`. Otherwise `slope` is 0 for a ReLU,
+// and 1 for none.
+#define EPILOGUE_PARAMETERS const T* bias, const T* residual, float slope, const float* slopes
+
+INLINE float slope_at(const float* slopes, int channel, float slope) {
+  return LEAKS && slopes ? slopes[channel] : slope;
+}
+
+// `sum` includes the bias.
+INLINE float activate(float sum, float other, float slope) {
+  if (RESIDUAL && !ADDS_LAST) sum += other;
+  sum = !LEAKS ? larger(sum, slope ? -INFINITE : 0.f) : sum < 0 ? slope * sum : sum;
+  return ADDS_LAST ? sum + other : sum;
+}
+#endif
+
 INLINE size_t thread_index() { return (size_t)blockIdx.x * blockDim.x + threadIdx.x; }
 
 // Filled by `launch.divisor`.

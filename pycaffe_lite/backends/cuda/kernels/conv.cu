@@ -1,7 +1,8 @@
-// Puts images and filters into the form that the products are fastest on, and filter gradients back.
+// What surrounds a convolution's products: images and filters are put into the form that those are
+// fastest on, and sums and filter gradients are taken from them.
 // Layout:   Caffe's filters are [K, C, D, R, S]; ours are [maps, taps_down, taps_across, depth], and
-//           these K start at `first`. Along the depth lie `merged` groups, of which a filter uses its
-//           own. In a group, channel c of cell i is at i * C + c. A cell is one of the D frames, or
+//           these K start at `first`. Along a gradient's depth lie `merged` groups, of which a filter
+//           has one. In a group, channel c of cell i is at i * C + c. A cell is one of the D frames, or
 //           with a `block` above 1, y * block + x in a square of pixels and of taps. The rest is zero.
 // Writes:   the gradients are added to the diff; the others overwrite. Launch: ops/filters.py.
 
@@ -13,17 +14,13 @@ struct Layout {
   INLINE int group_start(int k) const { return k / per_group % merged * C * D; }
 };
 
-#define FILTER_PARAMETERS                                                   \
-  const float* weights, const float* bias, const float* table, \
-  T* filters, T* shift, float* shift_table, Layout l
+#define FILTER_PARAMETERS \
+  const FROM* weights, const float* bias, const float* table, T* filters, T* shift, Layout l
 
-// `table` (see norm.cu) is folded into filters and bias. The bias goes to `shift` for the product's
-// epilogue, or to `shift_table` for `normalise`.
-INLINE void write_shift(const float* bias, const float* table, T* shift, float* shift_table,
-                        const Layout& l, int k) {
+// `table` (see norm.cu) is folded into filters and bias. The bias goes to `shift`, for the epilogue.
+INLINE void write_shift(const float* bias, const float* table, T* shift, const Layout& l, int k) {
   const float total = (bias ? (table ? table[k] : 1.f) * bias[k] : 0.f) + (table ? table[l.K + k] : 0.f);
   if (shift) shift[l.first + k] = total;
-  if (shift_table) shift_table[l.first + k] = 1, shift_table[l.maps + l.first + k] = total;
 }
 
 #if defined(KERNEL_pack_image)
@@ -52,18 +49,65 @@ KERNEL arrange_filters(FILTER_PARAMETERS) {
   await_earlier_kernels();
   const size_t index = thread_index();
   if (index >= (size_t)l.K * l.depth) return;
-  const int k = index / l.depth, d = index % l.depth, own = d - l.group_start(k);
-  const int c = own % l.C, cell = own / l.C, frame = cell / (l.block * l.block);
+  const int k = index / l.depth, d = index % l.depth;
+  const int c = d % l.C, cell = d / l.C, frame = cell / (l.block * l.block);
   const int taps = l.down() * l.across();
   const float gain = table ? table[k] : 1.f;
   for (int tap = blockIdx.y; tap < taps; tap += gridDim.y) {
     const int r = tap / l.across() * l.block + cell / l.block % l.block;
     const int s = tap % l.across() * l.block + cell % l.block;
-    const bool real = own >= 0 && frame < l.D && r < l.R && s < l.S;
+    const bool real = frame < l.D && r < l.R && s < l.S;
     filters[((size_t)(l.first + k) * taps + tap) * l.depth + d] =
-        real ? gain * weights[((((size_t)k * l.C + c) * l.D + frame) * l.R + r) * l.S + s] : 0.f;
+        real ? gain * (float)weights[((((size_t)k * l.C + c) * l.D + frame) * l.R + r) * l.S + s] : 0.f;
   }
-  if (!d && !blockIdx.y) write_shift(bias, table, shift, shift_table, l, k);
+  if (!d && !blockIdx.y) write_shift(bias, table, shift, l, k);
+}
+#endif
+
+#if defined(KERNEL_merge_groups)
+// Gives each filter of `channels` the depth of `merged` groups, with zeros for all but its own.
+KERNEL merge_groups(const T* filters, T* wide, int count, int taps, int channels, int per_group,
+                    int merged) {
+  await_earlier_kernels();
+  const u32 index = thread_index(), run = index / channels, line = run / merged;
+  if (index >= count) return;
+  const bool is_own = run % merged == line / taps / per_group % merged;
+  wide[index] = is_own ? filters[line * channels + index % channels] : T(0.f);
+}
+#endif
+
+#if defined(KERNEL_finish_sums)
+// y = epilogue(the total of the `parts` maps in `sums`). Launch: `launch.over_rows`.
+KERNEL __launch_bounds__(THREADS, 4)
+finish_sums(const FROM* sums, int parts, T* y, int pitch, EPILOGUE_PARAMETERS, int rows, int channels) {
+  await_earlier_kernels();
+  const int channel = MY_CHANNEL;
+  if (channel >= channels) return;
+  const Pack<T, V> shift = load_or_zero<V>(bias, bias + channel);
+  float leak[V];
+  UNROLLED for (int i = 0; i < V; ++i) leak[i] = slope_at(slopes, channel + i, slope);
+  // Either way, four loads are in flight.
+  constexpr int DEPTH = IN_PARTS ? 1 : RESIDUAL ? 2 : 4, AHEAD = IN_PARTS ? 4 : 1;
+  FOR_EACH_TILE(first, DEPTH) {
+    Pack<T, V> others[DEPTH];
+    float out[DEPTH][V] = {};
+    FOR_EACH_ROW(d, row, first, DEPTH)
+      others[d] = load_or_zero<V>(RESIDUAL, residual + row * channels + channel);
+    for (int part = 0; part < (IN_PARTS ? parts : 1); part += AHEAD) {
+      Pack<FROM, V> held[DEPTH * AHEAD];
+      UNROLLED for (int i = 0; i < DEPTH * AHEAD; ++i) {
+        const size_t row = min(first + i / AHEAD * blockDim.y, rows - 1ll);
+        held[i] = load<V>(sums + ((size_t)min(part + i % AHEAD, parts - 1) * rows + row) * channels + channel);
+      }
+      UNROLLED for (int i = 0; i < DEPTH * AHEAD; ++i)
+        UNROLLED for (int j = 0; j < V; ++j)
+          out[i / AHEAD][j] += !IN_PARTS || part + i < parts ? (float)held[i].at[j] : 0.f;
+    }
+    FOR_EACH_ROW(d, row, first, DEPTH) {
+      UNROLLED for (int i = 0; i < V; ++i) out[d][i] = activate(out[d][i] + shift.at[i], others[d].at[i], leak[i]);
+      store<V>(y + row * pitch + channel, out[d]);
+    }
+  }
 }
 #endif
 
@@ -130,7 +174,7 @@ KERNEL turn_filters(FILTER_PARAMETERS) {
   __syncthreads();
   const float gain = table ? table[run.k] : 1.f;
   FOR_EACH_ELEMENT(i) if (run.has(i)) filters[run.place(l, i)] = gain * tile[i % RUN * ODD + i / RUN];
-  if (!threadIdx.x && run.theirs % (l.C * CELLS) == 0) write_shift(bias, table, shift, shift_table, l, run.k);
+  if (!threadIdx.x && run.theirs % (l.C * CELLS) == 0) write_shift(bias, table, shift, l, run.k);
 }
 #endif
 

@@ -73,31 +73,29 @@ struct Tile {
 };
 
 #if defined(KERNEL_depthwise)
-// target = relu(windows x filters + bias + residual), or if BACKWARD the gradient at x.
+// target = epilogue(windows x filters), or if BACKWARD the gradient at x.
 KERNEL __launch_bounds__(THREADS, RESIDENT)
-depthwise(const T* source, const T* filters, T* target, const T* bias, const T* residual, int relu,
-          int rows, Geometry g) {
+depthwise(const T* source, const T* filters, T* target, EPILOGUE_PARAMETERS, int rows, Geometry g) {
   if (!PREPARED) await_earlier_kernels();
   const int channel = min(MY_CHANNEL, g.channels - V);
-  const float least = relu ? 0.f : -INFINITE;
-  float weights[V * R * S], shift[V];
+  float weights[V * R * S], shift[V], leak[V];
   UNROLLED for (int i = 0; i < V * R * S; i += V) {
     const Pack<T, V> some = load<V>(filters + channel * R * S + i);
     UNROLLED for (int j = 0; j < V; ++j) weights[i + j] = some.at[j];
   }
   const Pack<T, V> biases = load_or_zero<V>(!BACKWARD && bias, bias + channel);
-  UNROLLED for (int i = 0; i < V; ++i) shift[i] = biases.at[i];
+  UNROLLED for (int i = 0; i < V; ++i) shift[i] = biases.at[i], leak[i] = slope_at(slopes, channel + i, slope);
   if (PREPARED) await_earlier_kernels();
   if (MY_CHANNEL < g.channels) FOR_EACH_TILE(index, 1) {
     const Tile tile(source, index, channel, g);
     UNROLLED for (int pixel = 0; pixel < PIXELS; ++pixel) {
       const auto other = load_or_zero<V>(RESIDUAL && tile.has(pixel, g), residual + tile.offset(pixel, g));
       float out[V];
-      UNROLLED for (int i = 0; i < V; ++i) out[i] = RESIDUAL ? shift[i] + other.at[i] : shift[i];
+      UNROLLED for (int i = 0; i < V; ++i) out[i] = shift[i];
       tile.each_tap(pixel, [&](int tap, const Pack<T, V>& cell) {
         UNROLLED for (int i = 0; i < V; ++i) out[i] += weights[i * R * S + tap] * cell.at[i];
       });
-      UNROLLED for (int i = 0; !BACKWARD && i < V; ++i) out[i] = larger(out[i], least);
+      UNROLLED for (int i = 0; !BACKWARD && i < V; ++i) out[i] = activate(out[i], other.at[i], leak[i]);
       if (tile.has(pixel, g)) store<V>(target + tile.offset(pixel, g), out);
     }
   }

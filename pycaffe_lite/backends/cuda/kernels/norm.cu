@@ -101,7 +101,7 @@ sum_moments(const T* x, float* partial, int rows, int channels) {
 #if defined(KERNEL_batch_table)
 // Reference: `Statistics.remember`. `weight` is null unless the stored values are decaying sums,
 // and `keep` unless they are NVCaffe's averages, whose old share it holds.
-// `x` is null if the sums are a convolution's, which are doubles about 0.
+// `x` is null if the sums are a convolution's, which are taken about 0.
 KERNEL __launch_bounds__(4 * THREADS, 1)
 batch_table(const SUM* partial, int parts, const T* x, int rows, int channels, float eps,
             float fraction, const float* keep, float* means, float* variances, float* weight,
@@ -154,16 +154,14 @@ KERNEL stored_table(const float* means, const float* variances, const float* wei
 #if defined(KERNEL_normalise)
 // y = relu(gain * x + shift + z). Bit i of mask[row, channel / V] tells if that sum was positive.
 // y may be x, and either may be a slice. Unless it LEAKS, `slope` is 0, or 1 for no ReLU.
-// With `slopes`, each channel has its own.
 KERNEL __launch_bounds__(THREADS, 4)
-normalise(const T* x, int x_pitch, const float* table, const T* z, float slope, const float* slopes,
-          T* y, int y_pitch, u8* mask, int rows, int channels) {
+normalise(const T* x, int x_pitch, const float* table, const T* z, float slope, T* y, int y_pitch,
+          u8* mask, int rows, int channels) {
   await_earlier_kernels();
   const int channel = MY_CHANNEL;
   if (channel >= channels) return;
-  float gain[V], shift[V], leak[V];
+  float gain[V], shift[V];
   load_floats(gain, table, channel, 1), load_floats(shift, table, channels + channel);
-  UNROLLED for (int i = 0; i < V; ++i) leak[i] = LEAKS && slopes ? slopes[channel + i] : slope;
   const float least = slope ? -INFINITE : 0.f;
   constexpr int DEPTH = RESIDUAL ? 2 : 4;
   FOR_EACH_TILE(first, DEPTH) {
@@ -179,7 +177,7 @@ normalise(const T* x, int x_pitch, const float* table, const T* z, float slope, 
         float sum = gain[i] * xs[d].at[i] + shift[i];
         if (RESIDUAL) sum += zs[d].at[i];
         bits |= (sum > 0) << i;
-        out[i] = LEAKS && sum < 0 ? leak[i] * sum : larger(sum, least);
+        out[i] = LEAKS && sum < 0 ? slope * sum : larger(sum, least);
       }
       store<V>(y + row * y_pitch + channel, out);
       if (mask) mask[(row * channels + channel) / V] = bits;

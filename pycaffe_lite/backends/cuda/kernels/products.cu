@@ -1,5 +1,5 @@
 // A convolution's three passes as matrix products on tensor cores.
-// Writes:   overwrites. Launch: ops/products.py, which fills the structs; ops/tiles.py.
+// Writes:   overwrites. Launch: ops/mma.py, with a tile from ops/tiles.py.
 #include "products.cuh"
 
 #if defined(KERNEL_pack_filters)
@@ -33,13 +33,13 @@ KERNEL pack_filters(const T* __restrict__ filters, uint4* __restrict__ packed, i
 #endif
 
 #if defined(KERNEL_convolve)
-// y = relu(windows x filters + bias + residual), and with other windows the gradient at x. The
-// windows go straight to registers. A lane takes neighbouring channels where mma expects scattered
-// ones, which does not matter, because it does so for both operands. With SLOPES the ReLU is a PReLU.
+// y = epilogue(windows x filters), and with other windows the gradient at x. The windows go straight
+// to registers. A lane takes neighbouring channels where mma expects scattered ones, which does not
+// matter, because it does so for both operands.
 // With MOMENTS, each block of pixels leaves its row of norm.cu's `partial`.
 KERNEL __launch_bounds__(32 * WM * WN * WK, RESIDENT)
-convolve(const T* x, const uint4* filters, T* y, const T* bias, const T* residual, int relu,
-         const float* slopes, double* moments, int outputs, Windows windows, Strides at) {
+convolve(const T* x, const uint4* filters, T* y, EPILOGUE_PARAMETERS, double* moments, int outputs,
+         Windows windows, Strides at) {
   if (!PREPARED) await_earlier_kernels();
   // An item is four outputs of one pixel. A block reads WIDE words of the filters in a step.
   constexpr int PAIRS = NT / 2, ITEMS = 2 * MT * PAIRS, WIDE = WN * PAIRS * WORDS * 32;
@@ -57,7 +57,7 @@ convolve(const T* x, const uint4* filters, T* y, const T* bias, const T* residua
 
   auto read_cells = [&](uint4 (&cells)[2 * MT], int step) {
     const Place tap = windows.tap(4 * step + lane % 4);
-    UNROLLED for (int i = 0; i < 2 * MT; ++i) cells[i] = windows.read(x, pixels[i], tap);
+    UNROLLED for (int i = 0; i < 2 * MT; ++i) cells[i] = read_pack(windows, x, pixels[i], tap);
   };
   auto sums_of = [&](int item) {
     const float (&tiles)[2][4] = sums[item % PAIRS][item / PAIRS / 2];
@@ -81,9 +81,8 @@ convolve(const T* x, const uint4* filters, T* y, const T* bias, const T* residua
   };
   auto finish = [&](const Ending& ending, Pack<float, 4> out) {
     UNROLLED for (int i = 0; i < 4; ++i) {
-      const float value = out.at[i] + ending.shift.at[i] + ending.other.at[i];
-      out.at[i] = relu && value < 0 ? 0.f : value;
-      if (SLOPES) out.at[i] *= value < 0 ? slopes[ending.real && i < ending.count ? ending.channel + i : 0] : 1.f;
+      const float leak = slope_at(slopes, ending.real && i < ending.count ? ending.channel + i : 0, slope);
+      out.at[i] = activate(out.at[i] + ending.shift.at[i], ending.other.at[i], leak);
     }
     if (ending.real) store_first<4, Y_UNIT>(y + ending.offset, out.at, ending.count);
   };
@@ -212,7 +211,7 @@ filter_gradient(const T* __restrict__ x, const T* __restrict__ dy, float* __rest
       const bool real = index < stop && output < outputs;
       cells[i] = load_first<4, Y_UNIT>(real, dy + (index * all_outputs + output), outputs - output);
     }
-    UNROLLED for (int i = 0; i < RIGHT; ++i) cells[LEFT + i] = windows.read(x, pixel, taps[i]);
+    UNROLLED for (int i = 0; i < RIGHT; ++i) cells[LEFT + i] = read_pack(windows, x, pixel, taps[i]);
   };
   // The fragments of the 16 channels in `column`: rows and halves as each operand wants them.
   auto fragment = [&](u32 (&to)[4], int stage, int part, int column, int row, int half) {

@@ -1,96 +1,24 @@
 // What the kernels share that compute a convolution on tensor cores (Ampere and later).
 // Float32 operands are split, in registers, into PARTS bfloat16 numbers that add up to them. Two
 // parts hold 17 bits and take three products; three hold all 24 and take six.
-// Layout:   maps are channels last. The depth of a product, taps x channels, is counted in packs of
-//           V channels, in the order (run of channels, tap, pack in the run), so that a pixel's
-//           other taps find it in the L1 cache. A pixel's last pack may be part empty: then X_UNIT,
-//           which divides the channels, and Y_UNIT, which divides the outputs, move at a time.
+// Layout:   see windows.cuh. A pixel's last pack may be part empty: then X_UNIT, which divides the
+//           channels, and Y_UNIT, which divides the outputs, move at a time.
 // Groups:   with GROUPED, blockIdx.y is the group, and `channels` and `outputs` are those of one.
 // Tiles:    a warp keeps MT x NT tiles of 16 x 8 sums, and a block has WM x WN x WK warps.
+#include "windows.cuh"
 
 // Without groups their offsets are known to be 0, which spares a small product a tenth of its work.
 #define GROUP (GROUPED ? blockIdx.y : 0u)
 
-// The first `count` of N elements, and zeros after them.
-template <int N, int UNIT>
-INLINE uint4 load_first(bool wanted, const T* source, int count) {
-  typedef typename Word<sizeof(T) * UNIT>::type W;
-  W words[16 / sizeof(W)] = {};
-  UNROLLED for (int i = 0; i < N / UNIT; ++i)
-    words[i] = wanted && (!i || i * UNIT < count) ? reinterpret_cast<const W*>(source)[i] : W{};
-  uint4 pack;
-  memcpy(&pack, words, sizeof pack);
-  return pack;
+// A pack of a window, or zeros outside the map. Each half's top bit tells that it is not negative.
+INLINE uint4 read_pack(const Windows& windows, const T* source, Place pixel, Place tap) {
+  const u32 spot = pixel.spot + tap.spot, room = (windows.height << 16) + windows.width - 1 - spot;
+  const bool inside = (spot & room & Windows::SIGNS) == Windows::SIGNS;
+  return load_first<V, X_UNIT>(inside, source + (pixel.offset + tap.offset), tap.channels_left);
 }
-
-template <int N, int UNIT, typename E>
-INLINE void store_first(E* target, const float* values, int count) {
-  UNROLLED for (int i = 0; i < N; i += UNIT)
-    if (!i || i < count) store<UNIT>(target + i, values + i);
-}
-
-// A pixel or a tap. Adding one of each gives a cell's offset, and its row and column in 16 bits each.
-struct Place {
-  u32 offset, spot;
-  int channels_left;  // of a tap, from its pack's first
-};
-
-// The windows of a source map: `pixels` of them in a grid of `rows` x `columns` an image.
-struct Windows {
-  u32 height, width, channels, pitch, pixels, packs;
-  int stride_h, stride_w, top, left, step_h, step_w;
-  Divisor rows, columns, down, across, run;
-
-  static constexpr u32 SIGNS = 0x80008000, NOWHERE = 16000 << 16;
-
-  INLINE Place pixel(u32 index) const {
-    u32 q = index, p = columns.divide(q);
-    const u32 image = rows.divide(p), h = p * stride_h + top, w = q * stride_w + left;
-    return {((image * height + h) * width + w) * pitch,
-            SIGNS + (index < pixels ? (h << 16) + w : NOWHERE)};
-  }
-  // Returns the pack's first channel.
-  INLINE u32 locate(u32 pack, u32& r, u32& s) const {
-    s = run.divide(pack);
-    r = across.divide(s);
-    return (down.divide(r) * run.value + pack) * V;
-  }
-  INLINE Place tap(u32 pack) const {
-    u32 r, s;
-    const u32 channel = locate(pack, r, s), h = r * step_h, w = s * step_w;
-    return {(h * width + w) * pitch + channel, pack < packs ? (h << 16) + w : NOWHERE,
-            int(channels - channel)};
-  }
-  // Zeros, outside the map. Each half's top bit tells that its number is not negative.
-  INLINE uint4 read(const T* source, Place pixel, Place tap) const {
-    const u32 spot = pixel.spot + tap.spot, room = (height << 16) + width - 1 - spot;
-    const bool inside = (spot & room & SIGNS) == SIGNS;
-    return load_first<V, X_UNIT>(inside, source + (pixel.offset + tap.offset), tap.channels_left);
-  }
-};
-
-// Where in an array a pixel, or a filter's tap, lies.
-struct Strides {
-  u32 origin, outer, down, across, inner;
-
-  INLINE u32 of(u32 pixel, const Windows& windows) const {
-    u32 row = windows.columns.divide(pixel);
-    const u32 image = windows.rows.divide(row);
-    return origin + image * outer + row * down + pixel * across;
-  }
-};
 
 // A pack is WORDS fragments of four channels: its parts if it is float32, or else its pieces.
 constexpr int WORDS = sizeof(T) == 4 ? PARTS : V / 4;
-
-// What the tensor cores multiply.
-#if IS_FP16
-typedef f16 Half;
-#define HALF_TYPES "f16.f16"
-#else
-typedef bf16 Half;
-#define HALF_TYPES "bf16.bf16"
-#endif
 
 INLINE void multiply_add(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
   asm("mma.sync.aligned.m16n8k16.row.col.f32." HALF_TYPES ".f32 "
@@ -130,17 +58,8 @@ INLINE void end_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); 
 INLINE void await_all_copies_but_the_last() { asm volatile("cp.async.wait_group 1;" ::: "memory"); }
 
 INLINE void split(uint4 pack, uint2 (&words)[WORDS]) {
-  if (sizeof(T) == 2) {
-    words[WORDS - 1] = {pack.z, pack.w}, words[0] = {pack.x, pack.y};
-    return;
-  }
-  float a = __uint_as_float(pack.x), b = __uint_as_float(pack.y);
-  float c = __uint_as_float(pack.z), d = __uint_as_float(pack.w);
-  UNROLLED for (int part = 0; part < WORDS; ++part) {
-    const uint2 word = words[part] = {round_pair<bf16>(a, b), round_pair<bf16>(c, d)};
-    a -= __uint_as_float(word.x << 16), b -= __uint_as_float(word.x & 0xffff0000);
-    c -= __uint_as_float(word.y << 16), d -= __uint_as_float(word.y & 0xffff0000);
-  }
+  if (sizeof(T) == 2) words[WORDS - 1] = {pack.z, pack.w}, words[0] = {pack.x, pack.y};
+  else split_floats(pack, words);
 }
 
 // Adds a x b to two neighbouring columns of tiles, smallest products first. Tensor cores cut off

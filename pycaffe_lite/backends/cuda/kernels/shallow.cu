@@ -3,13 +3,13 @@
 // warps walks on through the pixels by itself, reading one step ahead, also from tile to tile.
 // Layout:   as in products.cuh, with STEPS steps. A lane ends up with runs of 8 outputs.
 // Writes:   overwrites. With MOMENTS, each row of blocks leaves its row of norm.cu's `partial`.
-// Launch:   ops/products.py. blockIdx.x chooses the outputs.
+// Launch:   ops/mma.py. blockIdx.x chooses the outputs.
 #include "products.cuh"
 
 #if defined(KERNEL_convolve_shallow)
 KERNEL __launch_bounds__(32 * WM, RESIDENT)
-convolve_shallow(const T* x, const uint4* filters, T* y, const T* bias, const T* residual, int relu,
-                 const float* slopes, double* moments, int outputs, Windows windows, Strides at) {
+convolve_shallow(const T* x, const uint4* filters, T* y, EPILOGUE_PARAMETERS, double* moments,
+                 int outputs, Windows windows, Strides at) {
   constexpr int PAIRS = NT / 2, RUNS = NT / 4, WIDE = PAIRS * WORDS * 32;
   __shared__ uint4 kept[STEPS][WIDE];
   __shared__ Place taps[4 * STEPS];
@@ -23,7 +23,7 @@ convolve_shallow(const T* x, const uint4* filters, T* y, const T* bias, const T*
   if (threadIdx.x < 8 * NT) {
     const int output = min(first_output + threadIdx.x, outputs - 1);
     shifts[threadIdx.x] = bias ? (float)bias[output] : 0.f;
-    if (SLOPES) leaks[threadIdx.x] = slopes[output];
+    if (LEAKS) leaks[threadIdx.x] = slope_at(slopes, output, slope);
   }
   if (PREPARED) await_earlier_kernels();
 
@@ -33,14 +33,13 @@ convolve_shallow(const T* x, const uint4* filters, T* y, const T* bias, const T*
     UNROLLED for (int i = 0; i < 2 * MT; ++i) pixels[i] = windows.pixel(first + 8 * i + lane / 4);
   };
   auto read_cells = [&](Place tap) {
-    UNROLLED for (int i = 0; i < 2 * MT; ++i) cells[i] = windows.read(x, pixels[i], tap);
+    UNROLLED for (int i = 0; i < 2 * MT; ++i) cells[i] = read_pack(windows, x, pixels[i], tap);
   };
   const u32 start = (blockIdx.y * WM + warp) * 16 * MT, leap = gridDim.y * WM * 16 * MT;
   go_to(start), read_cells(windows.tap(lane % 4));
   await_all_copies_but_the_last();
   __syncthreads();
 
-  const float least = relu ? 0.f : -INFINITE;
   float totals[2][RUNS * 8] = {};
 #pragma unroll 1
   for (u32 first = start; first < windows.pixels; first += leap) {
@@ -65,18 +64,18 @@ convolve_shallow(const T* x, const uint4* filters, T* y, const T* bias, const T*
           use(row, i, (pixel < windows.pixels) & (first_output + column(i) < outputs), offset + column(i));
       }
     };
-    if (RESIDUAL) each_run([&](int row, int i, bool real, u32 offset) {
-      const Pack<T, 8> other = load_or_zero<8>(real, residual + offset);
-      UNROLLED for (int j = 0; j < 8; ++j) sum(row, i + j) += other.at[j];
+    // With MOMENTS nothing is added, so the pixels past the last have sums of 0.
+    each_run([&](int row, int i, bool real, u32 offset) {
+      const Pack<T, 8> other = load_or_zero<8>(RESIDUAL && real, residual + offset);
+      UNROLLED for (int j = 0; j < 8; ++j) {
+        float& value = sum(row, i + j);
+        if (MOMENTS) totals[0][i + j] += value, totals[1][i + j] += value * value;
+        else value = activate(value + shifts[column(i + j)], other.at[j], LEAKS ? leaks[column(i + j)] : slope);
+      }
     });
     each_run([&](int row, int i, bool real, u32 offset) {
       float out[8];
-      UNROLLED for (int j = 0; j < 8; ++j) {
-        // With MOMENTS nothing is added, so the pixels past the last have sums of 0.
-        const float value = MOMENTS ? sum(row, i + j) : sum(row, i + j) + shifts[column(i + j)];
-        if (MOMENTS) totals[0][i + j] += value, totals[1][i + j] += value * value;
-        out[j] = MOMENTS ? value : SLOPES && value < 0 ? leaks[column(i + j)] * value : larger(value, least);
-      }
+      UNROLLED for (int j = 0; j < 8; ++j) out[j] = sum(row, i + j);
       if (real) store<8>(y + offset, out);
     });
   }

@@ -2,34 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from pycaffe_lite.backends.cuda import launch
 from pycaffe_lite.backends.cuda.convolutions import Library
+from pycaffe_lite.backends.cuda.ops.choice import Choices, Job, Method
 from pycaffe_lite.core import ops, settings
-from pycaffe_lite.core.arrays import Device
+from pycaffe_lite.core.arrays import Array, Device, Shape
+from pycaffe_lite.core.memory import Memory
 from pycaffe_lite.core.precision import Arithmetic
 from pycaffe_lite.graph.dag import Node, Value
 from pycaffe_lite.plan.emitter import Emitter
 from pycaffe_lite.plan.ir import FusedOp, ParamRef, Plan
 from pycaffe_lite.plan.lower import Builder
-from pycaffe_lite.plan.steps import Format, Out, Tensor
+from pycaffe_lite.plan.steps import PLAIN, Buffer, Format, Out, Tensor
 
-
-class Epilogue(NamedTuple):
-    """What follows a convolution's sums: relu(sum + bias + residual)."""
-
-    bias: Tensor | None = None
-    residual: Tensor | None = None
-    relu: bool = False
-    #: In place of the ReLU, a PReLU's.
-    slopes: Tensor | None = None
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(name for name in ("residual", "bias", "relu", "slopes") if getattr(self, name))
+#: Tensor cores for bfloat16 and tf32 came with Ampere. Hopper has warp groups and early launches.
+AMPERE, HOPPER = 80, 90
+#: Weights that are narrowed on their way to the card go in pieces of this many.
+PIECE = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -39,8 +32,11 @@ class Target:
     arithmetic: Arithmetic
     library: Library
     processors: int
+    capability: int
     #: Whether kernels are to be chosen without regard to sizes, and without a search.
     is_quick: bool = False
+    #: What the tuner has found. Without it, the rule chooses.
+    choices: Choices | None = None
 
     @property
     def native(self) -> Format:
@@ -49,12 +45,28 @@ class Target:
     @property
     def has_own_products(self) -> bool:
         """Whether our own tensor-core kernels may run. They need Ampere."""
-        return self.library.has_bf16 and not settings.disabled("split")
+        return self.capability >= AMPERE
+
+    @property
+    def has_wgmma(self) -> bool:
+        return self.capability == HOPPER
+
+
+def port(name: str | int, shape: Shape, format: Format = PLAIN) -> Tensor:
+    """A tensor for steps outside any plan, whose array is given by name."""
+    return Tensor(Buffer(4 * math.prod(shape), name), shape, format)
 
 
 class GpuEmitter(Emitter):
     target: Target
     device: Device
+
+    def __init__(self, native: Format, training: bool) -> None:
+        super().__init__(native, training)
+        #: The jobs that were emitted by the rule, though timing might find a faster method.
+        self.untuned: list[Job] = []
+        self.methods: dict[Job, Sequence[Method]] = {}
+        self._dense: dict[Tensor, Tensor] = {}
 
     def over_rows(
         self, kernel: launch.Kernel, rows: int, packs: int, resident: int = 4, least_rows: int = 4
@@ -67,7 +79,10 @@ class GpuEmitter(Emitter):
         return None
 
     def dense(self, tensor: Tensor) -> Tensor:
-        return self.converted(tensor, tensor.format) if tensor.is_slice else tensor
+        """The tensor, or if it is a slice of channels a copy."""
+        if tensor.is_slice and tensor not in self._dense:
+            self._dense[tensor] = self.converted(tensor, tensor.format)
+        return self._dense.get(tensor, tensor)
 
 
 class GpuBuilder(Builder, GpuEmitter):
@@ -122,13 +137,27 @@ class GpuBuilder(Builder, GpuEmitter):
             return None
         return self.joined(node).channels(sum(widths[:at]), widths[at])
 
-    def param_to_prepare(self, param: ParamRef) -> Tensor:
-        """For a param that only `prepare` reads, and that inference need not keep on the card."""
+    def param_to_prepare(self, param: ParamRef, dtype: str = "float32") -> Tensor:
+        """For a param that only `prepare` reads, and that inference need not keep on the card.
+
+        In inference it comes as `dtype`.
+        """
         if self.training:
             return self.port(param.storage)
-        copy = self.new(param.storage.shape)
+        copy = self.new(param.storage.shape, Format(dtype))
+        flat = Out(Tensor(copy.buffer, (copy.size,), copy.format))
         self.emit(
-            "fetch weights", param.storage.data.copy_to, self.device,
-            Out(Tensor(copy.buffer, (copy.size,))), phase="prepare", capturable=False,
+            "fetch weights", _fetch, param.storage.data, self.device, dtype, flat, phase="prepare",
+            capturable=False,
         )  # fmt: skip
         return copy
+
+
+def _fetch(weights: Memory, device: Device, dtype: str, target: Array) -> None:
+    if dtype == "float32":
+        weights.copy_to(device, target)
+        return
+    for start in range(0, target.size, PIECE):
+        part = target[start : start + PIECE]
+        weights.copy_to(device, wide := device.empty(part.size), start)
+        part[...] = launch.narrowed(wide, dtype)

@@ -1,31 +1,20 @@
-"""Convolution, with folded statistics, the residual and the ReLU where it can."""
+"""Convolution, with folded statistics, the residual and the activation."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
 from dataclasses import replace
 
-from pycaffe_lite.backends.cuda.convolutions import Problem
-from pycaffe_lite.backends.cuda.ops import depthwise, filters, norm
-from pycaffe_lite.backends.cuda.ops.base import Epilogue, GpuBuilder, GpuEmitter
+from pycaffe_lite.backends.cuda.ops import filters, norm
+from pycaffe_lite.backends.cuda.ops.base import PIECE, GpuBuilder
+from pycaffe_lite.backends.cuda.ops.convolver import Convolver
 from pycaffe_lite.backends.cuda.ops.inputs import input_of
-from pycaffe_lite.backends.cuda.ops.products import Products, merged_groups
+from pycaffe_lite.backends.cuda.ops.operands import Epilogue
 from pycaffe_lite.backends.cuda.ops.windows import Pooler
 from pycaffe_lite.core import ops, settings
-from pycaffe_lite.plan.epilogues import residual_of, slope_of, uses_batch_statistics
+from pycaffe_lite.plan.epilogues import adds_last, residual_of, slope_of, uses_batch_statistics
 from pycaffe_lite.plan.ir import FusedOp, ParamRef
 from pycaffe_lite.plan.steps import Format, Out, Tensor
-
-
-def products_for(
-    b: GpuEmitter, problem: Problem, results: Sequence[str] = (), may_merge: bool = True
-) -> Products | depthwise.Depthwise:
-    """Refuses unless it can compute these `results`. Its own `problem` may have fewer groups."""
-    if depthwise.fits(problem):
-        return depthwise.Depthwise(b, problem)
-    merged = merged_groups(problem, b.target) if may_merge else None
-    return Products(b, merged or problem, results, own_groups=bool(merged and merged.groups > 1))
 
 
 class Conv:
@@ -43,62 +32,45 @@ class Conv:
         wants_dx = trains and op.inputs[0].has_gradient
         wants_dw = trains and self.weights[0].wants_gradient
         self.input = input_of(builder, op.nodes[0], conv, outputs)
-        self.products = products_for(builder, self.input.problem, "x" * wants_dx + "w" * wants_dw)
-        self.problem = self.products.problem
+        self.problem = self.input.problem
+        self.convolver = Convolver(builder, self.problem, "y" + "x" * wants_dx + "w" * wants_dw)
         if self.input.is_flat:
             shapes = [self.problem.w]
         self.layouts = [
-            filters.Layout.of(shape, self.problem, conv.group, self.input.block, first)
+            filters.Layout.of(shape, self.problem, self.input.block, first)
             for shape, first in zip(shapes, starts)
         ]
-        wanted = {
-            "residual": residual_of(op),
-            "bias": True,
-            "relu": op.find(ops.Relu),
-            "slopes": op.find(ops.Prelu),
-        }
-        self.epilogue = tuple(name for name, present in wanted.items() if present)
-        self.has_epilogue = bool(self.biases[0] or op.find(ops.Norm) or len(self.epilogue) > 1)
-        self.is_fused = self.has_epilogue and self.products.fuses(self.epilogue)
-        if not self.is_fused:
-            products_for(builder, self.input.problem, "y")
+        self.has_epilogue = any(self.biases) or any(
+            not isinstance(part.op, ops.Conv | ops.Pool) for part in op.parts
+        )
 
     def forward(self) -> None:
-        b, op, maps, fused = self.b, self.op, self.problem.y[1], self.is_fused
+        b, op = self.b, self.op
         residual = b.value(added, b.native) if (added := residual_of(op)) else None
-        shift = b.new((maps,), Format(b.native.dtype)) if fused else None
-        shift_table = b.new((2, maps)) if self.has_epilogue and not fused else None
-        self.filters = self._arranged_filters((shift, shift_table))
-        self.x = self.products.taken(self.input.read())
+        shift = b.new(self.problem.y[1:2], Format(b.native.dtype)) if self.has_epilogue else None
+        self.filters = self._arranged_filters(shift)
+        self.x = self.input.read()
         self.pooler = Pooler.of(b, op) if op.find(ops.Pool) else None
         self.y = y = self._output(may_be_slice=not (residual or self.pooler))
         whole = b.new(self.problem.y, b.native) if self.pooler else replace(y, shape=self.problem.y)
         slopes = b.param(ParamRef(op.node_of(ops.Prelu), 0)) if op.find(ops.Prelu) else None
-        if fused:
-            epilogue = Epilogue(shift, residual, "relu" in self.epilogue, slopes)
-            self.products.forward(self.x, self.filters, whole, epilogue)
-        elif self._feeds_statistics() and isinstance(self.products, Products):
-            if moments := self.products.forward_with_moments(self.x, self.filters, whole):
-                b.moments[y] = moments
-        else:
-            self.products.forward(self.x, self.filters, whole, Epilogue())
+        slope = 1.0 if (slope := slope_of(op)) is None else slope
+        epilogue = Epilogue(shift, residual, slope, slopes, adds_last(op))
+        wants_moments = self._feeds_statistics()
+        if moments := self.convolver.forward(self.x, self.filters, whole, epilogue, wants_moments):
+            b.moments[y] = moments
         if self.pooler:
             self.pooler.forward(whole, y)
-        if shift_table:
-            norm.Maps(b, y).normalise(y, shift_table, residual, slope_of(op), y, slopes=slopes)
 
     def _feeds_statistics(self) -> bool:
-        reader, is_bare = (
-            self.b.reader_of(self.op.outputs[0]),
-            not (self.has_epilogue or self.pooler),
-        )
+        reader, is_bare = self.b.reader_of(self.op.outputs[0]), len(self.op.parts) == 1
         is_wanted = is_bare and len(self.branches) == 1 and not settings.disabled("moments")
         return bool(is_wanted and reader and uses_batch_statistics(reader))
 
     def _output(self, may_be_slice: bool) -> Tensor:
         b, (value,) = self.b, self.op.outputs
         if len(self.branches) == 1:
-            return b.output(value, b.native, sliced=may_be_slice and self.products.writes_slices)
+            return b.output(value, b.native, sliced=may_be_slice)
         y = b.new(self.problem.y, b.native)
         for branch, layout in zip(self.branches, self.layouts):
             b.define(branch.outputs[0], y.channels(layout.first, layout.K))
@@ -114,38 +86,41 @@ class Conv:
             # Kept from forward, float32 filters would weigh on the peak as much as the weights do.
             again = not b.precision.is_narrow or self.input.saves_memory
             dx = b.new(self.problem.x, b.native)
-            self.products.input_gradient(
+            self.convolver.input_gradient(
                 dx, self._arranged_filters() if again else self.filters, dy
             )
             self.input.add_gradient(dx)
         if self.weights[0].wants_gradient:
             x, diffs = self.input.read_again(self.x), list(map(b.param_diff, self.weights))
             is_straight = self.layouts[0].is_caffes and not b.plan.scales_loss
-            dw = self.products.filter_gradient(x, dy, diffs[0] if is_straight else None)
+            dw = self.convolver.filter_gradient(x, dy, diffs[0] if is_straight else None)
             for layout, diff in zip(self.layouts, diffs) if dw else ():
                 filters.add_gradient(b, layout, dw, diff)  # type: ignore[arg-type]
 
     def _gated_gradient(self) -> Tensor:
         """The gradient below the ReLU. It adds to the diffs of the biases on the way."""
-        b, has_relu = self.b, self.op.find(ops.Relu) is not None
+        b, slope = self.b, slope_of(self.op)
+        has_relu = slope is not None
         whole = b.new(self.y.shape, b.native) if has_relu or len(self.branches) > 1 else None
         for branch, layout, bias in zip(self.branches, self.layouts, self.biases):
             y = self.y.channels(layout.first, layout.K)
             maps, diffs = norm.Maps(b, y), (Out(None), b.param_diff(bias))
             g = whole.channels(layout.first, layout.K) if whole else None
-            terms = maps.gradient_terms(branch) if g else [b.gradient(branch.outputs[0], b.native)]
-            maps.sum_gradients(terms, g, diffs, y=y if has_relu else None)
+            terms = (
+                maps.gradient_terms(b, branch) if g else [b.gradient(branch.outputs[0], b.native)]
+            )
+            maps.sum_gradients(terms, g, diffs, y=y if has_relu else None, slope=slope or 0.0)
         return whole or terms[0]
 
-    def _arranged_filters(
-        self, shifts: tuple[Tensor | None, Tensor | None] = (None, None)
-    ) -> Tensor:
+    def _arranged_filters(self, shift: Tensor | None = None) -> Tensor:
         b = self.b
         arranged = b.new(self.problem.w, b.native)
         for branch, layout, weights, bias in zip(
             self.branches, self.layouts, self.weights, self.biases
         ):
             table = norm.stored_table(b, branch)
-            given = b.param_to_prepare(weights)
-            filters.arrange(b, layout, given, arranged, b.param(bias), table, shifts)
+            # Large weights take half the room, unless folding would then round them twice.
+            stays_wide = table or layout.size < PIECE
+            given = b.param_to_prepare(weights, "float32" if stays_wide else b.native.dtype)
+            filters.arrange(b, layout, given, arranged, b.param(bias), table, shift)
         return arranged

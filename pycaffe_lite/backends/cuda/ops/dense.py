@@ -1,54 +1,218 @@
-"""A small InnerProduct: one kernel forward, and two side by side backward."""
+"""InnerProduct: each of its three matrix products by the method that is chosen for it."""
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from pycaffe_lite.backends.cuda.convolutions import Problem
 from pycaffe_lite.backends.cuda.matmul import is_small, small_matmul
+from pycaffe_lite.backends.cuda.ops.base import GpuBuilder, GpuEmitter, Target, port
+from pycaffe_lite.backends.cuda.ops.choice import Method, emit_chosen
+from pycaffe_lite.backends.cuda.ops.convolver import ConvJob
+from pycaffe_lite.backends.cuda.ops.loops import Loops
+from pycaffe_lite.backends.cuda.ops.operands import Operands
+from pycaffe_lite.backends.cuda.ops.vendor import Cublas, Cudnn
 from pycaffe_lite.core import ops
+from pycaffe_lite.core.arrays import Array
+from pycaffe_lite.core.precision import Precision
 from pycaffe_lite.plan.generic import NodeLowering
-from pycaffe_lite.plan.ir import FusedOp, ParamRef
-from pycaffe_lite.plan.lower import Builder, RefusalError
-from pycaffe_lite.plan.steps import PLAIN, Out
+from pycaffe_lite.plan.ir import ParamRef
+from pycaffe_lite.plan.steps import PLAIN, Format, Out, Tensor
+from pycaffe_lite.symbolic.arrays import Symbolic, Trace
+
+
+@dataclass(frozen=True)
+class Product:
+    #: The array to compute: "y", or the gradient at "x" or at "w".
+    result: str
+    op: ops.Dense
+    precision: Precision
+
+    @property
+    def multiplications(self) -> int:
+        return self.op.items * self.op.inputs * self.op.outputs
+
+    @property
+    def weights(self) -> tuple[int, int]:
+        op = self.op
+        return (op.inputs, op.outputs) if op.transposed else (op.outputs, op.inputs)
+
+
+class Matrices(NamedTuple):
+    """Float32, in Caffe's order. For the gradient at "w", `w` gives its diff and `bias` is one."""
+
+    x: Tensor
+    #: Gives the weights as a type of number. Only inference may ask for another than float32.
+    w: Callable[[str], Tensor]
+    y: Tensor
+    bias: Tensor | None = None
+
+
+def _stored(tensor: Tensor) -> Symbolic:
+    return Trace().stored(tensor, tensor.shape)
+
+
+@dataclass(frozen=True)
+class Small(Method):
+    """kernels/matmul.cu, which takes the bias and its gradient along."""
+
+    def emit(self, b: GpuEmitter, problem: Product, operands: Matrices) -> None:
+        (x, weights, y, bias), op = operands, problem.op
+        w, pitch = weights("float32"), problem.weights[1]
+        items, inputs, outputs = op.items, op.inputs, op.outputs
+        emit = functools.partial(b.emit, multiplications=problem.multiplications)
+        if problem.result == "y":
+            emit(
+                "multiply", small_matmul(items, outputs, False, op.transposed), x, inputs, w, pitch,
+                Out(y), outputs, 1, False, bias, None, items, outputs, inputs,
+            )  # fmt: skip
+        elif problem.result == "x":
+            emit(
+                "input gradient", small_matmul(items, inputs, False, not op.transposed), y, outputs,
+                w, pitch, Out(x), inputs, 1, False, None, None, items, inputs, outputs,
+            )  # fmt: skip
+        else:
+            strides = (1, outputs) if op.transposed else (inputs, 1)
+            emit(
+                "weight gradient", small_matmul(outputs, inputs + bool(bias), True, True), y,
+                outputs, x, inputs, Out(w), *strides, True, None, Out(bias), outputs, inputs, items,
+            )  # fmt: skip
+
+
+def _multiply(matmul: Callable[..., object], p: Product, adds: bool, *arrays: Array) -> None:
+    x, w, y = arrays[0], arrays[1].reshape(p.weights), arrays[2]
+    if p.result == "w":
+        matmul(*((x.T, y) if p.op.transposed else (y.T, x)), w, adds)
+    else:
+        w = w.T if p.op.transposed else w
+        matmul(*((x, w.T, y) if p.result == "y" else (y, w, x)), adds)
+
+
+@dataclass(frozen=True)
+class Blas(Method):
+    """cuBLAS. With 16 bits, it reads a copy of the weights that is made when they change."""
+
+    dtype: str = "float32"
+
+    def emit(self, b: GpuEmitter, problem: Product, operands: Matrices) -> None:
+        (x, weights, y, bias), result = operands, problem.result
+        if self.dtype != "float32":
+            wide, x = x, b.new(x.shape, Format(self.dtype))
+            Loops(b).fill("narrow", (x, _stored(wide)))
+        if bias and result == "y":
+            Loops(b).fill("bias", (y, Trace().zeros(y.shape) + _stored(bias)))
+        elif bias:
+            _add_bias_gradient(b, y, bias)
+        given = {"x": x, "w": weights(self.dtype), "y": y}
+        b.emit(
+            {"y": "multiply", "x": "input gradient", "w": "weight gradient"}[result], _multiply,
+            b.device.matmul, problem, bool(bias) or result == "w",
+            *(Out(tensor) if name == result else tensor for name, tensor in given.items()),
+            plain=True, multiplications=problem.multiplications, kernel="cuBLAS",
+        )  # fmt: skip
+
+
+def _add_bias_gradient(b: GpuEmitter, dy: Tensor, diff: Tensor) -> None:
+    Loops(b).fill("bias gradient", (diff, _stored(diff) + _stored(dy).sum(0)))
+
+
+def _as_convolution(p: Product) -> Problem:
+    """The rows of the weights are its pixels and the items its filters, so the weights stay put."""
+    items, inputs, outputs = p.op.items, p.op.inputs, p.op.outputs
+    shapes = (outputs, inputs, 1, 1), (items, inputs, 1, 1), (outputs, items, 1, 1)
+    return Problem("y", *shapes, (1, 1), (0, 0), (1, 1), p.precision, False)
+
+
+@dataclass(frozen=True)
+class Convolving(Method):
+    """A convolution's kernel, since cuBLAS has no tensor cores for strict float32."""
+
+    method: Method
+
+    def emit(self, b: GpuEmitter, problem: Product, operands: Matrices) -> None:
+        (x, weights, y, bias), p = operands, _as_convolution(problem)
+        sums = b.new(p.y, b.native)
+        pixels = Tensor(weights("float32").buffer, p.x, b.native)
+        with b.preparing_each_pass():
+            self.method.emit(b, p, Operands(pixels, Tensor(x.buffer, p.w, b.native), sums))
+        total = _stored(sums).reshape(p.y[:2]).transpose(1, 0)
+        Loops(b).fill("bias", (y, total + _stored(bias) if bias else total))
+
+
+@dataclass(frozen=True)
+class DenseJob:
+    problem: Product
+    has_bias: bool
+    training: bool
+
+    def methods(self, target: Target) -> list[Method]:
+        """The rule is this order."""
+        p, op = self.problem, self.problem.op
+        sizes = {
+            "y": (op.items, op.outputs, op.inputs),
+            "x": (op.items, op.inputs, op.outputs),
+            "w": (op.outputs, op.inputs, op.items),
+        }
+        may_narrow = p.precision.is_narrow and not self.training
+        found: list[Method] = [Blas(p.precision.maps), Blas()] if may_narrow else [Blas()]
+        if p.multiplications < 1 << 28:
+            found.insert(0 if is_small(*sizes[p.result]) else len(found), Small())
+        if p.precision.is_strict and not (self.training or op.transposed):
+            conv = _as_convolution(p)
+            ways = ConvJob(conv, conv.x[1], conv.y[1], False).methods(target)
+            found += (Convolving(way) for way in ways if not isinstance(way, Cudnn | Cublas))
+        return found
+
+    def emit_trial(self, b: GpuEmitter, method: Method) -> Tensor:
+        p, op = self.problem, self.problem.op
+        x, y = port("x", (op.items, op.inputs)), port("y", (op.items, op.outputs))
+        w, bias = port("w", p.weights), port("bias", (op.outputs,)) if self.has_bias else None
+
+        def weights(dtype: str) -> Tensor:
+            if dtype == "float32":
+                return w
+            Loops(b).fill(
+                "narrow", (copy := b.new(w.shape, Format(dtype)), _stored(w)), phase="prepare"
+            )
+            return copy
+
+        method.emit(b, p, Matrices(x, weights, y, bias))
+        return {"x": x, "w": w, "y": y}[p.result]
 
 
 class Dense(NodeLowering):
+    b: GpuBuilder
     op: ops.Dense
-
-    def __init__(self, builder: Builder, op: FusedOp) -> None:
-        super().__init__(builder, op)
-        self.sizes = items, inputs, outputs = self.op.items, self.op.inputs, self.op.outputs
-        backward = is_small(items, inputs, outputs) and is_small(outputs, inputs, items)
-        if not (is_small(items, outputs, inputs) and (backward or not self.training)):
-            raise RefusalError("cuBLAS is the faster for a product of this size")
-        self.transpose = self.op.transposed
-        self.weights, self.bias = ParamRef(self.node, 0), op.parts[0].param(self.op.bias)
-        self.pitch = outputs if self.transpose else inputs
 
     def forward(self) -> None:
         b, node = self.b, self.node
-        items, inputs, outputs = self.sizes
+        self.weights = ParamRef(node, 0)
+        self.bias = None if self.op.bias is None else ParamRef(node, self.op.bias)
         self.x, y = b.value(node.inputs[0], PLAIN), b.output(node.outputs[0], PLAIN)
-        b.emit(
-            "multiply", small_matmul(items, outputs, False, self.transpose), self.x, inputs,
-            b.param(self.weights), self.pitch, Out(y), outputs, 1, False, b.param(self.bias), None,
-            items, outputs, inputs,
-        )  # fmt: skip
+        self._emit("y", Matrices(self.x, self._weights, y, b.param(self.bias)))
+
+    def _weights(self, dtype: str) -> Tensor:
+        if dtype == "float32":
+            return self.b.port(self.weights.storage)
+        return self.b.param_to_prepare(self.weights, dtype)
 
     def backward(self) -> None:
-        b, node = self.b, self.node
-        items, inputs, outputs = self.sizes
-        dy = b.gradient(node.outputs[0], PLAIN)
-        if node.inputs[0].has_gradient:
-            b.emit(
-                "input gradient", small_matmul(items, inputs, False, not self.transpose), dy,
-                outputs, b.param(self.weights), self.pitch,
-                Out(b.new_gradient(node.inputs[0], PLAIN)), inputs, 1, False, None, None, items,
-                inputs, outputs,
-            )  # fmt: skip
-        dw, db = b.param_diff(self.weights), b.param_diff(self.bias)
-        columns = inputs if dw.tensor else 0
-        if columns or db.tensor:
-            strides = (1, outputs) if self.transpose else (inputs, 1)
-            b.emit(
-                "weight gradient", small_matmul(outputs, columns + bool(db.tensor), True, True), dy,
-                outputs, self.x, inputs, dw, *strides, True, None, db, outputs, columns, items,
-            )  # fmt: skip
+        b, (value,) = self.b, self.node.inputs
+        dy = b.gradient(self.node.outputs[0], PLAIN)
+        if value.has_gradient:
+            self._emit("x", Matrices(b.new_gradient(value, PLAIN), self._weights, dy))
+        (dw,), (db,) = b.param_diff(self.weights), b.param_diff(self.bias)
+        if dw:
+            self._emit("w", Matrices(self.x, lambda _: dw, dy, db))
+        elif db:
+            _add_bias_gradient(b, Tensor(dy.buffer, (self.op.items, self.op.outputs)), db)
+
+    def _emit(self, result: str, given: Matrices) -> None:
+        b, op = self.b, self.op
+        x, y = (op.items, op.inputs), (op.items, op.outputs)
+        given = given._replace(x=replace(given.x, shape=x), y=replace(given.y, shape=y))
+        job = DenseJob(Product(result, op, b.precision), given.bias is not None, b.training)
+        emit_chosen(b, job, given)

@@ -33,14 +33,11 @@ class Layout(NamedTuple):
     maps: int
 
     @classmethod
-    def of(
-        cls, weights: Shape, problem: Problem, groups: int, block: int = 1, first: int = 0
-    ) -> Layout:
-        """`problem` may have merged some of the layer's `groups`."""
-        (count, channels), cells = weights[:2], (1, *weights[2:])[-3:]
+    def of(cls, weights: Shape, problem: Problem, block: int = 1, first: int = 0) -> Layout:
+        (count, channels), cells = weights[:2], (1, 1, *weights[2:])[-3:]
         return cls(
-            count, channels, cells[0], cells[1], cells[2], block, problem.w[1], count // groups,
-            groups // problem.groups, first, problem.w[0],
+            count, channels, cells[0], cells[1], cells[2], block, problem.w[1],
+            count // problem.groups, 1, first, problem.w[0],
         )  # fmt: skip
 
     @property
@@ -61,12 +58,11 @@ class Layout(NamedTuple):
         return self.only_turns and self.size == self.maps * self.C
 
 
-def _turning(name: str, layout: Layout, like: Tensor) -> launch.Launch | None:
+def _turning(name: str, layout: Layout, types: dict[str, str]) -> launch.Launch | None:
     run = min(_TILE // (layout.D * layout.taps) // 32 * 32, 1 << (layout.C - 1).bit_length())
     if not (layout.only_turns and layout.size >= LEAST_TO_TURN and run >= 32):
         return None
-    dtype = launch.C_TYPES[like.format.dtype]
-    kernel = launch.kernel("conv", name, T=dtype, TAPS=layout.taps, FRAMES=layout.D, RUN=run)
+    kernel = launch.kernel("conv", name, TAPS=layout.taps, FRAMES=layout.D, RUN=run, **types)
     return kernel.on((layout.K * -(-layout.C // run),))
 
 
@@ -77,28 +73,30 @@ def arrange(
     filters: Tensor,
     bias: Tensor | None = None,
     table: Tensor | None = None,
-    shifts: tuple[Tensor | None, Tensor | None] = (None, None),
+    shift: Tensor | None = None,
 ) -> None:
-    """`shifts` take the bias: the first for an epilogue, or the second as a table."""
+    """`table` is folded into the filters, and with `bias` into `shift`."""
     threads = layout.K * layout.depth
     rows = max(min(layout.taps, _ENOUGH_THREADS // threads, 256), 1)
-    kernel = launch.kernel("conv", "arrange_filters", T=launch.C_TYPES[filters.format.dtype])
-    run = _turning("turn_filters", layout, filters)
+    types = {"FROM": launch.C_TYPES[weights.format.dtype], "T": launch.C_TYPES[b.native.dtype]}
+    kernel = launch.kernel("conv", "arrange_filters", **types)
+    run = _turning("turn_filters", layout, types)
     b.emit(
         "filters", run or kernel.on((-(-threads // launch.THREADS), rows)), weights, bias, table,
-        Out(filters), *map(Out, shifts), launch.struct(layout), phase="prepare",
+        Out(filters), Out(shift), launch.struct(layout), phase="prepare",
     )  # fmt: skip
 
 
 def add_gradient(b: GpuEmitter, layout: Layout, dw: Tensor, diff: Out) -> None:
-    """`dw` is one or more sets of filters, which add up to the gradient."""
-    parts = dw.shape[0] // layout.maps
+    """`dw` is one or more sets of filters, perhaps of merged groups, whose sum is the gradient."""
+    parts, types = dw.shape[0] // layout.maps, {"T": launch.C_TYPES[dw.format.dtype]}
+    layout = layout._replace(depth=dw.shape[1], merged=dw.shape[1] // layout.depth)
     arguments = dw, parts, b.scale_of(b.native), diff, launch.struct(layout)
-    if run := _turning("turn_filter_gradient", layout, dw):
+    if run := _turning("turn_filter_gradient", layout, types):
         b.emit("add filter gradient", run, *arguments)
         return
     spread = max(min(parts // 4, _ENOUGH_THREADS // layout.size, 32), 1).bit_length() - 1
-    kernel = launch.kernel("conv", "add_filter_gradient", T=launch.C_TYPES[dw.format.dtype])
+    kernel = launch.kernel("conv", "add_filter_gradient", **types)
     b.emit(
         "add filter gradient", kernel.over(layout.size << spread), *arguments, layout.size, spread
     )

@@ -1,4 +1,4 @@
-"""A convolution's passes as windows on a map: the structs that kernels/products.cu takes."""
+"""A convolution's passes as windows on a map: the structs that kernels/windows.cuh takes."""
 
 from __future__ import annotations
 
@@ -18,13 +18,14 @@ from pycaffe_lite.core.arrays import Shape
 _LONGEST_SIDE, _LONGEST_REACH = 8192, 4096
 
 
-def fits(p: Problem) -> bool:
-    """Whether the kernels can compute this convolution."""
+def fits(p: Problem, x_pitch: int, y_pitch: int) -> bool:
+    """Whether the kernels of products.cuh can compute this convolution."""
     reach = max(k * d + pad for k, d, pad in zip(p.w[2:], p.dilation, p.pad))
+    pitched = (p.x[0], x_pitch, *p.x[2:]), (p.y[0], y_pitch, *p.y[2:])
     return (
         reach <= _LONGEST_REACH
         and max(*p.x[2:], *p.y[2:]) <= _LONGEST_SIDE
-        and max(map(math.prod, (p.x, p.w, p.y))) < 2**31
+        and max(map(math.prod, (p.w, *pitched))) < 2**31
         and p.groups < 2**16
     )
 
@@ -68,6 +69,10 @@ class Gather:
         return self.source[0] * math.prod(self.grid)
 
     @property
+    def multiplications(self) -> int:
+        return self.pixels * self.outputs * self.source[1] * math.prod(self.taps)
+
+    @property
     def depth(self) -> int:
         """The products in one sum, with the zeros that fill a pixel's last pack."""
         return self.packs * self.width
@@ -93,8 +98,14 @@ class Gather:
         return launch.struct([*sizes, *self.stride, *self.corner, *self.step, *divisors])
 
 
-def forward(p: Problem, width: int, x_pitch: int, y_pitch: int) -> Gather:
-    """The filter gradient has the same windows."""
+def of(p: Problem, width: int, x_pitch: int, y_pitch: int) -> list[Gather]:
+    """The gathers that make up the pass. The filter gradient has forward's."""
+    if p.result == "x":
+        return list(_backward(p, width, y_pitch))
+    return [_forward(p, width, x_pitch, y_pitch)]
+
+
+def _forward(p: Problem, width: int, x_pitch: int, y_pitch: int) -> Gather:
     corner = tuple(-pad for pad in p.pad)
     return Gather(
         (p.x[0], p.w[1], *p.x[2:]), x_pitch, width, p.y[1] // p.groups, p.y[2:],
@@ -103,7 +114,7 @@ def forward(p: Problem, width: int, x_pitch: int, y_pitch: int) -> Gather:
     )  # fmt: skip
 
 
-def backward(p: Problem, width: int) -> Iterator[Gather]:
+def _backward(p: Problem, width: int, y_pitch: int) -> Iterator[Gather]:
     """With a stride, the cells of x fall into classes, each reached by its own few taps."""
     w, x = _channels_last(p.w), _channels_last(p.x)
     axes = map(_classes, p.x[2:], p.w[2:], p.stride, p.pad, p.dilation)
@@ -119,7 +130,7 @@ def backward(p: Problem, width: int) -> Iterator[Gather]:
         )  # fmt: skip
         source = (p.y[0], p.y[1] // p.groups, *p.y[2:])
         yield Gather(
-            source, p.y[1], width, p.w[1], grid, taps, (1, 1), corner, step, filters, target
+            source, y_pitch, width, p.w[1], grid, taps, (1, 1), corner, step, filters, target
         )
 
 
@@ -127,10 +138,10 @@ def _classes(size: int, kernel: int, stride: int, pad: int, dilation: int) -> It
     tap_step = stride // math.gcd(stride, dilation)
     for first in range(min(stride, size)):
         taps = [tap for tap in range(kernel) if (first + pad - tap * dilation) % stride == 0]
-        first_tap = taps[0] if taps else 0
+        first_tap = taps[-1] if taps else 0  # the last tap reads the first cell of y
         corner = (first + pad - first_tap * dilation) // stride
         cells = len(range(first, size, stride))
-        yield first, cells, first_tap, len(taps), tap_step, corner, -tap_step * dilation // stride
+        yield first, cells, first_tap, len(taps), -tap_step, corner, tap_step * dilation // stride
 
 
 def _channels_last(shape: Shape) -> Strides:

@@ -11,7 +11,8 @@ from pycaffe_lite.backends.cuda.convolutions import Problem
 from pycaffe_lite.backends.cuda.ops.base import GpuBuilder
 from pycaffe_lite.backends.cuda.ops.loops import Loops
 from pycaffe_lite.core import ops
-from pycaffe_lite.graph.dag import Node
+from pycaffe_lite.core.arrays import Shape
+from pycaffe_lite.graph.dag import Node, Value
 from pycaffe_lite.plan.steps import ITEM_BYTES, PLAIN, Out, Tensor
 from pycaffe_lite.symbolic.arrays import Symbolic, Trace
 from pycaffe_lite.symbolic.indices import Index, Place, ravel, unravel, weighted
@@ -26,13 +27,19 @@ class Map:
     #: Whether a filter's taps lie along the channels, as they do in Caffe's weights.
     is_flat = False
 
-    def __init__(self, b: GpuBuilder, node: Node, conv: ops.Conv, outputs: int) -> None:
-        self.b, self.value, self.conv = b, node.inputs[0], conv
-        (x,), (y,), window = node.bottom_shapes, node.top_shapes, conv.window.last_two()
-        self.shape, images = x, math.prod(y) // math.prod((y[1], *y[-2:]))
+    def __init__(self, b: GpuBuilder, value: Value, conv: ops.Conv, y: Shape) -> None:
+        """`y` is the shape of the output. A line of cells is taken as a map of one row."""
+        self.b, self.value, self.conv, self.shape = b, value, conv, b.shape(value)
+
+        def plane(values: Shape, missing: int = 1) -> Shape:
+            return (missing, *values)[-2:]
+
+        (_, channels, *size), window = self.shape, conv.window
+        images = y[0] * math.prod(y[2:-2])
         self.problem = Problem(
-            "y", (images, x[1], *x[-2:]), (outputs, x[1] // conv.group, *window.kernel),
-            (images, outputs, *y[-2:]), window.stride, window.pad, window.dilation,
+            "y", (images, channels, *plane(tuple(size))),
+            (y[1], channels // conv.group, *plane(window.kernel)), (images, y[1], *plane(y[2:])),
+            plane(window.stride), plane(window.pad, 0), plane(window.dilation),
             *b.target.arithmetic,
         )  # fmt: skip
         #: Nets of 1x1 convolutions run out of memory first, so there time is traded for it.
@@ -49,14 +56,15 @@ class Map:
         return 16 // ITEM_BYTES[precision.maps] if has_tensor_cores else 1
 
     def read(self) -> Tensor:
-        return self.b.value(self.value, self.b.native, sliced=True)
+        x = self.b.value(self.value, self.b.native, sliced=True)
+        return replace(x, shape=self.problem.x)
 
     def read_again(self, kept: Tensor) -> Tensor:
         remake = self.b.remakers.get(self.value)
-        return remake() if remake and self.saves_memory else kept
+        return replace(remake(), shape=kept.shape) if remake and self.saves_memory else kept
 
     def add_gradient(self, dx: Tensor) -> None:
-        self.b.add_gradient(self.value, dx)
+        self.b.add_gradient(self.value, replace(dx, shape=self.shape))
 
 
 class Image(Map):
@@ -66,8 +74,8 @@ class Image(Map):
     H100 that takes ResNet's first layer from 0.90 to 0.37 ms in bf16.
     """
 
-    def __init__(self, b: GpuBuilder, node: Node, conv: ops.Conv, outputs: int) -> None:
-        super().__init__(b, node, conv, outputs)
+    def __init__(self, b: GpuBuilder, value: Value, conv: ops.Conv, y: Shape) -> None:
+        super().__init__(b, value, conv, y)
         p, pack, self.saves_memory = self.problem, self._pack_size(), False
         if p.stride in ((2, 2), (4, 4)) and p.dilation == (1, 1) and pack > 1:
             self.block = p.stride[0]
@@ -114,9 +122,9 @@ class Image(Map):
 class Volume(Map):
     """Each frame of the output has an image, whose channels are the frames in its window."""
 
-    def __init__(self, b: GpuBuilder, node: Node, conv: ops.Conv, outputs: int) -> None:
-        super().__init__(b, node, conv, outputs)
-        self._frames, self._depth = node.top_shapes[0][2], self.shape[1] * conv.window.kernel[0]
+    def __init__(self, b: GpuBuilder, value: Value, conv: ops.Conv, y: Shape) -> None:
+        super().__init__(b, value, conv, y)
+        self._frames, self._depth = y[2], self.shape[1] * conv.window.kernel[0]
         pack = self._pack_size() if conv.group == 1 else 1
         self.problem = self._with_depth(-(-self._depth // pack) * pack)
 
@@ -157,15 +165,16 @@ class Volume(Map):
 class Patches(Map):
     """Each window of stride 1 as the channels of one pixel, for a large filter on a small map.
 
-    cuDNN takes 3.7 ms on an H200 for FCN's 7x7 layer, and a thirtieth of that for this product.
+    The filters' gradient then has Caffe's layout, and is added straight to the diff. And for FCN's
+    7x7 layer, cuDNN takes 3.7 ms on an H200, and a thirtieth of that for this product.
     """
 
     is_flat = True
 
-    def __init__(self, b: GpuBuilder, node: Node, conv: ops.Conv, outputs: int) -> None:
-        super().__init__(b, node, conv, outputs)
+    def __init__(self, b: GpuBuilder, value: Value, conv: ops.Conv, y: Shape) -> None:
+        super().__init__(b, value, conv, y)
         p, depth = self.problem, self.shape[1] * conv.window.taps
-        x, w = (p.x[0], depth, *p.y[2:]), (outputs, depth, 1, 1)
+        x, w = (p.x[0], depth, *p.y[2:]), (y[1], depth, 1, 1)
         self.problem = replace(p, x=x, w=w, pad=(0, 0), dilation=(1, 1))
 
     def _moved(self, cells: Place, taps: Place, sign: int) -> Iterator[Index]:
@@ -202,10 +211,15 @@ class Patches(Map):
 
 
 def input_of(b: GpuBuilder, node: Node, conv: ops.Conv, outputs: int) -> Map:
-    is_image = node.bottom_shapes[0][1] <= (4 if b.value(node.inputs[0]).format == PLAIN else 3)
-    kind = Image if is_image and conv.group == 1 else Map
-    window, pixels = conv.window, math.prod(node.top_shapes[0]) // outputs
-    is_large = window.taps > 25 and window.stride == (1, 1) and pixels <= outputs // 2
-    if is_large and conv.group == 1 and not (b.precision.is_strict or b.target.is_quick):
-        kind = Patches
-    return (Volume if conv.window.rank == 3 else kind)(b, node, conv, outputs)
+    (value,), (top,), window = node.inputs, node.top_shapes, conv.window
+    y, kind = (top[0], outputs, *top[2:]), Volume if window.rank == 3 else Map
+    if window.rank == 2 and conv.group == 1:
+        is_image = b.shape(value)[1] <= (4 if b.value(value).format == PLAIN else 3)
+        pixels = math.prod(y) // outputs
+        is_large = window.taps > 25 and window.stride == (1, 1) and pixels <= outputs // 2
+        gains = not (b.precision.is_strict or b.target.is_quick)
+        if is_large and gains and (b.training or not b.target.has_own_products):
+            kind = Patches
+        elif is_image:
+            kind = Image
+    return kind(b, value, conv, y)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pycaffe_lite.backends.cuda import launch
 from pycaffe_lite.backends.cuda.launch import kernel
-from pycaffe_lite.backends.cuda.ops.base import GpuBuilder
+from pycaffe_lite.backends.cuda.ops.base import GpuBuilder, GpuEmitter
 from pycaffe_lite.backends.cuda.ops.windows import Pooler
 from pycaffe_lite.core import ops
 from pycaffe_lite.plan.epilogues import (
@@ -21,7 +21,7 @@ from pycaffe_lite.plan.steps import MOST_TERMS, Format, Out, Tensor
 class Maps:
     """Emits the kernels of norm.cu for feature maps of one shape."""
 
-    def __init__(self, b: GpuBuilder, like: Tensor) -> None:
+    def __init__(self, b: GpuEmitter, like: Tensor) -> None:
         self.b, self.like = b, like
         self.channels = like.shape[1]
         self.rows = like.size // self.channels
@@ -47,19 +47,18 @@ class Maps:
         slope: float | None,
         y: Tensor,
         mask: Tensor | None = None,
-        slopes: Tensor | None = None,
     ) -> None:
-        run = self.walk("normalise", RESIDUAL=residual is not None, LEAKS=bool(slope or slopes))
+        run = self.walk("normalise", RESIDUAL=residual is not None, LEAKS=bool(slope))
         self.b.emit(
-            "normalise", run, x, x.pitch, table, residual, 1.0 if slope is None else slope, slopes,
+            "normalise", run, x, x.pitch, table, residual, 1.0 if slope is None else slope,
             Out(y), y.pitch, Out(mask), self.rows, self.channels,
         )  # fmt: skip
 
-    def gradient_terms(self, op: FusedOp) -> list[Tensor]:
+    def gradient_terms(self, b: GpuBuilder, op: FusedOp) -> list[Tensor]:
         """The terms of the op's gradient, which can all be read `width` channels at a time."""
-        terms = self.b.terms(op.outputs[0], self.b.native, MOST_TERMS)
+        terms = b.terms(op.outputs[0], b.native, MOST_TERMS)
         if launch.vector_width(*terms) < self.width:
-            return [self.b.gradient(op.outputs[0], self.b.native)]
+            return [b.gradient(op.outputs[0], b.native)]
         return terms
 
     def sum_gradients(
@@ -139,7 +138,7 @@ class Norm:
 
     def backward(self) -> None:
         b, op, maps = self.b, self.op, self.maps
-        terms, mask, slope = maps.gradient_terms(op), self.mask, slope_of(op) or 0.0
+        terms, mask, slope = maps.gradient_terms(b, op), self.mask, slope_of(op) or 0.0
         wants_dx = op.inputs[0].has_gradient
         own_kernel = wants_dx and bool(self.table or self.pooler)
         # The residual's gradient is g itself, and so is x's if no kernel has to change it.
@@ -179,6 +178,14 @@ def _statistics(b: GpuBuilder, op: FusedOp) -> tuple[ops.Statistics | None, list
     return statistics, [*map(b.param, used), *[None] * (3 - len(used))]
 
 
+def sum_moments(b: GpuEmitter, x: Tensor) -> Tensor:
+    maps = Maps(b, x)
+    run = maps.walk("sum_moments")
+    partial = maps.new_partial(run)
+    b.emit("sum moments", run, x, Out(partial), maps.rows, maps.channels)
+    return partial
+
+
 def batch_table(b: GpuBuilder, op: FusedOp, x: Tensor) -> Tensor:
     maps, (statistics, stored) = Maps(b, x), _statistics(b, op)
     assert statistics
@@ -186,11 +193,7 @@ def batch_table(b: GpuBuilder, op: FusedOp, x: Tensor) -> Tensor:
     if keep:
         run = kernel("norm", "old_share").on((1,))
         b.emit("old share", run, stored[1], maps.channels, statistics.fraction, Out(keep))
-    table, partial = b.new((4, maps.channels)), b.moments.get(x)
-    if not partial:
-        run = maps.walk("sum_moments")
-        partial = maps.new_partial(run)
-        b.emit("sum moments", run, x, Out(partial), maps.rows, maps.channels)
+    table, partial = b.new((4, maps.channels)), b.moments.get(x) or sum_moments(b, x)
     types = {"T": launch.C_TYPES[b.native.dtype], "SUM": launch.C_TYPES[partial.format.dtype]}
     parts = partial.shape[0]
     b.emit(

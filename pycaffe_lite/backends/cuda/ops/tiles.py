@@ -1,4 +1,4 @@
-"""Chooses how kernels/products.cu cuts a product into tiles. No timing, so reruns choose alike."""
+"""How kernels/products.cu may cut a product into tiles. Each list has the most promising first."""
 
 from __future__ import annotations
 
@@ -73,24 +73,26 @@ FILTER_GRADIENT = {
 }  # fmt: skip
 
 
-def for_shallow(gather: Gather) -> Tile | None:
-    """The tile of kernels/shallow.cu, if that can take the product and is the faster."""
+def for_shallow(gather: Gather) -> list[Tile]:
+    """The tiles of kernels/shallow.cu, if that can take the product and may be the faster."""
     is_aligned = math.gcd(gather.width, gather.outputs, *gather.target[:4]) == 8
     if not (is_aligned and gather.steps and gather.pixels >= LEAST_FOR_SHALLOW):
-        return None
+        return []
     fitting = [tile for tile in SHALLOW if gather.steps * tile.NT <= _MOST_KEPT]
     narrowest = min(tile.columns for tile in SHALLOW)
     if gather.outputs > narrowest and len(fitting) < len(SHALLOW):
-        return None
-    return min(fitting, key=lambda t: t.blocks(1, gather.outputs) * (t.NT + 2), default=None)
+        return []
+    return sorted(fitting, key=lambda t: t.blocks(1, gather.outputs) * (t.NT + 2))[:1]
 
 
-def for_any_size(gather: Gather, parts: int, processors: int) -> Tile:
+def for_any_size(gather: Gather, parts: int, processors: int) -> list[Tile]:
     large = replace(gather, source=(1, *gather.source[1:]), grid=(128, 128))
     return for_convolving(large, parts, processors, [tile for tile in CONVOLVING if tile.WK == 1])
 
 
-def for_convolving(gather: Gather, parts: int, processors: int, among: Sequence[Tile] = ()) -> Tile:
+def for_convolving(
+    gather: Gather, parts: int, processors: int, among: Sequence[Tile] = ()
+) -> list[Tile]:
     """The costs count tensor-core instructions. Their weights were fitted to timings on an H100."""
     products = 2 if gather.width == 8 else parts * (parts + 1) // 2
 
@@ -102,25 +104,22 @@ def for_convolving(gather: Gather, parts: int, processors: int, among: Sequence[
         return blocks * t.threads / 128 * warp + -(-blocks // t.RESIDENT) * 37 * rounds
 
     tiles = among or CONVOLVING
-    return min((_WITH_THREE_PARTS.get(t, t) if parts == 3 else t for t in tiles), key=cost)
+    return sorted((_WITH_THREE_PARTS.get(t, t) if parts == 3 else t for t in tiles), key=cost)
 
 
-def for_filter_gradient(
-    gather: Gather, parts: int, processors: int, any_size: bool
-) -> tuple[Tile, int]:
-    """The tile, and how many pixels a block sums."""
-
+def for_filter_gradient(gather: Gather, parts: int, any_size: bool) -> list[Tile]:
     def cost(t: Tile) -> float:
         return t.blocks(gather.outputs, gather.depth) * t.rows * t.columns * FILTER_GRADIENT[t]
 
-    tile = min(FILTER_GRADIENT, key=cost)
+    if parts == 3:
+        return [Tile(2, 4, 2, 2, 1, 3)]
     work = (128 * 128 if any_size else gather.pixels) * gather.outputs * gather.depth
-    if parts == 3 or work < LEAST_FOR_WIDE_TILES:
-        tile = Tile(2, 4, 2, 2, 1, 3 if parts == 3 else 4)
-    return tile, _slice_pixels(gather, tile, processors)
+    small = [Tile(2, 4, 2, 2, 1, 4)] * (work < LEAST_FOR_WIDE_TILES)
+    return list(dict.fromkeys(small + sorted(FILTER_GRADIENT, key=cost)))
 
 
-def _slice_pixels(gather: Gather, tile: Tile, processors: int) -> int:
+def slice_pixels(gather: Gather, tile: Tile, processors: int) -> int:
+    """How many pixels a block of the filter gradient sums."""
     blocks, steps = tile.blocks(gather.outputs, gather.depth), -(-gather.pixels // 16)
     at_once = processors * tile.RESIDENT
 

@@ -1,0 +1,186 @@
+"""The passes of a convolution as jobs: the methods that can do each, and the rule among those."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from pycaffe_lite.backends.cuda import launch
+from pycaffe_lite.backends.cuda.convolutions import Problem
+from pycaffe_lite.backends.cuda.ops import depthwise, filters, gathers, mma, norm, vendor, wgmma
+from pycaffe_lite.backends.cuda.ops.base import GpuEmitter, Target, port
+from pycaffe_lite.backends.cuda.ops.choice import Method, emit_chosen, first_available
+from pycaffe_lite.backends.cuda.ops.operands import Epilogue, Operands
+from pycaffe_lite.plan.steps import ITEM_BYTES, Format, Out, Tensor
+
+#: In multiplications: from here on, the rule expects Hopper's warp groups, or cuDNN, to be faster.
+LEAST_FOR_WGMMA, LEAST_FOR_CUDNN = 50_000_000, 400_000_000
+#: From this many weights, the rule has cuBLAS add a 1x1 filter's gradient straight to its diff.
+LEAST_FOR_CUBLAS = 1 << 21
+#: Up to this many groups may be faster as one product, zeros and all.
+_FEW_GROUPS = 4
+#: How many of each family's methods are timed.
+_TIMED = {"wgmma": 6, "mma": 3, "cudnn": 4}
+
+
+class Convolver:
+    """Emits the passes of one convolution, each by the method that is chosen for it."""
+
+    def __init__(self, b: GpuEmitter, problem: Problem, results: Sequence[str]) -> None:
+        """Refuses unless it can compute these `results`."""
+        self.b, self.problem = b, problem
+        if b.target.has_own_products and gathers.fits(problem, problem.x[1], problem.y[1]):
+            return
+        for result in results:
+            job = ConvJob(replace(problem, result=result), problem.x[1], problem.y[1], b.training)
+            first_available(job, job.methods(b.target), b.target)
+
+    def forward(
+        self, x: Tensor, w: Tensor, y: Tensor, epilogue: Epilogue, wants_moments: bool = False
+    ) -> Tensor | None:
+        """It may return the sums for y's batch statistics, where that spares reading y again."""
+        return self._emit("y", Operands(x, w, y, epilogue, wants_moments))
+
+    def input_gradient(self, dx: Tensor, w: Tensor, dy: Tensor) -> None:
+        self._emit("x", Operands(dx, w, dy))
+
+    def filter_gradient(self, x: Tensor, dy: Tensor, diff: Out | None = None) -> Tensor | None:
+        """Sets of filters that add up to the gradient, or None if it has been added to `diff`."""
+        return self._emit("w", Operands(x, x, dy, diff=diff))
+
+    def _emit(self, result: str, given: Operands) -> Tensor | None:
+        b, x = self.b, given.x
+        is_aligned = launch.vector_width(x) == math.gcd(
+            x.shape[1], 16 // ITEM_BYTES[b.native.dtype]
+        )
+        given = given if is_aligned and x.span < 2**31 else given._replace(x=b.dense(x))
+        extras = ("moments",) * given.wants_moments + ("diff",) * bool(given.diff)
+        problem = replace(self.problem, result=result, epilogue=given.epilogue.names + extras)
+        return emit_chosen(b, ConvJob(problem, given.x.pitch, given.y.pitch, b.training), given)
+
+
+@dataclass(frozen=True)
+class ConvJob:
+    problem: Problem
+    x_pitch: int
+    y_pitch: int
+    training: bool
+
+    def methods(self, target: Target) -> Sequence[Method]:
+        return _methods(self, target)
+
+    def emit_trial(self, b: GpuEmitter, method: Method) -> Tensor:
+        p, given = self.problem, self.operands()
+        made = method.emit(b, p, given)
+        if given.wants_moments and not made:
+            norm.sum_moments(b, given.y)
+        if p.result != "w":
+            return given.source_and_target(p)[1]
+        diff = given.diff or Out(port("diff", p.w))
+        if made:
+            filters.add_gradient(b, filters.Layout.of(p.w, p), made, diff)
+        assert diff.tensor
+        return diff.tensor
+
+    def operands(self) -> Operands:
+        """Ports like the real ones."""
+        p, native = self.problem, Format(self.problem.precision.maps, channels_last=True)
+        x, y = (
+            port(name, (shape[0], pitch, *shape[2:]), native).channels(0, shape[1])
+            for name, shape, pitch in (("x", p.x, self.x_pitch), ("y", p.y, self.y_pitch))
+        )
+
+        def optional(name: str, *form: object) -> Tensor | None:
+            return port(name, *form) if name in p.epilogue else None  # type: ignore[arg-type]
+
+        epilogue = Epilogue(
+            optional("bias", p.y[1:2], Format(native.dtype)), optional("residual", p.y, native),
+            0.0 if "relu" in p.epilogue else 0.5 if "leaky" in p.epilogue else 1.0,
+            optional("slopes", p.y[1:2]), "adds_last" in p.epilogue,
+        )  # fmt: skip
+        diff = Out(optional("diff", p.w)) if "diff" in p.epilogue else None
+        return Operands(x, port("w", p.w, native), y, epilogue, "moments" in p.epilogue, diff)
+
+
+@dataclass(frozen=True)
+class Merged(Method):
+    """Makes each `count` groups one, whose filters have zeros, so that they fill a tile."""
+
+    count: int
+    method: Method
+
+    def is_available(self, problem: Problem, target: Target) -> bool:
+        return self.method.is_available(_merged(problem, self.count), target)
+
+    def emit(self, b: GpuEmitter, problem: Problem, operands: Operands) -> Tensor | None:
+        p, merged = problem, _merged(problem, self.count)
+        wide = b.new(merged.w, b.native)
+        if p.result != "w":
+            run = launch.kernel("conv", "merge_groups", T=launch.C_TYPES[b.native.dtype])
+            b.emit(
+                "merge groups", run.over(wide.size), operands.w, Out(wide), wide.size,
+                math.prod(p.w[2:]), p.w[1], p.w[0] // p.groups, self.count, phase="prepare",
+            )  # fmt: skip
+        return self.method.emit(b, merged, operands._replace(w=wide, diff=None))
+
+
+def _merged(p: Problem, count: int) -> Problem:
+    return replace(p, w=(p.w[0], p.w[1] * count, *p.w[2:]))
+
+
+def _counts_to_merge(p: Problem) -> list[int]:
+    """First the one that wastes the least on zeros, and of those the largest."""
+    channels, outputs = p.w[1], p.w[0] // p.groups
+
+    def waste(count: int) -> tuple[float, int]:
+        return -(-count * channels // 8) * -(-count * outputs // 32) / count, -count
+
+    divisors = [n for n in range(1, min(p.groups, 64) + 1) if p.groups % n == 0]
+    best = min(divisors, key=waste)
+    wider = [n for n in divisors if n == 2 * best and n * min(channels, outputs) <= 64]
+    return list(dict.fromkeys([best, *wider, *[p.groups] * (p.groups <= _FEW_GROUPS), 1]))
+
+
+def _methods(job: ConvJob, target: Target) -> list[Method]:
+    """The rule is this order: it times nothing, and depends on its arguments alone."""
+    p, given = job.problem, job.operands()
+    found: list[Method] = [*depthwise.methods(p)]
+    is_depthwise = bool(found)
+    for place, count in enumerate(_counts_to_merge(p)):
+        merged = _merged(p, count)
+        few = 1 if is_depthwise or place else 2 if p.groups > 1 else None
+        hopper = wgmma.methods(merged, given, target, job.training)[: few or _TIMED["wgmma"]]
+        ampere = mma.methods(merged, given, target, job.training)[: few or _TIMED["mma"]]
+        own = [*hopper, *ampere] if _suits_wgmma(merged, target) else [*ampere, *hopper]
+        own = own if merged.weights < 2**31 and not (is_depthwise and place) else []
+        cudnn = vendor.cudnn_methods(merged, 2 if few else _TIMED["cudnn"])
+        cudnn = cudnn if count in (1, p.groups) else []
+        cublas = vendor.cublas_methods(merged) if p.groups == 1 else []
+        if _suits_cublas(merged):
+            ordered = [*cublas, *own, *cudnn]
+        elif _suits_cudnn(merged, target):
+            ordered = [*cudnn, *own, *cublas]
+        else:
+            ordered = [*own, *cudnn, *cublas]
+        found += ordered if count == 1 else [Merged(count, method) for method in ordered]
+    return found
+
+
+def _suits_wgmma(p: Problem, target: Target) -> bool:
+    is_wide = min(p.w[1], p.w[0] // p.groups) >= (64 if target.is_quick else 32)
+    return is_wide and (target.is_quick or p.multiplications >= LEAST_FOR_WGMMA)
+
+
+def _suits_cudnn(p: Problem, target: Target) -> bool:
+    """Its heuristics are sound for the usual layers. For others they may be 100 times too slow."""
+    is_usual = p.groups == 1 and p.dilation == (1, 1) and math.prod(p.w[2:]) <= 25
+    is_wide = p.w[1] > 16 and math.gcd(*p.w[:2]) % 8 == 0 and p.multiplications >= LEAST_FOR_CUDNN
+    is_needed = not (p.precision.is_strict or (target.has_wgmma and p.result != "w"))
+    return is_usual and is_wide and is_needed and not target.is_quick
+
+
+def _suits_cublas(p: Problem) -> bool:
+    """Whether it is a filter gradient whose time goes into writing it."""
+    is_short = p.weights >= LEAST_FOR_CUBLAS and math.prod(p.y) // p.y[1] <= p.w[1] // 2
+    return "diff" in p.epilogue and is_short and not p.precision.is_strict

@@ -1,0 +1,186 @@
+"""Checks a job's methods against each other, times them, and keeps the choice on disk."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import cupy
+import numpy as np
+from numpy.typing import NDArray
+
+from pycaffe_lite.backends.cuda import launch, replay
+from pycaffe_lite.backends.cuda.ops.base import Target
+from pycaffe_lite.backends.cuda.ops.choice import Job, Method
+from pycaffe_lite.backends.cuda.ops.eager import Steps
+from pycaffe_lite.core import settings
+from pycaffe_lite.core.arrays import Array, Device
+from pycaffe_lite.core.errors import warn
+from pycaffe_lite.formats.files import atomic_write
+from pycaffe_lite.plan.steps import Tensor
+
+#: The sums in a sketch. With fewer threads, reading a large map would take long.
+_SKETCH_SIZE = 1 << 16
+#: A method is repeated for about this many milliseconds, so that the graph's launch hardly counts.
+_ROUND_MS = 0.1
+#: A first run that takes this long, and this many times the best, ends its family's turn.
+_HOPELESS_MS, _HOPELESS_RATIO = 200, 20
+#: How often to look whether others are using the card, and for how long.
+_SECONDS_BETWEEN_LOOKS, _LOOKS, _LOOK_MS = 0.5, 16, 0.25
+
+
+@dataclass
+class Trial:
+    """One method's steps, on operands of its job's own."""
+
+    method: Method
+    steps: Steps
+    result: Tensor
+
+
+class Tuner:
+    def __init__(self, identity: str) -> None:
+        """`identity` names the card and the libraries, which a choice is good for."""
+        self._identity = identity
+        self._chosen: dict[Path, str] = {}
+
+    def _file(self, job: Job, methods: Sequence[Method]) -> Path:
+        key = hashlib.sha256(f"{self._identity} {job} {methods}".encode()).hexdigest()
+        return settings.cache_folder() / "choices" / key[:32]
+
+    def known(self, job: Job, methods: Sequence[Method]) -> Method | None:
+        file = self._file(job, methods)
+        with contextlib.suppress(OSError, ValueError):
+            name = self._chosen.get(file) or file.read_text()
+            return next((method for method in methods if repr(method) == name), None)
+        return None
+
+    def search(self, jobs: Iterable[Job], target: Target, device: Device) -> None:
+        """Makes every job known. Choices made while others used the card last for this process."""
+        listed = {job: job.methods(target) for job in jobs}
+        trials = {
+            job: [
+                _trial(job, m, target, device)
+                for m in methods
+                if m.is_available(job.problem, target)
+            ]
+            for job, methods in listed.items()
+            if not self.known(job, methods)  # another process may have been first
+        }
+        every = (trial.steps.steps for of in trials.values() for trial in of)
+        launch.precompile_steps(step for phases in every for of in phases.values() for step in of)
+        self.measure(trials, {job: self._file(job, listed[job]) for job in trials})
+
+    def measure(self, trials: dict[Job, list[Trial]], files: dict[Job, Path]) -> None:
+        """The part of the search that uses the card."""
+        waiting = list(trials)
+        while waiting:
+            timed: list[Path] = []
+            was_busy, start = is_busy(), time.monotonic()
+            while waiting and (not timed or time.monotonic() - start < _SECONDS_BETWEEN_LOOKS):
+                job = waiting.pop()
+                winner = trials[job][0].method
+                with contextlib.suppress(MemoryError):  # then the rule's choice stands, for now
+                    winner = fastest(job, trials[job])
+                    timed.append(files[job])
+                self._chosen[files[job]] = repr(winner)
+            if not (was_busy or is_busy()):
+                self._store(timed)
+        cupy.get_default_memory_pool().free_all_blocks()
+
+    def _store(self, files: Iterable[Path]) -> None:
+        for file in files:
+            with contextlib.suppress(OSError):  # a read-only home costs only the search
+                file.parent.mkdir(parents=True, exist_ok=True)
+                with atomic_write(file) as temporary:
+                    Path(temporary).write_text(self._chosen[file])
+
+
+def _trial(job: Job, method: Method, target: Target, device: Device) -> Trial:
+    steps = Steps(target, job.training)
+    steps.device = device
+    return Trial(method, steps, job.emit_trial(steps, method))
+
+
+def fastest(job: Job, trials: Sequence[Trial]) -> Method:
+    """Of the methods whose results agree with most of the others'."""
+    cupy.get_default_memory_pool().free_all_blocks()  # or the last job's would add to the peak
+    ports = {name: t for trial in trials for name, t in trial.steps.ports.items()}
+    arrays = {name: _random(tensor, seed) for seed, (name, tensor) in enumerate(ports.items())}
+    memory = cupy.empty(max(trial.steps.nbytes for trial in trials), np.uint8)
+    calls: dict[Method, dict[str, Callable[[], None]]] = {}
+    sketches, best, hopeless = [], np.inf, set()
+    for trial in trials:
+        if type(trial.method) in hopeless:
+            continue
+        run, result = trial.steps.bind(arrays, memory), arrays[trial.result.buffer.port]
+        result.fill(0)
+        run["prepare"]()
+        first = replay.first_milliseconds(run["forward"])
+        if first > max(_HOPELESS_MS, _HOPELESS_RATIO * best):  # unless it was being loaded
+            hopeless |= {type(trial.method)} if _is_slow(run["forward"], best) else set()
+        if type(trial.method) not in hopeless:
+            best, calls[trial.method] = min(best, first), run
+            sketches.append(_sketch(result, trial.result))
+    agreeing = _majority(np.stack(sketches), job.problem.precision.tolerance / 10)
+    if not agreeing[0]:
+        warn(None, f"{trials[0].method} gave another result than most kernels for {job}; report it")
+    repeats = int(np.clip(3 * _ROUND_MS / best, 1, 8))
+
+    def milliseconds(method: Method) -> float:
+        calls[method]["prepare"]()
+        return replay.milliseconds(calls[method]["forward"], repeats)
+
+    times = {method: milliseconds(method) for method, agrees in zip(calls, agreeing) if agrees}
+    close = [method for method in times if times[method] < 1.05 * min(times.values())]
+    for method in close[::-1] if len(close) > 1 else ():  # the card's clock drifts
+        times[method] = min(times[method], milliseconds(method))
+    lines = (f"  {times.get(method, np.nan):.4f} ms {method}" for method in calls)
+    settings.show(2, "\n".join([f"timed {job}", *lines]))
+    return min(times, key=times.__getitem__)
+
+
+def _is_slow(call: Callable[[], None], best: float) -> bool:
+    return replay.first_milliseconds(call) > _HOPELESS_RATIO * best
+
+
+def _majority(sketches: NDArray[np.float32], tolerance: float) -> NDArray[np.bool_]:
+    """Which results lie near the one that has most near it. In a tie the first is trusted."""
+    products = sketches.astype(np.float64) @ sketches.T
+    squares = products.diagonal()
+    near = squares[:, None] + squares - 2 * products <= tolerance**2 * squares[:, None]
+    near |= np.eye(len(near), dtype=bool)
+    return near[near.sum(axis=1).argmax()]
+
+
+def _random(tensor: Tensor, seed: int) -> Array:
+    dtype = tensor.format.dtype
+    array = cupy.empty(tensor.span, "uint16" if dtype == "bfloat16" else dtype)
+    kernel = launch.kernel("tuning", "fill_random", T=launch.C_TYPES[dtype])
+    kernel.over(array.size)(array, seed + 1.5, array.size)
+    return array
+
+
+def _sketch(array: Array, like: Tensor) -> NDArray[np.float32]:
+    sums = cupy.empty(min(_SKETCH_SIZE, -(-array.size // 1024) * launch.THREADS), np.float32)
+    kernel = launch.kernel("tuning", "sketch", T=launch.C_TYPES[like.format.dtype])
+    kernel.over(sums.size)(array, sums, array.size)
+    return sums.get()
+
+
+def is_busy() -> bool:
+    """Fills the card for a known time. That takes longer if other work has to have its turn."""
+    card = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)
+    threads = card["multiProcessorCount"] * card["maxThreadsPerMultiProcessor"]
+    idle = launch.kernel("tuning", "idle").over(threads)
+    idle(0)
+
+    def look() -> None:
+        for _ in range(_LOOKS):
+            idle(int(_LOOK_MS * 1e6))
+
+    return replay.first_milliseconds(look) > 1.2 * _LOOKS * _LOOK_MS

@@ -1,0 +1,198 @@
+"""Every method that the tuner may choose, against the plain layer on the CPU.
+
+Without a GPU, a sample of them runs on an emulated Hopper.
+"""
+
+import numpy as np
+import pytest
+
+import caffe
+from pycaffe_lite.backends import runtime
+from pycaffe_lite.backends.cuda.ops import convolver, dense, operands, tiles, wgmma
+from tests.support import emulator
+from tests.support.gpu_nets import errors_against_cpu, own_kernels, steps
+from tests.support.small_nets import layer
+
+pytestmark = pytest.mark.filterwarnings("ignore::pycaffe_lite.CaffeWarning")
+#: For tops, and for gradients, which an activation that rounding flips changes by more.
+LIMITS = {"fp32": (3e-5, 3e-5), "tf32": (2e-3, 0.1), "bf16": (1.5e-2, 0.15), "fp16": (2e-3, 0.1)}
+
+
+def conv(settings, bottom="a", top="c"):
+    return layer("Convolution", bottom, top, f"convolution_param {{ {settings} }}")
+
+
+def relu(slope=0, blob="c"):
+    return layer("ReLU", blob, blob, f"relu_param {{ negative_slope: {slope} }}", f"{blob} relu")
+
+
+def product(settings):
+    return layer("InnerProduct", "a", "c", f"inner_product_param {{ {settings} }}")
+
+
+SAME = "kernel_size: 3 pad: 1"
+#: The layers after `a`, its shape, and whether backward runs.
+CASES = {
+    "3x3": (conv(f"num_output: 40 {SAME}") + relu(), (2, 32, 9, 7), True),
+    "strided": (conv("num_output: 32 kernel_size: 3 stride: 2") + relu(0.1), (2, 48, 9, 8), True),
+    "1x1": (conv("num_output: 24 kernel_size: 1"), (3, 136, 5, 5), True),
+    "ragged": (
+        conv("num_output: 21 kernel_h: 2 kernel_w: 5 pad_h: 0 pad_w: 3 stride_h: 3 stride_w: 1"),
+        (1, 35, 8, 6), True,
+    ),
+    "dilated": (conv("num_output: 16 kernel_size: 3 dilation: [2, 4] pad: 3"), (2, 16, 6, 9), True),
+    "groups": (conv(f"num_output: 64 group: 16 {SAME}") + relu(), (2, 64, 5, 6), True),
+    "two groups": (conv(f"num_output: 48 group: 2 {SAME}"), (1, 64, 5, 6), True),
+    "depthwise": (conv(f"num_output: 32 group: 32 {SAME}") + relu(0.2), (2, 32, 7, 9), True),
+    "statistics": (
+        conv(f"num_output: 40 {SAME}") + layer("BatchNorm", "c", "y"), (3, 16, 9, 7), True,
+    ),
+    "residual": (
+        conv(f"num_output: 32 {SAME}") + layer("Eltwise", "c a", "y") + relu(blob="y"),
+        (2, 32, 9, 7), False,
+    ),
+    "added last": (
+        conv(f"num_output: 44 {SAME}") + layer("PReLU", "c", "p") + layer("Eltwise", "a p", "y"),
+        (2, 44, 5, 7), False,
+    ),
+    "slices": (
+        conv("num_output: 32 kernel_size: 1", top="b")
+        + conv("num_output: 8 kernel_size: 1", top="d")
+        + conv(f"num_output: 24 {SAME}", "b") + relu(0.1) + layer("Concat", "d c", "y"),
+        (2, 64, 5, 6), False,
+    ),
+    "InnerProduct": (product("num_output: 70"), (5, 24, 3, 2), False),
+    "trained InnerProduct": (product("num_output: 33"), (5, 24, 3, 2), True),
+    "transposed": (product("num_output: 33 transpose: true axis: 2"), (5, 4, 3, 2), True),
+}  # fmt: skip
+
+
+@pytest.fixture(params=LIMITS)
+def precision(request, gpu_or_hopper, monkeypatch):
+    """Off the card, each test runs in one precision."""
+    if not (runtime.device_count() or request.config.getoption("emulate")):
+        name = request.node.name.partition("[")[2].replace(request.param, "")
+        if request.param != list(LIMITS)[sum(name.encode()) % 4]:
+            pytest.skip("no NVIDIA GPU")
+    monkeypatch.setattr(operands, "LEAST_TO_ROUND", 0)
+    monkeypatch.setenv("PYCAFFE_LITE_DISABLE", "tuner")
+    caffe.set_precision(request.param)
+    return request.param
+
+
+@pytest.fixture
+def gpu_or_hopper(request, monkeypatch):
+    if runtime.device_count():
+        request.getfixturevalue("gpu")
+    else:
+        emulator.install(monkeypatch, capability=90)
+
+
+def check(layers, shape, training, precision):
+    """A Scale puts the input into the GPU's format."""
+    start = layer("Input", "", "x", f"input_param {{ shape {{ dim: {list(shape)} }} }}")
+    text = "force_backward: true\n" * training + start + layer("Scale", "x", "a") + layers
+    net, errors = errors_against_cpu(text, phase=caffe.TRAIN if training else caffe.TEST)
+    if "BatchNorm" in layers:  # it takes the mean away, so the bias's gradient is only rounding
+        errors = {name: error for name, error in errors.items() if name != "c1"}
+    limits = LIMITS[precision]
+    assert all(error < limits[name not in net.outputs] for name, error in errors.items()), errors
+    return net
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_method(name, precision, monkeypatch):
+    """In each round, every job takes its next method."""
+    waiting, tried = {}, set()
+
+    def kind(method):
+        """The emulator takes seconds for each, so there one tile stands for all."""
+        inner = getattr(method, "method", method)
+        forms = (getattr(inner, name, 0) for name in ("shares_pixels", "is_fused", "dtype"))
+        rough = type(method), type(inner), getattr(inner, "shares", 1) > 1, *forms
+        return method if runtime.device_count() else rough
+
+    def one_method(methods):
+        def only_the_next(job, target):
+            found = [m for m in methods(job, target) if m.is_available(job.problem, target)]
+            if job.problem.__class__ is not dense.Product and "InnerProduct" in name:
+                return found  # its methods are among the InnerProduct's own
+            waiting[job] = [m for m in found if (job, kind(m)) not in tried]
+            chosen[job] = (waiting[job] or found)[0]
+            return [chosen[job]]
+
+        return only_the_next
+
+    for job in (convolver.ConvJob, dense.DenseJob):
+        monkeypatch.setattr(job, "methods", one_method(job.methods))
+    while not waiting or any((job, kind(m)) not in tried for job in waiting for m in waiting[job]):
+        chosen = {}
+        check(*CASES[name], precision)
+        tried |= {(job, kind(method)) for job, method in chosen.items()}
+    assert len(tried) > len(waiting)
+
+
+def only(monkeypatch, method):
+    """For the forward pass."""
+    methods = convolver.ConvJob.methods
+
+    def chosen(job, target):
+        if not target.has_wgmma:
+            pytest.skip("the card is no Hopper")
+        return [method] if job.problem.result == "y" else methods(job, target)
+
+    monkeypatch.setattr(convolver.ConvJob, "methods", chosen)
+
+
+@pytest.mark.parametrize("tile", wgmma.TILES, ids=lambda tile: "-".join(map(str, tile)))
+def test_every_tile_of_warp_groups(tile, precision, monkeypatch):
+    """With one processor, a block takes several tiles, and goes round its ring of stages."""
+    monkeypatch.setattr(
+        wgmma.Wgmma, "_grid", lambda self, loads, *_: (-(-loads.outputs // tile.COLUMNS), 1, 1)
+    )
+    only(monkeypatch, wgmma.Wgmma(tile, 64, shares_pixels=tile.COLUMNS < 128))
+    layers = conv(f"num_output: 40 {SAME}") + layer("Eltwise", "c a", "y") + relu(blob="y")
+    assert "convolve_wgmma" in own_kernels(check(layers, (2, 40, 11, 13), False, precision))
+
+
+@pytest.mark.parametrize("shares", [1, 3])
+@pytest.mark.parametrize("shares_pixels", [False, True])
+@pytest.mark.parametrize("row", [32, 64, 128])
+def test_every_form_of_warp_groups(row, shares_pixels, shares, precision, monkeypatch):
+    if precision == "fp32" and row == 32:
+        pytest.skip("split operands need longer rows")
+    only(monkeypatch, wgmma.Wgmma(wgmma.Tile(1, 1, 32, 2), row, shares_pixels, shares))
+    layers = conv("num_output: 36 kernel_h: 2 kernel_w: 3 dilation: [1, 2] pad_h: 1 pad_w: 2")
+    check(layers + relu(0.3), (2, 72, 5, 9), False, precision)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "tf32"], indirect=True)
+def test_warp_groups_leave_the_sums_for_batch_statistics(precision, monkeypatch):
+    only(monkeypatch, wgmma.Wgmma(wgmma.Tile(2, 2, 64, 1), 64, shares_pixels=True))
+    assert "sum_moments" not in own_kernels(check(*CASES["statistics"], precision))
+
+
+@pytest.mark.parametrize("tile", tiles.SHALLOW)
+def test_a_shallow_product_adds_after_its_activation(tile, any_gpu, monkeypatch):
+    monkeypatch.setattr(tiles, "LEAST_FOR_SHALLOW", 0)
+    monkeypatch.setattr(tiles, "SHALLOW", [tile])
+    caffe.set_precision("bf16")
+    layers = conv("num_output: 32 kernel_size: 1") + relu(0.1) + layer("Eltwise", "a c", "y")
+    net = check(layers, (2, 32, 9, 7), False, "bf16")
+    assert [step.name for step in steps(net) if step.name.startswith("y")] == []
+    assert "convolve_shallow" in own_kernels(net)
+
+
+def test_large_weights_reach_the_card_in_16_bits(any_gpu, monkeypatch):
+    monkeypatch.setattr("pycaffe_lite.backends.cuda.ops.base.PIECE", 1000)
+    monkeypatch.setattr("pycaffe_lite.backends.cuda.ops.conv.PIECE", 1000)
+    caffe.set_precision("bf16")
+    layers = conv(f"num_output: 32 {SAME}", top="b") + product("num_output: 9").replace(
+        '"a"', '"b"'
+    )
+    net = check(layers, (2, 16, 7, 6), False, "bf16")
+    fetched = [step.writes[0] for step in steps(net) if step.name.endswith("fetch weights")]
+    assert [tensor.format.dtype for tensor in fetched] == ["bfloat16"] * 2
+    assert net.params["c"][0].storage.data._array is None
+    net.params["c"][0].data[...] = 0
+    np.testing.assert_allclose(net.forward()["c"][0], net.params["c"][1].data)
