@@ -1,7 +1,8 @@
 """Times a model's forward and backward passes, as a whole and for each layer.
 
 The averages at the end are for whole passes, in which layers are fused. The lines for each layer
-come from separate passes that run one layer at a time, so they add up to more.
+come from separate passes that run one layer at a time, so they add up to more. On a GPU, a table
+also has the longest steps of the whole passes, each with its share of what the card can do.
 
 example:
   caffe time -model deploy.prototxt -phase TEST -iterations 10 -gpu 0
@@ -20,12 +21,13 @@ from pycaffe_lite.cli import options
 from pycaffe_lite.cli.engine import add_engine, select_engine
 from pycaffe_lite.cli.flags import FlagParser, comma_list, positive
 from pycaffe_lite.cli.progress import Progress, progress
-from pycaffe_lite.core import log
+from pycaffe_lite.core import log, settings
 from pycaffe_lite.core.errors import printable
 from pycaffe_lite.net import Net
 
-#: A GPU compiles a pass the first time, and records it once it repeats.
-_WARM_UP_PASSES = 3
+#: A GPU compiles a pass the first time, times its kernels the third, and then records it.
+_WARM_UP_PASSES = 5
+_LONGEST_STEPS = 15
 
 
 def make_parser() -> FlagParser:
@@ -70,12 +72,15 @@ def run(args: argparse.Namespace) -> None:
             forward, backward = forward + there, backward + back
             log.routine(f"Iteration: {iteration + 1} forward-backward time: {there + back:g} ms.")
             bar.advance()
+        longest = _longest_steps(net)
         by_layer = _time_layers(net, count, bar)
 
     log.info("Average time per layer: ")
     for node, (there, back) in zip(net._graph.nodes, by_layer):
         log.info(f"{printable(node.name):>10}\tforward: {there:g} ms.")
         log.info(f"{printable(node.name):>10}\tbackward: {back:g} ms.")
+    for line in longest:
+        log.info(line)
     log.info(f"One layer at a time, both ways: {sum(map(sum, by_layer)):g} ms. As whole passes:")
     log.info(f"Average Forward pass: {forward / count:g} ms.")
     log.info(f"Average Backward pass: {backward / count:g} ms.")
@@ -94,6 +99,18 @@ def _milliseconds(work: Callable[[int, int], object], start: int, end: int) -> f
 def _whole_pass(net: Net) -> tuple[float, float]:
     last = len(net._graph.nodes) - 1
     return _milliseconds(net._forward, 0, last), _milliseconds(net._backward, last, 0)
+
+
+def _longest_steps(net: Net) -> list[str]:
+    card = settings.card()
+    if card is None:
+        return []
+    from pycaffe_lite.backends.cuda import profile
+
+    with card.active():
+        limits = profile.measure_limits(card, settings.arithmetic().precision)
+        times = profile.step_times(net._engine.programs(), limits)
+    return profile.report(times, limits, _LONGEST_STEPS) if times else []
 
 
 def _layer_pass(net: Net) -> list[tuple[float, float]]:
