@@ -1,138 +1,140 @@
-"""The GPU tables: python -m benchmarks.gpu [--zoo FOLDER] [--only TEXT]"""
+"""The GPU tables. Each row has both sides, so the rows can be made in parts.
+
+examples:
+  python -m benchmarks.gpu --corpus models/ more_models/ --only "corpus .* infer"
+  python -m benchmarks.gpu --corpus models/ --only "corpus .* train" --part 1/3
+  python -m benchmarks.gpu --only "resnet18 train|pipeline|long run"
+"""
 
 from __future__ import annotations
 
 import argparse
 import importlib.metadata
-import multiprocessing.connection
+import itertools
 import os
 import re
 import statistics
 import sys
-import traceback
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from benchmarks import gpu_feeding, gpu_jobs, gpu_long_run, gpu_pipeline
-from benchmarks.gpu_duel import MEETINGS, TOLERANCE, Duel, Outcome, fight
+from benchmarks.corpus import Published, corpus
+from benchmarks.gpu_duel import Duel, Outcome, Pairing, fight
 from benchmarks.timing import Timing, table
-from benchmarks.workloads import RESNET50, Workload
+from benchmarks.turns import side_by_side
+from benchmarks.workloads import Workload
 from pycaffe_lite.backends import runtime
+from pycaffe_lite.core import settings
 
-#: Published deploy files, each with its rows: whether it trains, and the batch size.
-ZOO_MODELS = {
-    "inception-bn-tsn/tsn_bn_inception_rgb_deploy.prototxt": [(False, 32)],
-    "se-resnet50/SE-ResNet-50.prototxt": [(False, 32), (True, 32)],
-    "shufflenet-v2/shufflenet_v2_x0.5.prototxt": [(False, 128)],
-    gpu_jobs.FCN: [(True, 1)],
-    "c3d/c3d_ucf101_deploy.prototxt": [(False, 16), (True, 16)],
-    "mobilenet/mobilenet_v2_deploy.prototxt": [(False, 32), (True, 32)],
-    "resnext50/ResNeXt-50-deploy.prototxt": [(False, 32), (True, 32)],
-    "densenet121/deploy_densenet121.prototxt": [(False, 32)],
-    RESNET50: [(True, 32)],
-    "vgg16-v1/deploy_features.prototxt": [(False, 32)],
-    "alexnet/deploy.prototxt": [(True, 256)],
+#: What each net of the corpus is timed against.
+CORPUS_PEERS = {
+    ("bf16", "compiled"): "bf16, `torch.compile`",
+    ("fp32", "graph"): "fp32, PyTorch without TF32",
+    ("fp32", "default"): "fp32, PyTorch's defaults",
 }
+#: Each precision, and the next wider one.
+WIDER = {"tf32": "fp32", "bf16": "tf32", "fp16": "tf32"}
 PEERS = {"compiled": "`torch.compile` in a CUDA graph", "graph": "PyTorch in a CUDA graph"}
+PRELOADED = ["torch._inductor.compile_fx", "cupy", "benchmarks.torch_peer", "benchmarks.gpu_duel"]
 
 
-def published(zoo: Path | None) -> list[Workload]:
-    models = ZOO_MODELS.items() if zoo else ()
-    rows = [Workload(str(zoo / model), *row) for model, listed in models for row in listed]
-    return rows + [Workload("resnet18", training, 128, prelu=True) for training in (False, True)]
-
-
-def groups_of_duels(zoo: Path | None) -> list[list[Duel]]:
-    """Each group fits the card's memory at once."""
+def shipped_duels() -> list[Duel]:
     precisions = "fp32", "tf32", "bf16"
-    main = [
-        Duel(Workload(model, training, batch), precision, "compiled")
-        for model in ("resnet18", "googlenet")
+    works = [
+        Workload(model, training, batch)
         for training, batch in ((True, 128), (False, 128), (False, 1))
-        for precision in precisions
+        for model in ("googlenet", "resnet18")
     ]
-    main += [
-        Duel(Workload("resnet18", training, 128), "fp16", "compiled") for training in (True, False)
-    ]
-    small = [Duel(Workload(m, True, 64), p, "graph") for m in ("lstm", "lenet") for p in precisions]
-    return [
-        main,
-        [Duel(workload, "bf16", "compiled") for workload in published(zoo)],
-        [Duel(workload, "fp32", "graph") for workload in published(zoo)] + small,
-    ]
+    duels = [
+        Duel(
+            work, ((precision, "compiled"),), meets_eager=work.batch > 1,
+            uploads=work.model == "resnet18" and not work.training,
+        )
+        for work in works
+        for precision in precisions + ("fp16",) * (work.model == "resnet18" and work.batch > 1)
+    ]  # fmt: skip
+    small = itertools.product(("lstm", "lenet"), precisions)
+    return duels + [Duel(Workload(model, True, 64), ((name, "graph"),)) for model, name in small]
 
 
-def _work(duel: Duel, turn: Any, barrier: Any, results: Any) -> None:
-    """A duel that fails still meets the others at every barrier, so that they can finish."""
-    meetings = iter(range(MEETINGS))
-    outcome = None
-    try:
-        outcome = fight(duel, turn, lambda: (next(meetings), barrier.wait()))
-        print(outcome, file=sys.stderr, flush=True)
-    except Exception:
-        print(f"{duel}: {traceback.format_exc()}", file=sys.stderr, flush=True)
-    for _ in meetings:
-        barrier.wait()
-    results.put(outcome)
+def corpus_duels(folders: Iterable[Path]) -> list[Duel]:
+    nets = corpus(folders)
+    training = [Duel(replace(net, training=True), tuple(CORPUS_PEERS)) for net in nets]
+    return training + [Duel(net, tuple(CORPUS_PEERS), ("tf32", "fp16")) for net in nets]
 
 
-def run_duels(duels: list[Duel]) -> list[Outcome]:
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "3")
-    context = multiprocessing.get_context("spawn")
-    shared = context.Lock(), context.Barrier(len(duels)), context.Queue()
-    processes = [context.Process(target=_work, args=(duel, *shared)) for duel in duels]
-    for process in processes:
-        process.start()
-    while alive := [process for process in processes if process.is_alive()]:
-        multiprocessing.connection.wait([process.sentinel for process in alive])
-        if crashed := [duel for duel, process in zip(duels, processes) if process.exitcode]:
-            for process in alive:
-                process.kill()
-            sys.exit(f"these crashed: {crashed}")
-    outcomes = [outcome for _ in duels if (outcome := shared[2].get())]
-    return sorted(outcomes, key=lambda outcome: duels.index(outcome.duel))
+def _ratio(pair: list[Timing]) -> float:
+    return pair[1].ms / pair[0].ms
 
 
 def _versus(pair: list[Timing]) -> list[object]:
-    return [*pair, f"**{pair[1].ms / pair[0].ms:.2f}x**"]
+    return [*pair, f"**{_ratio(pair):.2f}x**"]
 
 
-def _summary(outcomes: list[Outcome], peer: str, works: list[Workload]) -> list[str]:
-    pairs = [o.times[peer] for o in outcomes if peer in o.times and o.duel.workload in works]
-    if not (ratios := [theirs.ms / ours.ms for ours, theirs in pairs]):
-        return []
-    return [
-        f"The {len(ratios)} rows of published nets and of PReLU have a geometric mean of "
-        f"**{statistics.geometric_mean(ratios):.2f}x**, and the worst is {min(ratios):.2f}x."
-    ]
+def shipped_tables(outcomes: dict[Duel, Outcome]) -> list[str]:
+    def section(title: str, kind: str, more: list[str], cells: Callable[..., list]) -> list[str]:
+        rows = [
+            [duel.workload, pairing[0], *_versus(pair), *cells(outcome, pairing)]
+            for duel, outcome in outcomes.items()
+            for pairing, pair in outcome.times.items()
+            if pairing[1] == kind
+        ]
+        header = ["Work", "Precision", "Ours, ms", "Peer, ms", "Speed-up", *more]
+        return [f"### {title}", table(header, rows)] if rows else []
 
+    def difference(outcome: Outcome, pairing: Pairing) -> list[str]:
+        return [f"{outcome.differences[pairing]:.0e}"]
 
-def tables(outcomes: list[Outcome], zoo: Path | None) -> str:
-    def section(title: str, header: list[str], key: str, cells: Any) -> list[str]:
-        rows = [[o.duel.workload, o.duel.precision, *cells(o)] for o in outcomes if key in o.times]
-        return [f"### {title}", table(["Work", "Precision", *header], rows)] if rows else []
-
-    times = ["Ours, ms", "Peer, ms", "Speed-up"]
     parts = []
-    for key, name in PEERS.items():
-        parts += section(
-            f"Against {name}",
-            [*times, "Results differ by"],
-            key,
-            lambda o, k=key: [*_versus(o.times[k]), f"{o.difference:.0e}"],
-        )
-        parts += _summary(outcomes, key, published(zoo))
-    parts += section(
-        "With a fresh host batch on each call, against the same uploading too",
-        times, "upload", lambda o: _versus(o.times["upload"]),
-    )  # fmt: skip
-    parts += section(
-        "Against eager PyTorch",
-        [*times, "Ours, MiB", "Peer, MiB"],
-        "eager",
-        lambda o: [*_versus(o.times["eager"]), *o.mebibytes],
-    )
-    return "\n\n".join(parts)
+    for kind, name in PEERS.items():
+        parts += section(f"Against {name}", kind, ["Results differ by"], difference)
+    title = "With a fresh host batch on each call, against the same uploading too"
+    parts += section(title, "upload", [], lambda *_: [])
+    memory = ["Ours, MiB", "Peer, MiB"]
+    return parts + section("Against eager PyTorch", "eager", memory, lambda o, _: o.mebibytes)
+
+
+def corpus_tables(outcomes: dict[Duel, Outcome]) -> list[str]:
+    def cell(outcome: Outcome, pairing: Pairing) -> str:
+        pair, mark = outcome.times[pairing], "" if outcome.agrees(pairing) else " (results differ)"
+        return f"{pair[1].ms:#.3g} **{_ratio(pair):.2f}x**{mark}"
+
+    def mean(pairing: Pairing) -> list[object]:
+        ratios = {duel.workload: _ratio(o.times[pairing]) for duel, o in outcomes.items()}
+        worst, values = min(ratios, key=ratios.get), ratios.values()
+        return [
+            CORPUS_PEERS[pairing], f"**{statistics.geometric_mean(values):.2f}x**",
+            f"{min(values):.2f}x to {max(values):.2f}x", sum(ratio < 1 for ratio in values), worst,
+        ]  # fmt: skip
+
+    precisions = ["fp32", *WIDER]
+    ordered = sorted(outcomes.items(), key=lambda item: _ratio(item[1].times["bf16", "compiled"]))
+    rows = [
+        [duel.workload, *(o.own.get(name, "") for name in precisions)]
+        + [cell(o, pairing) for pairing in CORPUS_PEERS]
+        for duel, o in ordered
+    ]
+    slower = [
+        f"{duel.workload} in {name} ({o.own[name].ms / o.own[wider].ms:.2f} times {wider})"
+        for duel, o in ordered
+        for name, wider in WIDER.items()
+        if {name, wider} <= o.own.keys()
+        and o.own[name].ms > o.own[wider].ms * (1.05 + max(o.own[name].spread, o.own[wider].spread))
+    ]
+    return [
+        f"### The corpus: {len(rows)} rows",
+        table(
+            ["Ours against", "Geometric mean", "Range", "Rows behind", "Worst"],
+            [*map(mean, CORPUS_PEERS)],
+        ),
+        "Slower than in the next wider precision, beyond 5% and the spread: "
+        f"{', '.join(slower) or 'none'}.",
+        table(
+            ["Work", *(f"Ours in {name}, ms" for name in precisions), *CORPUS_PEERS.values()], rows
+        ),
+    ]
 
 
 def machine() -> str:
@@ -149,20 +151,28 @@ def machine() -> str:
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    files = [*ZOO_MODELS, gpu_jobs.MTCNN, gpu_jobs.FASTER_RCNN]
-    parser.add_argument("--zoo", type=Path, help=f"a folder with {', '.join(files)}")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--corpus", type=Path, nargs="+", default=[], help="folders of prototxts")
+    files = gpu_jobs.FCN, gpu_jobs.MTCNN, gpu_jobs.FASTER_RCNN
+    parser.add_argument("--zoo", type=Path, help=f"for the jobs, a folder with {', '.join(files)}")
+    parser.add_argument("--only", default="", help="a pattern for the rows")
     parser.add_argument(
-        "--only", default="", help='a pattern for rows, as in "resnet18 train|pipeline|long run"'
+        "--part", default="1/1", help="K/N takes each Nth of those rows from the Kth"
     )
     arguments = parser.parse_args(argv)
-    wanted = re.compile(arguments.only).search
-    groups = [
-        [duel for duel in group if wanted(f"{duel.workload} {duel.precision} {duel.peer}")]
-        for group in groups_of_duels(arguments.zoo)
+    wanted, (first, step) = re.compile(arguments.only).search, map(int, arguments.part.split("/"))
+    duels = [duel for duel in corpus_duels(arguments.corpus) if wanted(f"corpus {duel}")]
+    duels = (duels + [duel for duel in shipped_duels() if wanted(f"shipped {duel}")])[
+        first - 1 :: step
     ]
-    outcomes = [outcome for group in groups if group for outcome in run_duels(group)]
-    print(machine(), tables(outcomes, arguments.zoo), sep="\n\n", flush=True)
+    os.environ |= {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    outcomes = side_by_side(fight, duels, settings.core_count(), PRELOADED)
+    published = {duel: o for duel, o in outcomes.items() if isinstance(duel.workload, Published)}
+    shipped = {duel: outcome for duel, outcome in outcomes.items() if duel not in published}
+    parts = (corpus_tables(published) if published else []) + shipped_tables(shipped)
+    print(machine(), *parts, sep="\n\n", flush=True)
     reports = {
         "jobs": lambda: gpu_jobs.report(arguments.zoo),
         "feeding": gpu_feeding.report,
@@ -172,8 +182,8 @@ def main(argv: list[str] | None = None) -> None:
     for name, report in reports.items():
         if wanted(name):
             print("", report(), sep="\n", flush=True)
-    agreed = {o.duel for o in outcomes if o.difference <= TOLERANCE[o.duel.precision]}
-    if wrong := [duel for group in groups for duel in group if duel not in agreed]:
+    agreed = {duel for duel, o in outcomes.items() if all(map(o.agrees, duel.pairings))}
+    if wrong := [str(duel) for duel in duels if duel not in agreed]:
         sys.exit(f"these failed, or the two sides' results differ: {wrong}")
 
 

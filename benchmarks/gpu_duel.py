@@ -1,7 +1,6 @@
-"""One workload at one precision, in pycaffe-lite and in PyTorch, in one process.
+"""One workload in pycaffe-lite and in PyTorch, in one process.
 
-Many such processes run side by side, because `torch.compile` takes minutes. They time in turn,
-and only while all the others wait.
+Many such processes run side by side, because `torch.compile` takes minutes.
 """
 
 from __future__ import annotations
@@ -17,98 +16,134 @@ import numpy as np
 
 import caffe
 from benchmarks.timing import Timing, steps_for, time_in_turn
+from benchmarks.turns import Turns
 from benchmarks.workloads import Ours, Workload
 
-#: How far the two sides' first loss or probabilities may lie apart, by relative L2 norm.
+#: How far the two sides' first loss or outputs may lie apart, by relative L2 norm.
 TOLERANCE = {"fp32": 1e-3, "tf32": 2e-2, "bf16": 0.15, "fp16": 3e-2}
-#: How often a process waits for all the others: thrice in `fight`, and once before it exits.
-MEETINGS = 4
+#: One of our precisions, and PyTorch's side: `compiled`, or eager and replayed from a `graph`,
+#: or such a graph with PyTorch's `default` settings, which allow cuDNN TF32.
+Pairing = tuple[str, str]
 
 
 @dataclass(frozen=True)
 class Duel:
     workload: Workload
-    precision: str
-    #: `graph` (eager, replayed from a CUDA graph) or `compiled` (likewise).
-    peer: str
+    pairings: tuple[Pairing, ...]
+    #: Those in which only our side is timed.
+    more_precisions: tuple[str, ...] = ()
+    #: Whether eager PyTorch is timed too, and the memory compared.
+    meets_eager: bool = False
+    #: Whether both sides are also timed with a fresh batch from the host.
+    uploads: bool = False
 
-    @property
-    def meets_eager(self) -> bool:
-        """Whether eager PyTorch is timed too, and the memory compared."""
-        work = self.workload
-        return work.batch > 1 and str(work).split()[0] in ("resnet18", "resnet50", "googlenet")
+    def __str__(self) -> str:
+        return " ".join([str(self.workload), *(" ".join(pairing) for pairing in self.pairings)])
 
 
 @dataclass
 class Outcome:
-    duel: Duel
-    difference: float
-    #: By `eager`, the duel's peer, and `upload`: ours, then PyTorch's.
-    times: dict[str, list[Timing]] = field(default_factory=dict)
+    differences: dict[Pairing, float] = field(default_factory=dict)
+    #: Ours, then PyTorch's. The kind may also be `eager` or `upload`.
+    times: dict[Pairing, list[Timing]] = field(default_factory=dict)
+    #: Ours in each precision.
+    own: dict[str, Timing] = field(default_factory=dict)
     mebibytes: tuple[int, int] = (0, 0)
 
+    def agrees(self, pairing: Pairing) -> bool:
+        precision, kind = pairing
+        return self.differences[pairing] <= TOLERANCE["tf32" if kind == "default" else precision]
 
-def _in_turn(turn: Any, function: Callable[..., object], *arguments: object) -> object:
-    with turn:
-        return function(*arguments)
+
+def _distance(ours: np.ndarray, theirs: np.ndarray) -> float:
+    ours, theirs = (x.astype(np.float64).ravel() for x in (ours, theirs))
+    return float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs))
 
 
-def fight(duel: Duel, turn: Any, meet: Callable[[], object]) -> Outcome:
+def _in(precision: str, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    caffe.set_precision(precision)
+    return function(*arguments, **options)
+
+
+def tune_in_turn(turns: Turns) -> None:
+    """Our search needs the card to itself, as PyTorch's does."""
+    from pycaffe_lite.backends.cuda.tuner import Tuner
+
+    measure = Tuner.measure
+
+    def in_turn(*arguments: Any) -> None:
+        with turns.card():
+            measure(*arguments)
+
+    Tuner.measure = in_turn
+
+
+def our_sides(workload: Workload, precisions: list[str]) -> dict[str, Ours]:
+    sides: dict[str, Ours] = {}
+    for precision in dict.fromkeys(precisions):
+        sides[precision] = Ours(workload, next(iter(sides.values()), None))
+    return sides
+
+
+def fight(duel: Duel, turns: Turns) -> Outcome:
     import cupy
     import torch
 
-    from benchmarks.profile_steps import program_of
     from benchmarks.torch_peer import Peer
-    from pycaffe_lite.backends.cuda import cudnn
 
     torch.set_num_threads(1)
+    torch.cuda.set_per_process_memory_fraction(0.25)  # its search would take all that is free
     torch.cuda.set_stream(torch.cuda.Stream())  # the default one cannot be recorded
     caffe.set_mode_gpu()
-    caffe.set_precision(duel.precision)
-    # Our search among cuDNN's routines needs the card to itself, as PyTorch's does below.
-    cudnn._fastest = functools.partial(_in_turn, turn, cudnn._fastest)
-    ours = Ours(duel.workload)
-    peer = Peer(ours.net, duel.workload.training, duel.precision)
-    our_result = ours.first_result()
-    ours.run(2)
-    our_bytes = cupy.get_default_memory_pool().used_bytes() + program_of(ours)._pool.total_bytes()
+    tune_in_turn(turns)
+    work, outcome = duel.workload, Outcome()
+    sides = our_sides(work, [*(precision for precision, _ in duel.pairings), *duel.more_precisions])
+    peers = {
+        (precision, kind): Peer(
+            sides[precision].net, work.training, kind if kind == "default" else precision, work.rate
+        )
+        for precision, kind in duel.pairings
+    }
+    results, runs = {}, {name: functools.partial(_in, name, sides[name].run) for name in sides}
+    for precision, ours in sides.items():
+        results[precision] = _in(precision, ours.first_result)
+        runs[precision](4)
+        if not work.training:  # those of the kernels that are timed
+            results[precision] = ours.result()
+    pools = [program._pool for ours in sides.values() for program in ours.net._engine.programs()]
+    our_bytes = cupy.get_default_memory_pool().used_bytes() + sum(p.total_bytes() for p in pools)
     cupy.get_default_memory_pool().free_all_blocks()
-    peer.load_libraries()
+
+    for (precision, kind), peer in peers.items():
+        peer.load_libraries()
+        with turns.card():
+            theirs = np.concatenate(peer.outputs(peer.first_results()), axis=None)
+            torch.cuda.empty_cache()
+        outcome.differences[precision, kind] = _distance(results[precision], theirs)
+        if duel.meets_eager:
+            with turns.alone():
+                torch.cuda.reset_peak_memory_stats()
+                outcome.times[precision, "eager"] = time_in_turn([runs[precision], peer.run], 3, 3)
+                outcome.mebibytes = our_bytes >> 20, torch.cuda.max_memory_allocated() >> 20
+        if kind == "compiled":
+            peer.compile()
+        peer.record()
+        torch.cuda.empty_cache()
+
     gc.collect()
     gc.freeze()  # so that each later collection is quick
-    meet()
-
-    with turn:
-        their_result, _ = peer.first_results()
-        difference = np.linalg.norm(our_result.ravel() - their_result.ravel())
-        outcome = Outcome(duel, float(difference / np.linalg.norm(their_result.ravel())))
-        if duel.meets_eager:
-            torch.cuda.empty_cache()
-            torch.cuda.reset_peak_memory_stats()
-            outcome.times["eager"] = time_in_turn([ours.run, peer.run], rounds=3, steps=3)
-            outcome.mebibytes = our_bytes >> 20, torch.cuda.max_memory_allocated() >> 20
-        torch.cuda.empty_cache()
-        print(outcome, file=sys.stderr, flush=True)  # progress, as the tables take minutes
-    meet()
-    if duel.peer == "compiled":
-        peer.compile()
-        torch.cuda.empty_cache()
-        gc.freeze()
-    meet()
-
-    with turn:
-        peer.record()
-        timed = functools.partial(time_in_turn, steps=steps_for(ours.run))
-        outcome.times[duel.peer] = timed([ours.run, peer.run])
-        if duel.workload.model == "resnet18" and not (
-            duel.workload.training or duel.workload.prelu
-        ):
-            batch = ours.net.blobs["data"].data.copy()
-            sides = (
-                functools.partial(ours.run, data=batch),
+    with turns.alone():
+        every = {**runs, **{pairing: peer.run for pairing, peer in peers.items()}}
+        counts = list(map(steps_for, every.values()))
+        times = dict(zip(every, time_in_turn(list(every.values()), steps=counts)))
+        outcome.own = {precision: times[precision] for precision in sides}
+        outcome.times |= {pairing: [times[pairing[0]], times[pairing]] for pairing in peers}
+        for (precision, _), peer in peers.items() if duel.uploads else ():
+            batch = sides[precision].net.blobs["data"].data.copy()
+            pair = (
+                functools.partial(runs[precision], data=batch),
                 functools.partial(peer.run, batch=batch),
             )
-            outcome.times["upload"] = timed(sides)
-        peer.release()
-        torch.cuda.empty_cache()
+            outcome.times[precision, "upload"] = time_in_turn(pair, steps=steps_for(pair[0]))
+    print(work, outcome, file=sys.stderr, flush=True)  # progress, as the tables take minutes
     return outcome

@@ -22,25 +22,26 @@ class Timing:
 
 
 def time_in_turn(
-    sides: Sequence[Callable[[int], object]], rounds: int = 5, steps: int = 10
+    sides: Sequence[Callable[[int], object]], rounds: int = 5, steps: int | list[int] = 10
 ) -> list[Timing]:
     """Each side is called with a number of steps, and returns when they are done."""
     samples: list[list[float]] = [[] for _ in sides]
+    counts = [steps] * len(sides) if isinstance(steps, int) else steps
     gc.collect()  # or a full collection, which takes 0.2 s beside PyTorch, may fall in a round
     for _ in range(1 + rounds):  # the first round warms up
-        for side, times in zip(sides, samples):
+        for side, count, times in zip(sides, counts, samples):
             start = time.perf_counter()
-            side(steps)
-            times.append((time.perf_counter() - start) * 1000 / steps)
+            side(count)
+            times.append((time.perf_counter() - start) * 1000 / count)
     medians = [statistics.median(times[1:]) for times in samples]
     return [Timing(m, (max(t[1:]) - min(t[1:])) / m) for m, t in zip(medians, samples)]
 
 
-def steps_for(side: Callable[[int], object], seconds: float = 0.04) -> int:
+def steps_for(side: Callable[[int], object], seconds: float = 0.012) -> int:
     """How many steps make a round of about that length."""
     start = time.perf_counter()
-    side(3)
-    return max(round(3 * seconds / (time.perf_counter() - start)), 5)
+    side(2)
+    return max(round(2 * seconds / (time.perf_counter() - start)), 3)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:

@@ -15,7 +15,7 @@ from torch import nn
 from torch.nn import functional
 
 import caffe
-from benchmarks.workloads import DECAY, MOMENTUM, RATE
+from benchmarks.workloads import DECAY, MOMENTUM, RATE, SQUARES
 from pycaffe_lite.core.randomness import draw_uniform
 from pycaffe_lite.export.part import select_part
 from pycaffe_lite.export.torch.module import write_module
@@ -23,6 +23,7 @@ from pycaffe_lite.export.torch.module import write_module
 DEVICE = "cuda"
 #: In fp16, low enough that the first step does not overflow.
 LOSS_SCALE = 1024.0
+_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 class _Dropout(nn.Dropout):
@@ -62,13 +63,21 @@ def exported(net: caffe.Net, outputs: list[str]) -> tuple[nn.Module, Any]:
 
 
 class Model(nn.Module):
-    """Returns the top of the net's last layer, a softmax or its loss, and then the logits."""
+    """Returns the net's outputs. After a last softmax or its loss come the logits too."""
 
     def __init__(self, net: caffe.Net) -> None:
         super().__init__()
         last = net._graph.nodes[-1]
-        self.axis = last.layer.axis
-        self.body, written = exported(net, last.bottoms[:1])
+        self.last = last.layer.type
+        if self.last == "SoftmaxWithLoss" or (self.last == "Softmax" and len(net.outputs) == 1):
+            self.axis, names = last.layer.axis, last.bottoms[:1]
+        else:
+            self.last = ""
+            squared = [
+                node.bottoms[0] for node in net._graph.nodes if node.name.startswith(SQUARES)
+            ]
+            self.squares, names = bool(squared), squared or list(net.outputs)
+        self.body, written = exported(net, names)
         self.input_count = len(net.inputs) - ("label" in net.inputs)
         names = [name for name, child in self.body.named_children() if type(child) is nn.Dropout]
         nodes = [node for node in net._graph.nodes if node.layer.type == "Dropout"]
@@ -83,8 +92,13 @@ class Model(nn.Module):
 
     def forward(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
         logits = self.body(*inputs[: self.input_count])
-        if len(inputs) == self.input_count:
-            return [logits.softmax(self.axis), logits]
+        if not self.last:
+            outputs = [logits] if isinstance(logits, torch.Tensor) else list(logits)
+            if self.squares:
+                return [sum(output.float().square().mean() for output in outputs)]
+            return [output.float().contiguous() for output in outputs]
+        if self.last == "Softmax":
+            return [logits.softmax(self.axis).float().contiguous(), logits]
         scores, labels = logits, inputs[-1]
         if self.axis != 1:
             scores, labels = logits.flatten(0, -2), labels.flatten()
@@ -94,7 +108,8 @@ class Model(nn.Module):
 class Peer:
     """A workload in PyTorch. Make it before `net` runs, while that has its first weights."""
 
-    def __init__(self, net: caffe.Net, training: bool, precision: str) -> None:
+    def __init__(self, net: caffe.Net, training: bool, precision: str, rate: float = RATE) -> None:
+        """The precision `default` leaves PyTorch's settings alone: only cuDNN may use TF32."""
         self.training, self.precision = training, precision
         self.model = Model(net).to(DEVICE).train(training)
         self.function: Callable[..., list[torch.Tensor]] = self.model
@@ -102,24 +117,26 @@ class Peer:
             torch.tensor(net.blobs[name].data).to(DEVICE, torch.long if name == "label" else None)
             for name in net.inputs
         ]
-        layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(self.inputs[0].ndim)
-        if precision != "fp32" and layout:  # each precision's faster layout
-            self.model.to(memory_format=layout)
+        layout = _LAST.get(self.inputs[0].ndim)
+        if precision not in ("fp32", "default") and layout:  # each precision's faster layout
+            for parameter in self.model.parameters():
+                if form := _LAST.get(parameter.ndim):
+                    parameter.data = parameter.data.contiguous(memory_format=form)
             self.inputs[0] = self.inputs[0].contiguous(memory_format=layout)
         self._narrow = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision)
         if self._narrow and not training:
             self.model.to(self._narrow)
-            self.inputs[0] = self.inputs[0].to(self._narrow)
+            self.inputs = [x.to(self._narrow) for x in self.inputs]
         self._scaler = torch.amp.GradScaler(DEVICE, LOSS_SCALE, enabled=precision == "fp16")
         self._optimizer = torch.optim.SGD(
-            self.model.parameters(), RATE, MOMENTUM, weight_decay=DECAY, fused=True
+            self.model.parameters(), rate, MOMENTUM, weight_decay=DECAY, fused=True
         )
         self._graph: torch.cuda.CUDAGraph | None = None
 
     def step(self) -> list[torch.Tensor]:
-        torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.benchmark = self.precision != "default"
         torch.backends.cudnn.allow_tf32 = self.precision != "fp32"
-        torch.backends.cuda.matmul.allow_tf32 = self.precision != "fp32"
+        torch.backends.cuda.matmul.allow_tf32 = self.precision not in ("fp32", "default")
         if not self.training:
             with torch.no_grad():
                 return self.function(*self.inputs)
@@ -143,6 +160,10 @@ class Peer:
                 part.mask = None
         return results
 
+    def outputs(self, results: list[Any]) -> list[Any]:
+        """Those of a step's results that are the net's outputs."""
+        return results[:1] if self.model.last else results
+
     def compile(self) -> None:
         from torch._inductor import config
 
@@ -153,10 +174,14 @@ class Peer:
     def record(self) -> None:
         """Makes `run` replay a CUDA graph."""
         for _ in range(3):
-            self.step()
+            results = self.step()
+        kept = [] if self.training else self.outputs(results)
+        self._pinned = [torch.empty(x.shape, dtype=x.dtype, pin_memory=True) for x in kept]
         self._graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(self._graph, stream=torch.cuda.current_stream()):
             self._results = self.step()
+            for pinned, result in zip(self._pinned, self._results):
+                pinned.copy_(result, non_blocking=True)
 
     def release(self) -> None:
         """Frees the graph's memory for the next process."""
@@ -172,5 +197,5 @@ class Peer:
             else:
                 self._results = self.step()
             if not self.training:
-                self._results[0].cpu()
+                torch.cuda.synchronize() if self._graph else self._results[0].cpu()
         torch.cuda.synchronize()

@@ -18,6 +18,8 @@ from tests.support.weights import fill_weights
 MODELS = Path(__file__).resolve().parent.parent / "models"
 RESNET50 = "resnet50/ResNet-50-deploy.prototxt"
 RATE, MOMENTUM, DECAY = 1e-3, 0.9, 1e-4
+#: How the names start of the layers that take the mean of an output's squares as a loss.
+SQUARES = "squares of "
 
 _LSTM = """
 layer { name: "input" type: "Input" top: "data" top: "cont"
@@ -66,10 +68,14 @@ class Workload:
                     layer.batch_norm_param.ClearField("use_global_stats")
         return net
 
+    @property
+    def rate(self) -> float:
+        return RATE
+
     def solver_text(self) -> str:
         return (
             f"train_net_param {{ {text_format.MessageToString(self.definition())} }}\n"
-            f'base_lr: {RATE} lr_policy: "fixed" momentum: {MOMENTUM} weight_decay: {DECAY}\n'
+            f'base_lr: {self.rate} lr_policy: "fixed" momentum: {MOMENTUM} weight_decay: {DECAY}\n'
             f'snapshot_after_train: false snapshot_prefix: "{Path(tempfile.gettempdir()) / "x"}"'
         )
 
@@ -89,10 +95,11 @@ def read_from_lmdb(net: caffe_pb2.NetParameter, source: str, **transform: Any) -
 class Ours:
     """A workload in pycaffe-lite, driven through its public calls."""
 
-    def __init__(self, workload: Workload) -> None:
+    def __init__(self, workload: Workload, twin: Ours | None = None) -> None:
+        """It shares the weights of its `twin`."""
         self.solver = caffe.SGDSolver(workload.solver_text()) if workload.training else None
         self.net = self.solver.net if self.solver else caffe.Net(workload.definition(), caffe.TEST)
-        fill_weights(self.net)
+        self.net.share_with(twin.net) if twin else fill_weights(self.net)
         rng = np.random.default_rng(0)
         for name in self.net.inputs:
             array = self.net.blobs[name].data
@@ -111,6 +118,10 @@ class Ours:
             self.net.forward(**inputs)
 
     def first_result(self) -> np.ndarray:
-        """The loss of the first step, or the probabilities."""
+        """The loss of the first step, or all the outputs in a row."""
         self.run(1)
-        return self.net.blobs[self.net.outputs[0]].data.copy()
+        return self.result()
+
+    def result(self) -> np.ndarray:
+        outputs = [self.net.blobs[name].data for name in self.net.outputs]
+        return np.concatenate(outputs, axis=None) if len(outputs) > 1 else outputs[0].copy()
