@@ -12,11 +12,13 @@ pytest.importorskip("cupy", reason="CuPy is not installed")
 
 from pycaffe_lite import TRAIN, Net
 from pycaffe_lite.backends.cuda import feeding, launch
+from pycaffe_lite.backends.cuda.convolutions import Problem
 from pycaffe_lite.backends.cuda.matmul import small_matmul
-from pycaffe_lite.backends.cuda.ops import filters, lstm, multibox, tiles
+from pycaffe_lite.backends.cuda.ops import convolver, filters, lstm, multibox, tiles
 from pycaffe_lite.backends.cuda.ops.base import Target
 from pycaffe_lite.backends.cuda.ops.builder import CudaBuilder
-from pycaffe_lite.core.precision import BF16, FP16, FP32, Arithmetic
+from pycaffe_lite.backends.cuda.ops.eager import Steps
+from pycaffe_lite.core.precision import BF16, FP16, FP32, TF32, Arithmetic
 from pycaffe_lite.core.updates import RULES
 from pycaffe_lite.plan.boundary import Boundary
 from tests.support.layers import make_layer
@@ -31,6 +33,7 @@ WITHOUT_VARIANTS = {
     "ctc": ["ctc_paths", "ctc_gradient"],
     "feed": ["check_indices", "draw_uniform", "next_key"],
     "softmax": ["log_loss", "log_loss_backward"],
+    "tuning": ["idle"],
     "update": ["clear_diffs", "sum_squares", "clip_factor", "check_loss"],
 }
 #: Random nets have none of these layers.
@@ -46,7 +49,7 @@ FOR_MAPS = {
 def launches():
     """The steps of many plans that launch one of our kernels."""
     routine = SimpleNamespace(workspace_bytes=0)
-    library, found = SimpleNamespace(has_bf16=True, find=lambda problem: routine), []
+    library, found = SimpleNamespace(find=lambda problem, rank: routine), []
     for seed in range(30):
         graph = Net(random_net(seed, varied=seed % 2), TRAIN)._graph
         boundary = Boundary(graph, range(1, len(graph.nodes)))
@@ -54,7 +57,7 @@ def launches():
             plan = boundary.plan([boundary] * (seed % 4 > 0))
             plan.scales_loss = precision.scales_loss
             builder = CudaBuilder(
-                plan, MirrorBackend(), Target(Arithmetic(precision), library, 132)
+                plan, MirrorBackend(), Target(Arithmetic(precision), library, 132, 90)
             )
             with (
                 mock.patch.object(filters, "LEAST_TO_TURN", 0),
@@ -62,7 +65,15 @@ def launches():
             ):
                 builder.build()
             found += (step for steps in builder.steps.values() for step in steps)
-    return [step for step in found if type(step.function) is launch.Launch]
+    for precision, epilogue in (FP32, ("residual",)), (TF32, ("leaky",)), (BF16, ("moments",)):
+        shapes = (1, 128, 14, 14), (128, 32, 3, 3), (1, 128, 14, 14)
+        problem = Problem("y", *shapes, (1, 1), (1, 1), (1, 1), precision, False, epilogue)
+        job = convolver.ConvJob(problem, 128, 128, False)
+        trials = Steps(Target(Arithmetic(precision), library, 132, 90), False)
+        for method in job.methods(trials.target):
+            job.emit_trial(trials, method)
+        found += (step for steps in trials.steps.values() for step in steps)
+    return [step for step in found if isinstance(step.function, launch.Launch)]
 
 
 def test_launches_fit_their_signatures(launches):
@@ -87,6 +98,7 @@ def kernels(launches):
     chosen = [launch.kernel(f, name) for f, names in WITHOUT_VARIANTS.items() for name in names]
     chosen += [launch.kernel("update", "update", RULE=rule) for rule in RULES]
     chosen += [launch.kernel("boxes", "suppress", BLOCK=block) for block in (256, 1024)]
+    chosen += [launch.kernel("tuning", name, T="bf16") for name in ("fill_random", "sketch")]
     chosen += [launch.kernel("layout", "narrow", T="f16", V=4)]
     chosen += [launch.kernel("images", "transform", T=name) for name in ("u8", "float")]
     chosen += [feeding.resample_kernel(1, False), feeding.resample_kernel(3, True)]
@@ -95,7 +107,7 @@ def kernels(launches):
     for name in ("lstm_forward", "lstm_backward"):
         chosen += [launch.kernel("lstm", name, PRODUCT=value) for value in lstm.PRODUCTS.values()]
     for name in ("turn_filters", "turn_filter_gradient"):
-        chosen += [launch.kernel("conv", name, T="bf16", TAPS=9, FRAMES=3, RUN=96)]
+        chosen += [launch.kernel("conv", name, FROM="float", T="bf16", TAPS=9, FRAMES=3, RUN=96)]
     for name, group in itertools.product(("softmax_rows", "softmax_rows_backward"), (8, 256)):
         chosen += [launch.kernel("softmax", name, GROUP=group)]
     methods = "MAX", "SENSITIVE", "ALIGN", "GRID"
@@ -125,12 +137,15 @@ def test_kernels_compile(kernels, card):
     nvrtc = pytest.importorskip("cupy_backends.cuda.libs.nvrtc", reason="CuPy is not installed")
     architecture = 90 if card == "Hopper" else min(nvrtc.getSupportedArchs())
     for kernel in kernels if card == "Hopper" else {k.name: k for k in kernels}.values():
-        needs_ampere = kernel.file in ("products", "shallow") or dict(kernel.defines).get("PRODUCT")
+        needs_ampere = kernel.file in ("products", "shallow", "wgmma") or dict(kernel.defines).get(
+            "PRODUCT"
+        )
         if architecture < 80 and needs_ampere:
             continue
         program = nvrtc.createProgram(kernel.source, kernel.name, [], [])
+        target = [] if launch.FOR_HOPPER in kernel.options else [f"-arch=sm_{architecture}"]
         try:
-            nvrtc.compileProgram(program, [*launch.OPTIONS, f"-arch=sm_{architecture}"])
+            nvrtc.compileProgram(program, [*launch.OPTIONS, *kernel.options, *target])
         except nvrtc.NVRTCError:
             pytest.fail(f"{kernel}\n{nvrtc.getProgramLog(program)}")
         assert kernel.name.encode() in nvrtc.getCUBIN(program)

@@ -60,10 +60,12 @@ class CudaBuilder(masks.MaskBuilder):
     fusions = (
         passes.scale_into_norm,
         passes.norm_into_conv,
+        passes.into_deconv,
         passes.add_into_producer,
         passes.relu_into_producer,
-        passes.pool_into_producer,
         passes.prelu_into_conv,
+        passes.add_after_activation,
+        passes.pool_into_producer,
         passes.pool_into_lrn,
         tracing.trace_layers,
         passes.join_traced,

@@ -7,9 +7,10 @@ import math
 from pycaffe_lite.backends.cuda import launch
 from pycaffe_lite.backends.cuda.convolutions import Problem
 from pycaffe_lite.backends.cuda.ops import filters
-from pycaffe_lite.backends.cuda.ops.base import Epilogue, GpuBuilder
-from pycaffe_lite.backends.cuda.ops.conv import products_for
+from pycaffe_lite.backends.cuda.ops.base import GpuBuilder
+from pycaffe_lite.backends.cuda.ops.convolver import Convolver
 from pycaffe_lite.backends.cuda.ops.loops import Loops
+from pycaffe_lite.backends.cuda.ops.operands import Epilogue
 from pycaffe_lite.core import ops
 from pycaffe_lite.core.arrays import Array
 from pycaffe_lite.plan.generic import NodeLowering
@@ -40,11 +41,9 @@ class DeformableConv(NodeLowering):
         problem = Problem("y", columns, self.w, y, *flat, *builder.target.arithmetic)
         self.wants_inputs = self.training and any(v.has_gradient for v in self.node.inputs)
         wants_dw = self.training and self.weights.wants_gradient
-        self.products = products_for(
-            builder, problem, "y" + "x" * self.wants_inputs + "w" * wants_dw
-        )
-        self.problem = self.products.problem
-        self.layout = filters.Layout.of(self.w, self.problem, conv.group)
+        self.convolver = Convolver(builder, problem, "y" + "x" * self.wants_inputs + "w" * wants_dw)
+        self.problem = problem
+        self.layout = filters.Layout.of(self.w, problem)
         self.trace, self.loops = Trace(), Loops(builder)
 
         self.width = math.gcd(16 // ITEM_BYTES[builder.native.dtype], per_group, per_set)
@@ -75,13 +74,11 @@ class DeformableConv(NodeLowering):
         by_tap = self._stored(b.param_to_prepare(self.weights)).transpose(0, 2, 3, 1)
         weights, self.filters = b.new(self.w), b.new(self.problem.w, b.native)
         self.loops.fill("turn filters", (weights, by_tap.reshape(self.w)), phase="prepare")
-        filters.arrange(b, self.layout, weights, self.filters)
+        shift = b.new(self.w[:1], Format(b.native.dtype)) if self.bias else None
+        filters.arrange(b, self.layout, weights, self.filters, b.param(self.bias), shift=shift)
         self.x, self.moves = b.value(node.inputs[0], b.native), b.value(node.inputs[1], PLAIN)
-        y, bias = b.output(node.outputs[0], b.native), b.param(self.bias)
-        sums = b.new(y.shape, y.format) if bias else y
-        self.products.forward(self._columns(), self.filters, sums, Epilogue())
-        if bias:
-            self.loops.fill("bias", (y, self._stored(sums) + self._stored(bias)[:, None, None]))
+        y = b.output(node.outputs[0], b.native)
+        self.convolver.forward(self._columns(), self.filters, y, Epilogue(shift))
 
     def backward(self) -> None:
         b, (x, moves) = self.b, self.node.inputs
@@ -91,7 +88,7 @@ class DeformableConv(NodeLowering):
             self.loops.fill("bias gradient", (diff, self._stored(diff) + sums))
         if diff := b.param_diff(self.weights).tensor:
             # The columns are nine times the input, so they are sampled again rather than kept.
-            dw, total = self.products.filter_gradient(self._columns(), dy), b.new(self.w)
+            dw, total = self.convolver.filter_gradient(self._columns(), dy), b.new(self.w)
             assert dw
             b.combine([], total)
             filters.add_gradient(b, self.layout, dw, Out(total))
@@ -101,7 +98,7 @@ class DeformableConv(NodeLowering):
         if not self.wants_inputs:
             return
         dcolumns = b.new(self.problem.x, b.native)
-        self.products.input_gradient(dcolumns, self.filters, dy)
+        self.convolver.input_gradient(dcolumns, self.filters, dy)
         if moves.has_gradient:
             arguments = self.x, self.moves, dcolumns, scale, Out(b.new_gradient(moves, PLAIN))
             lanes = min(1 << max(self.packs // 2, 1).bit_length() - 1, 32)
