@@ -185,4 +185,4 @@ def test_many_cores_leave_descriptors_for_the_images():
         for number in range(80):
             assert all(net.forward()["label"] == number % 24 for net in nets)"""
     command = [sys.executable, "-c", script, image_data("list.txt", 1, CROP)]
-    subprocess.run(command, env=environment(), check=True)
+    subprocess.run(command, env=environment(), check=True, timeout=120)
