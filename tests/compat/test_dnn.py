@@ -98,6 +98,7 @@ def test_ids_names_and_weights():
         yield [(each.name, each.type, each.blobs) for each in map(net.getLayer, names)]
         yield net.getUnconnectedOutLayers(), net.getUnconnectedOutLayersNames()
         yield net.getLayerTypes(), net.getLayersCount("Convolution"), net.empty()
+        yield [net.getLayer(id).outputNameToIndex(n) for id in (0, 1) for n in ("data", "im_info")]
         yield net.getParam("fc", 1), net.getLayer(2).name
         yield run(net, values(2, 3, 8, 8), net.getUnconnectedOutLayersNames())
 

@@ -60,6 +60,11 @@ class Layer:
     def blobs(self, arrays: Sequence[ArrayLike]) -> None:
         self.weights = tuple(np.array(array, np.float32) for array in arrays)
 
+    def outputNameToIndex(self, outputName: str) -> int:
+        """For layer 0, the position of the input of this name, or -1. For any other, 0."""
+        tops = list(self.spec.top)
+        return 0 if self.type else tops.index(outputName) if outputName in tops else -1
+
     @property
     def outputs(self) -> Sequence[str]:
         """The blobs that hold its results. A Silence hands its bottoms on."""

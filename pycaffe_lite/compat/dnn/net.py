@@ -108,7 +108,8 @@ class Net:
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._layers = [Layer(pb.LayerParameter(name="_input"), model.where), *model.layers]
+        source = Layer(pb.LayerParameter(name="_input", top=model.inputs), model.where)
+        self._layers = [source, *model.layers]
         self._ids = {layer.name: id for id, layer in reversed(list(enumerate(self._layers)))}
         self._inputs: dict[str, HostArray] = {}
         self._net: caffe_net.Net | None = None
@@ -225,7 +226,7 @@ class Net:
         """The ids of the layers that no other reads."""
         read = {name for layer in self._layers for name in layer.spec.bottom}
         ends = [id for id, layer in enumerate(self._layers) if read.isdisjoint(layer.spec.top)]
-        return np.array(ends[1:], np.int32)
+        return np.array([id for id in ends if id], np.int32)
 
     def getUnconnectedOutLayersNames(self) -> tuple[str, ...]:
         """The names of the layers that no other reads."""
