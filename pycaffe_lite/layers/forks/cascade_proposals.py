@@ -62,40 +62,54 @@ class _Decoder:
         """Each map's scores (N, anchors, H, W) and offsets (N, anchors, 4, H, W)."""
         raise NotImplementedError
 
-    def span(self, centre: Array, size: Array, limit: int) -> tuple[Array, Array]:
+    def span(self, centre: Array, size: Array, limit: Array) -> tuple[Array, Array]:
         """Where boxes start and end along an axis, within an image of `limit` pixels."""
         raise NotImplementedError
 
     def __call__(self, xp: Any, *arrays: Array) -> tuple[Array, Array]:
+        cells = [x.shape[2:] for x in arrays[:: len(arrays) // len(self.maps)]]
+        places = [[xp.arange(count, dtype=np.float32) for count in size] for size in cells]
+        boxes, scores = self.decode(self.split(arrays), cells, places)
+        return boxes[:, :, None], scores[:, :, None]
+
+    def decode(
+        self, maps: Sequence[tuple[Array, Array]], cells: Sequence[Any], places: Sequence[Any]
+    ) -> tuple[Array, Array]:
+        """Boxes (N, K, 4), and scores (N, K), which are -inf for those that do not count.
+
+        For each map it takes what `split` gives, its height and width, and the numbers of its rows
+        and of its columns. The exports call it too.
+        """
         all_boxes, all_scores = [], []
-        for anchors, (scores, offsets) in zip(self.maps, self.split(arrays)):
-            for index, sizes in enumerate(zip(anchors.widths, anchors.heights)):
-                (left, right), (top, bottom) = (
-                    self._along(xp, offsets[:, index], axis, size, anchors.stride)
-                    for axis, size in enumerate(sizes)
+        for anchors, (scores, offsets), size, (rows, columns) in zip(
+            self.maps, maps, cells, places
+        ):
+            stride, count = anchors.stride, size[0] * size[1]
+            for index, (width, height) in enumerate(zip(anchors.widths, anchors.heights)):
+                own = offsets[:, index]
+                left, right = self._along(own, 0, width, (columns + 0.5) * stride, size[1] * stride)
+                top, bottom = self._along(
+                    own, 1, height, (rows[:, None] + 0.5) * stride, size[0] * stride
                 )
                 is_large = np.minimum(right - left, bottom - top) + self.border >= self.least_size
                 counts = is_large & (scores[:, index] >= self.least_score)
-                own = np.where(counts, scores[:, index], -np.inf)
-                edges = [edge[..., None] for edge in (left, top, right, bottom)]
-                all_boxes.append(np.concatenate(edges, axis=3).reshape(len(own), -1, 1, 4))
-                all_scores.append(own.reshape(len(own), -1, 1))
+                edges = [edge.reshape(-1, count, 1) for edge in (left, top, right, bottom)]
+                all_boxes.append(np.concatenate(edges, axis=2))
+                all_scores.append(np.where(counts, scores[:, index], -np.inf).reshape(-1, count))
         return np.concatenate(all_boxes, axis=1), np.concatenate(all_scores, axis=1)
 
     def _along(
-        self, xp: Any, offsets: Array, axis: int, size: float, stride: int
+        self, offsets: Array, axis: int, size: float, centres: Array, limit: Array
     ) -> tuple[Array, Array]:
         """Across for axis 0, and down for 1. The offsets are (N, 4, H, W)."""
         move, growth = (
             np.minimum(np.maximum(offsets[:, i] * self.deviations[i] + self.means[i], -most), most)
             for i, most in ((axis, self.most_move), (axis + 2, self.most_growth))
         )
-        cells = offsets.shape[3 - axis]
-        centres = (xp.arange(cells, dtype=np.float32).reshape(-1, *[1] * axis) + 0.5) * stride
-        return self.span(move * size + centres, size * np.exp(growth), cells * stride)
+        return self.span(move * size + centres, size * np.exp(growth), limit)
 
 
-class _Proposals(HostLayer):
+class AnchorProposals(HostLayer):
     """The top is (K, 5, 1, 1): image, xmin, ymin, xmax, ymax. A second one adds the scores."""
 
     bottom_count = (1, None)
@@ -153,13 +167,13 @@ class _BoxDecoder(_Decoder):
     def split(self, arrays: Sequence[Array]) -> list[tuple[Array, Array]]:
         return [(x[:, 1:-4].max(axis=1, keepdims=True) - x[:, :1], x[:, None, -4:]) for x in arrays]
 
-    def span(self, centre: Array, size: Array, limit: int) -> tuple[Array, Array]:
+    def span(self, centre: Array, size: Array, limit: Array) -> tuple[Array, Array]:
         start = np.maximum(centre - size / 2, 0)  # which moves the box, and does not cut it
         return start, np.minimum(start + size, limit)
 
 
 @register("BoxOutput")
-class BoxOutput(_Proposals):
+class BoxOutput(AnchorProposals):
     """MS-CNN's regions. Each bottom is a map of class scores and then four offsets.
 
     A box's score is that of its best class less the background's. The top is (K, 5, 1, 1), with
@@ -192,13 +206,13 @@ class _GroupDecoder(_Decoder):
             for anchors, p, offsets in zip(self.maps, arrays[::2], arrays[1::2])
         ]
 
-    def span(self, centre: Array, size: Array, limit: int) -> tuple[Array, Array]:
+    def span(self, centre: Array, size: Array, limit: Array) -> tuple[Array, Array]:
         start = centre - size / 2
         return np.maximum(start, 0), np.minimum(start + size - 1, limit)
 
 
 @register("BoxGroupOutput")
-class BoxGroupOutput(_Proposals):
+class BoxGroupOutput(AnchorProposals):
     """Cascade R-CNN's regions. Each map gives two bottoms: probabilities, and four offsets.
 
     They have an item for each anchor of each image. A box's score is 1 less the background's

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from pycaffe_lite.core.arrays import HostArray
+from pycaffe_lite.core.arrays import Array, HostArray, Shape
 from pycaffe_lite.core.blob import Blob, BlobVec
 from pycaffe_lite.core.errors import DefinitionError, ShapeError
 from pycaffe_lite.layers.base import HostLayer, register
@@ -58,19 +59,24 @@ class DecodeBBox(_ByRegion):
         if len(bottom) == 3 and not self.training:
             raise DefinitionError(self.where.at("bottom"), "only training takes a third bottom")
 
+    def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
+        return [(bottoms[1][0], 5, 1, 1)]
+
     def reshape_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
         self.require_rows(bottom, {0: 8, 1: 5})
-        top[0].reshape(*bottom[1].shape)
+        top[0].reshape(*self.infer_shapes([blob.shape for blob in bottom])[0])
+
+    def moved(self, offsets: Array, regions: Array) -> Array:
+        """For tables of 8 and of 5 columns. The exports call it too."""
+        boxes = move_and_grow(regions[:, 1:], offsets[:, 4:] * self.deviations + self.means, 1)
+        return np.concatenate([regions[:, :1], boxes[:, :2], boxes[:, 2:] - 1], axis=1)
 
     def forward_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
         offsets, regions, *matches = map(_rows, bottom)
         with np.errstate(all="ignore"):
-            offsets = offsets[:, 4:] * self.deviations + self.means
-            boxes = move_and_grow(regions[:, 1:], offsets, border=1)
-        boxes[:, 2:] -= 1
-        table = np.hstack([regions[:, :1], boxes])
+            table = self.moved(offsets, regions)
         if self.training:
-            drops = (boxes[:, :2] > boxes[:, 2:]).any(axis=1)
+            drops = (table[:, 1:3] > table[:, 3:]).any(axis=1)
             for match in matches:
                 drops |= (match[:, -1:] >= self.spec.decode_bbox_param.gt_iou_thr).any(axis=1)
             table = table[~drops]
