@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from pycaffe_lite.backends.cuda import launch
-from pycaffe_lite.backends.cuda.ops.base import Target
-from pycaffe_lite.backends.cuda.ops.eager import Steps, port
+from pycaffe_lite.backends.cuda.ops.base import Target, port
+from pycaffe_lite.backends.cuda.ops.eager import Steps
 from pycaffe_lite.backends.cuda.ops.loops import Loops
 from pycaffe_lite.core.arrays import Array, Device, HostArray, Shape
 from pycaffe_lite.core.ops import Selection
