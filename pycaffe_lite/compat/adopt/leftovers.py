@@ -8,6 +8,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 from pycaffe_lite.compat import forks as _forks  # noqa: F401  (their names are not lacking)
@@ -47,7 +48,7 @@ class Leftovers:
     layers: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     #: Why each of the other nets and solvers cannot be read.
     unreadable: dict[str, str] = field(default_factory=dict)
-    #: The sources of Python modules that have to be compiled.
+    #: Python modules that have to be compiled.
     compiled: list[str] = field(default_factory=list)
     #: By kind, what else the checkouts have and we lack, though no prototxt here needs it.
     additions: dict[str, list[str]] = field(default_factory=dict)
@@ -89,12 +90,19 @@ def _examine(path: Path, name: str, left: Leftovers) -> None:
         except CaffeError as error:
             line = f":{error.where.line}" if error.where and error.where.line else ""
             left.unreadable[name + line] = _first_line(error.problem)
-    elif path.suffix == ".pyx" or (
-        path.suffix in (".c", ".cc", ".cpp", ".cu")
-        and not path.with_suffix(".pyx").exists()  # Cython's output
-        and _EXTENSION.search(text_of(path))
-    ):
+    elif _is_compiled_module(path):
         left.compiled.append(name)
+
+
+def _is_compiled_module(path: Path) -> bool:
+    """Its source, or what a build for another Python has left."""
+    if path.suffix in (".c", ".cc", ".cpp", ".cu"):
+        is_cythons_output = path.with_suffix(".pyx").exists()
+        return not is_cythons_output and bool(_EXTENSION.search(text_of(path)))
+    if path.suffix in (".so", ".pyd"):
+        is_current = path.name.endswith((EXTENSION_SUFFIXES[0], ".abi3.so"))
+        return not is_current and not path.name.startswith(("lib", "_caffe."))
+    return path.suffix == ".pyx"
 
 
 def _first_line(problem: str) -> str:
