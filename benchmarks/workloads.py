@@ -100,6 +100,9 @@ class Ours:
         self.solver = caffe.SGDSolver(workload.solver_text()) if workload.training else None
         self.net = self.solver.net if self.solver else caffe.Net(workload.definition(), caffe.TEST)
         self.net.share_with(twin.net) if twin else fill_weights(self.net)
+        self.load_inputs()
+
+    def load_inputs(self) -> None:
         rng = np.random.default_rng(0)
         for name in self.net.inputs:
             array = self.net.blobs[name].data
@@ -120,8 +123,5 @@ class Ours:
     def first_result(self) -> np.ndarray:
         """The loss of the first step, or all the outputs in a row."""
         self.run(1)
-        return self.result()
-
-    def result(self) -> np.ndarray:
         outputs = [self.net.blobs[name].data for name in self.net.outputs]
         return np.concatenate(outputs, axis=None) if len(outputs) > 1 else outputs[0].copy()

@@ -24,7 +24,7 @@ STAGES = (
     "plan", "fuse", "scale_into_norm", "norm_into_conv", "add_into_producer", "relu_into_producer",
     "pool_into_producer", "prelu_into_conv", "add_after_activation", "into_deconv", "pool_into_lrn",
     "trace_layers", "join_traced", "join_siblings", "tuned", "tuner", "wgmma", "slices",
-    "moments", "quick", "memory", "streams", "replay", "split",
+    "moments", "gates", "quick", "memory", "streams", "replay", "split",
     "early", "winograd", "decoders", "mpi",
 )  # fmt: skip
 

@@ -24,8 +24,8 @@ class Problem:
     dilation: Shape
     precision: Precision
     deterministic: bool
-    #: What follows the sums: `Epilogue.names`, and "moments" or "diff" as in `Operands`. cuDNN
-    #: knows "residual", "bias" and "relu".
+    #: What follows the sums: `Epilogue.names`, and "moments", "diff" or "gate" as in `Operands`.
+    #: cuDNN knows "residual", "bias" and "relu".
     epilogue: tuple[str, ...] = ()
 
     @property

@@ -27,8 +27,9 @@ from pycaffe_lite.plan.steps import Tensor
 _SKETCH_SIZE = 1 << 16
 #: A method is repeated for about this many milliseconds, so that the graph's launch hardly counts.
 _ROUND_MS = 0.1
-#: A first run that takes this long, and this many times the best, ends its family's turn.
-_HOPELESS_MS, _HOPELESS_RATIO = 200, 20
+#: A method whose single run takes this many times the best is not timed further, and at the second
+#: number neither is the rest of its family. The slack is for Python, and for other processes.
+_BEHIND, _HOPELESS, _SLACK_MS = 3, 20, 3.0
 #: How often to look whether others are using the card, and for how long.
 _SECONDS_BETWEEN_LOOKS, _LOOKS, _LOOK_MS = 0.5, 16, 0.25
 
@@ -113,39 +114,40 @@ def fastest(job: Job, trials: Sequence[Trial]) -> Method:
     arrays = {name: _random(tensor, seed) for seed, (name, tensor) in enumerate(ports.items())}
     memory = cupy.empty(max(trial.steps.nbytes for trial in trials), np.uint8)
     calls: dict[Method, dict[str, Callable[[], None]]] = {}
-    sketches, best, hopeless = [], np.inf, set()
+    rough: dict[Method, float] = {}
+    sketches, hopeless = [], set()
     for trial in trials:
         if type(trial.method) in hopeless:
             continue
         run, result = trial.steps.bind(arrays, memory), arrays[trial.result.buffer.port]
+        calls[trial.method], best = run, min(rough.values(), default=np.inf)
         result.fill(0)
         run["prepare"]()
-        first = replay.first_milliseconds(run["forward"])
-        if first > max(_HOPELESS_MS, _HOPELESS_RATIO * best):  # unless it was being loaded
-            hopeless |= {type(trial.method)} if _is_slow(run["forward"], best) else set()
-        if type(trial.method) not in hopeless:
-            best, calls[trial.method] = min(best, first), run
-            sketches.append(_sketch(result, trial.result))
-    agreeing = _majority(np.stack(sketches), job.problem.precision.tolerance / 10)
+        spent = replay.first_milliseconds(run["forward"])
+        sketches.append(_sketch(result, trial.result))
+        if spent > _BEHIND * best or not rough:  # but perhaps it was being loaded
+            spent = min(spent, replay.first_milliseconds(run["forward"]))
+        rough[trial.method] = spent
+        hopeless |= {type(trial.method)} if spent > _HOPELESS * best + _SLACK_MS else set()
+    agreeing = _majority(cupy.stack(sketches).get(), job.problem.precision.tolerance / 10)
     if not agreeing[0]:
         warn(None, f"{trials[0].method} gave another result than most kernels for {job}; report it")
+    rough = {method: rough[method] for method, agrees in zip(calls, agreeing) if agrees}
+    best = min(rough.values())
     repeats = int(np.clip(3 * _ROUND_MS / best, 1, 8))
 
     def milliseconds(method: Method) -> float:
         calls[method]["prepare"]()
         return replay.milliseconds(calls[method]["forward"], repeats)
 
-    times = {method: milliseconds(method) for method, agrees in zip(calls, agreeing) if agrees}
-    close = [method for method in times if times[method] < 1.05 * min(times.values())]
+    limit = _BEHIND * best + _SLACK_MS
+    times = {m: milliseconds(m) if spent <= limit else spent for m, spent in rough.items()}
+    close = [method for method in times if times[method] < 1.03 * min(times.values())]
     for method in close[::-1] if len(close) > 1 else ():  # the card's clock drifts
         times[method] = min(times[method], milliseconds(method))
     lines = (f"  {times.get(method, np.nan):.4f} ms {method}" for method in calls)
     settings.show(2, "\n".join([f"timed {job}", *lines]))
     return min(times, key=times.__getitem__)
-
-
-def _is_slow(call: Callable[[], None], best: float) -> bool:
-    return replay.first_milliseconds(call) > _HOPELESS_RATIO * best
 
 
 def _majority(sketches: NDArray[np.float32], tolerance: float) -> NDArray[np.bool_]:
@@ -165,11 +167,11 @@ def _random(tensor: Tensor, seed: int) -> Array:
     return array
 
 
-def _sketch(array: Array, like: Tensor) -> NDArray[np.float32]:
+def _sketch(array: Array, like: Tensor) -> Array:
     sums = cupy.empty(min(_SKETCH_SIZE, -(-array.size // 1024) * launch.THREADS), np.float32)
     kernel = launch.kernel("tuning", "sketch", T=launch.C_TYPES[like.format.dtype])
     kernel.over(sums.size)(array, sums, array.size)
-    return sums.get()
+    return sums
 
 
 def is_busy() -> bool:

@@ -47,6 +47,11 @@ CASES = {
     "statistics": (
         conv(f"num_output: 40 {SAME}") + layer("BatchNorm", "c", "y"), (3, 16, 9, 7), True,
     ),
+    "chain": (
+        conv(f"num_output: 24 {SAME}", top="b") + relu(0.2, "b")
+        + conv(f"num_output: 32 {SAME}", "b"),
+        (2, 16, 5, 7), True,
+    ),
     "residual": (
         conv(f"num_output: 32 {SAME}") + layer("Eltwise", "c a", "y") + relu(blob="y"),
         (2, 32, 9, 7), False,
@@ -132,14 +137,13 @@ def test_every_method(name, precision, monkeypatch):
     assert len(tried) > len(waiting)
 
 
-def only(monkeypatch, method):
-    """For the forward pass."""
+def only(monkeypatch, method, result="y"):
     methods = convolver.ConvJob.methods
 
     def chosen(job, target):
         if not target.has_wgmma:
             pytest.skip("the card is no Hopper")
-        return [method] if job.problem.result == "y" else methods(job, target)
+        return [method] if job.problem.result == result else methods(job, target)
 
     monkeypatch.setattr(convolver.ConvJob, "methods", chosen)
 
@@ -170,6 +174,16 @@ def test_every_form_of_warp_groups(row, shares_pixels, shares, precision, monkey
 def test_warp_groups_leave_the_sums_for_batch_statistics(precision, monkeypatch):
     only(monkeypatch, wgmma.Wgmma(wgmma.Tile(2, 2, 64, 1), 64, shares_pixels=True))
     assert "sum_moments" not in own_kernels(check(*CASES["statistics"], precision))
+
+
+@pytest.mark.parametrize("slope", [0, 0.2])
+def test_warp_groups_take_a_gradient_through_the_relu_before(slope, precision, monkeypatch):
+    only(monkeypatch, wgmma.Wgmma(wgmma.Tile(2, 2, 64, 1), 64, shares_pixels=True), "x")
+    layers = conv(f"num_output: 40 {SAME}", top="b") + relu(slope, "b")
+    net = check(layers + conv(f"num_output: 32 {SAME}", "b"), (2, 16, 5, 7), True, precision)
+    names = [step.name for step in steps(net)]
+    assert "b: finish gradients" in names
+    assert "b: sum gradients" not in names
 
 
 @pytest.mark.parametrize("tile", tiles.SHALLOW)

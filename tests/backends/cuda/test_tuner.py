@@ -50,7 +50,7 @@ def card(monkeypatch, tmp_path):
     seen = SimpleNamespace(timings=0, restart=restart, folder=tmp_path / "choices", tuner=tuner)
     monkeypatch.setenv("PYCAFFE_LITE_CACHE", str(tmp_path))
     monkeypatch.setattr(choice, "WORTH_TIMING", 0)
-    monkeypatch.setattr(convolver, "_TIMED", {"wgmma": 1, "mma": 1, "cudnn": 1})
+    monkeypatch.setattr(convolver, "_TIMED", 1)
     monkeypatch.setattr(replay, "milliseconds", milliseconds)
     monkeypatch.setattr(replay, "first_milliseconds", lambda call: call() or 1.0)
     monkeypatch.setattr(tuner, "is_busy", lambda: False)
@@ -122,6 +122,7 @@ def test_a_deterministic_run_uses_the_rule_whatever_is_known(card):
         net.forward(x=X)
     card.restart()
     caffe.set_deterministic(True)
+    net = new_net()
     assert len({net.forward(x=X)["y"].tobytes() for _ in range(5)}) == 1
     assert (card.timings, uses_cudnn(net)) == (0, False)
 

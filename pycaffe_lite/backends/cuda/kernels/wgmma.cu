@@ -125,6 +125,7 @@ INLINE void add_over_lines(float (&values)[2 * RUN]) {
 
 // y = epilogue(windows x filters). If the depth is shared, y holds a map for each share, `y_size`
 // apart. With MOMENTS, each warp that multiplies leaves a row of norm.cu's `partial`.
+// With GATES, `residual` is what a ReLU of that `slope` gave, and y the gradient below that ReLU.
 // `is_prepared` is common.cuh's PREPARED, as an argument that spares compiling twice.
 KERNEL __launch_bounds__(128 * (GROUPS + 1), RESIDENT)
 convolve_wgmma(const __grid_constant__ TensorMap x, const u8* filters, OUT* y, EPILOGUE_PARAMETERS,
@@ -236,7 +237,8 @@ convolve_wgmma(const __grid_constant__ TensorMap x, const u8* filters, OUT* y, E
           float out[RUN];
           UNROLLED for (int i = 0; i < RUN; ++i) {
             const float sum = sums[line / 2][(run * RUN + i) / 2 * 4 + line % 2 * 2 + i % 2];
-            out[i] = MOMENTS ? sum + shift[i] : activate(sum + shift[i], other.at[i], leak[i]);
+            if (GATES) out[i] = other.at[i] > 0.f ? sum : sum * slope;
+            else out[i] = MOMENTS ? sum + shift[i] : activate(sum + shift[i], other.at[i], leak[i]);
             if (MOMENTS && offsets[line] != NOWHERE) moment[i] += out[i], moment[RUN + i] += out[i] * out[i];
           }
           if (is_real(line, run)) store_first<RUN, Y_UNIT>(y + offsets[line] + run * 4 * RUN, out, outputs_left - run * 4 * RUN);

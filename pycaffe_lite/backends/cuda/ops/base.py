@@ -93,6 +93,10 @@ class GpuBuilder(Builder, GpuEmitter):
         self.remakers: dict[Value, Callable[[], Tensor]] = {}
         #: By map, the sums for its batch statistics that its convolution has left.
         self.moments: dict[Tensor, Tensor] = {}
+        #: The slopes of the ReLUs whose readers may take the gradient on through them.
+        self.gates: dict[Value, float] = {}
+        #: By such a gradient, the sums of its channels.
+        self.gated: dict[Tensor, Tensor] = {}
         self._joined: dict[Node, Tensor] = {}
 
     def build(self) -> None:

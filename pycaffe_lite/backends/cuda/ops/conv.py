@@ -8,13 +8,13 @@ from dataclasses import replace
 from pycaffe_lite.backends.cuda.ops import filters, norm
 from pycaffe_lite.backends.cuda.ops.base import PIECE, GpuBuilder
 from pycaffe_lite.backends.cuda.ops.convolver import Convolver
-from pycaffe_lite.backends.cuda.ops.inputs import input_of
+from pycaffe_lite.backends.cuda.ops.inputs import Map, input_of
 from pycaffe_lite.backends.cuda.ops.operands import Epilogue
 from pycaffe_lite.backends.cuda.ops.windows import Pooler
 from pycaffe_lite.core import ops, settings
 from pycaffe_lite.plan.epilogues import adds_last, residual_of, slope_of, uses_batch_statistics
 from pycaffe_lite.plan.ir import FusedOp, ParamRef
-from pycaffe_lite.plan.steps import Format, Out, Tensor
+from pycaffe_lite.plan.steps import MOST_TERMS, Format, Out, Tensor
 
 
 class Conv:
@@ -61,6 +61,14 @@ class Conv:
             b.moments[y] = moments
         if self.pooler:
             self.pooler.forward(whole, y)
+        elif op.find(ops.Relu) and len(self.branches) == 1 and self._is_gradient_private():
+            b.gates[op.outputs[0]] = slope
+
+    def _is_gradient_private(self) -> bool:
+        """Whether only its reader and this op see the gradient at the output."""
+        (value,), calls = self.op.outputs, self.b.plan.backward
+        is_seen = any(value in call.outputs or value in call.seeds for call in calls)
+        return not (is_seen or self.b.checker or settings.disabled("gates"))
 
     def _feeds_statistics(self) -> bool:
         reader, is_bare = self.b.reader_of(self.op.outputs[0]), len(self.op.parts) == 1
@@ -86,9 +94,9 @@ class Conv:
             # Kept from forward, float32 filters would weigh on the peak as much as the weights do.
             again = not b.precision.is_narrow or self.input.saves_memory
             dx = b.new(self.problem.x, b.native)
-            self.convolver.input_gradient(
-                dx, self._arranged_filters() if again else self.filters, dy
-            )
+            w = self._arranged_filters() if again else self.filters
+            if sums := self.convolver.input_gradient(dx, w, dy, self._gate()):
+                b.gated[replace(dx, shape=self.input.shape)] = sums
             self.input.add_gradient(dx)
         if self.weights[0].wants_gradient:
             x, diffs = self.input.read_again(self.x), list(map(b.param_diff, self.weights))
@@ -97,10 +105,23 @@ class Conv:
             for layout, diff in zip(self.layouts, diffs) if dw else ():
                 filters.add_gradient(b, layout, dw, diff)  # type: ignore[arg-type]
 
+    def _gate(self) -> Epilogue | None:
+        """The ReLU before this op, if the input gradient may be taken on through it."""
+        slope = self.b.gates.get(self.op.inputs[0])
+        if slope is None or type(self.input) is not Map or self.x.is_slice:
+            return None
+        return Epilogue(None, self.x, slope)
+
     def _gated_gradient(self) -> Tensor:
         """The gradient below the ReLU. It adds to the diffs of the biases on the way."""
         b, slope = self.b, slope_of(self.op)
         has_relu = slope is not None
+        if self.op.outputs[0] in b.gates:
+            first, *_ = b.terms(self.op.outputs[0], b.native, MOST_TERMS)
+            if first in b.gated:
+                if (diff := b.param_diff(self.biases[0])).tensor:
+                    norm.Maps(b, first).finish_gradients(b.gated[first], (Out(None), diff))
+                return first
         whole = b.new(self.y.shape, b.native) if has_relu or len(self.branches) > 1 else None
         for branch, layout, bias in zip(self.branches, self.layouts, self.biases):
             y = self.y.channels(layout.first, layout.K)

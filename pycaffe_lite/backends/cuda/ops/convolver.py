@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,13 +16,14 @@ from pycaffe_lite.backends.cuda.ops.operands import Epilogue, Operands
 from pycaffe_lite.plan.steps import ITEM_BYTES, Format, Out, Tensor
 
 #: In multiplications: from here on, the rule expects Hopper's warp groups, or cuDNN, to be faster.
-LEAST_FOR_WGMMA, LEAST_FOR_CUDNN = 50_000_000, 400_000_000
+LEAST_FOR_WGMMA, LEAST_FOR_CUDNN = 20_000_000, 400_000_000
 #: From this many weights, the rule has cuBLAS add a 1x1 filter's gradient straight to its diff.
 LEAST_FOR_CUBLAS = 1 << 21
 #: Up to this many groups may be faster as one product, zeros and all.
 _FEW_GROUPS = 4
-#: How many of each family's methods are timed.
-_TIMED = {"wgmma": 6, "mma": 3, "cudnn": 4}
+#: How many methods of a family are timed. Where warp groups can take a job they mostly win, so
+#: there the others have fewer. On an H100, more than these gained 0.5%.
+_TIMED, _TIMED_BESIDE_WGMMA = 4, {"mma": 1, "cudnn": 2}
 
 
 class Convolver:
@@ -42,8 +44,11 @@ class Convolver:
         """It may return the sums for y's batch statistics, where that spares reading y again."""
         return self._emit("y", Operands(x, w, y, epilogue, wants_moments))
 
-    def input_gradient(self, dx: Tensor, w: Tensor, dy: Tensor) -> None:
-        self._emit("x", Operands(dx, w, dy))
+    def input_gradient(
+        self, dx: Tensor, w: Tensor, dy: Tensor, gate: Epilogue | None = None
+    ) -> Tensor | None:
+        """If it returns the sums of dx's channels, it has also applied the `gate`."""
+        return self._emit("x", Operands(dx, w, dy, gate=gate))
 
     def filter_gradient(self, x: Tensor, dy: Tensor, diff: Out | None = None) -> Tensor | None:
         """Sets of filters that add up to the gradient, or None if it has been added to `diff`."""
@@ -55,7 +60,8 @@ class Convolver:
             x.shape[1], 16 // ITEM_BYTES[b.native.dtype]
         )
         given = given if is_aligned and x.span < 2**31 else given._replace(x=b.dense(x))
-        extras = ("moments",) * given.wants_moments + ("diff",) * bool(given.diff)
+        wishes = {"moments": given.wants_moments, "diff": given.diff, "gate": given.gate}
+        extras = tuple(name for name, wish in wishes.items() if wish)
         problem = replace(self.problem, result=result, epilogue=given.epilogue.names + extras)
         return emit_chosen(b, ConvJob(problem, given.x.pitch, given.y.pitch, b.training), given)
 
@@ -75,6 +81,11 @@ class ConvJob:
         made = method.emit(b, p, given)
         if given.wants_moments and not made:
             norm.sum_moments(b, given.y)
+        if given.gate and not made:
+            gate, diffs = given.gate, (Out(None), Out(None))
+            norm.Maps(b, given.x).sum_gradients(
+                [given.x], given.x, diffs, y=gate.residual, slope=gate.slope
+            )
         if p.result != "w":
             return given.source_and_target(p)[1]
         diff = given.diff or Out(port("diff", p.w))
@@ -100,7 +111,8 @@ class ConvJob:
             optional("slopes", p.y[1:2]), "adds_last" in p.epilogue,
         )  # fmt: skip
         diff = Out(optional("diff", p.w)) if "diff" in p.epilogue else None
-        return Operands(x, port("w", p.w, native), y, epilogue, "moments" in p.epilogue, diff)
+        gate = Epilogue(None, optional("gate", p.x, native), 0.0) if "gate" in p.epilogue else None
+        return Operands(x, port("w", p.w, native), y, epilogue, "moments" in p.epilogue, diff, gate)
 
 
 @dataclass(frozen=True)
@@ -149,12 +161,13 @@ def _methods(job: ConvJob, target: Target) -> list[Method]:
     is_depthwise = bool(found)
     for place, count in enumerate(_counts_to_merge(p)):
         merged = _merged(p, count)
-        few = 1 if is_depthwise or place else 2 if p.groups > 1 else None
-        hopper = wgmma.methods(merged, given, target, job.training)[: few or _TIMED["wgmma"]]
-        ampere = mma.methods(merged, given, target, job.training)[: few or _TIMED["mma"]]
+        most = 1 if is_depthwise or place else _TIMED
+        hopper = list(itertools.islice(wgmma.methods(merged, given, target, job.training), most))
+        limits = _TIMED_BESIDE_WGMMA if hopper else {}
+        ampere = mma.methods(merged, given, target, job.training)[: limits.get("mma", most)]
         own = [*hopper, *ampere] if _suits_wgmma(merged, target) else [*ampere, *hopper]
         own = own if merged.weights < 2**31 and not (is_depthwise and place) else []
-        cudnn = vendor.cudnn_methods(merged, 2 if few else _TIMED["cudnn"])
+        cudnn = vendor.cudnn_methods(merged, min(limits.get("cudnn", most), most))
         cudnn = cudnn if count in (1, p.groups) else []
         cublas = vendor.cublas_methods(merged) if p.groups == 1 else []
         if _suits_cublas(merged):
@@ -168,8 +181,11 @@ def _methods(job: ConvJob, target: Target) -> list[Method]:
 
 
 def _suits_wgmma(p: Problem, target: Target) -> bool:
-    is_wide = min(p.w[1], p.w[0] // p.groups) >= (64 if target.is_quick else 32)
-    return is_wide and (target.is_quick or p.multiplications >= LEAST_FOR_WGMMA)
+    channels = p.w[0] // p.groups if p.result == "x" else p.w[1]
+    if target.is_quick:  # its maps may be tiny
+        return channels >= 64
+    is_wide = channels >= 64 or (channels >= 12 and channels % 4 == 0)
+    return is_wide and p.multiplications >= LEAST_FOR_WGMMA
 
 
 def _suits_cudnn(p: Problem, target: Target) -> bool:

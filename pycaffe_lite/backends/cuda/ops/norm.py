@@ -90,12 +90,22 @@ class Maps:
             "sum gradients", run, *launch.term_arguments(terms), mask, y, y.pitch if y else 0,
             slope, x, table, Out(g), g.pitch if g else 0, Out(partial), self.rows, self.channels,
         )  # fmt: skip
-        if needs_sums:
-            parts = run.grid[1]
-            self.b.emit(
-                "finish gradients", self.finish("finish_gradients", parts), partial, parts,
-                population, self.channels, table, self.b.scale_of(self.b.native), *diffs, Out(pull),
-            )  # fmt: skip
+        if partial:
+            self.finish_gradients(partial, diffs, table, pull, population)
+
+    def finish_gradients(
+        self,
+        partial: Tensor,
+        diffs: tuple[Out, Out],
+        table: Tensor | None = None,
+        pull: Tensor | None = None,
+        population: int = 0,
+    ) -> None:
+        parts = partial.shape[0]
+        self.b.emit(
+            "finish gradients", self.finish("finish_gradients", parts), partial, parts, population,
+            self.channels, table, self.b.scale_of(self.b.native), *diffs, Out(pull),
+        )  # fmt: skip
 
 
 class Norm:

@@ -59,6 +59,9 @@ class Operands(NamedTuple):
     wants_moments: bool = False
     #: The weights' diff, if it has the layout of the filters.
     diff: Out | None = None
+    #: For the gradient at x, if x comes from a ReLU: x as its `residual`, and its `slope`. A method
+    #: may take the gradient on through that ReLU. It then returns the sums of the channels.
+    gate: Epilogue | None = None
 
     def source_and_target(self, problem: Problem) -> tuple[Tensor, Tensor]:
         return (self.y, self.x) if problem.result == "x" else (self.x, self.y)

@@ -60,7 +60,7 @@ class Cublas(Method):
     """For filters of one cell and a stride of one, where each pass is a plain matrix product."""
 
     def emit(self, b: GpuEmitter, problem: Problem, operands: Operands) -> Tensor | None:
-        p, (x, w, y, epilogue, _, diff) = problem, operands
+        p, (x, w, y, epilogue, _, diff, _) = problem, operands
 
         def call(*arrays: Tensor | Out) -> None:
             b.emit(

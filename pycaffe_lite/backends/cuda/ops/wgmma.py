@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -62,17 +63,18 @@ class Wgmma(Method):
             shape = (self.shares * target.shape[0], *target.shape[1:])
             sums = b.new(shape, Format(channels_last=True))
         given = operands if sums is target else Operands(*operands[:3])
-        found = self._gathers(p, source.pitch, sums.pitch)
+        found = self.gathers_of(p, source.pitch, sums.pitch)
+        given = given if len(found) == 1 else given._replace(gate=None)
         moments = [self._emit(b, p, gather, given, source, sums) for gather in found]
         if sums is not target:
             finish(b, sums, target, operands.epilogue)
         return moments[0]
 
-    def _gathers(self, p: Problem, source_pitch: int, target_pitch: int) -> list[Gather]:
+    def gathers_of(self, p: Problem, source_pitch: int, target_pitch: int) -> list[Gather]:
         pitches = (target_pitch, source_pitch) if p.result == "x" else (source_pitch, target_pitch)
         return gathers.of(p, self.row // ITEM_BYTES[p.precision.maps], *pitches)
 
-    def _loads(self, gather: Gather) -> tuple[Gather, int, int]:
+    def loads(self, gather: Gather) -> tuple[Gather, int, int]:
         """The windows that the copy engine loads, the taps that each serves, and their halo."""
         if not self.shares_pixels:
             return gather, 1, 0
@@ -104,21 +106,22 @@ class Wgmma(Method):
     def _emit(
         self, b: GpuEmitter, p: Problem, gather: Gather, given: Operands, source: Tensor, y: Tensor
     ) -> Tensor | None:
-        (loads, taps, halo), tile = self._loads(gather), self.tile
+        (loads, taps, halo), tile = self.loads(gather), self.tile
         stages, shared_bytes = self._stages(taps, halo)
         # Its sums are about 0, so a large mean would cost strict float32 too many digits.
-        has_moments = given.wants_moments and not p.precision.is_strict
+        has_moments = bool(given.gate or (given.wants_moments and not p.precision.is_strict))
+        epilogue = given.gate or given.epilogue
         defines: dict[str, Any] = {
             **launch.storage(source, gather.width), "OUT": launch.C_TYPES[y.format.dtype],
             "IS_FP16": p.precision.maps == "float16", "IS_SPLIT": p.precision.is_strict,
             "ROW": self.row,
         }  # fmt: skip
         packed = self._packed(b, p, loads, given.w, taps, defines)
-        defines |= tile._asdict() | given.epilogue.defines | _instruction(p, tile.COLUMNS)
+        defines |= tile._asdict() | epilogue.defines | _instruction(p, tile.COLUMNS)
         kernel = launch.kernel(
             "wgmma", "convolve_wgmma", TAPS=taps, HALO=halo, STAGES=stages, MOMENTS=has_moments,
             Y_UNIT=math.gcd(gather.outputs, 16 // ITEM_BYTES[y.format.dtype]),
-            **defines,
+            GATES=bool(given.gate), **defines,
         )  # fmt: skip
         grid = self._grid(loads, p.groups, b.target.processors)
         windows = tensor_maps.Windows(
@@ -130,7 +133,7 @@ class Wgmma(Method):
         rows = grid[1] * 4 * tile.GROUPS
         moments = b.new((rows, 2, y.shape[1])) if has_moments else None
         b.emit(
-            p.name, run, source, packed, Out(y), *given.epilogue.arguments, Out(moments),
+            p.name, run, source, packed, Out(y), *epilogue.arguments, Out(moments),
             gather.outputs, gather.grid[1], y.size // self.shares, not b.training, loads.windows,
             gather.target.struct, multiplications=gather.multiplications * p.groups,
         )  # fmt: skip
@@ -160,7 +163,7 @@ class Wgmma(Method):
     def can_take(self, gather: Gather) -> bool:
         if self.shares_pixels and (gather.taps[1] < 2 or gather.stride[1] > 1):
             return False
-        loads, taps, halo = self._loads(gather)
+        loads, taps, halo = self.loads(gather)
         reach = max((count - 1) * step for count, step in zip(loads.taps, loads.step))
         return (
             max(map(abs, (*loads.corner, *_last_corner(loads)))) <= _FARTHEST_CORNER
@@ -170,21 +173,24 @@ class Wgmma(Method):
         )
 
     def cost(self, p: Problem, gather: Gather, processors: int) -> float:
-        """A guess at the cycles, which orders the methods. The tuner times the first few."""
-        (loads, taps, halo), tile = self._loads(gather), self.tile
+        """A guess at the cycles, which orders the methods. Its weights fit timings on an H100."""
+        (loads, taps, halo), tile = self.loads(gather), self.tile
         across, walkers, _ = self._grid(loads, p.groups, processors)
         blocks = -(-across * walkers * self.shares // processors)  # on a processor
-        tiles = blocks * -(-loads.pixels // (walkers * tile.rows))
+        tiles = -(-across * self.shares * -(-loads.pixels // tile.rows) // processors)
+        if tile.RESIDENT == 1:
+            tiles = blocks * -(-loads.pixels // (walkers * tile.rows))
         products = tile.rows / 64 * taps * self.row / 32 * (1.5 if p.precision.is_strict else 1)
-        multiplying = products * max(tile.COLUMNS / 2, 20 + tile.COLUMNS / 4)
-        loading = (tile.rows + halo + taps * tile.COLUMNS) * max(self.row, 64) / 56
-        waiting = 900 / self._stages(taps, halo)[0] / min(blocks, tile.RESIDENT)
-        summing = -(-loads.packs // self.shares) * max(multiplying, loading, waiting)
+        multiplying = products * max(tile.COLUMNS / 2, 18 + tile.COLUMNS / 4)
+        loading = 2.1 * (tile.rows + halo) + taps * tile.COLUMNS * self.row / 166
+        waiting = (1070 / self._stages(taps, halo)[0] + 76) / min(blocks, tile.RESIDENT)
+        step = (multiplying**3 + loading**3 + waiting**3) ** (1 / 3)  # they mostly overlap
         item_bytes = 4 if self.shares > 1 else ITEM_BYTES[p.precision.maps]
-        storing = tile.rows * min(tile.COLUMNS, loads.outputs) * item_bytes / 20 + 300
-        hidden = 0.8 * min(summing, storing) * (tiles - 1) if tile.RESIDENT > 1 else 0
-        adding = 2500 + self.shares * loads.pixels * loads.outputs * p.groups / 400
-        return tiles * (summing + storing) - hidden + adding * (self.shares > 1)
+        storing = tile.rows * min(tile.COLUMNS, loads.outputs) * item_bytes / 20 + 40
+        adding = 2800 + self.shares * loads.pixels * loads.outputs * p.groups / 450
+        return tiles * (-(-loads.packs // self.shares) * step + storing) + adding * (
+            self.shares > 1
+        )
 
 
 def _last_corner(loads: Gather) -> tuple[int, ...]:
@@ -231,32 +237,40 @@ def _shapes(p: Problem, channels: int, outputs: int) -> Iterator[Wgmma]:
             yield Wgmma(tile, row, shares_pixels)
 
 
-def methods(p: Problem, given: Operands, target: Target, training: bool) -> list[Wgmma]:
-    """The most promising first. Each tile comes once, in its best form."""
+def methods(p: Problem, given: Operands, target: Target, training: bool) -> Iterator[Wgmma]:
+    """The most promising first."""
     is_small = max(given.x.span, given.y.span, p.weights) < 2**31
     if not (target.has_wgmma and is_small and p.result != "w"):
-        return []
+        return
     if parts_of(p, training, target.is_quick) == 3:
-        return []
+        return
+    judged = replace(p, epilogue=())
+    if target.is_quick:  # its choices must hold for every size, so it judges by one
+        x = (1, p.x[1], *(128 * stride for stride in p.stride))
+        judged = replace(judged, x=x, y=(1, p.y[1], 128, 128))
+    for method in _ranked(judged, target.processors, not target.is_quick):
+        if all(map(method.can_take, method.gathers_of(p, 0, 0))):
+            yield method
+
+
+@functools.lru_cache(1024)
+def _ranked(p: Problem, processors: int, may_share: bool) -> list[Wgmma]:
+    """Each tile comes once in each form, with its best row."""
     channels, outputs = p.w[1], p.w[0] // p.groups
     channels, outputs = (outputs, channels) if p.result == "x" else (channels, outputs)
     costs: dict[Wgmma, float] = {}
-    by_row: dict[int, list[Gather]] = {}
+    longest: dict[int, Gather] = {}
     for method in _shapes(p, channels, outputs):
-        if method.row not in by_row:
-            by_row[method.row] = method._gathers(p, 0, 0)
-        if not all(map(method.can_take, by_row[method.row])):
+        if method.row not in longest:
+            longest[method.row] = max(method.gathers_of(p, 0, 0), key=lambda gather: gather.packs)
+        gather, tile = longest[method.row], method.tile
+        if not method.can_take(gather):
             continue
-        gather = max(by_row[method.row], key=lambda gather: gather.packs)
-        if target.is_quick:
-            gather = replace(gather, source=(1, channels, 128, 128), grid=(128, 128))
-        blocks = (
-            p.groups * -(-outputs // method.tile.COLUMNS) * -(-gather.pixels // method.tile.rows)
-        )
-        most = min(target.processors // blocks, method._loads(gather)[0].packs // 2)
-        for shares in {1} if target.is_quick or most < 2 else {1, most}:
+        blocks = p.groups * -(-outputs // tile.COLUMNS) * -(-gather.pixels // tile.rows)
+        most = min(processors // blocks, method.loads(gather)[0].packs // 2)
+        for shares in (1, most) if may_share and most > 1 else (1,):
             shared = replace(method, shares=shares)
-            costs[shared] = shared.cost(p, gather, target.processors)
+            costs[shared] = shared.cost(p, gather, processors)
     best: dict[object, Wgmma] = {}
     for method in sorted(costs, key=costs.__getitem__):
         best.setdefault((method.tile, method.shares_pixels, method.shares > 1), method)
