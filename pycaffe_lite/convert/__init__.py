@@ -4,6 +4,6 @@
 |---|---|
 | `to_caffe` | makes a deploy net of a Caffe model, and checks it |
 | `onnx_file` | reads an ONNX file safely, and runs it |
-| `importer`, `operators` | an ONNX graph as a Caffe net, with one table of operators |
+| `importer`, `operators`, `import_check` | an ONNX graph as a Caffe net, by a table of operators |
 | `sides`, `onnx_side`, `inputs`, `compare` | runs any kind of model, and finds where two part |
 """

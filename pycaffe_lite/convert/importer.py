@@ -1,4 +1,4 @@
-"""Turns an ONNX graph into a Caffe net, node by node, and checks it against ONNX Runtime.
+"""Turns an ONNX graph into a Caffe net, node by node.
 
 ONNX's own inference gives each node's shapes, before anything is computed. A node that reads only
 constants and shapes is then computed by ONNX's reference code. Any other becomes layers.
@@ -8,23 +8,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from pycaffe_lite.convert.onnx_file import MOST_VALUES, MOST_VALUES_IN_ALL, OnnxFile, Session
+from pycaffe_lite.convert.import_check import check_import
+from pycaffe_lite.convert.onnx_file import (
+    MOST_BYTES,
+    MOST_VALUES,
+    MOST_VALUES_IN_ALL,
+    OnnxFile,
+)
 from pycaffe_lite.convert.operators import OPERATORS, Site
-from pycaffe_lite.convert.to_caffe import check_any_batch, load_deployment
-from pycaffe_lite.core.arrays import HostArray, Shape
+from pycaffe_lite.core.arrays import Shape
 from pycaffe_lite.core.errors import DefinitionError, FormatError, ShapeError, printable
 from pycaffe_lite.export.caffe.arithmetic import constant
 from pycaffe_lite.export.caffe.draft import MOST_CONSTANT_VALUES, Deployment, Draft, Top
-from pycaffe_lite.export.check import Run, check
-from pycaffe_lite.export.part import NotExportable, Part, select_part
-from pycaffe_lite.export.sizes import Sizes, fixed_sizes
+from pycaffe_lite.export.part import NotExportable
 from pycaffe_lite.formats.forks import FORKS
-from pycaffe_lite.graph.dag import Value
 
 # isort: split
 import onnx
@@ -56,13 +57,19 @@ def import_onnx(
     walk.refuse_obstacles()
     tops = {name: walk.output(name) for name in names}
     deployment = walk.draft.finish(file.model.graph.name, tops, walk.notes())
-    return deployment, _check(file, deployment, walk, inputs)
+    # A tensor that many nodes share is stored once in ONNX, and once for each layer in Caffe.
+    if (size := sum(blob.nbytes for blobs in deployment.blobs for blob in blobs)) > MOST_BYTES:
+        problem = f"the net's weights would take {size:,} bytes, and Caffe reads 2 GiB"
+        raise FormatError(file.where, f"{problem}; import a part of it with -outputs")
+    own = (name for node in walk.nodes for name in node.output)
+    tensors = {x.name: name for name in own if isinstance(x := walk.values.get(name), Top)}
+    return deployment, check_import(file, deployment, inputs, names, tensors)
 
 
 class _Walk:
     def __init__(self, file: OnnxFile, outputs: list[str], stock: bool) -> None:
         graph = file.model.graph
-        self.file, self.stock, self.outputs = file, stock, outputs
+        self.file, self.stock = file, stock
         self.nodes = file.nodes_for(outputs)
         self.opsets = {
             "" if e.domain == "ai.onnx" else e.domain: e.version for e in file.model.opset_import
@@ -78,7 +85,7 @@ class _Walk:
         self.obstacles: list[tuple[onnx.NodeProto, str]] = []
         #: For each fork whose layer is used, the node that needs it.
         self.forks: dict[str, str] = {}
-        self.blob_values = 0
+        self._blob_values = 0
         self._constants_left = MOST_CONSTANT_VALUES + 8 * sum(v.size for v in self.values.values())
 
     def add_input(self, end: onnx.ValueInfoProto, shape: Shape) -> None:
@@ -227,8 +234,8 @@ class _Walk:
 
     def _count(self, node: onnx.NodeProto, shapes: list[Shape | None]) -> None:
         for shape in filter(None, shapes):
-            self.blob_values += math.prod(shape)
-            if math.prod(shape) > MOST_VALUES or self.blob_values > MOST_VALUES_IN_ALL:
+            self._blob_values += math.prod(shape)
+            if math.prod(shape) > MOST_VALUES or self._blob_values > MOST_VALUES_IN_ALL:
                 raise self._too_large(node, shape)
 
     def _stand_in(self, kind: onnx.TypeProto | None) -> object:
@@ -262,58 +269,7 @@ def _no_form(kind: str) -> str:
 def _shape(kind: onnx.TypeProto | None) -> Shape | None:
     if kind is None or not kind.tensor_type.HasField("shape"):
         return None
-    dims = kind.tensor_type.shape.dim
-    return (
-        tuple(size.dim_value for size in dims)
-        if all(s.HasField("dim_value") for s in dims)
-        else None
+    sizes = tuple(
+        s.dim_value if s.HasField("dim_value") else -1 for s in kind.tensor_type.shape.dim
     )
-
-
-def _check(file: OnnxFile, deployment: Deployment, walk: _Walk, inputs: dict[str, Shape]) -> float:
-    """Our net gets two of the model's batches at once, to show that its own batch size is free."""
-    net = load_deployment(deployment)
-    part = select_part(net._graph, walk.outputs)
-    own = {name for node in walk.nodes for name in node.output}
-    tensors = {
-        x.name: name for name, x in walk.values.items() if isinstance(x, Top) and name in own
-    }
-
-    def tensor_of(value: Value) -> str | None:
-        while (maker := part.graph.nodes[value.producer]).layer.type == "Split":
-            value = maker.inputs[0]
-        return tensors.get(value.name)
-
-    def attempt(sizes: Sizes) -> float:
-        def convert(watched: Part) -> Run:
-            found = {end: tensor_of(value) for end, value in watched.outputs.items()}
-            names = {end: name for end, name in found.items() if name} | {
-                n: n for n in part.outputs
-            }
-            session = file.session(list(names.values()))
-            return lambda given: _run(session, names, inputs, given, 2 if sizes is doubled else 1)
-
-        return check(part, sizes, net._forward, convert, "ONNX Runtime")
-
-    doubled = fixed = fixed_sizes(part)
-    if walk.blob_values < MOST_VALUES and all(inputs.values()):
-        shapes = {v: (2 * inputs[name][0], *inputs[name][1:]) for name, v in part.inputs.items()}
-        doubled = replace(fixed, other_shapes=shapes)
-        return check_any_batch(deployment, attempt, doubled, fixed)
-    return attempt(replace(fixed))
-
-
-def _run(
-    session: Session,
-    names: Mapping[str, str],
-    shapes: Mapping[str, Shape],
-    given: Mapping[str, HostArray],
-    batches: int,
-) -> dict[str, HostArray]:
-    unread = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
-    if batches == 1:
-        results = session(unread | dict(given))
-        return {end: np.asarray(results[name], np.float32) for end, name in names.items()}
-    halves = ({name: np.split(x, batches)[i] for name, x in given.items()} for i in range(batches))
-    parts = [_run(session, names, shapes, half, 1) for half in halves]
-    return {end: np.concatenate([np.atleast_1d(part[end]) for part in parts]) for end in names}
+    return None if min(sizes, default=0) < 0 else sizes

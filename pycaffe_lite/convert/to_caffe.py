@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from pycaffe_lite.core.arrays import HostArray
@@ -15,6 +15,8 @@ from pycaffe_lite.export.sizes import Sizes, find_sizes, fixed_sizes
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import read_net
 from pycaffe_lite.net import Net
+
+ONE_BATCH_SIZE = "The net is only for this batch size."
 
 
 def load_deployment(deployment: Deployment, fork: str = "") -> Net:
@@ -29,26 +31,14 @@ def load_deployment(deployment: Deployment, fork: str = "") -> Net:
     return net
 
 
-def run_net(net: Net, inputs: Mapping[str, HostArray]) -> None:
-    """A forward pass, at the sizes of these inputs."""
+def run_net(net: Net, inputs: Mapping[str, HostArray], planned: bool = True) -> None:
+    """A forward pass, at the sizes of these inputs. A plan keeps its own copy of the filters."""
     for name, values in inputs.items():
         net.blobs[name].storage.resize(values.shape)
         net.blobs[name].storage.store(values)
-    net.forward()
-
-
-def check_any_batch(
-    deployment: Deployment, attempt: Callable[[Sizes], float], free: Sizes, fixed: Sizes
-) -> float:
-    """Checks at another batch size. If only the net's own works, a note says so."""
-    try:
-        return attempt(free)
-    except DefinitionError:
-        if free.other_shapes == fixed.other_shapes:
-            raise
-    difference = attempt(fixed)
-    deployment.notes.append("The net is only for this batch size.")
-    return difference
+    last = len(net.layers) - 1
+    for first, end in [(0, last)] if planned else ((i, i) for i in range(last + 1)):
+        net._forward(first, end)
 
 
 def to_caffe(net: Net, part: Part, fold: bool, stock: bool) -> tuple[Deployment, float]:
@@ -61,13 +51,19 @@ def to_caffe(net: Net, part: Part, fold: bool, stock: bool) -> tuple[Deployment,
         names |= {end: end for end in part.outputs}
 
         def run(inputs: Mapping[str, HostArray]) -> dict[str, HostArray]:
-            run_net(new, inputs)
+            run_net(new, inputs, planned=False)
             return {end: new.blobs[name].storage.peek() for end, name in names.items() if name}
 
         return run
 
-    def attempt(sizes: Sizes) -> float:
-        return check(part, sizes, net._forward, convert, "The new net")
+    def attempt(sizes: Sizes) -> tuple[Deployment, float]:
+        return result.deployment, check(part, sizes, net._forward, convert, "The new net")
 
-    sizes = find_sizes(part, warns=False), fixed_sizes(part)
-    return result.deployment, check_any_batch(result.deployment, attempt, *sizes)
+    free, fixed = find_sizes(part, warns=False), fixed_sizes(part)
+    try:
+        return attempt(free)
+    except DefinitionError:
+        if not (stock and free.axes):  # only a stock form may be bound to a batch size
+            raise
+    result.deployment.notes.append(ONE_BATCH_SIZE)
+    return attempt(fixed)

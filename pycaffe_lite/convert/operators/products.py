@@ -103,7 +103,7 @@ def _pooling(s: Site) -> Top:
     if largest and window.rank == 2 and max(window.dilation) > 1:
         return _dilated_pooling(s, window, out)
     counted = zip(window.pad, ends) if s.attribute("count_include_pad") else [(0, 0)] * len(out)
-    return windows.pool(s.x, window, out, largest, list(counted))
+    return windows.pool(s.x, window, out, largest, list(counted), bool(s.attribute("ceil_mode")))
 
 
 def _dilated_pooling(s: Site, window: Window, out: Shape) -> Top:

@@ -22,6 +22,8 @@ _IMPLIED = {
     "SoftmaxWithLossOHEM": "Softmax",
     "SigmoidCrossEntropyLoss": "Sigmoid",
 }
+#: The losses that judge more than their first bottom.
+_JUDGED_BOTTOMS = {"ContrastiveLoss": 2, "MultiBoxLoss": 3}
 #: No state has this stage. A layer that is left out so still tells which fork the net is for.
 _NEVER = pb.NetStateRule(stage=["\nnever"])
 
@@ -55,8 +57,9 @@ def deploy_definition(
     """
     entries, is_for_testing = _chosen_layers(file, state)
     sources = _sources(entries)
-    entries, predictions = _with_predictions(entries, sources)
-    outputs = list(outputs) or predictions
+    entries, probabilities = _with_probabilities(entries)
+    is_training_file, is_whole = any(map(_is_loss, entries)), not outputs
+    outputs = list(outputs) or _predictions(entries, sources, probabilities)
     if not outputs:
         raise DefinitionError(file.where, "the net has no outputs; name some with -outputs")
     known = {name for entry in entries for name in entry.spec.top}
@@ -65,10 +68,8 @@ def deploy_definition(
             problem = f'the net has no blob "{printable(name)}"{suggestion(name, known)}'
             raise DefinitionError(file.where, problem)
     kept, needed = _needed(entries, outputs)
-    if outputs is predictions:  # a deploy net keeps even the inputs that nothing reads
-        declared = [entry for entry in sources if entry.spec.type == "Input"]
-        has_loss = any(map(_is_loss, entries))
-        needed.update(name for entry in declared for name in entry.spec.top if not has_loss)
+    if is_whole and not is_training_file:  # a deploy net keeps even the inputs that nothing reads
+        needed.update(name for e in sources if e.spec.type == "Input" for name in e.spec.top)
     inputs = [name for entry in sources for name in entry.spec.top if name in needed]
     shapes = named_shapes(shapes, inputs, file.where)
 
@@ -78,7 +79,7 @@ def deploy_definition(
             layers.append(_as_input(file, state, entry, names, shapes))
             notes += _preprocessing(entry.spec, names)
     layers += [entry for entry in kept if entry not in sources]
-    if not is_for_testing and any(map(_is_loss, entries)):
+    if is_training_file and not is_for_testing:
         notes += _use_stored_statistics(layers)
     return Deploy(_only(file, layers), outputs, notes)
 
@@ -117,6 +118,10 @@ def _chosen_layers(file: NetFile, state: pb.NetState) -> tuple[list[_Entry], boo
             file.where, f"{problem}; {advice if stages else 'add an Input layer'}"
         )
     is_for_testing = chosen is testing and any(e.spec.include or e.spec.exclude for e in testing)
+    if not any(map(_is_loss, chosen)):  # training's losses still tell what the scores mean
+        made = {name for entry in chosen for name in entry.spec.top}
+        own = (entry for entry in training if entry.spec.type in _IMPLIED)
+        chosen += [e for e in own if made >= {*e.spec.bottom} and made.isdisjoint(e.spec.top)]
     for entry in chosen:
         spec, entry.spec = entry.spec, pb.LayerParameter()
         entry.spec.CopyFrom(spec)
@@ -145,61 +150,76 @@ def _is_loss(entry: _Entry) -> bool:
     return is_own or (spec.type in known and known[spec.type].is_loss)
 
 
-def _with_predictions(
-    entries: list[_Entry], sources: list[_Entry]
-) -> tuple[list[_Entry], list[str]]:
-    """Adds the layers that the losses imply. Also names the blobs that a user of the net wants."""
+def _with_probabilities(entries: list[_Entry]) -> tuple[list[_Entry], dict[_Entry, str]]:
+    """Adds the layers that the losses imply, unless they are there. Also gives the top of each."""
     taken = {name for entry in entries for name in (entry.spec.name, *entry.spec.top)}
-    plain = {
-        (e.spec.type, e.spec.bottom[0]): e.spec.top[0]
-        for e in entries
-        if e.spec.bottom and e.spec.top
-    }
-    losses = list(filter(_is_loss, entries))
-    implying = [entry for entry in losses if entry.spec.type in _IMPLIED]
-    chief = max(reversed(implying), key=lambda e: sum(e.spec.loss_weight or [1]), default=None)
-    given = {name for entry in sources for name in entry.spec.top}
-
-    result, predicted, scores, unread = [], [], set[str](), dict[str, None]()
+    present = {(e.spec.type, *e.spec.bottom): name for e in entries for name in e.spec.top}
+    losses = [entry for entry in entries if entry.spec.type in _IMPLIED and entry.spec.bottom]
+    chief = max(reversed(losses), key=lambda e: sum(e.spec.loss_weight or [1]), default=None)
+    result, tops = [], {}
     for entry in entries:
-        spec = entry.spec
         result.append(entry)
-        for name in spec.bottom:
+        if not (entry.spec.bottom and (kind := _IMPLIED.get(entry.spec.type))):
+            continue
+        scores = entry.spec.bottom[0]
+        if (kind, scores) not in present:
+            name = "prob" if entry is chief and "prob" not in taken else f"{scores}_prob"
+            while name in taken:
+                name += "_"
+            taken.add(present.setdefault((kind, scores), name))
+            spec = pb.LayerParameter(name=name, type=kind, bottom=[scores], top=[name])
+            if entry.spec.softmax_param.HasField("axis"):
+                spec.softmax_param.axis = entry.spec.softmax_param.axis
+            result.append(_Entry(spec, replace(entry.where, layer=name, layer_type=kind)))
+        tops[entry] = present[kind, scores]
+    return result, tops
+
+
+def _predictions(
+    entries: list[_Entry], sources: list[_Entry], probabilities: Mapping[_Entry, str]
+) -> list[str]:
+    """The blobs that a user of the net wants: what its losses judge, and its loose ends."""
+    given = [name for entry in sources for name in entry.spec.top]
+    losses = list(filter(_is_loss, entries))
+    judges = losses or list(filter(_is_metric, entries))
+    judged = []
+    for entry in judges:
+        own = entry.spec.bottom[: _JUDGED_BOTTOMS.get(entry.spec.type, 1)]
+        judged += [probabilities[entry]] if entry in probabilities else own
+    judged = [name for name in judged if name not in given]
+
+    # A margin, as in face nets, makes the scores depend on the labels. The net ends before it.
+    labels = {name for entry in judges for name in entry.spec.bottom[1:] if name in given[1:]}
+    labelled = _reached(entries, labels)
+    before = _needed(entries, [name for name in judged if name in labelled])[0]
+    judged += [n for e in before if labels.intersection(e.spec.bottom) for n in e.spec.bottom[:1]]
+    judged = [name for name in judged if name not in labelled] or judged
+
+    unread: dict[str, None] = {}
+    for entry in entries:
+        for name in entry.spec.bottom:
             unread.pop(name, None)
-        is_metric = spec.type.lower().endswith(("accuracy", "evaluate"))
-        is_loss = _is_loss(entry)
-        if is_loss or is_metric or scores.intersection(spec.bottom):
-            scores.update(spec.top)
-        elif entry not in sources:
-            unread.update(dict.fromkeys(spec.top))
-        if is_loss and spec.bottom and (kind := _IMPLIED.get(spec.type)):
-            if not (name := plain.get((kind, spec.bottom[0]), "")):
-                name = (
-                    "prob" if entry is chief and "prob" not in taken else f"{spec.bottom[0]}_prob"
-                )
-                while name in taken:
-                    name += "_"
-                taken.add(plain.setdefault((kind, spec.bottom[0]), name))
-                implied = pb.LayerParameter(
-                    name=name, type=kind, bottom=spec.bottom[:1], top=[name]
-                )
-                if spec.softmax_param.HasField("axis"):
-                    implied.softmax_param.axis = spec.softmax_param.axis
-                result.append(_Entry(implied, replace(entry.where, layer=name, layer_type=kind)))
-            predicted.append(name)
-        elif is_loss:
-            count = {"ContrastiveLoss": 2, "MultiBoxLoss": 3}.get(spec.type, 1)
-            predicted += [name for name in spec.bottom[:count] if name not in given]
-        elif is_metric and not losses:
-            predicted += spec.bottom[:1]
-    if not predicted:
-        return result, list(unread)
-    # Any other loose end that needs a further input, such as the labels, is for training.
-    others = given - _needed(result, predicted)[1]
-    for entry in result:
-        if others.intersection(entry.spec.bottom):
-            others.update(entry.spec.top)
-    return result, list(dict.fromkeys([*predicted, *(n for n in unread if n not in others)]))
+        unread.update(dict.fromkeys(entry.spec.top if entry not in sources else ()))
+    # A loose end is for training if it follows a score, or needs a further input.
+    scores = {n for e in entries if _is_loss(e) or _is_metric(e) for n in e.spec.top}
+    further = set(given) - _needed(entries, judged)[1] if judged else set()
+    training = _reached(entries, scores | further)
+    return list(dict.fromkeys([*judged, *(name for name in unread if name not in training)]))
+
+
+def _is_metric(entry: _Entry) -> bool:
+    """Whether it scores its first bottom, or writes that to a file."""
+    kind = entry.spec.type
+    return kind.lower().endswith(("accuracy", "evaluate")) or kind in ("HDF5Output", "MatWrite")
+
+
+def _reached(entries: list[_Entry], blobs: set[str]) -> set[str]:
+    """These blobs, and all that are computed from them."""
+    reached = set(blobs)
+    for entry in entries:
+        if reached.intersection(entry.spec.bottom):
+            reached.update(entry.spec.top)
+    return reached
 
 
 def _needed(entries: list[_Entry], outputs: Sequence[str]) -> tuple[list[_Entry], set[str]]:

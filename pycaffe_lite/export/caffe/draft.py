@@ -231,6 +231,6 @@ class _Names:
         name = wish
         while not name or name in self._takers or (name != wish and name in self._wishes):
             self._takers[wish] += 1
-            name = f"{wish}_{self._takers[wish]}"
+            name = f"{wish}__{self._takers[wish]}"
         self._takers[name] = 1
         return name

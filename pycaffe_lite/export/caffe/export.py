@@ -67,6 +67,8 @@ def rewrite(part: Part, fold: bool = False, stock_only: bool = False) -> Rewritt
             continue
         draft.enter(node.name)
         spec, blobs = _copy(node), [blob.storage.peek() for blob in layer.blobs]
+        if any(node.changed_by_forward):  # as by the check's
+            blobs = [blob.copy() for blob in blobs]
         is_stock = stock_only and _make_stock(node, spec)
         try:
             if step.taken and step.taken[0] is node:
@@ -74,7 +76,8 @@ def rewrite(part: Part, fold: bool = False, stock_only: bool = False) -> Rewritt
             else:
                 blobs = _folded(step, spec, blobs) if step.taken else blobs
                 if is_stock or not stock_only:
-                    is_in_place = any(map(node.is_in_place, range(len(node.outputs))))
+                    is_safe = not stock_only or layer.type in stock.IN_PLACE
+                    is_in_place = is_safe and any(map(node.is_in_place, range(len(node.outputs))))
                     made = draft.add_layer(spec, bottoms, node.top_shapes, blobs, is_in_place)
                     copied[node] = spec
                 else:
@@ -196,6 +199,10 @@ def _copy(node: Node) -> pb.LayerParameter:
 def _make_stock(node: Node, spec: pb.LayerParameter) -> bool:
     """Strips `spec` of the forks' fields. Returns whether Caffe 1.0 then computes the same."""
     layer, additions = node.layer, stock.strip_additions(spec)
+    if spec.type == "BatchNorm":  # Caffe 1.0 freezes the statistics, and aborts if told otherwise
+        spec.ClearField("param")
+    if spec.HasField("convolution_param") and len(node.bottom_shapes[0]) > 4:
+        spec.convolution_param.ClearField("weight_filler")  # which aborts beyond four axes
     if spec.type not in stock.TYPES or type(layer) is not REGISTRY[spec.type]:
         return False
     if isinstance(layer, Pooling):

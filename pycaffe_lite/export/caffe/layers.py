@@ -81,7 +81,9 @@ def _pooling(layer: Pooling, node: Node, blobs: list[Any], x: Sequence[Top]) -> 
     if window.rank == 2 and layer.round_up and out == pooled_size(window, size):
         settings = windows.pooling_settings(window, largest)
         return x[0].draft.add("Pooling", x, node.top_shapes[0], pooling_param=settings)
-    return windows.pool(x[0], window, out, largest, list(zip(window.pad, window.pad)))
+    return windows.pool(
+        x[0], window, out, largest, list(zip(window.pad, window.pad)), layer.round_up
+    )
 
 
 @rewrites(BatchNorm, BN)

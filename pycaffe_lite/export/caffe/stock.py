@@ -15,6 +15,19 @@ TYPES = frozenset(
     Sigmoid SigmoidCrossEntropyLoss Silence Slice Softmax SoftmaxWithLoss Split TanH Threshold
     Tile""".split()  # noqa: SIM905
 )
+#: The types that it computes rightly in place.
+IN_PLACE = (
+    "BatchNorm",
+    "Bias",
+    "Dropout",
+    "ELU",
+    "Power",
+    "PReLU",
+    "ReLU",
+    "Scale",
+    "Sigmoid",
+    "TanH",
+)
 #: Our schema numbers the additions above this, but for these.
 _LAST_NUMBER = 146
 _LOW_ADDITIONS = {
@@ -34,8 +47,11 @@ def strip_additions(message: Message) -> list[str]:
             message.DESCRIPTOR.name, ()
         ):
             message.ClearField(field.name)
-            if not isinstance(value, pb.FillerParameter) and value != getattr(message, field.name):
+            is_idle = isinstance(value, pb.FillerParameter) or field.name == "strict_dim"
+            if not is_idle and value != getattr(message, field.name):
                 found.append(field.name)
+        elif field.name == "engine" and value == pb.ConvolutionParameter.CUDNN:
+            message.ClearField("engine")  # a build that has cuDNN takes it anyway, and others abort
         elif isinstance(value, pb.FillerParameter):
             if value.type not in ("constant", "gaussian", "msra", "uniform", "xavier", "bilinear"):
                 message.ClearField(field.name)

@@ -20,6 +20,8 @@ from pycaffe_lite.export.caffe.moves import as_maps, reshape, with_size
 from pycaffe_lite.export.part import NotExportable
 from pycaffe_lite.layers.pool_methods import empty_windows, pooled_size
 
+#: For each axis, a number of cells before it and one after it.
+Margins = Sequence[tuple[int, int]]
 #: For a layer that the user renames, to learn it afresh.
 FILLER = {"type": "xavier"}
 
@@ -62,11 +64,12 @@ def deconvolve(x: Top, blobs: Sequence[HostArray], window: Window, out: Shape, g
 
 
 def pool(
-    x: Top, window: Window, out: Shape, largest: bool, counted: Sequence[tuple[int, int]]
+    x: Top, window: Window, out: Shape, largest: bool, counted: Margins, rounds_up: bool
 ) -> Top:
     """The maximum or the mean of each of `out` windows.
 
     A mean divides by the window's cells in the input, and in `counted` more before and after it.
+    `rounds_up` tells how the windows are counted at other sizes.
     """
     if max(window.dilation) > 1:
         raise NotExportable("the taps of its windows lie apart")
@@ -75,12 +78,12 @@ def pool(
     ):
         raise NotExportable("one of its windows lies wholly outside the input")
     if window.rank == 2:
-        return _pool_maps(x, window, out, largest, counted)
+        return _pool_maps(x, window, out, largest, counted, rounds_up)
     for i, axis in enumerate(range(2, x.rank)):  # one axis after another comes to the same
         own = Window(*((sizes[i],) for sizes in vars(window).values()))
         maps = as_maps(x, axis, axis)
         size = out[i], maps.shape[3]
-        y = _pool_maps(maps, _with_width(own), size, largest, [counted[i], (0, 0)])
+        y = _pool_maps(maps, _with_width(own), size, largest, [counted[i], (0, 0)], rounds_up)
         x = reshape(y, with_size(x.shape, axis, out[i]))
     return x
 
@@ -93,7 +96,7 @@ def pooling_settings(window: Window, largest: bool) -> dict[str, Any]:
 
 
 def _pool_maps(
-    x: Top, window: Window, out: Shape, largest: bool, counted: Sequence[tuple[int, int]]
+    x: Top, window: Window, out: Shape, largest: bool, counted: Margins, rounds_up: bool
 ) -> Top:
     """Caffe rounds the number of windows up, and pads both ends alike.
 
@@ -103,20 +106,14 @@ def _pool_maps(
     size, own = x.shape[2:], window
     found = pooled_size(window, size)
     is_enough = all(map(int.__ge__, found, out)) and not any(empty_windows(window, size, found))
-    if is_enough and not x.draft.any_size:
-        picks = [Filter(np.eye(1, n - count + 1)[0]) for n, count in zip(found, out)]
+    if is_enough and (rounds_up or not x.draft.any_size):
+        picks = [_single_tap(0, n - count + 1, 1) for n, count in zip(found, out)]
     else:
         axes = zip(size, out, window.kernel, window.stride, window.pad)
-        ends = [max((count - 1) * step + k - n - p, p) for n, count, k, step, p in axes]
-        own = Window(window.kernel, (1, 1), tuple(ends), (1, 1))
-        picks = []
-        for n, count, end, before, step in zip(
-            pooled_size(own, size), out, ends, window.pad, window.stride
-        ):
-            skipped = end - before
-            picks.append(
-                Filter(np.eye(1, max(skipped + 1, n + 1 - count * step), skipped)[0], step)
-            )
+        pads = tuple(max((count - 1) * step + k - n - p, p) for n, count, k, step, p in axes)
+        own = Window(window.kernel, (1, 1), pads, (1, 1))
+        axes = zip(pooled_size(own, size), out, window.stride, pads, window.pad)
+        picks = [_single_tap(p - q, n + 1 - count * step, step) for n, count, step, p, q in axes]
     shape = *x.shape[:2], *pooled_size(own, size)
     y = x.draft.add("Pooling", [x], shape, pooling_param=pooling_settings(own, largest))
     y = filter_maps(y, *picks)
@@ -132,6 +129,10 @@ def _pool_maps(
     return scale_cells(y, *gains)
 
 
+def _single_tap(place: int, least_size: int, stride: int) -> Filter:
+    return Filter(np.eye(1, max(place + 1, least_size), place)[0], stride)
+
+
 def _with_width(window: Window) -> Window:
     return Window((*window.kernel, 1), (*window.stride, 1), (*window.pad, 0), (*window.dilation, 1))
 
@@ -139,6 +140,7 @@ def _with_width(window: Window) -> Window:
 def _filter(
     kind: str, x: Top, blobs: Sequence[HostArray], window: Window, group: int, item: Shape
 ) -> Top:
-    settings = window_settings(window) | {"num_output": item[0], "weight_filler": FILLER}
+    settings = window_settings(window) | {"num_output": item[0]}
+    settings["weight_filler"] = FILLER if window.rank == 2 else None  # or Caffe 1.0 would abort
     settings |= {"group": group if group > 1 else None, "bias_term": len(blobs) > 1}
     return x.draft.add(kind, [x], (x.shape[0], *item), blobs, True, convolution_param=settings)

@@ -1,0 +1,1 @@
+from tests.cli.conftest import _work_in_tmp_path, caffe, gpu_flags  # noqa: F401
