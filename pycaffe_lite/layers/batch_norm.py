@@ -64,9 +64,9 @@ class BatchNorm(Layer):
         if self.training and (is_frozen or self.spec.batch_norm_param.use_global_stats):
             warn(
                 self.where.at("param" if is_frozen else "use_global_stats"),
-                "as in NVCaffe, training uses the batch's statistics and learns the scale and the "
-                "bias, whatever use_global_stats and the param entries say; to freeze them, use a "
-                "plain BatchNorm and a Scale layer, which take the same weights",
+                "as in NVCaffe, the scale and the bias learn whatever the param entries say, and "
+                "training uses the batch's statistics whatever use_global_stats says; to freeze "
+                "them, use a plain BatchNorm and a Scale layer, which take the same weights",
             )
         for entry in entries[3:]:
             entry.lr_mult = entry.decay_mult = 1

@@ -1,5 +1,6 @@
 """The expected lines are worked by hand from the formats in SSD's detection_output_layer.cpp."""
 
+import functools
 import json
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 from pycaffe_lite.core.errors import CaffeWarning, DefinitionError
+from tests.support.data_nets import counting_lmdb
 from tests.support.small_nets import layer, small_net
 
 LABELS = "".join(
@@ -24,19 +26,23 @@ def _lists(tmp_path, monkeypatch):
     Path("sizes.txt").write_text("a 100 200\nb 50 50\n42 400 100\n")
 
 
-def detector(form, more=""):
+def detector_net(form, more="", source=""):
     options = f"""detection_output_param {{ num_classes: 3 confidence_threshold: 0.1
         save_output_param {{ output_directory: "new/out" output_name_prefix: "det" {more}
         output_format: "{form}" label_map_file: "labels.txt" name_size_file: "sizes.txt" }} }}"""
-    net = small_net(
-        layer("DetectionOutput", "offsets scores priors", "rows", options),
+    return small_net(
+        source, layer("DetectionOutput", "offsets scores priors", "rows", options),
         offsets=np.zeros((2, 8)), scores=np.zeros((2, 6)), priors=PRIORS,
     )  # fmt: skip
-    return lambda *scores: net.forward(**inputs(net, scores))
 
 
-def inputs(net, scores):
-    return {name: net.blobs[name].data for name in net.inputs} | {"scores": np.array(scores)}
+def detect_in(net, *scores):
+    net.blobs["scores"].data[...] = scores
+    return net.forward()
+
+
+def detector(form, more=""):
+    return functools.partial(detect_in, detector_net(form, more))
 
 
 def written():
@@ -71,6 +77,16 @@ def test_coco_gets_numbers_for_ids_and_the_letterbox_is_undone():
         {"image_id": 42, "category_id": "cup", "bbox": [0, 100, 100, 200], "score": 0.5},
         {"image_id": 42, "category_id": 17, "bbox": [50, 200, 50, 50], "score": 0.25},
     ]
+
+
+def test_the_names_follow_a_source_that_resumed():
+    counting_lmdb("db", 3)
+    source = layer("Data", "", "data label", 'data_param { source: "db" batch_size: 2 }')
+    net = detector_net("ILSVRC", "num_test_image: 2", source)
+    reader = net.layer_dict["data"]
+    reader.seek(reader.tell()._replace(rows=2))
+    assert detect_in(net, CUP, CUP)["label"].tolist() == [2, 0]
+    assert [line.split()[0] for line in written()["det.txt"].splitlines()] == ["42", "a"]
 
 
 def test_a_published_net_that_names_its_authors_lists_runs():
