@@ -23,9 +23,9 @@ Value = TypeVar("Value")
 STAGES = (
     "plan", "fuse", "scale_into_norm", "norm_into_conv", "add_into_producer", "relu_into_producer",
     "pool_into_producer", "prelu_into_conv", "add_after_activation", "into_deconv", "pool_into_lrn",
-    "trace_layers", "join_traced", "join_siblings", "tuned", "tuner", "wgmma", "slices",
-    "moments", "gates", "quick", "memory", "streams", "replay", "split",
-    "early", "winograd", "decoders", "mpi",
+    "trace_layers", "join_traced", "formula_into_conv", "join_siblings", "tuned", "tuner", "wgmma",
+    "slices", "moments", "gates", "quick", "memory", "streams", "replay", "split", "early",
+    "winograd", "decoders", "mpi",
 )  # fmt: skip
 
 

@@ -206,7 +206,7 @@ def join_siblings(plan: Plan) -> None:
         is_simple = not any(map(op.find, (Add, Pool, Prelu))) and node.top_shapes[0][1] % 8 == 0
         if is_simple and x.producer in splits and not any(x in call.outputs for call in calls):
             gradients = x.has_gradient, plan.runs_backward(op), node.param_gradients[0]
-            kinds = *(type(part.op) for part in op.parts), slope_of(op)
+            kinds = tuple(Norm if isinstance(part.op, Norm) else part.op for part in op.parts)
             families[x.producer, conv, kinds, gradients, tuple(map(id, calls))].append(op)
     for family in families.values():
         # A reader may need a copy of its part, which must cost less than the reads that are saved.

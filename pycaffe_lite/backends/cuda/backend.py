@@ -21,10 +21,11 @@ from pycaffe_lite.backends.cuda.capability import capability
 from pycaffe_lite.backends.cuda.convolutions import Problem
 from pycaffe_lite.backends.cuda.cublas import Cublas
 from pycaffe_lite.backends.cuda.cudnn import Cudnn
+from pycaffe_lite.backends.cuda.driver import AMPERE, HOPPER
 from pycaffe_lite.backends.cuda.faults import Faults
 from pycaffe_lite.backends.cuda.launch import kernel
 from pycaffe_lite.backends.cuda.ops import eager
-from pycaffe_lite.backends.cuda.ops.base import AMPERE, HOPPER, Target
+from pycaffe_lite.backends.cuda.ops.base import Target
 from pycaffe_lite.backends.cuda.ops.builder import CudaBuilder
 from pycaffe_lite.backends.cuda.program import CudaProgram
 from pycaffe_lite.backends.cuda.staging import Staging

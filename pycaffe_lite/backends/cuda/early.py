@@ -15,7 +15,6 @@ import numpy as np
 
 from pycaffe_lite.backends.cuda import driver
 from pycaffe_lite.backends.cuda.capability import capability
-from pycaffe_lite.backends.cuda.ops.base import HOPPER
 from pycaffe_lite.core import settings
 
 _PROGRAMMATIC_STREAM_SERIALIZATION = 6
@@ -40,7 +39,7 @@ def is_possible() -> bool:
     """Only recordings leave the default stream. They need Hopper and the driver of CUDA 12.3."""
     return (
         cupy.cuda.get_current_stream().ptr != 0
-        and capability(cupy.cuda.Device().id) >= HOPPER
+        and capability(cupy.cuda.Device().id) >= driver.HOPPER
         and cupy.cuda.runtime.driverGetVersion() >= 12030
         and not settings.disabled("early")
     )

@@ -10,7 +10,7 @@ import numpy as np
 
 from pycaffe_lite.backends.cuda import launch, replay
 from pycaffe_lite.backends.cuda.capability import capability
-from pycaffe_lite.backends.cuda.ops.base import AMPERE
+from pycaffe_lite.backends.cuda.driver import AMPERE
 from pycaffe_lite.backends.cuda.program import CudaProgram
 from pycaffe_lite.core.arrays import Device
 from pycaffe_lite.core.errors import printable

@@ -219,6 +219,32 @@ def test_volumes(name, limit):
     check(VOLUMES[name], limit, VOLUME)
 
 
+ACTIVATIONS = {
+    "ReLU6": layer("ReLU6", "c", "r"),
+    "Swish": layer("Swish", "c", "r"),
+    "x sigmoid(x)": layer("Sigmoid", "c", "s")
+    + layer("Eltwise", "c s", "r", "eltwise_param { operation: PROD }"),
+    "ReLU and Power": layer("ReLU", "c", "s")
+    + layer("Power", "s", "r", "power_param { shift: 2 }"),
+}
+
+
+@pytest.mark.parametrize("groups", [1, 16])
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_inference_puts_any_elementwise_activation_into_the_convolution(name, groups, limit):
+    layers = conv("a", "c", f"num_output: 16 group: {groups} kernel_size: 3") + ACTIVATIONS[name]
+    net = check(layers + conv("r", "y", "num_output: 8 kernel_size: 1"), limit, training=False)
+    assert "generated" not in own_kernels(net)
+
+
+@pytest.mark.parametrize("kind", ["ShuffleChannel", "Softmax", "Bias"])
+def test_what_is_not_elementwise_stays_out_of_the_convolution(kind, limit):
+    options = "shuffle_channel_param { group: 2 }" * (kind == "ShuffleChannel")
+    layers = conv("a", "c", "num_output: 16 kernel_size: 3") + layer("TanH", "c", "t")
+    layers += layer(kind, "t", "r", options) + conv("r", "y", "num_output: 8 kernel_size: 1")
+    assert "generated" in own_kernels(check(layers, limit, training=False))
+
+
 @pytest.mark.parametrize("kind", ["Convolution", "Deconvolution"])
 def test_lines(kind, limit):
     layers = conv("a", "c", "num_output: 12 kernel_size: 5 stride: 2 pad: 1", kind)

@@ -60,6 +60,11 @@ CASES = {
         conv(f"num_output: 44 {SAME}") + layer("PReLU", "c", "p") + layer("Eltwise", "a p", "y"),
         (2, 44, 5, 7), False,
     ),
+    "ReLU6": (
+        conv(f"num_output: 32 {SAME}", top="b") + layer("ReLU6", "b", "b", name="six")
+        + conv("num_output: 8 kernel_size: 1", "b"),
+        (2, 16, 5, 7), False,
+    ),
     "slices": (
         conv("num_output: 32 kernel_size: 1", top="b")
         + conv("num_output: 8 kernel_size: 1", top="d")

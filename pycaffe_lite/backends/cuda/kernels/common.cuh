@@ -143,7 +143,7 @@ INLINE float larger(float a, float b) {
 // What follows a convolution's sums: `Epilogue` in ops/operands.py. With RESIDUAL another map is added,
 // before the activation or with ADDS_LAST after it. With LEAKS, what is negative is multiplied by
 // its channel's entry of `slopes`, or without those by `slope`. Otherwise `slope` is 0 for a ReLU,
-// and 1 for none.
+// and 1 for none. A FORMULA, from ops/formulas.py, is a further activation.
 #define EPILOGUE_PARAMETERS const T* bias, const T* residual, float slope, const float* slopes
 
 INLINE float slope_at(const float* slopes, int channel, float slope) {
@@ -154,6 +154,9 @@ INLINE float slope_at(const float* slopes, int channel, float slope) {
 INLINE float activate(float sum, float other, float slope) {
   if (RESIDUAL && !ADDS_LAST) sum += other;
   sum = !LEAKS ? larger(sum, slope ? -INFINITE : 0.f) : sum < 0 ? slope * sum : sum;
+#if defined(FORMULA)
+  FORMULA
+#endif
   return ADDS_LAST ? sum + other : sum;
 }
 #endif

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 from pycaffe_lite.backends.cuda import launch
 from pycaffe_lite.backends.cuda.convolutions import Library
-from pycaffe_lite.backends.cuda.ops.choice import Choices, Job, Method
+from pycaffe_lite.backends.cuda.driver import AMPERE, HOPPER
 from pycaffe_lite.core import ops, settings
 from pycaffe_lite.core.arrays import Array, Device, Shape
 from pycaffe_lite.core.memory import Memory
@@ -19,10 +20,13 @@ from pycaffe_lite.plan.ir import FusedOp, ParamRef, Plan
 from pycaffe_lite.plan.lower import Builder
 from pycaffe_lite.plan.steps import PLAIN, Buffer, Format, Out, Tensor
 
-#: Tensor cores for bfloat16 and tf32 came with Ampere. Hopper has warp groups and early launches.
-AMPERE, HOPPER = 80, 90
 #: Weights that are narrowed on their way to the card go in pieces of this many.
 PIECE = 1 << 22
+
+
+class Choices(Protocol):
+    def known(self, job: Any, methods: Sequence[Any]) -> Any:
+        """The fastest of a job's methods (see choice.py), or None if they have not been timed."""
 
 
 @dataclass(frozen=True)
@@ -64,8 +68,9 @@ class GpuEmitter(Emitter):
     def __init__(self, native: Format, training: bool) -> None:
         super().__init__(native, training)
         #: The jobs that were emitted by the rule, though timing might find a faster method.
-        self.untuned: list[Job] = []
-        self.methods: dict[Job, Sequence[Method]] = {}
+        self.untuned: list[Any] = []
+        #: Those of each job so far, since a net repeats its layers.
+        self.methods: dict[Any, Sequence[Any]] = {}
         self._dense: dict[Tensor, Tensor] = {}
 
     def over_rows(

@@ -8,13 +8,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
+from pycaffe_lite.backends.cuda.ops.base import GpuEmitter, Target
 from pycaffe_lite.plan.lower import RefusalError
 from pycaffe_lite.plan.steps import Tensor
-
-if TYPE_CHECKING:
-    from pycaffe_lite.backends.cuda.ops.base import GpuEmitter, Target
 
 #: Below this many multiplications a job takes microseconds, and any method will do.
 WORTH_TIMING = 4_000_000
@@ -45,11 +43,6 @@ class Job(Protocol):
 
     def emit_trial(self, b: GpuEmitter, method: Method) -> Tensor:
         """Emits all that the method costs, on operands that are ports. Returns the result's."""
-
-
-class Choices(Protocol):
-    def known(self, job: Job, methods: Sequence[Method]) -> Method | None:
-        """The fastest, if they have been timed."""
 
 
 def emit_chosen(b: GpuEmitter, job: Job, operands: Any) -> Tensor | None:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pycaffe_lite.backends.cuda.ops import filters, norm
 from pycaffe_lite.backends.cuda.ops.base import PIECE, GpuBuilder
 from pycaffe_lite.backends.cuda.ops.convolver import Convolver
+from pycaffe_lite.backends.cuda.ops.formulas import Formula
 from pycaffe_lite.backends.cuda.ops.inputs import Map, input_of
 from pycaffe_lite.backends.cuda.ops.operands import Epilogue
 from pycaffe_lite.backends.cuda.ops.windows import Pooler
@@ -55,7 +56,8 @@ class Conv:
         whole = b.new(self.problem.y, b.native) if self.pooler else replace(y, shape=self.problem.y)
         slopes = b.param(ParamRef(op.node_of(ops.Prelu), 0)) if op.find(ops.Prelu) else None
         slope = 1.0 if (slope := slope_of(op)) is None else slope
-        epilogue = Epilogue(shift, residual, slope, slopes, adds_last(op))
+        formula = found.text if (found := op.find(Formula)) else ""
+        epilogue = Epilogue(shift, residual, slope, slopes, adds_last(op), formula)
         wants_moments = self._feeds_statistics()
         if moments := self.convolver.forward(self.x, self.filters, whole, epilogue, wants_moments):
             b.moments[y] = moments

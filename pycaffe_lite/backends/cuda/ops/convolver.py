@@ -109,6 +109,7 @@ class ConvJob:
             optional("bias", p.y[1:2], Format(native.dtype)), optional("residual", p.y, native),
             0.0 if "relu" in p.epilogue else 0.5 if "leaky" in p.epilogue else 1.0,
             optional("slopes", p.y[1:2]), "adds_last" in p.epilogue,
+            next((name for name in p.epilogue if not name.isidentifier()), ""),
         )  # fmt: skip
         diff = Out(optional("diff", p.w)) if "diff" in p.epilogue else None
         gate = Epilogue(None, optional("gate", p.x, native), 0.0) if "gate" in p.epilogue else None

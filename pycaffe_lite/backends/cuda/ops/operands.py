@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pycaffe_lite.backends.cuda import launch
 from pycaffe_lite.backends.cuda.convolutions import Problem
@@ -26,11 +26,18 @@ class Epilogue(NamedTuple):
     slopes: Tensor | None = None
     #: Whether the residual is added after the activation instead.
     adds_last: bool = False
+    #: A further activation, as the text of a `Formula`.
+    formula: str = ""
 
     @property
     def names(self) -> tuple[str, ...]:
-        present = {"relu": self.slope == 0, "leaky": self.slope not in (0, 1), **self._asdict()}
-        return tuple(name for name, value in present.items() if value and name != "slope")
+        """Of what it has. A formula's name is its text."""
+        present = {
+            "relu": self.slope == 0, "leaky": self.slope not in (0, 1), "bias": self.bias,
+            "residual": self.residual, "slopes": self.slopes, "adds_last": self.adds_last,
+            self.formula: self.formula,
+        }  # fmt: skip
+        return tuple(name for name, value in present.items() if value)
 
     @property
     def arguments(self) -> tuple[object, ...]:
@@ -38,9 +45,10 @@ class Epilogue(NamedTuple):
         return self.bias, self.residual, float(self.slope), self.slopes
 
     @property
-    def defines(self) -> dict[str, bool]:
+    def defines(self) -> dict[str, Any]:
         leaks = self.slopes is not None or self.slope not in (0, 1)
-        return {"RESIDUAL": self.residual is not None, "LEAKS": leaks, "ADDS_LAST": self.adds_last}
+        found = {"RESIDUAL": self.residual is not None, "LEAKS": leaks, "ADDS_LAST": self.adds_last}
+        return found | ({"FORMULA": self.formula} if self.formula else {})
 
 
 class Operands(NamedTuple):

@@ -1,0 +1,83 @@
+"""Puts any elementwise activation, such as ReLU6 or Swish, into the convolution before it."""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import dataclass
+
+from pycaffe_lite.core import ops
+from pycaffe_lite.plan.epilogues import adds_last
+from pycaffe_lite.plan.ir import FusedOp, Part, Plan
+from pycaffe_lite.plan.tracing import NO_SOURCES, TracedPass
+from pycaffe_lite.symbolic.arrays import Trace
+from pycaffe_lite.symbolic.indices import everywhere
+from pycaffe_lite.symbolic.scalars import FUNCTIONS, Apply, Load, Scalar, cost, leaves
+
+#: A convolution has few warps, so they would take longer over a dearer formula than its own kernel.
+_MOST_COST = 140
+
+
+@dataclass(frozen=True)
+class Formula(ops.Op):
+    """Stands for each layer of a run whose output depends only on its input's same element."""
+
+    #: C statements that turn the float `sum` from that input into that output.
+    text: str
+
+
+def formula_into_conv(plan: Plan) -> None:
+    """In inference. The run may start with a Split, as x * sigmoid(x) does."""
+    by_last_layer = {op.nodes[-1].index: op for op in plan.ops}
+    for run in [op for op in plan.ops if op.find(ops.Traced) and op.inputs]:
+        pieces, before = [run], by_last_layer.get(run.inputs[0].producer)
+        if before and isinstance(before.head, ops.View) and set(before.outputs) == set(run.inputs):
+            pieces, before = [before, run], by_last_layer.get(before.inputs[0].producer)
+        if not (before and isinstance(before.head, ops.Conv)) or plan.training:
+            continue
+        if before.find(ops.Pool) or before.find(Formula) or adds_last(before):
+            continue
+        # A result needs a pass of its own anyway, which also spares it the rounding to 16 bits.
+        is_seen = plan.outputs.intersection(v for op in (before, *pieces) for v in op.outputs)
+        whole = FusedOp([part for piece in pieces for part in piece.parts])
+        if not is_seen and (formula := _formula_of(whole)):
+            run.parts = before.parts + [Part(node, formula) for node in whole.nodes]
+            plan.ops = [op for op in plan.ops if op is not before and op not in pieces[:-1]]
+
+
+def _formula_of(op: FusedOp) -> Formula | None:
+    if len(op.inputs) != 1 or len(op.outputs) != 1 or any(node.own for node in op.nodes):
+        return None
+    trace, shape = Trace(), op.nodes[0].bottom_shapes[0]
+    arrays = {op.inputs[0]: trace.stored("x", shape)}
+    for node in op.nodes:
+        run = TracedPass(node, trace, [arrays[value] for value in node.inputs], [], NO_SOURCES)
+        arrays.update(zip(node.outputs, run.tops))
+    result, place = arrays[op.outputs[0]], everywhere(shape)
+    if result.shape != shape:
+        return None
+    scalar = result.contents()(place)
+    is_elementwise = all(
+        isinstance(leaf, Load) and (leaf.source, leaf.place) == ("x", place)
+        for leaf in leaves([scalar])
+    )
+    return Formula(_statements(scalar)) if is_elementwise and cost(scalar) <= _MOST_COST else None
+
+
+def _statements(result: Scalar) -> str:
+    names: dict[Apply, str] = {}
+    lines = []
+
+    def name_of(scalar: Scalar) -> str:
+        if isinstance(scalar, float):
+            clipped = scalar if abs(scalar) < 3.4028235e38 else scalar * float("inf")
+            return f"__uint_as_float({struct.unpack('I', struct.pack('f', clipped))[0]}u)"
+        if not isinstance(scalar, Apply):
+            return "sum"
+        if scalar not in names:
+            value = FUNCTIONS[scalar.function].format(*map(name_of, scalar.operands))
+            names[scalar] = f"v{len(names)}"
+            lines.append(f"const float {names[scalar]} = {value};")
+        return names[scalar]
+
+    last = name_of(result)
+    return " ".join([*lines, f"sum = {last};"])
