@@ -261,7 +261,11 @@ class Symbolic(np.lib.mixins.NDArrayOperatorsMixin):
         if method != "__call__":
             raise TypeError(f"a formula cannot use {method}")
         name, dtype = ufunc.__name__, ufunc(*map(_empty_like, operands)).dtype
-        if name == "power" and not isinstance(operands[1], Symbolic) and operands[1] in _POWERS:
+        exponent = operands[1] if name == "power" and np.isscalar(operands[1]) else None
+        if exponent == -0.75:  # LRN's, for which `powf` takes three times as long
+            root = np.sqrt(operands[0])
+            return _delivered(1 / (root * np.sqrt(root)), *out)
+        if exponent in _POWERS:
             name, operands = _POWERS[operands[1]], operands[:1]
         if dtype.kind == "i" and name not in _FOR_WHOLE_NUMBERS:
             raise TypeError(f"{name} of whole numbers is not exact as floats")

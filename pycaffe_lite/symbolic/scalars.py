@@ -13,7 +13,7 @@ from pycaffe_lite.symbolic.indices import Condition, Index, Place
 FUNCTIONS = {
     "add": "{} + {}", "subtract": "{} - {}", "multiply": "{} * {}", "divide": "{} / {}",
     "negative": "-{}", "positive": "{}", "reciprocal": "1 / {}", "square": "{0} * {0}",
-    "maximum": "{0} > {1} || {0} != {0} ? {0} : {1}",
+    "maximum": "larger({}, {})",
     "minimum": "{0} < {1} || {0} != {0} ? {0} : {1}",
     "sign": "{0} > 0 ? 1.f : {0} < 0 ? -1.f : {0}", "where": "{} ? {} : {}",
     "less": "{} < {}", "less_equal": "{} <= {}", "greater": "{} > {}", "greater_equal": "{} >= {}",

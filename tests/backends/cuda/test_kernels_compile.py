@@ -32,7 +32,7 @@ WITHOUT_VARIANTS = {
     "boxes": ["keep_best", "write_rows"],
     "ctc": ["ctc_paths", "ctc_gradient"],
     "feed": ["check_indices", "draw_uniform", "next_key"],
-    "softmax": ["log_loss", "log_loss_backward"],
+    "softmax": ["log_loss"],
     "tuning": ["idle"],
     "update": ["clear_diffs", "sum_squares", "clip_factor", "check_loss"],
 }
@@ -108,7 +108,8 @@ def kernels(launches):
         chosen += [launch.kernel("lstm", name, PRODUCT=value) for value in lstm.PRODUCTS.values()]
     for name in ("turn_filters", "turn_filter_gradient"):
         chosen += [launch.kernel("conv", name, FROM="float", T="bf16", TAPS=9, FRAMES=3, RUN=96)]
-    for name, group in itertools.product(("softmax_rows", "softmax_rows_backward"), (8, 256)):
+    by_rows = "softmax_rows", "softmax_rows_backward", "log_loss_backward"
+    for name, group in itertools.product(by_rows, (8, 256)):
         chosen += [launch.kernel("softmax", name, GROUP=group)]
     methods = "MAX", "SENSITIVE", "ALIGN", "GRID"
     for name, method in itertools.product(("regions_forward", "regions_backward"), methods):

@@ -5,7 +5,7 @@
 //           Backward updates `dc` in place.
 // Launch:   ops/lstm.py. If PRODUCT is 0, one thread a unit, between cuBLAS's products with W_h.
 //           Otherwise the kernel makes that product too, on tensor cores, and a block takes
-//           16 streams x 16 units; `size` must then be a multiple of 32.
+//           16 streams x 16 units; `size` must then be a multiple of 8.
 // Cost:     the launch and one trip to the L2 cache, since a step's arrays are tiny.
 
 #define IN_BF16 1
@@ -40,8 +40,9 @@ struct Parts {
   uint4 high, low;
 };
 
-INLINE Parts read_parts(const Operand* source) {
-  Parts parts = {*(const uint4*)source};
+INLINE Parts read_parts(bool is_inside, const Operand* source) {
+  Parts parts = {};
+  if (is_inside) parts.high = *(const uint4*)source;
   u32 *high = &parts.high.x, *low = &parts.low.x;
   UNROLLED for (int i = 0; PRODUCT != IN_BF16 && i < 4; ++i) {
     const float whole = __uint_as_float(high[i]);
@@ -61,15 +62,17 @@ INLINE void add_products(const Operand* a, const Operand* b, int streams, int si
   const int warp = threadIdx.x / 32, line = threadIdx.x % 32 / 4, quarter = threadIdx.x % 4;
   const Operand* upper = a + (size_t)min((int)blockIdx.y * 16 + line, streams - 1) * depth;
   const Operand* lower = a + (size_t)min((int)blockIdx.y * 16 + line + 8, streams - 1) * depth;
-  b += (size_t)(blockIdx.x * 16 + line) * depth;
+  const int unit = blockIdx.x * 16 + line;
+  b += (size_t)unit * depth;
   float sums[2 * GATES][4] = {};
   constexpr int RUN = 16 / sizeof(Operand);
 #pragma unroll (8 / GATES)
   for (int start = warp * 4 * RUN; start < depth; start += THREADS / 8 * RUN) {
     const int k = start + quarter * RUN;
-    const Parts u = read_parts(upper + k), l = read_parts(lower + k);
+    const Parts u = read_parts(k < depth, upper + k), l = read_parts(k < depth, lower + k);
     UNROLLED for (int tile = 0; tile < 2 * GATES; ++tile) {
-      const Parts w = read_parts(b + ((size_t)(tile / 2) * size + tile % 2 * 8) * depth + k);
+      const bool is_inside = k < depth && unit + tile % 2 * 8 < size;
+      const Parts w = read_parts(is_inside, b + ((size_t)(tile / 2) * size + tile % 2 * 8) * depth + k);
       // Tensor cores cut off what they cannot keep of a sum, so in fp32 it is added outside them.
       float fresh[4] = {};
       if (PRODUCT == IN_FP32)
@@ -101,14 +104,15 @@ lstm_forward(float* gates, const float* cont, const float* c_before, float* c, f
              const float* next_cont, float* next_h_in, const Operand* w_h, const Operand* h_in,
              bf16* narrow, int streams, int size) {
   await_earlier_kernels();
-  const int stream = min((int)MY_STREAM, streams - 1), index = stream * size + MY_UNIT;
-  gates += (size_t)stream * 4 * size + MY_UNIT;
+  const int stream = min((int)MY_STREAM, streams - 1), unit = min((int)MY_UNIT, size - 1);
+  const int index = stream * size + unit;
+  gates += (size_t)stream * 4 * size + unit;
   float z[4] = {gates[0], gates[size], gates[2 * size], gates[3 * size]};
   const float kept = cont[stream] * c_before[index], goes_on = next_cont ? next_cont[stream] : 0.f;
 #if PRODUCT
   add_products(h_in, w_h, streams, size, size, z);
 #endif
-  if (MY_STREAM >= streams) return;
+  if (MY_STREAM >= streams || MY_UNIT >= size) return;
   const float i = sigmoid(z[0]), f = sigmoid(z[1]), o = sigmoid(z[2]), g = tanhf(z[3]);
   const float cell = f * kept + i * g, out = o * tanhf(cell);
   gates[0] = i, gates[size] = f, gates[2 * size] = o, gates[3 * size] = g;
@@ -129,8 +133,9 @@ lstm_backward(float* gates, const float* cont, const float* c_before, const floa
               const float* dy, const float* next_cont, const float* dh_in, float* dc,
               const Operand* w_h, const Operand* next_dz, bf16* narrow, int streams, int size) {
   await_earlier_kernels();
-  const int stream = min((int)MY_STREAM, streams - 1), index = stream * size + MY_UNIT;
-  const size_t at = (size_t)stream * 4 * size + MY_UNIT;
+  const int stream = min((int)MY_STREAM, streams - 1), unit = min((int)MY_UNIT, size - 1);
+  const int index = stream * size + unit;
+  const size_t at = (size_t)stream * 4 * size + unit;
   const float i = gates[at], f = gates[at + size], o = gates[at + 2 * size];
   const float g = gates[at + 3 * size], cell = c[index], before = c_before[index];
   const float direct = dy[index], later = dc[index], went_on = cont[stream];
@@ -139,7 +144,7 @@ lstm_backward(float* gates, const float* cont, const float* c_before, const floa
 #if PRODUCT
   if (next_cont) add_products(next_dz, w_h, streams, size, 4 * size, carried);
 #endif
-  if (MY_STREAM >= streams) return;
+  if (MY_STREAM >= streams || MY_UNIT >= size) return;
   const float dh = direct + carried[0] * goes_on, squashed = tanhf(cell);
   const float dcell = later + dh * o * (1 - squashed * squashed), dbefore = dcell * went_on * f;
   const float out[4] = {dcell * g * i * (1 - i), dbefore * before * (1 - f),

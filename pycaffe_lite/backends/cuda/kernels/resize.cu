@@ -1,7 +1,8 @@
-// Bilinear resizing with the corners' centres in place. Reference: layers/forks/interp.py.
+// The gradient of bilinear resizing with the corners' centres in place.
+// Reference: layers/forks/interp.py.
 // Layout:   x is [N, height, width, channels] and y is [N, out_height, out_width, channels]. Cell o of
 //           y lies at first + min(o * step, last) in x.
-// Writes:   overwrites; backward gathers. Launch: one thread for V channels of a pixel; ops/windows.py.
+// Writes:   overwrites, by gathering. Launch: one thread for V channels of a pixel; ops/resize.py.
 // Cost:     memory bound in the larger map.
 
 struct Line {
@@ -16,26 +17,6 @@ struct Line {
     return step ? min((int)((cell - first + 1) / step) + 2, out_size) : out_size;
   }
 };
-
-#if defined(KERNEL_resize_forward)
-KERNEL resize_forward(const T* x, T* y, int count, int channels, Line down, Line across) {
-  await_earlier_kernels();
-  const u32 index = thread_index(), packs = channels / V;
-  if (index >= count) return;
-  const u32 pixel = index / packs, line = pixel / across.out_size;
-  const float row = down.place(line % down.out_size), column = across.place(pixel % across.out_size);
-  x += (size_t)(line / down.out_size) * down.size * across.size * channels + index % packs * V;
-  float out[V] = {};
-  UNROLLED for (int corner = 0; corner < 4; ++corner) {
-    const int r = (int)row + corner / 2, c = (int)column + corner % 2;
-    const float share = (1 - fabsf(row - r)) * (1 - fabsf(column - c));
-    const int at = (down.first + min(r, down.last)) * across.size + across.first + min(c, across.last);
-    const Pack<T, V> cell = load<V>(x + (size_t)at * channels);
-    UNROLLED for (int i = 0; i < V; ++i) out[i] += share * cell.at[i];
-  }
-  store<V>(y + (size_t)index * V, out);
-}
-#endif
 
 #if defined(KERNEL_resize_backward)
 KERNEL resize_backward(const T* dy, int pitch, T* dx, int count, int channels, Line down,

@@ -1,6 +1,12 @@
 // Softmax and its loss over contiguous rows. Reference: layers/softmax.py and softmax_loss.py.
 // Layout:   x, p and dx are float32 [rows, classes]. Labels are checked, and -1 if ignored.
+//           `totals` is [rows]: all that a loss keeps of the softmax, which it never stores.
 // Writes:   overwrites. Launch: ops/softmax.py.
+
+struct Totals {
+  // softmax(x) = exp(x - largest) / sum
+  float largest, sum, mean;
+};
 
 #if defined(GROUP)
 // GROUP threads share a row: a whole block, or a power of two up to a warp. Every thread must call
@@ -18,25 +24,24 @@ INLINE float over_row(float x, Combine combine) {
   return x;
 }
 INLINE float row_sum(float x) { return over_row(x, [](float a, float b) { return a + b; }); }
-#define EACH_CLASS(c) for (int c = threadIdx.x % GROUP; c < classes; c += GROUP)
+#define EACH_CLASS(c) _Pragma("unroll 4") for (int c = threadIdx.x % GROUP; c < classes; c += GROUP)
 #endif
 
 #if defined(KERNEL_softmax_rows)
-// `smoothed` may be null. It gets log(sum(exp(x))) - smoothing * mean(x), which is the part of the
-// row's smoothed loss that does not depend on the label.
-KERNEL softmax_rows(const float* x, float* p, int rows, int classes, float smoothing, float* smoothed) {
+// Either `p` or `totals` is null.
+KERNEL softmax_rows(const float* x, float* p, Totals* totals, int rows, int classes) {
   await_earlier_kernels();
   const size_t wanted = thread_index() / GROUP, row = wanted < rows ? wanted : rows - 1;
-  x += row * classes, p += row * classes;
-  float largest = -INFINITE, sum = 0, total = 0;
-  EACH_CLASS(c) largest = fmaxf(largest, x[c]), total += x[c];
+  x += row * classes;
+  float largest = -INFINITE, sum = 0, scores = 0;
+  EACH_CLASS(c) largest = fmaxf(largest, x[c]), scores += x[c];
   largest = over_row(largest, [](float a, float b) { return fmaxf(a, b); });
   EACH_CLASS(c) sum += expf(x[c] - largest);
   sum = row_sum(sum);
-  if (smoothed) total = row_sum(total);
+  if (totals) scores = row_sum(scores);
   if (wanted >= rows) return;
-  EACH_CLASS(c) p[c] = expf(x[c] - largest) / sum;
-  if (smoothed && threadIdx.x % GROUP == 0) smoothed[row] = largest + logf(sum) - smoothing * total / classes;
+  if (p) EACH_CLASS(c) p[row * classes + c] = expf(x[c] - largest) / sum;
+  if (totals && threadIdx.x % GROUP == 0) totals[row] = {largest, sum, scores / classes};
 }
 #endif
 
@@ -54,18 +59,18 @@ KERNEL softmax_rows_backward(const float* p, const float* dp, float* dx, int row
 
 #if defined(KERNEL_log_loss)
 // One block. A `fixed_divisor` of 0 means the number of labels that are not ignored.
-KERNEL log_loss(const float* p, const int* labels, int rows, int classes, float fixed_divisor,
-                float* loss, float* divisor, const float* x, float smoothing,
-                const float* smoothed) {
+KERNEL log_loss(const float* x, const Totals* totals, const int* labels, int rows, int classes,
+                float smoothing, float fixed_divisor, float* loss, float* divisor) {
   await_earlier_kernels();
   float sum = 0, valid = 0;
   _Pragma("unroll 4") for (int row = threadIdx.x; row < rows; row += THREADS) {
-    if (labels[row] < 0) continue;
-    const size_t at = (size_t)row * classes + labels[row];
-    const float chance = p[at], least = 1.17549435e-38f;
-    if (smoothed) sum += smoothed[row] - (1 - smoothing) * x[at];
-    else sum -= logf(chance < least ? least : chance);
-    valid += 1;
+    const int label = labels[row];
+    const Totals own = totals[row];
+    const float score = x[(size_t)row * classes + max(label, 0)] - own.largest;
+    const float chance = expf(score) / own.sum, least = 1.17549435e-38f;
+    const float cost = smoothing ? logf(own.sum) - (1 - smoothing) * score - smoothing * (own.mean - own.largest)
+                                 : -logf(chance < least ? least : chance);
+    sum += label < 0 ? 0.f : cost, valid += label >= 0;
   }
   sum = block_sum(sum);
   valid = block_sum(valid);
@@ -76,13 +81,24 @@ KERNEL log_loss(const float* p, const int* labels, int rows, int classes, float 
 #endif
 
 #if defined(KERNEL_log_loss_backward)
-KERNEL log_loss_backward(const float* p, const int* labels, const float* weight,
-                         const float* divisor, float* dx, int count, int classes, float smoothing) {
+KERNEL log_loss_backward(const float* x, const Totals* totals, const int* labels, int rows, int classes,
+                         float smoothing, const float* weight, const float* divisor, float* dx) {
   await_earlier_kernels();
-  const u32 index = thread_index();
-  if (index >= count) return;
-  const int label = labels[index / classes];
-  const float target = (1 - smoothing) * (index % classes == label) + smoothing / classes;
-  dx[index] = label < 0 ? 0.f : (p[index] - target) * (*weight / *divisor);
+  const size_t row = thread_index() / GROUP;
+  if (row >= rows) return;
+  x += row * classes, dx += row * classes;
+  const int label = labels[row];
+  const Totals own = totals[row];
+  const float factor = *weight / *divisor, spread = smoothing / classes;
+  // Four loads at a time, ahead of the stores, which the compiler must assume to overlap them.
+  for (int first = threadIdx.x % GROUP; first < classes; first += 4 * GROUP) {
+    float scores[4];
+    UNROLLED for (int i = 0; i < 4; ++i) scores[i] = x[min(first + i * GROUP, classes - 1)];
+    UNROLLED for (int i = 0; i < 4; ++i) {
+      const int c = first + i * GROUP;
+      const float target = (1 - smoothing) * (c == label) + spread;
+      if (c < classes) dx[c] = label < 0 ? 0.f : (expf(scores[i] - own.largest) / own.sum - target) * factor;
+    }
+  }
 }
 #endif

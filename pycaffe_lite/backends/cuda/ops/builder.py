@@ -19,6 +19,7 @@ from pycaffe_lite.backends.cuda.ops import (
     norm,
     pyramid,
     regions,
+    resize,
     softmax,
     windows,
 )
@@ -43,7 +44,7 @@ _LOWERINGS: Table = {
     ops.Pyramid: pyramid.Pyramid,
     ops.Lrn: windows.Lrn,
     ops.RegionPool: regions.RegionPool,
-    ops.Resize: windows.Resize,
+    ops.Resize: resize.Resize,
     ops.Correlation: correlation.Correlation,
     ops.Concat: layout.Concat,
     ops.Dense: dense.Dense,
@@ -55,7 +56,7 @@ _LOWERINGS: Table = {
 }
 
 
-class CudaBuilder(masks.MaskBuilder):
+class CudaBuilder(masks.MaskBuilder, generated.FormulaBuilder):
     lowerings = _LOWERINGS
     fusions = (
         passes.scale_into_norm,

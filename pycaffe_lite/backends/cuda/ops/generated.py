@@ -30,9 +30,37 @@ from pycaffe_lite.symbolic.scalars import Load
 _MOST_BLOBS = 40
 
 
+class FormulaBuilder(GpuBuilder):
+    """A builder whose ops may end in a formula, and leave it to the next kernel to work out."""
+
+    @functools.cached_property
+    def formulas(self) -> dict[Tensor, Symbolic]:
+        """By a tensor that is never written, what it would hold."""
+        return {}
+
+    def deliver(self, name: str, loops: Loops, value: Value, array: Symbolic) -> Symbolic:
+        """Defines a map in the way that is cheapest for its reader. Returns what to read it from.
+
+        A Deconvolution and the Crop after it thus take one kernel, and so do an Interp and the
+        conversion to a blob's own format.
+        """
+        reader, is_needed = self.reader_of(value), value in self.plan.outputs or self.checker
+        is_traced = reader and isinstance(reader.head, ops.Traced) and _fits(reader)
+        if reader and is_traced and not (is_needed or uses_batch_statistics(reader)):
+            self.formulas[self.output(value, self.native)] = array
+            return array
+        tensor = self.output(value, self.native if reader else PLAIN, sliced=True)
+        loops.fill(name, (tensor, array))
+        return array.trace.stored(tensor, tensor.shape)
+
+
+def _fits(op: FusedOp) -> bool:
+    return len(op.inputs) + len(op.outputs) <= _MOST_BLOBS
+
+
 class Generated:
-    def __init__(self, builder: GpuBuilder, op: FusedOp) -> None:
-        if len(op.inputs) + len(op.outputs) > _MOST_BLOBS:
+    def __init__(self, builder: FormulaBuilder, op: FusedOp) -> None:
+        if not _fits(op):
             raise RefusalError(f"a kernel takes at most {_MOST_BLOBS} blobs")
         self.b, self.op, self.trace = builder, op, Trace()
         shapes = (shape for node in op.nodes for shape in (*node.bottom_shapes, *node.top_shapes))
@@ -72,6 +100,8 @@ class Generated:
         return b.native if b.reader_of(value) and follows and len(shape) in (4, 5) else PLAIN
 
     def _stored(self, tensor: Tensor) -> Symbolic:
+        if tensor in self.b.formulas:
+            return self.trace.new(tensor.shape, "float32", self.b.formulas[tensor].contents())
         return self.trace.stored(tensor, tensor.shape)
 
     def backward(self) -> None:

@@ -17,6 +17,8 @@ from pycaffe_lite.symbolic.arrays import Trace
 
 #: Fewer would leave most of a tile of 32 empty.
 _FEW_CHANNELS = 8
+#: Up to this many, the L1 cache serves a thread that reads its pixel's channels one by one.
+_CACHED_CHANNELS = 32
 
 
 def combine(b: GpuEmitter, terms: list[Tensor], target: Tensor) -> None:
@@ -57,7 +59,8 @@ def transpose(
     b: GpuEmitter, source: Tensor, target: Tensor, scale: Tensor | None = None, which: int = 0
 ) -> None:
     images, channels, pixels = source.shape[0], source.shape[1], math.prod(source.shape[2:])
-    if channels < _FEW_CHANNELS and pixels > 1:
+    few = _CACHED_CHANNELS if source.format.channels_last else _FEW_CHANNELS
+    if channels < few or pixels == 1:
         trace = Trace()
         values = trace.stored(source, source.shape)
         scaled = values * trace.stored(scale, scale.shape)[which] if scale else values

@@ -36,6 +36,9 @@ class _Space(NamedTuple):
     shape: Shape
     #: The axes, from the slowest to the fastest.
     order: Shape
+    #: Whether it reads channels-last maps and writes Caffe's order. Neighbouring threads then take
+    #: neighbouring pixels, and each walks through the channels of its own.
+    turns: bool = False
 
 
 @dataclass(eq=False)
@@ -54,8 +57,11 @@ class _Job:
 
 
 def _filling(tensor: Tensor, contents: Contents) -> _Job:
-    space = _Space(tensor.shape, storage_order(len(tensor.shape), tensor.format.channels_last))
-    return _Job(tensor, space, contents(indices.everywhere(tensor.shape)))
+    shape, is_last = tensor.shape, tensor.format.channels_last
+    scalar = contents(indices.everywhere(shape))
+    has_both = len(shape) > 3 and shape[1] > 1 and math.prod(shape[2:]) > 1
+    turns = has_both and not is_last and prefers_channels_last(scalar, shape)
+    return _Job(tensor, _Space(shape, storage_order(len(shape), is_last or turns), turns), scalar)
 
 
 class Loops:
@@ -106,7 +112,7 @@ class Loops:
         tensor: Any = load.source
         place, tensor = load.place, self._temporaries.get(tensor, tensor)
         if isinstance(total := tensor, Reduction):
-            tensor, (shape, order), axes = self._totals[total]
+            tensor, (shape, order, _), axes = self._totals[total]
             kept = [1 if axis in total.axes else n for axis, n in enumerate(total.shape)]
             own = [1 if axis in axes else n for axis, n in enumerate(shape)]
             place = indices.reshaped(place, tuple(kept), tuple(own))
@@ -164,7 +170,7 @@ class _Loop:
         in_one_block: bool = False,
         any_size: bool = False,
     ) -> None:
-        shape, order = jobs[0].space
+        shape, order, self.turns = jobs[0].space
         self.reduces, self.in_one_block = bool(reduced), in_one_block
         place = indices.everywhere(shape)
         #: For each leaf and store: its tensor, an index, and conditions.
@@ -188,18 +194,21 @@ class _Loop:
         if reduced:
             walked = self._runs([atoms[axis] for axis in axes if axis in reduced])
             kept = self._runs([atoms[axis] for axis in axes if axis not in reduced])
+        elif self.turns:
+            walked, kept = [[atoms[1]]], self._runs([atoms[axis] for axis in axes[:-1]])
         else:
             runs = self._runs(list(atoms.values()))
             walked, kept = runs[:-1], runs[-1:]
-        fastest = (walked if self.along_rows else kept)[-1] if axes else []
+        in_rows = self.along_rows or self.turns
+        fastest = (walked if in_rows else kept)[-1] if axes else []
         extent = math.prod(axis.high + 1 for axis in fastest)
         if any_size:  # of the sizes that decide the width, only that of the channels stays the same
             extent = shape[1] if axes[-1:] == [1] else 1
         #: How many neighbours along the fastest axis a thread takes at once, as its lanes.
         self.width = math.gcd(widest, extent)
         self._values: dict[Axis, Index] = {}
-        self.rows = self._spread("row", walked, self.width if self.along_rows else 1)
-        self.packs = self._spread("pack", kept, 1 if self.along_rows else self.width)
+        self.rows = self._spread("row", walked, self.width if in_rows else 1)
+        self.packs = self._spread("pack", kept, 1 if in_rows else self.width)
         self._fastest = fastest[-1] if self.width > 1 else None
 
     def _runs(self, axes: list[Axis]) -> list[list[Axis]]:
@@ -261,12 +270,16 @@ def _geometry(loop: _Loop, target: Target) -> tuple[int, int, tuple[int, int]]:
     if loop.along_rows:
         lines = 1 << most_lines.bit_length() - 1
         lanes = launch.THREADS // lines
+    elif loop.turns:
+        lanes = min(-(-packs // 32) * 32, launch.THREADS)
+        lines = min(launch.THREADS // lanes, most_lines)
     else:
         lanes = max(8 if is_long_sum else 1 if loop.reduces else 32, launch.THREADS // most_lines)
         lanes = -(-packs // -(-packs // lanes))
         lines = min(launch.THREADS // lanes, most_lines)
     across = -(-packs // lanes)
-    down = min(rows // (lines * each), (4 if loop.reduces else 16) * processors // across)
+    blocks = (4 if loop.reduces or loop.turns else 16) * processors
+    down = min(rows // (lines * each), blocks // across)
     if loop.in_one_block:
         down = 1
     elif loop.reduces and target.is_quick:  # always in two stages, as the largest size needs

@@ -31,7 +31,7 @@ class Lstm(Plain):
         cell, precision = op.head, TF32 if builder.precision.scales_loss else builder.precision
         assert isinstance(cell, ops.Lstm)
         read_again = (cell.streams - 1) // 16 * 4 * cell.size**2 * ITEM_BYTES[precision.maps]
-        pays = cell.size % 32 == 0 and cell.streams <= 128 and read_again <= _MOST_BYTES_READ_AGAIN
+        pays = cell.size % 8 == 0 and cell.streams <= 128 and read_again <= _MOST_BYTES_READ_AGAIN
         product = precision if pays and builder.target.has_own_products else None
         repeats = len(builder.plan.calls_through(op.nodes[0])) > 1
         super().__init__(builder, op, _FusedCells(cell, product, repeats))
@@ -47,7 +47,7 @@ class _FusedCells:
             kernel("lstm", name, PRODUCT=PRODUCTS[product.operands if product else None])
             for name in ("lstm_forward", "lstm_backward")
         ]
-        grid = (size // 16, -(-streams // 16))
+        grid = (-(-size // 16), -(-streams // 16))
         self._forward, self._backward = (
             k.on(grid) if product else k.over(streams * size) for k in kernels
         )

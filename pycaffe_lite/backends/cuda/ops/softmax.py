@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from pycaffe_lite.backends.cuda.launch import THREADS, Launch, kernel
 from pycaffe_lite.core import ops
 from pycaffe_lite.core.arrays import Array
-from pycaffe_lite.core.context import Context
-from pycaffe_lite.plan.generic import NodeLowering, Plain
-from pycaffe_lite.plan.ir import FusedOp
-from pycaffe_lite.plan.lower import Builder
-from pycaffe_lite.plan.steps import PLAIN, Out
+from pycaffe_lite.plan.generic import NodeLowering
+from pycaffe_lite.plan.steps import PLAIN, Format, Out
 
 #: Four classes for each thread of a warp.
 _LONGEST_SHORT_ROW = 128
-_LOSS = kernel("softmax", "log_loss")
-_LOSS_BACKWARD = kernel("softmax", "log_loss_backward")
 
 
 def _over_rows(name: str, rows: int, classes: int) -> Launch:
@@ -31,7 +24,7 @@ class Softmax(NodeLowering):
     def forward(self) -> None:
         b, node, sizes = self.b, self.node, (self.op.rows, self.op.classes)
         x, self.p = b.value(node.inputs[0], PLAIN), b.output(node.outputs[0], PLAIN)
-        b.emit("softmax", _over_rows("softmax_rows", *sizes), x, Out(self.p), *sizes, 0.0, None)
+        b.emit("softmax", _over_rows("softmax_rows", *sizes), x, Out(self.p), Out(None), *sizes)
 
     def backward(self) -> None:
         b, node, sizes = self.b, self.node, (self.op.rows, self.op.classes)
@@ -40,39 +33,28 @@ class Softmax(NodeLowering):
         b.emit("softmax backward", run, self.p, dp, Out(dx), *sizes)
 
 
-class SoftmaxLoss(Plain):
-    def __init__(self, builder: Builder, op: FusedOp) -> None:
-        assert isinstance(op.head, ops.SoftmaxLoss)
-        super().__init__(builder, op, _Loss(op.head))
+class SoftmaxLoss(NodeLowering):
+    op: ops.SoftmaxLoss
 
+    def forward(self) -> None:
+        b, node, op, device = self.b, self.node, self.op, self.b.device
+        x, given = (b.value(value, PLAIN) for value in node.inputs)
+        labels, totals = b.new(given.shape, Format("int32")), b.new((op.rows, 3))
+        limits, sizes = (op.classes, op.ignored_label, node.layer.where), (op.rows, op.classes)
 
-class _Loss:
-    def __init__(self, op: ops.SoftmaxLoss) -> None:
-        self._rows, self._classes, self._ignore = op.rows, op.classes, op.ignored_label
-        self._fixed_divisor, self._smoothing = op.divisor, op.smoothing
-        self._softmax = _over_rows("softmax_rows", op.rows, op.classes)
+        def check(floats: Array, whole: Array) -> None:
+            whole[...] = device.indices(floats, *limits, "label")
 
-    def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
-        p, divisor = ctx.xp.empty_like(bottoms[0]), ctx.xp.empty(1, "float32")
-        labels = ctx.indices(bottoms[1], self._classes, ignore=self._ignore)
-        smoothed = ctx.xp.empty(self._rows, "float32") if self._smoothing else None
-        self._softmax(bottoms[0], p, self._rows, self._classes, self._smoothing, smoothed)
-        _LOSS.on((1,))(
-            p, labels, self._rows, self._classes, self._fixed_divisor, tops[0], divisor,
-            bottoms[0], self._smoothing, smoothed,
+        b.emit("check labels", check, given, Out(labels), plain=True)
+        b.emit("softmax", _over_rows("softmax_rows", *sizes), x, Out(None), Out(totals), *sizes)
+        self.given, self.divisor = (x, totals, labels, *sizes, op.smoothing), b.new((1,))
+        b.emit(
+            "loss", kernel("softmax", "log_loss").on((1,)), *self.given, op.divisor,
+            Out(b.output(node.outputs[0], PLAIN)), Out(self.divisor),
         )  # fmt: skip
-        ctx.saved.update(p=p, labels=labels, divisor=divisor)
 
-    def backward(
-        self,
-        bottoms: Sequence[Array],
-        tops: Sequence[Array],
-        top_diffs: Sequence[Array],
-        bottom_diffs: Sequence[Array | None],
-        ctx: Context,
-    ) -> None:
-        p, labels, divisor = (ctx.saved[name] for name in ("p", "labels", "divisor"))
-        _LOSS_BACKWARD.over(p.size)(
-            p, labels, top_diffs[0], divisor, bottom_diffs[0], p.size, self._classes,
-            self._smoothing,
-        )  # fmt: skip
+    def backward(self) -> None:
+        b, node = self.b, self.node
+        weight, dx = b.gradient(node.outputs[0], PLAIN), b.new_gradient(node.inputs[0], PLAIN)
+        run = _over_rows("log_loss_backward", self.op.rows, self.op.classes)
+        b.emit("loss backward", run, *self.given, weight, self.divisor, Out(dx))

@@ -1,4 +1,4 @@
-"""Pooling, LRN and resizing."""
+"""Pooling and LRN."""
 
 from __future__ import annotations
 
@@ -6,21 +6,24 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from pycaffe_lite.backends.cuda import launch
+from pycaffe_lite.backends.cuda.ops.base import GpuBuilder
+from pycaffe_lite.backends.cuda.ops.loops import Loops
 from pycaffe_lite.core import ops
 from pycaffe_lite.core.arrays import Shape
 from pycaffe_lite.core.windows import Window
 from pycaffe_lite.plan.generic import NodeLowering
 from pycaffe_lite.plan.ir import FusedOp
-from pycaffe_lite.plan.lower import Builder, RefusalError
+from pycaffe_lite.plan.lower import RefusalError
 from pycaffe_lite.plan.steps import Format, Out, Tensor
+from pycaffe_lite.symbolic.arrays import Trace
 
 #: The LRN kernels keep a window in registers.
 _LONGEST_LRN = 15
 #: From this many taps, threads share a window. A global one always is shared.
 _WIDE = 36
+#: One block reads this many bytes in the time that a sum in two stages takes to launch (H100).
+_MOST_BLOCK_BYTES = 400_000
 
 
 class Pooler:
@@ -28,7 +31,7 @@ class Pooler:
 
     def __init__(
         self,
-        b: Builder,
+        b: GpuBuilder,
         pool: ops.Pool,
         shapes: tuple[Shape, Shape],
         training: bool,
@@ -52,7 +55,7 @@ class Pooler:
         self.geometry = (*x[2:], *y[2:], x[1], *window.pad)
 
     @classmethod
-    def of(cls, b: Builder, op: FusedOp, table: Tensor | None = None) -> Pooler:
+    def of(cls, b: GpuBuilder, op: FusedOp, table: Tensor | None = None) -> Pooler:
         pool, node = op.find(ops.Pool), op.node_of(ops.Pool)
         assert pool
         shapes = node.bottom_shapes[0], node.top_shapes[0]
@@ -75,11 +78,16 @@ class Pooler:
         packs, windows = y.shape[1] // width, y.size // y.shape[1]
         lines = min(1 << max(window.taps // 6, 1).bit_length() - 1, 128)
         lanes = min(packs, max(8, launch.THREADS // 2 // lines))
+        grid, target = (windows, -(-packs // lanes)), self.b.target
+        is_slow = 16 * lanes * window.taps > _MOST_BLOCK_BYTES and not target.is_quick
+        if is_slow and math.prod(grid) < target.processors and not self.defines["KH"]:
+            cells = Trace().stored(x, x.shape)
+            reduce = cells.max if self.defines["LARGEST"] else cells.mean
+            Loops(self.b).fill("pool", (y, reduce((2, 3), keepdims=True)))
+            return
         defines = {"LARGEST": self.defines["LARGEST"], "KH": 0, **launch.storage(y, width)}
         defines["WHOLE_ROWS"] = not self.defines["KH"]
-        run = launch.kernel("pool", "pool_wide", **defines).on(
-            (windows, -(-packs // lanes)), (lanes, lines)
-        )
+        run = launch.kernel("pool", "pool_wide", **defines).on(grid, (lanes, lines))
         self.b.emit("pool", run, x, Out(y), *window.kernel, *window.stride, 0, *self.geometry)
 
     def backward(
@@ -123,7 +131,7 @@ class Pool(NodeLowering):
 
     op: ops.Pool
 
-    def __init__(self, builder: Builder, op: FusedOp) -> None:
+    def __init__(self, builder: GpuBuilder, op: FusedOp) -> None:
         super().__init__(builder, op)
         x, y, window = self.node.bottom_shapes[0], self.node.top_shapes[0], self.op.window
         #: The window of each stage, and the shapes as which it sees its input and its output.
@@ -162,7 +170,7 @@ class Pool(NodeLowering):
 
 
 class Lrn:
-    def __init__(self, builder: Builder, op: FusedOp) -> None:
+    def __init__(self, builder: GpuBuilder, op: FusedOp) -> None:
         assert isinstance(op.head, ops.Lrn)
         if op.head.size > _LONGEST_LRN:
             raise RefusalError(f"its kernels take at most {_LONGEST_LRN} channels at a time")
@@ -200,29 +208,3 @@ class Lrn:
 
 def _lrn_numbers(lrn: ops.Lrn) -> tuple[float, float, float]:
     return float(lrn.k), lrn.alpha / lrn.size, float(lrn.beta)
-
-
-class Resize(NodeLowering):
-    op: ops.Resize
-
-    def forward(self) -> None:
-        b, node = self.b, self.node
-        x, y = b.value(node.inputs[0], b.native), b.output(node.outputs[0], b.native)
-        self._emit("resize_forward", x, y, x, Out(y))
-
-    def backward(self) -> None:
-        b, node = self.b, self.node
-        if node.inputs[0].has_gradient:
-            (dy,) = b.terms(node.outputs[0], b.native, most=1)
-            dx = b.new_gradient(node.inputs[0], b.native)
-            self._emit("resize_backward", dy, dx, dy, dy.pitch, Out(dx))
-
-    def _emit(self, name: str, source: Tensor, target: Tensor, *arguments: object) -> None:
-        width, lines = launch.vector_width(source, target), []
-        for size, out in zip(self.node.bottom_shapes[0][2:], self.node.top_shapes[0][2:]):
-            last = size - sum(self.op.cut) - 1
-            step = np.float32(last / (out - 1) if out > 1 else 0).view(np.uint32)
-            lines.append(launch.struct([size, out, self.op.cut[0], last, int(step)]))
-        count = target.size // width
-        run = launch.kernel("resize", name, **launch.storage(target, width)).over(count)
-        self.b.emit(name.replace("_", " "), run, *arguments, count, target.shape[1], *lines)

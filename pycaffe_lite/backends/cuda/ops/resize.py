@@ -1,0 +1,77 @@
+"""Bilinear resizing. Forward is a formula, which a generated kernel after it may take in."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from pycaffe_lite.backends.cuda import launch
+from pycaffe_lite.backends.cuda.ops.generated import FormulaBuilder
+from pycaffe_lite.backends.cuda.ops.loops import Loops
+from pycaffe_lite.core import ops
+from pycaffe_lite.core.arrays import Array
+from pycaffe_lite.plan.generic import NodeLowering
+from pycaffe_lite.plan.ir import FusedOp
+from pycaffe_lite.plan.lower import RefusalError
+from pycaffe_lite.plan.steps import Out, Tensor
+from pycaffe_lite.symbolic.arrays import Trace
+from pycaffe_lite.symbolic.indices import Index, Place
+from pycaffe_lite.symbolic.scalars import Load, Position, Scalar
+
+
+class Resize(NodeLowering):
+    """Along each axis, cell o of the top lies `o * last / steps` cells after the first."""
+
+    b: FormulaBuilder
+    op: ops.Resize
+
+    def __init__(self, builder: FormulaBuilder, op: FusedOp) -> None:
+        super().__init__(builder, op)
+        self.size, self.shape = self.node.bottom_shapes[0][2:], self.node.top_shapes[0]
+        self.last = [cells - sum(self.op.cut) - 1 for cells in self.size]
+        self.steps = [max(cells - 1, 1) for cells in self.shape[2:]]
+        if max(self.last) * max(self.steps) >= 2**31:
+            raise RefusalError("its maps are too long")
+
+    def _between(self, at: Place, axis: int) -> tuple[Index, Index]:
+        """The cell before a place of the top, and how many `steps`ths of a cell further it lies."""
+        before, rest = divmod(at[2 + axis] * self.last[axis], self.steps[axis])
+        return before + self.op.cut[0], rest
+
+    def forward(self) -> None:
+        b, node, trace = self.b, self.node, Trace()
+        x = b.value(node.inputs[0], b.native, sliced=True)
+
+        def corner(source: Tensor, down: int, across: int, at: Place) -> Load:
+            rows, columns = self._between(at, 0)[0], self._between(at, 1)[0]
+            return Load(source, (*at[:2], rows + down, columns + across))
+
+        def share(axis: int, at: Place) -> Position:
+            return Position(self._between(at, axis)[1])
+
+        def array(function: Callable[..., Scalar], *given: object) -> Array:
+            return trace.new(self.shape, np.float32, functools.partial(function, *given))
+
+        below, right = (array(share, axis) * (1 / self.steps[axis]) for axis in (0, 1))
+        # A corner beyond the map is read as 0, and has the weight 0.
+        upper, lower = (
+            array(corner, x, down, 0) * (1 - right) + array(corner, x, down, 1) * right
+            for down in (0, 1)
+        )
+        b.deliver("resize", Loops(b), node.outputs[0], upper * (1 - below) + lower * below)
+
+    def backward(self) -> None:
+        b, node = self.b, self.node
+        if not node.inputs[0].has_gradient:
+            return
+        (dy,) = b.terms(node.outputs[0], b.native, most=1)
+        dx, lines = b.new_gradient(node.inputs[0], b.native), []
+        for size, out, last in zip(self.size, self.shape[2:], self.last):
+            step = np.float32(last / (out - 1) if out > 1 else 0).view(np.uint32)
+            lines.append(launch.struct([size, out, self.op.cut[0], last, int(step)]))
+        width = launch.vector_width(dy, dx)
+        count = dx.size // width
+        run = launch.kernel("resize", "resize_backward", **launch.storage(dx, width)).over(count)
+        b.emit("resize backward", run, dy, dy.pitch, Out(dx), count, dx.shape[1], *lines)
