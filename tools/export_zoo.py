@@ -1,10 +1,11 @@
 """Runs `caffe export` on a zoo's nets, with their published weights or else seeded ones.
 
-    python tools/export_zoo.py ZOO [PATTERN ...] [--pytorch | --free_size]
+    python tools/export_zoo.py ZOO [PATTERN ...] [--pytorch | --free_size] [--opencv PYTHON]
 
-The command itself compares ONNX Runtime with our forward pass. Each file then also has to pass
-ONNX's strictest check. A PyTorch module has to give our outputs, and every inner blob, within 1e-3.
-The status is 1 if any net fails, apart from those with layers that the format does not have.
+The command itself compares ONNX Runtime or PyTorch with our forward pass. An ONNX file then also
+has to pass ONNX's strictest check, and a module to load from its files. `--opencv` names a Python
+with OpenCV 5, whose distance from ONNX Runtime is then reported.
+The status is 1 if any export fails.
 """
 
 from __future__ import annotations
@@ -16,18 +17,20 @@ import fnmatch
 import io
 import re
 import runpy
+import subprocess
 import sys
 import tempfile
 import warnings
 from pathlib import Path
 
+import numpy as np
 import onnx
+import onnxruntime
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from pycaffe_lite import Net
 from pycaffe_lite.cli import main as caffe
-from pycaffe_lite.export.part import select_part
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import read_net, write_text
 from tests.support.full_nets import with_input
@@ -40,6 +43,13 @@ TRAINING_ONLY = {
     "resnet18-nvcaffe/train_val.prototxt": (1, 3, 224, 224),
     "resnet20-cifar/trainval.prototxt": (1, 3, 32, 32),
 }
+_IN_OPENCV = """import sys, cv2, numpy as np
+given, expected = np.load(sys.argv[2], allow_pickle=True)
+net = cv2.dnn.readNetFromONNX(sys.argv[1])
+for name, x in given.items():
+    net.setInput(x, name)
+pairs = zip(net.forward(list(expected)), expected.values())
+print("%.1e" % max(abs(y.reshape(z.shape) - z).max() / abs(z).max() for y, z in pairs))"""
 
 
 def export(
@@ -61,33 +71,37 @@ def export(
         net.save(weights := folder / "net.caffemodel")
         del net
     output = folder / ("net.py" if args.pytorch else "net.onnx")
-    flags += ["-free_size"] * args.free_size
+    flags += ["-free_size"] * args.free_size + (["-int8", args.int8] if args.int8 else [])
     with contextlib.redirect_stderr(io.StringIO()) as log:
         status = caffe([*map(str, ["export", model, "-weights", weights, "-o", output]), *flags])
     lines = [line.partition("] ")[2] for line in log.getvalue().splitlines()]
     if status:
         return False, " ".join(lines).replace(f"{zoo}/", "")
-    if args.pytorch:
-        return compare_module(Net(model, weights, pb.TEST), output)
-    onnx.checker.check_model(output, full_check=True)
     said = (re.search(r"within \S+|^Input .*|.* (is|are) fixed.*", line) for line in lines)
-    return True, "; ".join(match[0] for match in said if match)
+    report = "; ".join(match[0] for match in said if match)
+    if args.pytorch:
+        return "within" in report and loads(output), report
+    onnx.checker.check_model(output, full_check=True)
+    return True, report + (f"; OpenCV: {in_opencv(args.opencv, output)}" if args.opencv else "")
 
 
-def compare_module(net: Net, path: Path) -> tuple[bool, str]:
-    """The module that the command wrote, and then one that returns all blobs on the way."""
-    from tests.support import torch_modules as modules
+def loads(path: Path) -> bool:
+    return not runpy.run_path(str(path))["load"]().training
 
-    written = runpy.run_path(str(path))
-    part = select_part(net._graph, written["OUTPUTS"])
-    inner = list({value.name: None for node in part.nodes for value in node.outputs})
-    inner = [name for name in inner if name not in part.inputs]
-    inputs = modules.draw_inputs(part)
-    modules.run_net(net, part, inputs)
-    errors = list(modules.errors(written, net, inputs).items())
-    errors += modules.errors(modules.export_module(net, inner, path), net, inputs).items()
-    worst, error = max(errors, key=lambda pair: pair[1])
-    return error <= 1e-3, f"{len(inner)} blobs within {error:.1e} ({worst})"
+
+def in_opencv(python: str, path: Path) -> str:
+    """The largest difference on a seeded input, over each output's largest value, or the error."""
+    session, rng = onnxruntime.InferenceSession(path), np.random.default_rng(0)
+    shapes = {
+        x.name: [n if isinstance(n, int) else 1 for n in x.shape] for x in session.get_inputs()
+    }
+    given = {name: rng.random(shape, np.float32) for name, shape in shapes.items()}
+    names = [output.name for output in session.get_outputs()]
+    record = given, dict(zip(names, session.run(names, given)))
+    np.save(arrays := path.with_suffix(".npy"), np.array(record))
+    command = [python, "-c", _IN_OPENCV, path, arrays]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    return done.stdout.strip() or f"fails with {' '.join(done.stderr.split())[-200:]}"
 
 
 def main() -> int:
@@ -96,6 +110,8 @@ def main() -> int:
     parser.add_argument("patterns", nargs="*", default=["*"], help="such as 'mtcnn/*'")
     parser.add_argument("--pytorch", action="store_true", help="export modules; needs PyTorch")
     parser.add_argument("--free_size", action="store_true", help="pass -free_size on")
+    parser.add_argument("--int8", metavar="FOLDER", help="pass -int8 on")
+    parser.add_argument("--opencv", metavar="PYTHON", help="also run each model in its OpenCV")
     args = parser.parse_args()
     warnings.simplefilter("always")
     with open(args.zoo / "MANIFEST.tsv", encoding="utf-8") as manifest:
@@ -106,13 +122,8 @@ def main() -> int:
         if wanted and (row["kind"] == "deploy" or row["file"] in TRAINING_ONLY):
             with tempfile.TemporaryDirectory() as folder:
                 worked, report = export(args.zoo, row, Path(folder), args)
-            lacking = ("Proposal", "PriorBox") if args.pytorch else ()
-            refused = (
-                any(kind in row["needs"] for kind in lacking) and "cannot be exported" in report
-            )
-            failures += not (worked or refused)
-            verdict = "ok" if worked else "refused" if refused else "FAILED"
-            print(f"{verdict:8}{row['file']}: {report}", flush=True)
+            failures += not worked
+            print(f"{'ok' if worked else 'FAILED':8}{row['file']}: {report}", flush=True)
     return int(failures > 0)
 
 

@@ -23,7 +23,8 @@ from pycaffe_lite.backends import runtime
 from pycaffe_lite.cli import deploy, models, options
 from pycaffe_lite.cli.flags import FlagParser, UsageError, comma_list
 from pycaffe_lite.cli.outputs import add_output, checked_output, chosen_output
-from pycaffe_lite.core.errors import warn
+from pycaffe_lite.core.errors import printable, warn
+from pycaffe_lite.export.check import Forward, with_own_code
 from pycaffe_lite.export.files import refuse_to_replace
 from pycaffe_lite.export.part import Part, select_part
 from pycaffe_lite.layers.python import PythonLayer
@@ -69,25 +70,35 @@ def run(args: argparse.Namespace) -> None:
     from pycaffe_lite.cli.export_onnx import write_onnx
     from pycaffe_lite.export.onnx.export import refuse_obstacles
 
-    write_onnx(_load(model, args, refuse_obstacles), model, output, args)
+    write_onnx(*_load(model, args, refuse_obstacles), model, output, args)
 
 
-def _load(model: models.Model, args: argparse.Namespace, refuse: Callable[[Part], object]) -> Net:
-    """`refuse` names the layers that cannot be exported, before any Python layer is imported."""
+def _load(
+    model: models.Model, args: argparse.Namespace, refuse: Callable[[Part], object]
+) -> tuple[Net, Forward]:
+    """`refuse` names the layers that cannot be exported, before any Python layer is imported.
+
+    Also gives the forward pass to check the model against.
+    """
     definition = options.read_definition(model.definition, "TEST", args)
     net = Net._build(*definition, inspect_only=True)
     refuse(part := select_part(net._graph, args.outputs))
     if not all(node.is_set_up for node in net._graph.nodes):
         # -outputs stops before a Python layer, but the weights load only into a whole net.
         net = Net._build(*definition)
-    for layer in (node.layer for node in part.nodes):
-        if isinstance(layer, PythonLayer):
-            warn(layer.where, "the model has our built-in layer, and not this module's code")
     if model.weights:
         net._copy_from(model.weights)
     elif any(node.layer.blobs and not node.layer.spec.blobs for node in part.nodes):
         raise UsageError("name the weights to export: -weights FILE")
-    return net
+    stand_ins = [node.layer for node in part.nodes if isinstance(node.layer, PythonLayer)]
+    if not stand_ins:
+        return net, net._forward
+    try:
+        own = Net._build(*definition)
+    except (ImportError, SyntaxError) as error:  # so nobody can run the net with that code
+        warn(stand_ins[0].where, printable(f"the model has our built-in layer, since {error}"))
+        return net, net._forward
+    return net, with_own_code(net._graph, net._forward, own._graph, own._forward)
 
 
 def _write_pytorch(model: models.Model, output: Path, args: argparse.Namespace) -> None:
@@ -97,4 +108,4 @@ def _write_pytorch(model: models.Model, output: Path, args: argparse.Namespace) 
     if args.int8:
         raise UsageError("-int8 is for ONNX, not for a .py file")
     refuse_to_replace(output, checked_output(weights_beside(output), model.files))
-    write_pytorch(_load(model, args, refuse_obstacles), model, output, args)
+    write_pytorch(*_load(model, args, refuse_obstacles), model, output, args)

@@ -16,6 +16,7 @@ from pycaffe_lite.cli.export_metadata import metadata
 from pycaffe_lite.core import log
 from pycaffe_lite.core.arrays import HostArray
 from pycaffe_lite.core.errors import DataError, Where, printable
+from pycaffe_lite.export.check import Forward
 from pycaffe_lite.export.onnx.export import plan_export
 from pycaffe_lite.export.onnx.model import Model, build_model
 from pycaffe_lite.export.part import Part
@@ -31,14 +32,16 @@ if TYPE_CHECKING:
 _MOST_IMAGES = 400
 
 
-def write_onnx(net: Net, model: models.Model, output: Path, args: argparse.Namespace) -> None:
+def write_onnx(
+    net: Net, forward: Forward, model: models.Model, output: Path, args: argparse.Namespace
+) -> None:
     export = plan_export(net._graph, args.outputs, args.free_size)
     result = build_model(export.part, export.sizes)
     known, preparation = metadata(export.part, model, args)
     for key, value in known.items():
         result.bare.metadata_props.add(key=key, value=json.dumps(value))
     paths = _readable_images(args.int8, preparation) if args.int8 and preparation else []
-    difference = export.check(net._forward)
+    difference = export.check(forward)
     for side, ends in (("Input", result.bare.graph.input), ("Output", result.bare.graph.output)):
         for end in ends:
             log.info(f"{side} {_describe(end)}")

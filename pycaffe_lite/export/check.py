@@ -13,9 +13,10 @@ from pycaffe_lite.core.errors import DefinitionError, printable
 from pycaffe_lite.export.choices import counted_axis, decides
 from pycaffe_lite.export.part import Part
 from pycaffe_lite.export.sizes import Sizes, readers
-from pycaffe_lite.graph.dag import Node, Value
+from pycaffe_lite.graph.dag import Graph, Node, Value
 from pycaffe_lite.layers.base import SourceLayer
 from pycaffe_lite.layers.forks.roi_pooling import RegionLayer
+from pycaffe_lite.layers.python import PythonLayer
 
 #: Of each blob's largest value, as for a whole net against real Caffe.
 TOLERANCE = 1e-3
@@ -113,3 +114,26 @@ def _compare(node: Node, value: Value, ours: HostArray, theirs: HostArray, who: 
         f'{who} does not give our values: "{printable(value.name)}" {found}. Nothing was '
         "written; -outputs with earlier blobs finds where the two part",
     )
+
+
+def with_own_code(graph: Graph, forward: Forward, own: Graph, own_forward: Forward) -> Forward:
+    """A forward pass of `graph`, in which the Python layers that built-in ones stand in for run
+    their own code. `own` is the same net, built with that code."""
+
+    def run(index: int, _: int) -> object:
+        node = graph.nodes[index]
+        if not isinstance(node.layer, PythonLayer):
+            return forward(index, index)
+        _copy(node.inputs, graph, own)
+        own_forward(index, index)
+        _copy(node.outputs, own, graph)
+        return None
+
+    return run
+
+
+def _copy(values: list[Value], source: Graph, target: Graph) -> None:
+    for value in values:
+        array = source.blobs[value.blob].storage.peek()
+        target.blobs[value.blob].storage.resize(array.shape)
+        target.blobs[value.blob].storage.store(array)

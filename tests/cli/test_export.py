@@ -1,7 +1,9 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,8 +11,11 @@ from PIL import Image
 
 from pycaffe_lite import TEST, Net
 from pycaffe_lite.core import ops
+from pycaffe_lite.core.errors import Where
+from pycaffe_lite.layers.python import STAND_INS, Layer
 from tests.support import goldens
 from tests.support.onnx_models import declared_shapes, onnx, run_model
+from tests.support.small_exports import layer
 from tests.support.weights import fill_weights, generator
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -192,3 +197,72 @@ def test_int8_with_labels_and_preprocessing(caffe):
     assert 0 < moved < 0.1
     assert f"prob moved by {moved:.2%}" in said
     assert Path("n.onnx").stat().st_size < 0.3 * Path("net.caffemodel").stat().st_size
+
+
+def ssd():
+    def head(name, count):
+        filters = f"convolution_param {{ num_output: {count} kernel_size: 8 stride: 8 }}"
+        text = layer("Convolution", filters, tops=f"{name}0")
+        text += layer("Permute", "permute_param { order: [0, 2, 3, 1] }", f"{name}0", f"{name}1")
+        return text + layer("Flatten", "", f"{name}1", name)
+
+    output = "num_classes: 21 code_type: CENTER_SIZE confidence_threshold: 1 keep_top_k: 9"
+    text = 'input: "x" input_dim: [1, 3, 32, 32]' + head("loc", 4) + head("conf", 21)
+    text += layer("PriorBox", "prior_box_param { min_size: 7 }", "loc0 x", "priors")
+    text += layer("DetectionOutput", f"detection_output_param {{ {output} }}", "loc conf priors")
+    return write(text)
+
+
+def test_an_ssd_in_int8_has_whole_classes_and_a_label_map(caffe):
+    seeded(model := ssd())
+    Path("images").mkdir()
+    pixels = generator("images").randint(256, size=(8, 32, 32, 3), dtype=np.uint8)
+    for number, image in enumerate(pixels):
+        Image.fromarray(image).save(f"images/{number}.png")
+    Path("map.txt").write_text("".join(f'item {{ name: "c{n}" label: {n} }}\n' for n in range(21)))
+    flags = "-weights net.caffemodel -labels map.txt -mean 128 -scale 0.02 -int8 images -o n.onnx"
+    said = caffe("export", model, *flags.split()).err
+    kept, found = map(int, re.search(r"y keeps (\d+) of its (\d+) detections", said).groups())
+    assert 30 < kept <= found == 36
+
+    written = onnx.load("n.onnx")
+    assert json.loads(written.metadata_props[0].value) == [f"c{n}" for n in range(21)]
+    arrays = map(onnx.numpy_helper.to_array, written.graph.initializer)
+    assert max(abs(x.astype(int)).max() for x in arrays if x.dtype == np.int8) == 64
+    x = np.float32(0.02 * (pixels[:2].transpose(0, 3, 1, 2) - 128.0))
+    table = run_model(written, {"x": x})["y"][0, 0]
+    assert (table[:, :2] == table[:, :2].round()).all()
+    assert table[:, 1].max() > 10
+
+
+def test_a_training_files_mean_and_scale_become_metadata(caffe):
+    sizes = "memory_data_param { batch_size: 4 channels: 3 height: 2 width: 2 }"
+    transform = "transform_param { mean_value: [1, 2, 3] scale: 0.5 }"
+    model = write(layer("MemoryData", f"{sizes} {transform}", "", "x label") + layer("ReLU"))
+    caffe("export", model, "-o", "n.onnx")
+    recipe = json.loads(onnx.load("n.onnx").metadata_props[0].value)
+    assert (recipe["mean"], recipe["scale"]) == ([1, 2, 3], 0.5)
+
+
+@pytest.mark.parametrize("change", [0, 8])
+def test_a_built_in_layer_is_checked_against_the_module_that_it_stands_for(
+    caffe, monkeypatch, change
+):
+    class ProposalLayer(Layer):
+        def setup(self, bottom, top):
+            self.ours = STAND_INS["rpn.proposal_layer", "ProposalLayer"](Where("own"))
+            vars(self.ours).update(vars(self))
+            self.ours.setup(bottom, top)
+
+        def forward(self, bottom, top):
+            self.ours.forward(bottom, top)
+            top[0].data[:, 1:] += change
+
+    monkeypatch.setitem(sys.modules, "rpn.proposal_layer", SimpleNamespace(**locals()))
+    shapes = "".join(f"shape {{ dim: {s} }}" for s in ([1, 18, 4, 5], [1, 36, 4, 5], [1, 3]))
+    python = """python_param { module: "rpn.proposal_layer" layer: "ProposalLayer"
+                               param_str: "'feat_stride': 16" }"""
+    text = layer("Input", f"input_param {{ {shapes} }}", "", "scores deltas info")
+    model = write(text + layer("Python", python, "scores deltas info"))
+    said = caffe("export", model, "-o", "n.onnx", status=int(bool(change))).err
+    assert ('"y" differs' in said, Path("n.onnx").exists()) == (bool(change), not change)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from pycaffe_lite import TEST, Net
+from pycaffe_lite.export.torch.builder import TorchBuilder
 from pycaffe_lite.export.torch.names import MODULE_ATTRIBUTES, Names
 from pycaffe_lite.formats import caffe_pb2 as pb
 from tests.support import goldens
@@ -62,7 +63,9 @@ def test_exporting_needs_no_pytorch_and_the_module_no_caffe():
     block = "import sys; sys.modules.update(dict.fromkeys({})); "
     export = block.format(["torch", "onnx"]) + "from pycaffe_lite.cli import main; sys.exit(main())"
     flags = ["export", prototxt, "-weights", "net.caffemodel", "-o", "model.py"]
-    subprocess.run([sys.executable, "-c", export, *flags], env=environment(), check=True)
+    command = [sys.executable, "-c", export, *flags]
+    done = subprocess.run(command, env=environment(), check=True, capture_output=True, text=True)
+    assert "The module was not checked" in done.stderr
     use = block.format(["caffe", "pycaffe_lite"]) + "import model; model.load()"
     subprocess.run([sys.executable, "-c", use], check=True)
 
@@ -119,3 +122,26 @@ def test_a_quick_share_of_the_zoo(shared):
     command = [sys.executable, ROOT / "tools/export_zoo.py", shared / "zoo", *nets, "--pytorch"]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert [line.split()[0] for line in result.stdout.splitlines()] == ["ok"] * 4, result
+
+
+def test_a_module_states_its_classes_and_its_preprocessing(caffe):
+    seeded(prototxt := ROOT / "models/lenet/deploy.prototxt")
+    labels = ['"""\\', "é\u2028x", "{0}", *"abcdefg"]
+    Path("labels.txt").write_text("\n".join(labels), "utf-8")
+    flags = "-weights net.caffemodel -labels labels.txt -mean 33 -scale 0.5 -o model.py"
+    assert "PyTorch gives our values to within" in caffe("export", prototxt, *flags.split()).err
+    module = runpy.run_path("model.py")
+    assert module["LABELS"] == labels
+    assert [module["PREPROCESSING"][key] for key in ("colors", "mean", "scale")] == [
+        "gray",
+        [33],
+        0.5,
+    ]
+
+
+def test_a_wrong_module_is_caught_and_not_written(caffe, monkeypatch):
+    seeded(prototxt := ROOT / "models/lenet/deploy.prototxt")
+    monkeypatch.setitem(TorchBuilder.TABLE, "softmax", "F.softmax(2 * {}, dim={})")
+    said = caffe("export", prototxt, "-weights", "net.caffemodel", "-o", "model.py", status=1).err
+    assert 'PyTorch does not give our values: "prob" differs' in said
+    assert [path.name for path in Path().iterdir()] == ["net.caffemodel"]

@@ -52,6 +52,8 @@ def quantize(model: Model, batches: Iterable[HostArray], where: Where) -> bytes:
                 per_channel=True,
                 reduce_range=True,
                 activation_type=quantization.QuantType.QUInt8,
+                # Scores keep their precision, and OpenCV 5.1 fails on a Gemm with an 8-bit result.
+                extra_options={"OpTypesToExcludeOutputQuantization": ["Gemm"]},
             )
         finally:
             logging.disable(logging.NOTSET)

@@ -84,7 +84,11 @@ class Module(NamedTuple):
 
     def _runner(self) -> Run:
         names: dict[str, Any] = {"__file__": "model.py", "__name__": "model"}
-        exec(compile(self.source, "model.py", "exec"), names)
+        code = compile(self.source, "model.py", "exec")
+        try:
+            exec(code, names)
+        except (RuntimeError, OSError) as error:  # a torchvision that was built for another torch
+            raise ImportError(str(error)) from error
         torch = names["torch"]
         with torch.device("meta"):  # so that no time goes into drawing weights
             model = names["Model"]().eval()
@@ -149,7 +153,7 @@ def _write(part: Part, sizes: Sizes, metadata: Mapping[str, object] = {}) -> Mod
     )
     helpers = _helpers_of(body)
     source = _SOURCE.format(
-        imports="\nimport torchvision" * ("torchvision.ops." in body + helpers),
+        imports="\nimport torchvision" * bool(re.search(r"(?<![\w.])torchvision\.ops", body)),
         inputs=ascii(shapes),
         outputs=ascii(list(part.outputs)),
         preprocessing=_literal(metadata.get("preprocessing")),
