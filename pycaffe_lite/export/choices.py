@@ -6,9 +6,12 @@ from pycaffe_lite.layers.activations import Threshold
 from pycaffe_lite.layers.argmax import ArgMax
 from pycaffe_lite.layers.base import Layer
 from pycaffe_lite.layers.batch_norm import BatchNorm
+from pycaffe_lite.layers.forks.cascade_proposals import AnchorProposals
+from pycaffe_lite.layers.forks.cascade_stages import ScaleRoute
 from pycaffe_lite.layers.forks.ctc_scores import CTCGreedyDecoder
 from pycaffe_lite.layers.forks.deformable import DeformableConvolution
 from pycaffe_lite.layers.forks.detection_output import Detector
+from pycaffe_lite.layers.forks.heat_maps import Nms
 from pycaffe_lite.layers.forks.proposal import Proposal, ProposalLayer
 from pycaffe_lite.layers.forks.roi_pooling import RegionLayer
 from pycaffe_lite.layers.pooling import Pooling
@@ -16,7 +19,7 @@ from pycaffe_lite.layers.python import PythonLayer
 from pycaffe_lite.layers.softmax import Softmax
 
 #: Large scores make a softmax all but an argmax.
-_DECIDING = ArgMax, CTCGreedyDecoder, DeformableConvolution, RegionLayer, Softmax, Threshold
+_DECIDING = ArgMax, CTCGreedyDecoder, DeformableConvolution, Nms, RegionLayer, Softmax, Threshold
 
 
 def kind_of(layer: Layer) -> type:
@@ -28,7 +31,8 @@ def counted_axis(layer: Layer) -> int | None:
     """The axis of its tops whose size depends on the values, as the number of detections does."""
     if isinstance(layer, Detector):
         return 2
-    return 0 if issubclass(kind_of(layer), Proposal | ProposalLayer) else None
+    lists_regions = Proposal | ProposalLayer | AnchorProposals | ScaleRoute
+    return 0 if issubclass(kind_of(layer), lists_regions) else None
 
 
 def decides(layer: Layer) -> bool:

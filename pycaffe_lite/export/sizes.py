@@ -179,7 +179,8 @@ def _infer(nodes: Sequence[Node], inputs: Mapping[Value, Shape]) -> dict[Value, 
     shapes = dict(inputs)
     for node in nodes:
         if (axis := counted_axis(node.layer)) is not None:
-            tops = [_with_size(shape, axis, shape[axis] + 1) for shape in node.top_shapes]
+            # Unlike any change of the batch, so that nothing after it is taken for that.
+            tops = [_with_size(shape, axis, 2 * shape[axis] + 1) for shape in node.top_shapes]
         else:
             tops = node.layer.infer_shapes([shapes[value] for value in node.inputs])
         shapes.update(zip(node.outputs, tops))

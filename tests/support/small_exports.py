@@ -89,6 +89,20 @@ FORK_CASES = {
     "CTCGreedyDecoder": STEPS
     + layer("InnerProduct", "inner_product_param { num_output: 3 axis: 2 }", "t", "scores")
     + layer("CTCGreedyDecoder", bottoms="scores"),
+    "Tiling": layer("Tile", "tile_param { tiles: 2 }", tops="t")
+    + layer("Tiling", "tiling_param { tile_dim: 2 }", "t"),
+    "pixel shuffler": layer("Tile", "tile_param { tiles: 2 }", tops="t")
+    + layer("Reshape", "reshape_param { pixelshuffler: 2 }", "t"),
+    "NegSquare": layer("NegSquare"),
+    "ExpMax": layer("ExpMax", "expmax_param { base: 2 scale: 0.5 }"),
+    "Gather": layer("Gather"),
+    "Eltwise of one": layer("Eltwise", "eltwise_param { coeff: 0.625 }"),
+    "Intel's Interp": layer("Interp", "interp_param { zoom_factor: 2 }", tops="z")
+    + layer("Upsample", "upsample_param { scale: 2 }", tops="u")
+    + layer("Eltwise", bottoms="z u"),
+    "PriorBoxClustered": POOL
+    + layer("PriorBoxClustered", "prior_box_param { width: [2, 3.5] height: [4, 1] }", "p x"),
+    "Nms": layer("Nms", "nms_param { threshold: 0.2 max_peaks: 4 }"),
     "Flip": layer("Flip", "flip_param { flip_height: true }"),
     "CropCenter": layer("CropCenter", "crop_center_param { crop_size: [0, 1, 2, 3] }"),
     "Padding": layer("Padding", "padding_param { pad_beg: 2 pad_end: -1 }"),
@@ -230,6 +244,8 @@ PLAIN_CASES = {
     "Reorg": layer("CropCenter", "crop_center_param { crop_size: [0, 1, 0, 0] }", tops="c")
     + layer("Reorg", "reorg_param { stride: 2 reverse: true }", "c"),
     "PriorBox": POOL + layer("PriorBox", "prior_box_param { min_size: 3 }", "p x"),
+    "ImResize": layer("Reshape", "reshape_param { shape { dim: [2, -1, 0, 0] } }", tops="scales")
+    + layer("ImResize", "imresize_param { factor: 2 scale_gap: 0.4 }", "scales"),
     "MaskResize": layer("MaskResize", "mask_resize_param { output_height: 4 output_width: 7 }"),
     "DeformableConvolution": layer("Convolution", MOVES, tops="m")
     + layer("DeformableConvolution", DEFORMABLE, "x m"),

@@ -14,6 +14,7 @@ from pycaffe_lite.export.tensors import Builder, Tensor
 from pycaffe_lite.layers.base import HostLayer
 from pycaffe_lite.layers.forks.boxes import move_and_grow
 from pycaffe_lite.layers.forks.detection_output import DetectionOutput, Detector
+from pycaffe_lite.layers.forks.opencv_proposal import OpenCVProposal
 from pycaffe_lite.layers.forks.prior_box import (
     FaceBoxesPriorBox,
     OpenCVPriorBox,
@@ -44,13 +45,14 @@ def _extent(size: Array) -> Array:
     return width * _ACROSS + height * _DOWN
 
 
-def _least(size: Array, limit: int | None) -> Array:
+def at_most(size: Array, limit: int | None) -> Array:
+    """The smaller of the two. None is no limit."""
     if limit is None:
         return size
     return np.minimum(size, limit) if isinstance(size, Tensor) else min(size, limit)
 
 
-def _suppress(b: Builder, boxes: Array, scores: Array, *limits: Array) -> tuple[Array, Array]:
+def suppress(b: Builder, boxes: Array, scores: Array, *limits: Array) -> tuple[Array, Array]:
     """For boxes (items, K, 4): the item and the index of each that is kept, best first by item.
 
     The limits are the most boxes for each item, the most overlap, and the score to exceed.
@@ -89,7 +91,7 @@ def detection_output(b: Builder, s: Site[DetectionOutput]) -> Array:
     offsets.dims = (None, None, sets, width)
     boxes = decoder.decode(offsets, known[0], known[-1])
     scores = s.bottoms[1].reshape(images, -1, layer.num_classes).transpose(0, 2, 1)[:, labels]
-    best = _least(math.prod(s.bottoms[2].shape[2:]) // 4, layer.top_k)
+    best = at_most(math.prod(s.bottoms[2].shape[2:]) // 4, layer.top_k)
     places = b.op("top", scores, best, 2, dtype=np.int64)
     scores = b.op("take_along_axis", scores, places, 2).reshape(images, -1)
     places = places if layer.share_location else places * sets + np.c_[labels]
@@ -101,13 +103,13 @@ def detection_output(b: Builder, s: Site[DetectionOutput]) -> Array:
     # A box that is inside out overlaps nothing in SSD, where ONNX would put its corners right.
     low, high = boxes[..., :2], boxes[..., 2:4] + layer.border if layer.border else boxes[..., 2:4]
     upright = np.concatenate([low, np.maximum(low, high)], 2).reshape(-1, best, 4)
-    limits = _least(best, layer.keep_top_k), layer.nms_threshold, layer.confidence_threshold
-    items, kept = _suppress(b, upright, scores.reshape(-1, best), *limits)
+    limits = at_most(best, layer.keep_top_k), layer.nms_threshold, layer.confidence_threshold
+    items, kept = suppress(b, upright, scores.reshape(-1, best), *limits)
     count = best * len(labels)
     chosen = _marks(b, [images * count], items * best + kept, 0).reshape(images, -1)
     if layer.keep_top_k is not None:
         ranked = np.where(chosen, scores, -np.inf)
-        places = b.op("top", ranked, _least(count, layer.keep_top_k), 1, dtype=np.int64)
+        places = b.op("top", ranked, at_most(count, layer.keep_top_k), 1, dtype=np.int64)
         chosen = chosen * _marks(b, [images, count], places, 1)
 
     zeros = b.full([images, len(labels), best], 0)
@@ -143,7 +145,7 @@ def yolo_output(b: Builder, s: Site[YoloDetectionOutput]) -> Array:
         scores, least = np.where(scores > least, -b.arange(count), -np.inf), -1e30
     else:
         table = np.concatenate([table[..., :1] + 1, table[..., 1:2], corners], 2)
-    images, kept = _suppress(b, corners, scores, count, layer.overlap_limit, least)
+    images, kept = suppress(b, corners, scores, count, layer.overlap_limit, least)
     rows = b.op("take", table.reshape(-1, 6), images * count + kept)
     return _table(b, s, np.concatenate([images[:, None], rows], 1))
 
@@ -184,10 +186,19 @@ def proposal(b: Builder, s: Site[HostLayer]) -> list[Array]:
     else:
         scores, boxes = (b.op("compress", x, is_large) for x in (scores, boxes))
 
-    count = _least(scores.length(0), settings.pre_nms_topn)
+    count = at_most(scores.length(0), settings.pre_nms_topn)
     order = b.op("top", scores, count, 0, dtype=np.int64)
     whole = b.op("take", boxes, order) + np.array([0, 0, 1, 1])  # its last pixels belong to it
     limits = settings.post_nms_topn, settings.nms_thresh, -np.inf
-    kept = b.op("take", order, _suppress(b, whole[None], -b.arange(count)[None], *limits)[1])
+    kept = b.op("take", order, suppress(b, whole[None], -b.arange(count)[None], *limits)[1])
     regions, scores = b.pad(b.op("take", boxes, kept), [(0, 0), (1, 0)]), b.op("take", scores, kept)
     return [regions, scores if proposer.pvanet else scores[:, None]][: len(s.top_shapes)]
+
+
+@converts(OpenCVProposal)
+def padded_proposal(b: Builder, s: Site[OpenCVProposal]) -> list[Array]:
+    count, tops = s.layer.proposer.settings.post_nms_topn, proposal(b, s)
+    return [
+        np.concatenate([top.reshape(-1, width), b.full([count - top.length(0), width], 0)])
+        for top, width in zip(tops, (5, 1))
+    ]

@@ -20,6 +20,7 @@ from pycaffe_lite.layers.forks.crops import AutoCrop, CropCenter, Margins, Merge
 from pycaffe_lite.layers.forks.flip import Flip
 from pycaffe_lite.layers.forks.permute import Permute, ShuffleChannel
 from pycaffe_lite.layers.forks.reorg import Reorg
+from pycaffe_lite.layers.forks.tiling import PixelShuffler, Tiling
 from pycaffe_lite.layers.parameter import Parameter
 from pycaffe_lite.layers.reduction import Reduction
 from pycaffe_lite.layers.reshape import Flatten, Reshape
@@ -103,6 +104,14 @@ def reorg(b: Builder, s: Site[Reorg]) -> Array:
         return wide.reshape(-1, channels // n**2, height * n, width * n)
     deep = s.x.reshape(-1, channels // n**2, height, n, width, n).transpose(0, 3, 5, 1, 2, 4)
     return deep.reshape(-1, channels * n**2, height // n, width // n)
+
+
+@converts(Tiling, PixelShuffler)
+def tiling(b: Builder, s: Site[Tiling]) -> Array:
+    side, (height, width) = s.layer.side, s.x.shape[2:]
+    channels = s.shape[1] // side**2
+    wide = s.x.reshape(-1, channels, side, side, height, width).transpose(0, 1, 4, 2, 5, 3)
+    return wide.reshape(-1, channels, height * side, width * side)
 
 
 @converts(Flip)

@@ -9,22 +9,21 @@ import numpy as np
 from pycaffe_lite.core.arrays import Array
 from pycaffe_lite.export.site import Site, converts
 from pycaffe_lite.export.tensors import Builder
-from pycaffe_lite.layers.forks.interp import Interp
+from pycaffe_lite.layers.forks.interp import IntelInterp, Interp
 from pycaffe_lite.layers.forks.masks import MaskResize
 from pycaffe_lite.layers.forks.resample import Downsample, Resample, Resizing
 from pycaffe_lite.layers.forks.unpooling import Unpooling
 from pycaffe_lite.layers.forks.upsample import Upsample
 
 
-@converts(Interp)
+@converts(Interp, IntelInterp)
 def interp(b: Builder, s: Site[Interp]) -> Array:
     layer, (before, after) = s.layer, s.layer.cut
     cut = slice(before or None, -after or None)
     if len(s.bottoms) == 2:
         size = s.bottoms[1].shape[2:]
     else:
-        cells = (n - (before + after + 1) for n in s.x.shape[2:])
-        size = layer.size or [n // layer.shrink * layer.zoom + 1 for n in cells]
+        size = layer.size or [layer.scaled(n - (before + after)) for n in s.x.shape[2:]]
     return b.op("bilinear", s.x[:, :, cut, cut], s.shape[1], list(size))
 
 

@@ -131,3 +131,63 @@ def test_outlines_of_words(is_polygon, width):
     net = make_net(text, **shapes)
     inputs = {name: normal(2, *shape[1:]) for name, shape in shapes.items()}
     assert assert_agrees(net, export_model(net), **inputs)["y"].shape[3] == 3 + width
+
+
+STATISTICS = "bbox_reg_param { bbox_mean: [0, 0.1, 0, 0] bbox_std: [0.1, 0.1, 0.2, 0.2] }"
+LIMITS = "fg_thr: 0.1 min_size: 12 max_nms_num: 90 max_post_nms_num: 25"
+ANCHORS = "field_w: [14, 30] field_h: [20, 24]"
+CASCADES = {
+    "MS-CNN": layer("Pooling", "pooling_param { kernel_size: 2 stride: 2 }", tops="p")
+    + layer(
+        "BoxOutput",
+        f"box_output_param {{ {LIMITS} {ANCHORS} downsample_rate: [8, 16] }} {STATISTICS}",
+        "x p",
+        "rois scored",
+    ),
+    "Cascade R-CNN": layer("Reshape", "reshape_param { shape { dim: [-1, 4, 0, 0] } }", tops="d")
+    + layer("Softmax", "", "d", "p")
+    + layer(
+        "BoxGroupOutput",
+        f"box_group_output_param {{ {LIMITS} box_group_param {{ {ANCHORS} stride: 8 }} }}",
+        "p d",
+        "rois scored",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASCADES)
+def test_a_cascade_at_any_size(name):
+    stages = [
+        layer("ScaleRoute", "scale_route_param { high_scale: 22 }", "rois", "small"),
+        layer("ScaleRoute", "scale_route_param { low_scale: 22 }", "rois", "large"),
+        layer("ScaleRoute", "scale_route_param { low_scale: 900 }", "rois", "nearest"),
+        layer("Concat", "concat_param { axis: 0 }", "small large nearest", "all"),
+        layer(*POOLINGS["grid"], "x all", "a"),
+        layer("InnerProduct", "inner_product_param { num_output: 8 }", "a", "moves"),
+        layer("DecodeBBox", STATISTICS, "moves all"),
+    ]
+    net = make_net(CASCADES[name] + "".join(stages), x=(1, 8, 4, 6))
+    model = assert_passes_the_check(net)
+    assert declared_shapes(model.graph.output)["y"] == ["y_0", 5, 1, 1]
+    assert len(assert_agrees(net, model, x=normal(2, 8, 10, 8).round(1))["scored"]) == 50
+    background = np.zeros((1, 8, 4, 6))
+    background[:, [0] if name == "MS-CNN" else [0, 4]] = 9
+    assert not assert_agrees(net, model, x=background)["scored"].any()
+
+
+def test_opencvs_regions_are_padded():
+    caffe.set_fork("opencv")
+    shapes = {"scores": (1, 12, 6, 9), "deltas": (1, 24, 6, 9), "info": (1, 3)}
+    net = make_net(
+        layer("Proposal", PROPOSALS["Proposal"], "scores deltas info", "rois best"), **shapes
+    )
+    with pytest.warns(caffe.CaffeWarning, match="it takes one image"):
+        model = assert_passes_the_check(net)
+    maps = {"scores": abs(normal(1, 12, 10, 7)), "deltas": normal(1, 24, 10, 7) / 2}
+    assert not assert_agrees(net, model, **maps, info=[[160, 112, 1]])["rois"][200:].any()
+
+
+def test_the_scales_of_a_pose_net():
+    net = make_net(layer("ImResize", "imresize_param { factor: 4 scale_gap: 0.3 }"), x=(2, 3, 8, 9))
+    with pytest.warns(caffe.CaffeWarning, match="its batch is the scales of one image"):
+        assert_agrees(net, export_model(net), x=normal(2, 3, 8, 9))
