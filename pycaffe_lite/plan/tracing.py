@@ -22,7 +22,7 @@ from pycaffe_lite.symbolic.scalars import Load
 _MOST_OPERATIONS = 500
 #: Layers whose code did not do the same in two runs. It must then run in every pass.
 _changeable: weakref.WeakSet[Node] = weakref.WeakSet()
-_NO_SOURCES: Any = SimpleNamespace(random_key=int, indices=lambda *arguments: None, constant=id)
+NO_SOURCES: Any = SimpleNamespace(random_key=int, indices=lambda *arguments: None, constant=id)
 
 
 class Sources(Protocol):
@@ -103,7 +103,7 @@ def _log(node: Node, backward: bool) -> list[Hashable] | str:
 
     try:
         run = TracedPass(
-            node, trace, stored(node.bottom_shapes), stored(node.param_shapes), _NO_SOURCES
+            node, trace, stored(node.bottom_shapes), stored(node.param_shapes), NO_SOURCES
         )
         if backward:
             diffs = zip(stored(node.param_shapes), node.param_gradients)

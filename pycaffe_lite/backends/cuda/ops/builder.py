@@ -11,6 +11,7 @@ from pycaffe_lite.backends.cuda.ops import (
     deconv,
     deformable,
     dense,
+    formulas,
     generated,
     layout,
     lstm,
@@ -70,6 +71,7 @@ class CudaBuilder(masks.MaskBuilder, generated.FormulaBuilder):
         passes.pool_into_lrn,
         tracing.trace_layers,
         passes.join_traced,
+        formulas.formula_into_conv,
         passes.join_siblings,
     )
 
