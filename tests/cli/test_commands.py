@@ -53,6 +53,7 @@ def test_time(caffe, model, gpu_flags):
     log = messages(caffe("time", *model, *gpu_flags).err)
     assert "Initial loss: 8" in log
     log = [re.sub(r"[\d.e+-]+ ms", "T ms", line) for line in log]
+    log = log[: log.index("*** Benchmark ends ***") + 1] if gpu_flags else log
     assert log[log.index("*** Benchmark begins ***") + 1 :] == [
         "Testing for 2 iterations.",
         "Iteration: 1 forward-backward time: T ms.",
