@@ -5,11 +5,12 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 kernels=$(grep -ohP 'defined\(KERNEL_\K\w+' pycaffe_lite/backends/cuda/kernels/*.cu | paste -sd'|')
 tests="bf16_stay or split_operands or every_tile or no_pack or depthwise or matmul or inner_products"
-tests+=" or test_lowerings or test_boxes or pooling or lstm or (gpu and (untouched or test_data or clip or Adam))"
+tests+=" or test_lowerings or warp_groups or test_kinds or test_selection or test_boxes"
+tests+=" or pooling or lstm or (gpu and (untouched or test_data or clip or Adam))"
 if [[ ${1:-} == racecheck ]]; then  # it fails inside cuDNN's bfloat16 gradients, which these call
   tests="($tests) and not (bf16_stay or (every_tile and bf16))"
 fi
-PYCAFFE_LITE_DISABLE=memory,replay PROPERTY_SEEDS=6 compute-sanitizer --tool "${1:-memcheck}" \
+PYCAFFE_LITE_DISABLE=memory,replay,tuner PROPERTY_SEEDS=6 compute-sanitizer --tool "${1:-memcheck}" \
   --error-exitcode 1 --target-processes all --report-api-errors no --kernel-name "regex=^($kernels)\$" \
-  python -m pytest -q --only-gpu tests/backends/cuda/test_{fast_paths,lowerings,boxes}.py tests/engine \
-  tests/layers/sources/test_data.py tests/solver/test_against_caffe.py -k "$tests" "${@:2}"
+  python -m pytest -q --only-gpu tests/backends/cuda/test_{fast_paths,lowerings,methods,kinds,selection,boxes}.py \
+  tests/engine tests/layers/sources/test_data.py tests/solver/test_against_caffe.py -k "$tests" "${@:2}"
