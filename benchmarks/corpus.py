@@ -73,7 +73,7 @@ def _part_of_fixed_shapes(net: caffe_pb2.NetParameter) -> caffe_pb2.NetParameter
 def _with_loss(net: caffe_pb2.NetParameter) -> caffe_pb2.NetParameter:
     built = caffe.Net(net, caffe.TEST)
     for layer in net.layer:
-        for param in layer.param:
+        for param in layer.param if layer.type != "BN" else ():
             param.ClearField("lr_mult")
         if layer.type == "BatchNorm":
             layer.ClearField("param")

@@ -16,6 +16,7 @@ from torch.nn import functional
 
 import caffe
 from benchmarks.workloads import DECAY, MOMENTUM, RATE, SQUARES
+from pycaffe_lite.core import ops
 from pycaffe_lite.core.randomness import draw_uniform
 from pycaffe_lite.export.part import select_part
 from pycaffe_lite.export.torch.module import write_module
@@ -88,6 +89,7 @@ class Model(nn.Module):
         self.counterparts = [
             (parameter, ours[written.tensors[key].blob.storage.data])
             for key, parameter in self.body.named_parameters()
+            if written.tensors[key].blob is not None
         ]
 
     def forward(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
@@ -105,6 +107,11 @@ class Model(nn.Module):
         return [functional.cross_entropy(scores, labels), logits]
 
 
+def _uses_batch_statistics(node: Any) -> bool:
+    op = node.layer.describe(node.bottom_shapes, node.top_shapes)
+    return isinstance(op, ops.Norm) and bool(op.statistics and op.statistics.from_batch)
+
+
 class Peer:
     """A workload in PyTorch. Make it before `net` runs, while that has its first weights."""
 
@@ -112,6 +119,9 @@ class Peer:
         """The precision `default` leaves PyTorch's settings alone: only cuDNN may use TF32."""
         self.training, self.precision = training, precision
         self.model = Model(net).to(DEVICE).train(training)
+        if not any(map(_uses_batch_statistics, net._graph.nodes)):  # the forks' BN may be frozen
+            for part in self.model.modules():
+                part.training &= not isinstance(part, nn.modules.batchnorm._BatchNorm)
         self.function: Callable[..., list[torch.Tensor]] = self.model
         self.inputs = [
             torch.tensor(net.blobs[name].data).to(DEVICE, torch.long if name == "label" else None)
