@@ -79,14 +79,14 @@ def run(args: argparse.Namespace) -> None:
     for node, (there, back) in zip(net._graph.nodes, by_layer):
         log.info(f"{printable(node.name):>10}\tforward: {there:g} ms.")
         log.info(f"{printable(node.name):>10}\tbackward: {back:g} ms.")
-    for line in longest:
-        log.info(line)
     log.info(f"One layer at a time, both ways: {sum(map(sum, by_layer)):g} ms. As whole passes:")
     log.info(f"Average Forward pass: {forward / count:g} ms.")
     log.info(f"Average Backward pass: {backward / count:g} ms.")
     log.info(f"Average Forward-Backward: {(forward + backward) / count:g} ms.")
     log.info(f"Total Time: {forward + backward:g} ms.")
     log.info("*** Benchmark ends ***")
+    for line in longest:
+        log.info(line)
 
 
 def _milliseconds(work: Callable[[int, int], object], start: int, end: int) -> float:

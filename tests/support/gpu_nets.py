@@ -1,13 +1,21 @@
 """Runs a small net on a GPU and on the CPU, and looks into the GPU's plan."""
 
+import os
+
 import numpy as np
 
 import caffe
 from tests.support.weights import fill_weights
 
 
+def disable(monkeypatch, stages):
+    """Beside those that the environment switches off, as tools/sanitize.sh does."""
+    already = os.environ.get("PYCAFFE_LITE_DISABLE", "")
+    monkeypatch.setenv("PYCAFFE_LITE_DISABLE", f"{already} {stages}")
+
+
 def program(net):
-    return net._engine.stages[-1]._passes[-1].planned.runner._program
+    return net._engine.programs()[-1]
 
 
 def steps(net):

@@ -10,7 +10,14 @@ from pycaffe_lite.backends import runtime
 from pycaffe_lite.backends.cuda.ops import operands, tiles
 from pycaffe_lite.core.precision import PRECISIONS
 from pycaffe_lite.solver.passes import start_pass
-from tests.support.gpu_nets import errors_against_cpu, own_kernels, passes, program, step_names
+from tests.support.gpu_nets import (
+    disable,
+    errors_against_cpu,
+    own_kernels,
+    passes,
+    program,
+    step_names,
+)
 from tests.support.random_nets import random_net, solver_for
 from tests.support.weights import fill_weights
 
@@ -45,7 +52,7 @@ layer { name: "l" type: "LSTM" bottom: "x" bottom: "cont" top: "l"
 @pytest.fixture(autouse=True)
 def _older_kernels_by_the_rule(monkeypatch):
     """test_methods.py has Hopper's kernels, and test_tuner.py the tuner."""
-    monkeypatch.setenv("PYCAFFE_LITE_DISABLE", "tuner wgmma")
+    disable(monkeypatch, "tuner wgmma")
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -11,7 +11,7 @@ import pytest
 import caffe
 from pycaffe_lite.backends import runtime
 from pycaffe_lite.backends.cuda.ops import convolver, filters, tiles
-from tests.support.gpu_nets import errors_against_cpu, own_kernels, step_names, steps
+from tests.support.gpu_nets import disable, errors_against_cpu, own_kernels, step_names, steps
 from tests.support.layers import normal
 from tests.support.small_nets import layer, small_net
 
@@ -298,7 +298,7 @@ def test_shallow_products_keep_their_filters(name, training, precision, any_gpu,
     monkeypatch.setattr(tiles, "SHALLOW", [tile._replace(RESIDENT=1) for tile in tiles.SHALLOW])
     card = runtime.current_backend()
     monkeypatch.setattr(card, "_target", replace(card._target, processors=2))
-    monkeypatch.setenv("PYCAFFE_LITE_DISABLE", "tuner wgmma")
+    disable(monkeypatch, "tuner wgmma")
     layers, shape = SHALLOW[name]
     caffe.set_precision(precision)
     assert "convolve_shallow" in own_kernels(check(layers, LIMITS[precision], shape, training))

@@ -10,7 +10,7 @@ import caffe
 from pycaffe_lite.backends import runtime
 from pycaffe_lite.backends.cuda.ops import convolver, dense, operands, tiles, wgmma
 from tests.support import emulator
-from tests.support.gpu_nets import errors_against_cpu, own_kernels, steps
+from tests.support.gpu_nets import disable, errors_against_cpu, own_kernels, steps
 from tests.support.small_nets import layer
 
 pytestmark = pytest.mark.filterwarnings("ignore::pycaffe_lite.CaffeWarning")
@@ -85,7 +85,7 @@ def precision(request, gpu_or_hopper, monkeypatch):
         if request.param != list(LIMITS)[sum(name.encode()) % 4]:
             pytest.skip("no NVIDIA GPU")
     monkeypatch.setattr(operands, "LEAST_TO_ROUND", 0)
-    monkeypatch.setenv("PYCAFFE_LITE_DISABLE", "tuner")
+    disable(monkeypatch, "tuner")
     caffe.set_precision(request.param)
     return request.param
 

@@ -1,5 +1,6 @@
 """When kernels are timed, which one wins, and what is kept on disk."""
 
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 import caffe
+from pycaffe_lite import cli
 from pycaffe_lite.backends import runtime
 from pycaffe_lite.backends.cuda.convolutions import Problem
 from pycaffe_lite.backends.cuda.ops import choice, convolver, mma, vendor, wgmma
@@ -212,3 +214,22 @@ def test_the_rule_for_a_usual_layer(result, precision, capability, kind):
 def test_the_rule_merges_no_more_groups_than_fill_a_tile():
     assert ruled("y", 128, 128, 3, "bf16", 90, groups=32).count == 8
     assert not isinstance(ruled("y", 151, 151 * 64, 1, "bf16", 90, groups=151), convolver.Merged)
+
+
+def test_caffe_time_lists_the_longest_steps(card, monkeypatch, tmp_path, capsys):
+    from pycaffe_lite.backends.cuda import profile, replay
+
+    def milliseconds(call, repeats=1):
+        return 0.4 if hasattr(call.func, "workspace_bytes") else 0.1
+
+    monkeypatch.setattr(card.tuner.Tuner, "known", lambda _, job, methods: methods[-1])
+    monkeypatch.setattr(replay, "milliseconds", milliseconds)
+    # At this speed the convolution's 55,296 multiplications take 0.1 ms.
+    monkeypatch.setattr(profile, "measure_limits", lambda *_: profile.Limits(1e12, 552_960))
+    monkeypatch.setattr(runtime, "device_count", lambda: 1)
+    (model := tmp_path / "net.prototxt").write_text(NET)
+    flags = "-phase TEST -iterations 1 -gpu 0 -precision bf16"
+    assert not cli.main(["time", "-model", str(model), *flags.split()])
+    _, header, longest, *_ = capsys.readouterr().err.partition("The longest of")[2].splitlines()
+    assert "of limit" in header
+    assert re.search(r"0.4000 .* 25% +forward +convolve \(cuDNN\) +c \(Convolution\) \+ r", longest)
