@@ -24,7 +24,7 @@ from pycaffe_lite.core.ops import (
 )
 from pycaffe_lite.graph.dag import Value
 from pycaffe_lite.plan.epilogues import slope_of, uses_batch_statistics
-from pycaffe_lite.plan.ir import FusedOp, Plan
+from pycaffe_lite.plan.ir import FusedOp, Part, Plan
 
 Pass: TypeAlias = Callable[[Plan], None]
 #: Given an op, its reader and whether that runs backward: whether to join them, or why not.
@@ -182,7 +182,7 @@ def join_traced(op: FusedOp, reader: FusedOp, backward: bool) -> bool | str:
     simple = Traced | Norm | Add | Relu | View
     if not all(isinstance(part.op, simple | Concat) for part in op.parts):
         return False
-    if not all(isinstance(part.op, simple) for part in reader.parts):
+    if not all(isinstance(p.op, simple) or _is_worth_tracing(op, p) for p in reader.parts):
         return False
     if isinstance(reader.head, View) and len(reader.outputs) > 1:
         return False
@@ -192,6 +192,20 @@ def join_traced(op: FusedOp, reader: FusedOp, backward: bool) -> bool | str:
     if used > _MOST_GROWTH * made:
         return "its reader would compute each value many times"
     return len(op.parts) + len(reader.parts) <= _LONGEST_RUN or "the run is long enough"
+
+
+def _is_worth_tracing(op: FusedOp, reader: Part) -> bool:
+    """Whether a Concat or a pooling is faster as part of the traced op before it."""
+    node = reader.node
+    if isinstance(reader.op, Concat):  # of a map and something made from it, as in a CReLU
+        others = (value for value in node.inputs if value not in op.outputs)
+        return len({value.producer for value in (*op.inputs, *others)}) == 1
+    if not isinstance(reader.op, Pool) or node.runs_backward or not op.find(Traced):
+        return False
+    window = reader.op.window
+    # Where windows overlap, cells are computed again. That is worth sparing a Concat's copy.
+    repeats = window.taps / math.prod(window.stride)
+    return reader.op.largest and window.taps <= 9 and repeats <= (2.25 if op.find(Concat) else 1)
 
 
 def join_siblings(plan: Plan) -> None:

@@ -120,8 +120,8 @@ TUNED = {
         conv("a", "c", "num_output: 16 group: 16 kernel_size: 3") + one("PReLU", "", "c"),
         "depthwise",
     ),
-    "zoom": (one("Interp", "interp_param { zoom_factor: 3 }"), "resize_forward"),
-    "shrink": (one("Interp", "interp_param { height: 1 width: 3 pad_beg: -1 }"), "resize_forward"),
+    "zoom": (one("Interp", "interp_param { zoom_factor: 3 }"), "resize_backward"),
+    "shrink": (one("Interp", "interp_param { height: 1 width: 3 pad_beg: -1 }"), "resize_backward"),
     "MAX": (pool("a", "y", "kernel_size: 3 stride: 2 pad: 1"), "pool_backward"),
     "AVE": (pool("a", "y", "pool: AVE kernel_size: 4 stride_h: 2 stride_w: 3"), "pool_backward"),
     "Silence": (OTHER + layer("Silence", "b", "") + one("Sigmoid"), "generated"),
@@ -363,7 +363,8 @@ def test_a_large_mean_costs_those_sums_no_digits(any_gpu, monkeypatch):
 
 def test_a_run_of_layers_is_one_kernel_of_whole_loads(any_gpu):
     caffe.set_precision("bf16")
-    layers = GENERATED["shuffle"] + branch("u", 8, "y") + branch("v", 8, "z")
+    layers = GENERATED["shuffle"].replace(OTHER, branch("b", 16))
+    layers += branch("u", 8, "y") + branch("v", 8, "z")
     net = check(layers, LIMITS["bf16"], training=False)
     (step,) = (step for step in steps(net) if step.name == "c: generated")
     body = dict(step.function.kernel.defines)["BODY"]

@@ -13,8 +13,8 @@ from dataclasses import replace
 import numpy as np
 
 from pycaffe_lite.backends.cuda.ops import filters, norm
-from pycaffe_lite.backends.cuda.ops.base import GpuBuilder
 from pycaffe_lite.backends.cuda.ops.convolver import Convolver
+from pycaffe_lite.backends.cuda.ops.generated import FormulaBuilder
 from pycaffe_lite.backends.cuda.ops.inputs import Map, Volume
 from pycaffe_lite.backends.cuda.ops.loops import Loops
 from pycaffe_lite.backends.cuda.ops.operands import Epilogue
@@ -33,7 +33,7 @@ def _paired(first: tuple[int, ...], second: tuple[int, ...]) -> list[int]:
 
 
 class Deconv:
-    def __init__(self, builder: GpuBuilder, op: FusedOp) -> None:
+    def __init__(self, builder: FormulaBuilder, op: FusedOp) -> None:
         node, deconv = op.parts[0]
         assert isinstance(deconv, ops.Deconv)
         self.b, self.op, self.window, self.group = builder, op, deconv.window, deconv.group
@@ -88,9 +88,7 @@ class Deconv:
         self.convolver.forward(self.x, self.filters, replace(squares, shape=p.y), Epilogue())
         top, ours = self._output_views()
         ours[...] = self._stored(squares).reshape(ours.shape)
-        top = self._finished(top)
-        self.y = b.output(self.op.outputs[0], b.native, sliced=True)
-        self.loops.fill("place", (self.y, top))
+        self.y: Array = b.deliver("place", self.loops, self.op.outputs[0], self._finished(top))
 
     def _finished(self, top: Array) -> Array:
         b, op, column = self.b, self.op, (-1, *[1] * self.window.rank)
@@ -111,7 +109,7 @@ class Deconv:
         (top, ours), squares = self._output_views(), b.new(self.squares, b.native)
         dy: Array = self._stored(b.terms(self.op.outputs[0], b.native, most=1)[0])
         if (slope := slope_of(self.op)) is not None:
-            dy = np.where(self._stored(self.y) > 0, dy, dy * slope)
+            dy = np.where(self.y > 0, dy, dy * slope)
         top[...] = dy
         stores = [(squares, ours.reshape(self.squares))]
         if diff := b.param_diff(self.bias).tensor:
