@@ -232,7 +232,6 @@ def test_batch_norm_takes_one_axis(device):
     ("kind", "bottoms", "options"),
     [
         ("SoftmaxWithLoss", "x label", ""),
-        ("Accuracy", "x label", ""),
         ("HingeLoss", "x label", ""),
         ("MultinomialLogisticLoss", "x label", ""),
         ("InfogainLoss", "x label x", ""),

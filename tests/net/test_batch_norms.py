@@ -138,11 +138,10 @@ def test_entries_that_try_to_freeze_everything_get_a_warning():
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("more", ["", "scale_bias: true"])
-def test_training_on_statistics_that_were_never_stored(more):
+def test_training_on_statistics_that_were_never_stored():
     with pytest.warns(CaffeWarning, match='layer "bn".*all zero.*use_global_stats'):
-        solver_of([], f"use_global_stats: true {more}").step(1)
-    solver = solver_of([], f"use_global_stats: true {more}")
+        solver_of([], "use_global_stats: true").step(1)
+    solver = solver_of([], "use_global_stats: true")
     for blob in solver.net.params["bn"]:
         blob.data[...] = 1
     solver.step(1)

@@ -75,8 +75,9 @@ class ResultFiles:
 
     def add(self, table: HostArray, images: int, sources: Sequence[SourceLayer]) -> None:
         """Takes DetectionOutput's rows for a batch of so many images."""
-        if len(sources) == 1 and isinstance(sources[0], PrefetchedSource):
-            self._position = sources[0].tell().rows - images  # which is right after resuming too
+        readers = [source for source in sources if isinstance(source, PrefetchedSource)]
+        if len(readers) == 1:
+            self._position = readers[0].tell().rows - images  # which is right after resuming too
         for image in range(images):
             name, size = self._images[(self._position + image) % len(self._images)]
             rows = table[(table[:, 0] == image) & (table[:, 1] >= 0)]
