@@ -226,9 +226,9 @@ def test_caffe_time_lists_the_longest_steps(card, monkeypatch, tmp_path, capsys)
     monkeypatch.setattr(replay, "milliseconds", milliseconds)
     # At this speed the convolution's 55,296 multiplications take 0.1 ms.
     monkeypatch.setattr(profile, "measure_limits", lambda *_: profile.Limits(1e12, 552_960))
-    monkeypatch.setattr(runtime, "device_count", lambda: 1)
+    monkeypatch.setattr("pycaffe_lite.cli.options.select_device", lambda *_: None)
     (model := tmp_path / "net.prototxt").write_text(NET)
-    flags = "-phase TEST -iterations 1 -gpu 0 -precision bf16"
+    flags = "-phase TEST -iterations 1"
     assert not cli.main(["time", "-model", str(model), *flags.split()])
     _, header, longest, *_ = capsys.readouterr().err.partition("The longest of")[2].splitlines()
     assert "of limit" in header
