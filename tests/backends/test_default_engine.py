@@ -15,7 +15,7 @@ from pycaffe_lite.layers.base import REGISTRY, HostLayer, Layer, SourceLayer
 from pycaffe_lite.layers.forks.roi_pooling import RegionLayer
 from tests.support import goldens
 from tests.support.onnx_models import export_model, onnxruntime, run_model
-from tests.support.small_exports import FORK_CASES, PLAIN_CASES, layer, make_net
+from tests.support.small_exports import CONVOLUTION, FORK_CASES, PLAIN_CASES, layer, make_net
 from tests.support.weights import generator
 
 # isort: split
@@ -189,3 +189,19 @@ def test_sessions_that_cannot_be_shared_stay_within_a_budget(monkeypatch):
     for height in range(26, 20, -1):
         run_at(net, (2, 6, height, 8))
     assert open_sessions(net) == 2
+
+
+@pytest.mark.parametrize(
+    ("between", "is_short"),
+    [
+        (layer("Eltwise", "eltwise_param { operation: PROD }", "s x", "t"), True),
+        (layer("Power", "power_param { scale: 1e9 }", "s", "t"), False),
+        (layer("Split", "", "s", "t"), False),
+    ],
+)
+def test_only_a_gate_gets_onnx_runtimes_own_sigmoid(between, is_short):
+    text = layer("Sigmoid", tops="s") + between + layer("Convolution", CONVOLUTION, "t")
+    net = make_net(text, x=SHAPE)
+    for outputs, expected in (["y"], is_short), (["y", "t"], False):
+        kinds = {node.op_type for node in export_model(net, outputs).graph.node}
+        assert ("Sigmoid" in kinds, "Exp" in kinds) == (expected, not expected)

@@ -223,6 +223,7 @@ PLAIN_CASES = {
     "LRN within channels": layer("LRN", "lrn_param { norm_region: WITHIN_CHANNEL }"),
     "top ArgMax": layer("ArgMax", "argmax_param { top_k: 3 out_max_val: true }"),
     "Convolution": layer("Convolution", CONVOLUTION, tops="c") + layer("ReLU", "", "c"),
+    "Swish before a product": layer("Swish", tops="s") + layer("Convolution", CONVOLUTION, "s"),
     "Deconvolution": layer("Deconvolution", CONVOLUTION),
     "Im2col": layer("Im2col", "convolution_param { kernel_size: 2 }"),
     "InnerProduct": VECTORS,

@@ -29,6 +29,8 @@ class OnnxBuilder(Builder):
         self.nodes: list[onnx.NodeProto] = []
         #: Weights are not copied: these are the blobs' own arrays.
         self.constants: dict[str, NDArray[Any]] = {}
+        #: By the result of each sigmoid that is written out, its argument.
+        self.sigmoids: dict[str, str] = {}
         self._uses = dict.fromkeys(taken, 1)
 
     def unique(self, wish: str) -> str:
@@ -85,3 +87,8 @@ def writes(*keys: object) -> Callable[[_Function], _Function]:
 
 def float_tensor(name: str, dims: Sequence[int | str | None] | None = None) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, dims)
+
+
+def tensors_read(node: onnx.NodeProto) -> list[str]:
+    bodies = (inner for attribute in node.attribute for inner in attribute.g.node)
+    return [*node.input, *(tensor for inner in bodies for tensor in tensors_read(inner))]

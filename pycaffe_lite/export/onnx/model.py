@@ -16,7 +16,7 @@ from pycaffe_lite.core.errors import DefinitionError, Where, printable
 from pycaffe_lite.export.choices import counted_axis
 from pycaffe_lite.export.convert import convert
 from pycaffe_lite.export.onnx import operators, pooling  # noqa: F401
-from pycaffe_lite.export.onnx.builder import OnnxBuilder, float_tensor
+from pycaffe_lite.export.onnx.builder import OnnxBuilder, float_tensor, tensors_read
 from pycaffe_lite.export.part import Part
 from pycaffe_lite.export.sizes import Sizes, shape_of
 from pycaffe_lite.export.tensors import Tensor
@@ -69,6 +69,7 @@ def build_model(part: Part, sizes: Sizes, for_speed: bool = False) -> Model:
     inputs = {value: Tensor(b, name) for name, value in part.inputs.items()}
     tensors = convert(b, part, sizes, inputs)
     ends = {name: tensors[value] for name, value in part.outputs.items()}
+    operators.shorten_gates(b, (end.name for end in ends.values()))
     if for_speed:
         ends[WATCH] = _watch(b)
 
@@ -90,7 +91,7 @@ def build_model(part: Part, sizes: Sizes, for_speed: bool = False) -> Model:
             names[:] = [renames.get(name, name) for name in names]
         if live.intersection(node.output):
             kept.append(node)
-            live.update(_tensors_read(node))
+            live.update(tensors_read(node))
     given, results = (
         [float_tensor(name, _named_dims(part.graph, sizes, name, v)) for name, v in side.items()]
         for side in (part.inputs, part.outputs)
@@ -114,11 +115,6 @@ def _watch(b: OnnxBuilder) -> Tensor:
         x = b.apply("GlobalAveragePool", Tensor(b, name)) if "Pool" in kind else Tensor(b, name)
         total = total + b.apply("ReduceSum", x, keepdims=0)
     return total
-
-
-def _tensors_read(node: onnx.NodeProto) -> list[str]:
-    bodies = (inner for attribute in node.attribute for inner in attribute.g.node)
-    return [*node.input, *(tensor for inner in bodies for tensor in _tensors_read(inner))]
 
 
 def open_session(content: bytes, where: Where, threads: int = 0) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,15 @@ from pycaffe_lite.core import ops
 from pycaffe_lite.core.arrays import Array, Shape
 from pycaffe_lite.export.folding import Normalisation
 from pycaffe_lite.export.forms.recurrent import Cells, lstm_cell
-from pycaffe_lite.export.onnx.builder import OnnxBuilder, float_tensor, writes
+from pycaffe_lite.export.onnx.builder import OnnxBuilder, float_tensor, tensors_read, writes
 from pycaffe_lite.export.tensors import Size, Tensor, is_whole_axis
 
 #: A slice that stops here runs to the end of its axis.
 _END = 2**63 - 1
 _NEAREST = {"nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
 _ALIGNED = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
+#: These magnify no error.
+_PASS_ON = {"Add", "AveragePool", "Concat", "Flatten", "GlobalAveragePool", "MaxPool", "Mul", "Reshape", "Resize", "Slice", "Split", "Transpose", "Unsqueeze"}  # fmt: skip  # noqa: E501
 
 _ROWS: dict[object, Any] = {
     "add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "floor_divide": "Div",
@@ -31,8 +33,7 @@ _ROWS: dict[object, Any] = {
     "greater_equal": "GreaterOrEqual", "equal": "Equal", "isnan": "IsNaN", "logical_and": "And",
     "logical_or": "Or", "logical_xor": "Xor", "logical_not": "Not", "where": "Where",
     "clip": "Clip", "take": "Gather",
-    # ONNX Runtime's own Sigmoid, Softplus and Elu are right to 1e-7, and so lose values below that.
-    "sigmoid": lambda b, x: np.reciprocal(1 + np.exp(-x)),
+    # ONNX Runtime's own Softplus and Elu are right to 1e-7, and so lose values below that.
     "softplus": lambda b, x: np.maximum(x, 0) + np.log1p(np.exp(-abs(x))),
     "elu": lambda b, x, alpha: np.maximum(x, 0) + alpha * np.expm1(np.minimum(x, 0)),
     "expm1": lambda b, x: np.tanh(x / 2) * (np.exp(x) + 1),
@@ -106,6 +107,32 @@ OnnxBuilder.TABLE.update(_ROWS)
 
 def _by_channel(values: Array, x: Array) -> Array:
     return values.reshape(-1, *[1] * (len(x.dims) - 2))
+
+
+@writes("sigmoid")
+def sigmoid(b: OnnxBuilder, x: Array) -> Array:
+    """Written out, since ONNX Runtime's own is right to 1e-7, and so loses values below that."""
+    y = np.reciprocal(1 + np.exp(-x))
+    b.sigmoids[y.name] = x.name
+    return y
+
+
+def shorten_gates(b: OnnxBuilder, outputs: Iterable[str]) -> None:
+    """Uses the Sigmoid operator for gates, as in Swish, whose products only go into weighted sums.
+
+    Its error is there no more than the rounding of the gated value, and nets run twice as fast.
+    """
+    exact, not_gates = set(outputs), set[str]()
+    for node in reversed(b.nodes):
+        kind, result = node.op_type, node.output[0]
+        if result in b.sigmoids and result not in exact and result not in not_gates:
+            node.op_type, node.input[0] = "Sigmoid", b.sigmoids[result]
+        is_scaled = kind == "Mul" and any(name in b.constants for name in node.input)
+        passes_on = kind in _PASS_ON and not is_scaled and exact.isdisjoint(node.output)
+        if not (passes_on or kind in ("Conv", "ConvTranspose", "Gemm")):
+            exact.update(tensors_read(node))
+        elif kind != "Mul":
+            not_gates.update(node.input)
 
 
 @writes("reshape")
