@@ -11,7 +11,6 @@ from __future__ import annotations
 import contextlib
 import mmap
 import os
-import pickle
 import signal
 import subprocess
 import sys
@@ -214,18 +213,18 @@ def serve(descriptors: list[str]) -> None:
         for other in connections:
             other.close()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        while True:  # until the connection ends, which raises
-            connection.send(_answer(connection.recv_bytes()))
+        while True:  # until the connection ends, when sending raises
+            connection.send(_answer(connection))
     while children:
         children.remove(os.wait()[0])
 
 
-def _answer(request: bytes) -> _Answer | str:
-    """A string tells what the process itself could not do."""
+def _answer(connection: Connection) -> _Answer | str:
+    """Does the next task. A string tells what the process itself could not do."""
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            folder, task = pickle.loads(request)
+            folder, task = connection.recv()
             os.chdir(folder)
             return task(), [str(warning.message) for warning in caught]
     except CaffeError:  # the threads meet it too, and raise it in the right pass
