@@ -80,7 +80,7 @@ class _Producer(threading.Thread):
         self._results: dict[int, Batch | BaseException] = {}
         self._for_producer: SimpleQueue[None] = SimpleQueue()
         self._for_net: SimpleQueue[None] = SimpleQueue()
-        self._stopping = self._closing = False
+        self._stopping = self._closing = self._is_peeked_at = False
         self._reader_owner = threading.Lock()
 
     def can_give(self, index: int) -> bool:
@@ -89,12 +89,20 @@ class _Producer(threading.Thread):
 
     def wait_for(self, index: int) -> Batch | BaseException:
         self._wanted = index
-        _nudge(self._for_producer)
+        is_peeked_at, self._is_peeked_at = self._is_peeked_at, False
+        if not (is_peeked_at and index in self._results):
+            _nudge(self._for_producer)
         while index not in self._results:
             self._for_net.get()
         return self._results[index]
 
-    def made(self, index: int) -> Batch | BaseException | None:
+    def peek(self, index: int) -> Batch | BaseException | None:
+        """A net that peeks has just given its GPU work, so it can now best spare the GIL.
+
+        From then on, this is what wakes the thread, and not `wait_for`, when the net is in a hurry.
+        """
+        self._is_peeked_at = True
+        _nudge(self._for_producer)
         return self._results.get(index)
 
     def run(self) -> None:
@@ -198,7 +206,7 @@ class Prefetcher:
 
     def peek(self) -> Batch:
         """What `next` will give unless `seek` comes first. It is empty if that is not ready."""
-        result = self._producers[0].made(self.position) if self._producers else None
+        result = self._producers[0].peek(self.position) if self._producers else None
         return () if result is None or isinstance(result, BaseException) else result
 
     def seek(self, seed: int, position: int) -> None:
