@@ -49,6 +49,9 @@ class Device(Protocol):
 
     def download(self, source: Array, target: HostArray) -> None: ...
 
+    def download_into(self, source: Array, target: HostArray) -> Callable[[], object] | None:
+        """Queues a copy, unless it returns None. Call the result before `target` is next used."""
+
     def matmul(self, a: Array, b: Array, out: Array | None = None, add: bool = False) -> Array: ...
 
     def convolve(self, result: str, x: Array, w: Array, y: Array, window: Any) -> bool:
@@ -57,8 +60,13 @@ class Device(Protocol):
         It does nothing, and returns False, unless it is faster than the layer's plain code.
         """
 
-    def select(self, selection: Any, arrays: Sequence[Array]) -> HostArray | None:
-        """The rows that an `ops.Selection` keeps, or None to leave that to the host."""
+    def select(
+        self, selection: Any, arrays: Sequence[Array], room: HostArray | None = None
+    ) -> HostArray | None:
+        """The rows that an `ops.Selection` keeps, or None to leave that to the host.
+
+        It may overwrite the flat array `room`, and return the start of that.
+        """
 
     def scatter_add(self, target: Array, indices: Array, values: Array) -> None: ...
 

@@ -13,6 +13,7 @@ These hold after every statement, so that Ctrl-C may land anywhere:
 3. A claimed buffer is in the list of the thread that claimed it.
 4. `version` rises, and a pin gets its own copy, before the contents change.
 5. A buffer's array on a device stays at one address.
+6. The host array is touched only after `_on_host`, which waits for any transfer that uses it.
 
 Callers hold the buffer's `mutex`.
 """
@@ -20,6 +21,7 @@ Callers hold the buffer's `mutex`.
 from __future__ import annotations
 
 import enum
+import mmap
 import sys
 import threading
 import weakref
@@ -28,6 +30,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from pycaffe_lite.core import settings
 from pycaffe_lite.core.arrays import Array, Device, HostArray
 from pycaffe_lite.core.mutex import Mutex
 
@@ -36,6 +39,18 @@ Result = TypeVar("Result")
 #: A blob that shrinks with every pass keeps this many promises for its tail, then works one out.
 _MOST_PROMISES = 64
 _UNOWNED = Mutex()
+#: In GPU mode, a host array between these sizes gets pages of its own, so that it can be pinned.
+#: A smaller one is copied in no time, and a larger one is pinned as it is.
+LEAST_MAPPED_BYTES, _MOST_MAPPED_BYTES = 32 << 10, 4 << 20
+
+
+def _zeros(count: int) -> HostArray:
+    if LEAST_MAPPED_BYTES <= 4 * count < _MOST_MAPPED_BYTES and settings.open_card.get():
+        try:
+            return np.ndarray(count, np.float32, mmap.mmap(-1, 4 * count, access=mmap.ACCESS_COPY))
+        except OSError:  # NumPy has the better error, if it fails too
+            pass
+    return np.zeros(count, np.float32)
 
 
 class Promise(Protocol):
@@ -114,8 +129,8 @@ class Memory:
     """
 
     __slots__ = (
-        "__weakref__", "_array", "_arrays", "_claimed", "_device", "_host", "_incoming", "_newest",
-        "_outgoing", "_owner", "_pin", "_promises", "capacity", "exposed", "mutex", "slot",
+        "__weakref__", "_array", "_arrays", "_claimed", "_device", "_host", "_newest", "_owner",
+        "_pin", "_promises", "_transfer", "_was_fetched", "capacity", "exposed", "mutex", "slot",
         "version", "was_read", "watched",
     )  # fmt: skip
 
@@ -137,9 +152,10 @@ class Memory:
         self._arrays: dict[Device, Array] = {}
         self._array: Array | None = None
         self._device: Device | None = None
-        #: These wait for a download that has started, and for an upload that reads `_host`.
-        self._incoming: Callable[[], list[HostArray]] | None = None
-        self._outgoing: Callable[[], object] | None = None
+        #: Waits for an upload or a download that uses `_host`.
+        self._transfer: Callable[[], object] | None = None
+        #: Whether the host has wanted the contents since `start_download` was last called.
+        self._was_fetched = False
         self._pin: weakref.ref[Pin] | None = None
 
     # The user's side.
@@ -228,7 +244,7 @@ class Memory:
         if (
             self._newest is _DEVICE
             and device is self._device
-            and not (self.exposed or self._promises or self._pin or self._incoming)
+            and not (self.exposed or self._promises or self._pin)
         ):
             self.version += 1  # the usual case in training, a thousand times a step
             Watch.events += self.watched
@@ -242,9 +258,7 @@ class Memory:
         if (
             self._newest is _DEVICE
             and device is self._device
-            and not (
-                self.exposed or self._promises or self._incoming or (self._pin and self._pin())
-            )
+            and not (self.exposed or self._promises or (self._pin and self._pin()))
         ):
             self.version += 1  # as in `modify`
             Watch.events += self.watched
@@ -290,10 +304,14 @@ class Memory:
             self._fulfil_one(0)
 
     def start_download(self) -> None:
-        """Queues the download behind the work in progress, if the user has ever read this."""
-        if self._newest is _DEVICE and self._owner is not None:
+        """Queues the download behind the work in progress, if the host read the last contents."""
+        is_wanted, self._was_fetched = self._was_fetched, False
+        if is_wanted and self._newest is _DEVICE:
             assert self._device is not None
-            self._incoming = self._device.download_soon([self._array])
+            assert self._host is not None
+            self._transfer = self._device.download_into(self._array, self._host)
+            if self._transfer:
+                self._newest = _BOTH
 
     def moved(self, device: Device, array: Array | None) -> Memory:
         """A buffer to take this one's place, with `array` on the device. Views stay live."""
@@ -350,17 +368,15 @@ class Memory:
 
     def _on_host(self) -> HostArray:
         if self._host is None:
-            self._host = np.zeros(self.capacity, np.float32)
-        if self._outgoing:
-            self._outgoing()
-            self._outgoing = None
+            self._host = _zeros(self.capacity)
+        if self._transfer:
+            self._transfer()
+            self._transfer = None
         if self._newest is _DEVICE:
             assert self._device is not None
-            if self._incoming:
-                self._host[...], self._incoming = self._incoming()[0], None
-            else:
-                self._device.download(self._array, self._host)
+            self._device.download(self._array, self._host)
             self._newest = _BOTH
+        self._was_fetched = True
         return self._host
 
     def _write_on_host(self, values: Array, start: int) -> None:
@@ -373,12 +389,11 @@ class Memory:
 
     def _written(self, device: Device) -> None:
         self._change()
-        self._incoming = None
         self._newest = _HOST if device.is_host else _DEVICE
 
     def _move_to(self, device: Device) -> None:
         if device is not self._device:
-            if self._newest is _DEVICE:
+            if self._newest is _DEVICE or self._transfer:
                 self._on_host()
             self._newest = _HOST
             self._array = self.address(device)
@@ -386,7 +401,7 @@ class Memory:
         if self._host is None:
             device.zero(self._array)
         else:
-            self._outgoing = device.upload_soon(self._host, self._array)
+            self._transfer = device.upload_soon(self._host, self._array)
         self._newest = _BOTH
 
     def _promises_from(self, first: int) -> list[tuple[Promise, int, int]]:

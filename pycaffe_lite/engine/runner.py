@@ -19,9 +19,6 @@ from pycaffe_lite.plan.ir import Backward, Plan, Port
 from pycaffe_lite.plan.sending import SENDING, finished_buckets
 from pycaffe_lite.plan.steps import backward_phase
 
-#: Outputs up to this many elements are sent to the host unasked, which saves a round trip.
-_MOST_SENT = 1 << 20
-
 #: A buffer, and how many of its elements the blob has.
 _Extent = tuple[Memory, int]
 
@@ -68,8 +65,8 @@ class Runner:
         self._displaced = [value for value in plan.outputs if value.overwritten and value.needed]
         self._witnessed = _extents(graph, (v for v in plan.outputs if not v.overwritten))
         self._fused = _extents(graph, set(boundary.data.values()) - plan.outputs)
-        results = () if plan.training else [v for v in plan.outputs if v.blob in graph.outputs]
-        self._results = [m for m, _ in _extents(graph, results) if m.capacity <= _MOST_SENT]
+        #: Those that the host read after the last pass are sent to it unasked.
+        self._results = [] if plan.training else [memory for memory, _ in self._witnessed]
         self._calls = list(map(_BackwardCall, backward, plan.backward))
         self._sender, self._buckets = graph.sender, finished_buckets(plan)
         #: The buffers that the program uses in place. It copies other weights as it prepares.

@@ -31,3 +31,13 @@ class MirrorBackend(CpuBackend):
     def download(self, source, target):
         self.transfers += 1
         target[...] = source
+
+    def download_into(self, source, target):
+        self.transfers += 1
+        sent, target[...] = source.copy(), np.nan
+
+        def wait():
+            assert (np.isnan(target) | (target == sent)).all(), "changed while on its way"
+            target[...] = sent
+
+        return wait

@@ -64,6 +64,9 @@ class CpuDevice:
     def download(self, source: Array, target: HostArray) -> None:
         target[...] = source
 
+    def download_into(self, source: Array, target: HostArray) -> Callable[[], object] | None:
+        return None
+
     def matmul(self, a: Array, b: Array, out: Array | None = None, add: bool = False) -> Array:
         multiply: Callable[..., Array] = product if a.ndim == b.ndim == 2 else np.matmul
         if not add:
@@ -74,7 +77,9 @@ class CpuDevice:
     def convolve(self, result: str, x: Array, w: Array, y: Array, window: Any) -> bool:
         return False
 
-    def select(self, selection: Any, arrays: Sequence[Array]) -> HostArray | None:
+    def select(
+        self, selection: Any, arrays: Sequence[Array], room: HostArray | None = None
+    ) -> HostArray | None:
         return None
 
     def scatter_add(self, target: Array, indices: Array, values: Array) -> None:

@@ -171,6 +171,10 @@ class CudaBackend:
 
         return wait
 
+    def download_into(self, source: Array, target: HostArray) -> Callable[[], object] | None:
+        with self.active():
+            return self._staging.download_into(source, target)
+
     def matmul(self, a: Array, b: Array, out: Array | None = None, add: bool = False) -> Array:
         return self._cublas.matmul(a, b, out, add, self._target.arithmetic.precision)
 
@@ -184,8 +188,10 @@ class CudaBackend:
             steps.run(arrays, cupy)
         return steps is not None
 
-    def select(self, selection: Selection, arrays: Sequence[Array]) -> HostArray | None:
-        return boxes.select(selection, arrays, self, self._target)
+    def select(
+        self, selection: Selection, arrays: Sequence[Array], room: HostArray | None = None
+    ) -> HostArray | None:
+        return boxes.select(selection, arrays, self, self._target, room)
 
     def scatter_add(self, target: Array, indices: Array, values: Array) -> None:
         if not (self._target.arithmetic.deterministic and values.size):

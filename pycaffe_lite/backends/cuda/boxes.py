@@ -20,8 +20,6 @@ from pycaffe_lite.symbolic.arrays import Trace
 
 #: The threads for a class with more candidates than a plain block sorts in one round.
 _LARGE_BLOCK = 1024
-#: So many bytes of rows are fetched before their number is known, which saves a round trip.
-_BYTES_SENT = 2 << 20
 _BYTES, _WHOLE = Format("uint8"), Format("int32")
 
 
@@ -43,13 +41,15 @@ def _steps(s: Selection, shapes: tuple[Shape, ...], target: Target) -> tuple[Ste
     most = _at_most(classes * limit, s.most_kept)
     groups, sizes = images * classes, (count, classes, *boxes.shape[2:])
     keys, edges = (b.new((groups * limit, size), _BYTES) for size in (8, 16))
+    areas = b.new((groups * limit,))
     kept, totals = b.new((groups,), _WHOLE), port("totals", (images,), _WHOLE)
     rows = port("rows", (images * most, 3 + s.box_width))
     block = _LARGE_BLOCK if room > 2 * launch.THREADS else launch.THREADS
+    suppress = launch.kernel("boxes", "suppress", BLOCK=block, BORDER=s.border)
     b.emit(
-        "suppress", launch.kernel("boxes", "suppress", BLOCK=block).on((groups,), (block,)), scores,
-        boxes, Out(keys), Out(edges), Out(kept), *sizes, s.background, float(s.least_score), room,
-        limit, float(s.threshold), float(s.eta), float(s.border), s.must_meet,
+        "suppress", suppress.on((groups,), (block,)), scores, boxes, Out(keys), Out(edges),
+        Out(areas), Out(kept), *sizes, s.background, float(s.least_score), room, limit,
+        float(s.threshold), float(s.eta), s.must_meet,
     )  # fmt: skip
     keep_best, write_rows = (launch.kernel("boxes", name) for name in ("keep_best", "write_rows"))
     b.emit("keep", keep_best.on((images,)), keys, Out(kept), Out(totals), classes, limit, most)
@@ -78,15 +78,26 @@ def _as_given(xp: Any, boxes: Array, scores: Array) -> tuple[Array, Array]:
 
 
 def select(
-    selection: Selection, arrays: Sequence[Array], device: Device, target: Target
+    selection: Selection,
+    arrays: Sequence[Array],
+    device: Device,
+    target: Target,
+    room: HostArray | None = None,
 ) -> HostArray:
+    """It fills all of `room` before the number of rows is known, which saves a round trip."""
     xp = device.xp
     if not selection.is_traced:
         arrays = [xp.ascontiguousarray(array) for array in selection.candidates(xp, *arrays)]
         selection = replace(selection, candidates=_as_given)
-    steps, shape, images = _steps(selection, tuple(array.shape for array in arrays), target)
-    rows, totals = xp.empty(shape, np.float32), xp.empty(images, np.int32)
+    steps, (most, columns), images = _steps(selection, tuple(a.shape for a in arrays), target)
+    rows, totals = xp.empty(most * columns, np.float32), xp.empty(images, np.int32)
+    room = np.empty(0, np.float32) if room is None else room[: len(rows)]
+    if len(room):
+        device.zero(rows[: len(room)])
     steps.run({"rows": rows, "totals": totals, **dict(enumerate(arrays, 1))}, xp)
-    sent, totals = device.download_soon([rows[: _BYTES_SENT // (4 * shape[1])], totals])()
-    count = int(totals.sum())
-    return sent[:count] if count <= len(sent) else device.download_soon([rows[:count]])()[0]
+    wait = device.download_into(rows[: len(room)], room) if len(room) else None
+    size = int(device.download_soon([totals])()[0].sum()) * columns
+    if wait and size <= len(room):
+        wait()
+        return room[:size].reshape(-1, columns)
+    return device.download_soon([rows[:size]])()[0].reshape(-1, columns)

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from pycaffe_lite.backends.cpu import threads
 from pycaffe_lite.core.arrays import Array
+from pycaffe_lite.core.memory import LEAST_MAPPED_BYTES
 
 #: The card fetches one chunk while the host's cores fill the next, a piece each.
 _CHUNK_BYTES = 16 << 20
@@ -28,7 +29,8 @@ class Staging:
     def __init__(self) -> None:
         #: Memory that must not be reused until its event has passed.
         self._in_flight: deque[tuple[Any, object]] = deque()
-        self._registered: dict[int, bool] = {}
+        #: Whether an array is pinned, or None if it has come only once.
+        self._registered: dict[int, bool | None] = {}
         self._side = cupy.cuda.Stream(non_blocking=True)
 
     def upload(self, source: NDArray[Any], target: Array) -> None:
@@ -70,9 +72,27 @@ class Staging:
             copies.append(np.frombuffer(pinned, source.dtype, source.size).reshape(source.shape))
         return copies, self.keep(copies)
 
+    def download_into(self, source: Array, target: NDArray[Any]) -> Callable[[], object] | None:
+        """Queues a copy on the current stream, straight into `target` if that can be pinned.
+
+        The result waits for it. None means that `download` is the better way.
+        """
+        if self._is_registered(target):
+            source.data.copy_to_host_async(target.ctypes.data, target.nbytes)
+            return self.keep(target).synchronize
+        if target.nbytes > _PIECE_BYTES:
+            return None
+        (values,), arrived = self.download_soon([source])
+
+        def wait() -> None:
+            arrived.synchronize()
+            target[...] = values
+
+        return wait
+
     def upload_soon(self, source: NDArray[Any], target: Array) -> Callable[[], object] | None:
         """The result, if there is one, waits until `source` is free to change."""
-        if not self._is_registered(source):
+        if source.nbytes < _PIECE_BYTES or not self._is_registered(source):
             self.upload(source, target)
             return None
         # Work in progress may still read the target, and waiting for that would idle the link.
@@ -126,21 +146,23 @@ class Staging:
             self.keep(copies)  # or the second stream could reuse their memory too soon
 
     def _is_registered(self, part: NDArray[Any]) -> bool:
-        """Pins a large array where it lies, the second time that it comes, which saves a copy."""
+        """Pins an array where it lies, the second time that it comes, which saves a copy."""
         source = part.base if isinstance(part.base, np.ndarray) else part
-        is_owner = source.flags.owndata or isinstance(source.base, mmap.mmap)
-        if part.nbytes < _PIECE_BYTES or not (is_owner and part.flags.c_contiguous):
+        # A small array on the heap shares its pages with others, which must not be pinned.
+        is_mapped = isinstance(source.base, mmap.mmap)
+        least = LEAST_MAPPED_BYTES if is_mapped else _PIECE_BYTES
+        if part.nbytes < least or not (is_mapped or source.flags.owndata):
             return False
-        key, address = id(source), source.ctypes.data
-        if key not in self._registered:
-            self._registered[key] = False
+        if (key := id(source)) not in self._registered:
+            self._registered[key] = None
             weakref.finalize(source, self._registered.pop, key)
-        elif not self._registered[key]:
+        elif self._registered[key] is None:
+            self._registered[key], address = False, source.ctypes.data
             with contextlib.suppress(RuntimeError):  # it shares a page with another, say
                 cupy.cuda.runtime.hostRegister(address, source.nbytes, 0)
                 weakref.finalize(source, cupy.cuda.runtime.hostUnregister, address).atexit = False
                 self._registered[key] = True
-        return self._registered[key]
+        return bool(self._registered[key] and part.flags.c_contiguous)
 
     def keep(self, memory: object) -> Any:
         """Holds on to `memory` until the current stream's work so far is done: this event."""

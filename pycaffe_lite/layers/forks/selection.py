@@ -13,13 +13,18 @@ from pycaffe_lite.core.ops import Selection
 from pycaffe_lite.layers.forks.boxes import best_first, suppress
 
 
-def best_boxes(selection: Selection, blobs: Sequence[Blob], *constants: HostArray) -> HostArray:
-    """Rows (image, class, score, box), by image, then by class, and then by falling score."""
+def best_boxes(
+    selection: Selection, blobs: Sequence[Blob], *constants: HostArray, top: Blob | None = None
+) -> HostArray:
+    """Rows (image, class, score, box), by image, then by class, and then by falling score.
+
+    If they are about to be stored in a `top`, a card sends them straight into its buffer.
+    """
 
     def on_card(card: Device) -> HostArray | None:
         with card.active():
-            arrays = [blob.storage.read(card) for blob in blobs]
-            return card.select(selection, [*arrays, *map(card.constant, constants)])
+            arrays = [*(blob.storage.read(card) for blob in blobs), *map(card.constant, constants)]
+            return card.select(selection, arrays, top.storage.data.peek(0) if top else None)
 
     card = settings.card() if all(blob.count for blob in blobs) else None
     if card and (rows := blobs[0].storage.data.mutex.run(on_card, card)) is not None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pycaffe_lite.core.arrays import Array, HostArray
-from pycaffe_lite.core.blob import BlobVec
+from pycaffe_lite.core.blob import Blob, BlobVec
 from pycaffe_lite.core.errors import DefinitionError, ShapeError
 from pycaffe_lite.core.ops import Selection
 from pycaffe_lite.data.detection import objects as truth
@@ -63,7 +63,7 @@ class YoloDetectionOutput(Detector):
     def labels(self) -> Sequence[int]:
         return range(1, self.param.num_classes + 1)
 
-    def detect(self, bottom: BlobVec) -> HostArray:
+    def detect(self, bottom: BlobVec, top: Blob | None = None) -> HostArray:
         # A box is its corners, and then the columns of its row that follow the image.
         selection = Selection(
             self._candidates, None, None, self.overlap_limit, box_width=4 + COLUMNS - 1,

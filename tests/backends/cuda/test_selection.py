@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import caffe
-from pycaffe_lite.backends.cuda import boxes
 from pycaffe_lite.engine.span import Span
 from pycaffe_lite.layers.forks import selection
 from tests.support.small_nets import layer, small_net
@@ -46,14 +45,42 @@ def ssd(classes, settings):
         (2500, 2, "keep_top_k: 750 nms_param { nms_threshold: 0.1 top_k: 2300 }", range(100, 1500)),
         (700, 5, "keep_top_k: 90 nms_param { nms_threshold: 0.45 top_k: 400 }", [180]),
         (600, 2, "nms_param { nms_threshold: 0.9 eta: 0.99 }", range(600, 1200)),
+        (300, 2, "nms_param { nms_threshold: 0 }", range(40, 300)),
         (33, 3, "keep_top_k: 1", [2]),
         (33, 3, "keep_top_k: 0", [2]),
     ],
 )
 def test_ssd(any_gpu, count, classes, settings, rows, monkeypatch):
-    monkeypatch.setattr(boxes, "_BYTES_SENT", 10_000)
     found = rows_on_both(ssd(classes, settings), monkeypatch, **ssd_inputs(count, classes))
     assert len(found) in rows
+
+
+def test_overlaps_at_the_very_threshold(any_gpu, monkeypatch):
+    """Pairs of boxes overlap by a third, give or take rounding, and lie a tile or more apart."""
+    rng = np.random.default_rng(0)
+    corners, size = np.arange(100)[:, None] * [0.01, 0], rng.uniform(0.002, 0.005, (100, 2))
+    first = np.hstack([corners, corners + size])
+    boxes = np.vstack([first, first + np.tile(size * [0, 0.5], 2)])
+    inputs = {"o": np.zeros((1, 800)), "s": np.linspace(1, 0.5, 400)[None]}
+    text = ssd(2, "nms_param { nms_threshold: 0.33333333 }")
+    found = rows_on_both(text, monkeypatch, **inputs, p=np.stack([boxes] * 2).reshape(1, 2, -1))
+    assert 110 < len(found) < 190
+
+
+def test_tables_that_grow_and_shrink_in_one_top(any_gpu):
+    inputs, text = ssd_inputs(900, 2, size=0.001), ssd(2, "confidence_threshold: 0.1")
+
+    def tables():
+        net = small_net(text, force_backward=False, **inputs)
+        for factor in (0.5, 0.5, 1, 1, 1, 0.3, 0, 1):
+            net.blobs["s"].data[...] = inputs["s"] * factor
+            yield net.forward()["y"].copy()
+
+    ours = list(tables())
+    caffe.set_mode_cpu()
+    for found, expected in zip(ours, tables(), strict=True):
+        np.testing.assert_array_equal(found, expected)
+    assert len({table.shape for table in ours}) == 4
 
 
 def test_boxes_and_scores_that_are_not_finite(any_gpu, monkeypatch):

@@ -1,7 +1,7 @@
 // Non-maximum suppression, and the table of what it keeps. Reference: layers/forks/selection.py.
 // Layout:   scores are [images, classes, count], and boxes [images, count, sets, width], where `sets`
-//           is 1 or `classes`. A group is one class of one image. `keys` and `edges` are
-//           [groups, limit], best first, and `kept` tells how many of a group's are in use.
+//           is 1 or `classes`. A group is one class of one image. `keys`, `edges` and
+//           `areas` are [groups, limit], best first, and `kept` tells how many are in use.
 // Launch:   the three kernels in their order here, with THREADS threads or more; boxes.py.
 // Cost:     a few passes over a group's scores for each round of candidates, and two barriers for
 //           each 32 of those. An empty class takes one pass.
@@ -62,17 +62,39 @@ INLINE u64 lower_bound(Keys key_at, int count, int wanted, int most) {
 // BLOCK threads take a group, in rounds of its next best candidates, until enough are kept.
 constexpr int ROUND = 2 * BLOCK, WARPS = BLOCK / 32;
 
-INLINE float area(float left, float top, float right, float bottom, float border) {
-  return __fmul_rn(fmaxf(right - left + border, 0), fmaxf(bottom - top + border, 0));
+// BORDER is 1 for boxes in pixels, whose last row and column count.
+INLINE float length(float low, float high) { return BORDER ? high - low + BORDER : high - low; }
+
+INLINE float area(const float (&box)[4]) {
+  return __fmul_rn(fmaxf(length(box[0], box[2]), 0), fmaxf(length(box[1], box[3]), 0));
 }
 
-INLINE float overlap(const float (&a)[4], const float (&b)[4], float border, bool must_meet) {
-  const float left = fmaxf(a[0], b[0]), top = fmaxf(a[1], b[1]);
-  const float right = fminf(a[2], b[2]), bottom = fminf(a[3], b[3]);
-  const float both = area(left, top, right, bottom, border);
-  if (!(both > 0) || (must_meet && (left > right || top > bottom))) return 0;
-  const float either = area(a[0], a[1], a[2], a[3], border) + area(b[0], b[1], b[2], b[3], border) - both;
-  return fminf(both / either, INFINITE);  // two infinite boxes give NaN, which suppresses
+// Whether two boxes overlap by more than the threshold, rounding just as the reference does.
+INLINE bool clash(const float (&a)[4], const float (&b)[4], float threshold, bool must_meet) {
+  const float shared[4] = {fmaxf(a[0], b[0]), fmaxf(a[1], b[1]), fminf(a[2], b[2]), fminf(a[3], b[3])};
+  const float both = area(shared);
+  if (!(both > 0) || (must_meet && (shared[0] > shared[2] || shared[1] > shared[3]))) return false;
+  return !(both / (area(a) + area(b) - both) <= threshold);  // two infinite boxes give NaN
+}
+
+// Whether a box clashes with any in this warp's share of the kept ones. Most of the time goes here,
+// so it does not divide: both / (mine + other - both) > t is both * (1 + 1 / t) - other > mine.
+// Only if rounding leaves that in doubt does it go through them again, with `clash`.
+INLINE bool is_beaten(const float (&b)[4], const Box* edges, const float* areas, int count,
+                      float threshold, bool must_meet) {
+  const float factor = 1 + 1 / threshold, mine = area(b), doubt = 4e-6f * factor * mine;
+  float most = -INFINITE;
+  _Pragma("unroll 4") for (int i = threadIdx.x / 32; i < count; i += WARPS) {
+    const Box a = load<4>(edges[i].at);
+    const float across = length(fmaxf(a.at[0], b[0]), fminf(a.at[2], b[2]));
+    const float down = length(fmaxf(a.at[1], b[1]), fminf(a.at[3], b[3]));
+    most = fmaxf(most, fmaf(fmaxf(across, 0) * down, factor, -areas[i]));
+  }
+  if (most < mine - doubt) return false;
+  if (most > mine + doubt && !must_meet) return true;
+  for (int i = threadIdx.x / 32; i < count; i += WARPS)
+    if (clash(load<4>(edges[i].at).at, b, threshold, must_meet)) return true;
+  return false;
 }
 
 // A box with a NaN overlaps nothing.
@@ -93,27 +115,30 @@ INLINE void sort(u64 (&keys)[ROUND], int size) {
     }
 }
 
-KERNEL __launch_bounds__(BLOCK)
+KERNEL __launch_bounds__(BLOCK, 1024 / BLOCK)
 suppress(const float* __restrict__ scores, const float* __restrict__ boxes, u64* keys, Box* edges,
-         int* __restrict__ kept, int count, int classes, int sets, int width, int background,
-         float least, int room, int limit, float threshold, float eta, float border,
+         float* areas, int* __restrict__ kept, int count, int classes, int sets, int width,
+         int background, float least, int room, int limit, float first_threshold, float eta,
          int must_meet) {
   __shared__ u64 sorted[ROUND];
   __shared__ Box nearby[BLOCK];
-  // A tile's overlaps with each other, and its worst with each warp's share of the kept boxes.
-  __shared__ float within[32][32], against[WARPS][32];
+  // A tile is 32 candidates, one for each lane. These are masks of them: those that each warp has
+  // found beaten, those that clash with each one, and those that are still undecided.
+  __shared__ u32 beaten[WARPS], clashes[32], left;
   __shared__ int filled, found;
+  __shared__ float latest_threshold;
   const int image = blockIdx.x / classes, label = blockIdx.x % classes;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   scores += (size_t)blockIdx.x * count, boxes += ((size_t)image * count * sets + label % sets) * width;
   keys += (size_t)blockIdx.x * limit, edges += (size_t)blockIdx.x * limit;
-  if (label == background) room = 0;
+  areas += (size_t)blockIdx.x * limit;
+  if (label == background || !(first_threshold >= 0)) room = 0;
   u64 ceiling = ~0ull;
   auto key_at = [&](int i) {
     const u64 key = key_of(scores[i], i);
     return scores[i] > least && key < ceiling ? key : 0;
   };
-  if (!threadIdx.x) found = 0;
+  if (!threadIdx.x) found = 0, latest_threshold = first_threshold;
   __syncthreads();
 
   while (room > 0 && found < limit && ceiling > 1) {
@@ -134,28 +159,33 @@ suppress(const float* __restrict__ scores, const float* __restrict__ boxes, u64*
         __syncthreads();
       }
       const Box *tile = nearby + first % BLOCK, mine = tile[lane];
-      const int before = found;
-      float worst = 0;
-      _Pragma("unroll 4") for (int i = warp; i < before; i += WARPS)
-        worst = fmaxf(worst, overlap(load<4>(edges[i].at).at, mine.at, border, must_meet));
-      against[warp][lane] = worst;
-      for (int i = warp; i < 32; i += WARPS) within[i][lane] = overlap(tile[i].at, mine.at, border, must_meet);
-      __syncthreads();
-      if (!warp) {  // which goes through the tile's survivors in order
-        UNROLLED for (int i = 1; i < WARPS; ++i) worst = fmaxf(worst, against[i][lane]);
-        int total = before, place = -1;
-        for (int last = -1; total < limit; ++total) {
-          const u32 alive = __ballot_sync(~0u, lane > last && first + lane < size && worst <= threshold);
-          if (!alive) break;
-          last = __ffs(alive) - 1;
-          if (lane == last) place = total;
-          worst = fmaxf(worst, within[last][lane]);
-          if (threshold > 0.5f) threshold *= eta;  // no other warp reads it
+      for (u32 undecided = ~0u >> max(first + 32 - size, 0); undecided && found < limit; undecided = left) {
+        const int before = found;
+        const float threshold = latest_threshold;
+        const u32 lost = __ballot_sync(~0u, is_beaten(mine.at, edges, areas, before, threshold, must_meet));
+        if (!lane) beaten[warp] = lost;
+        for (int i = warp; i < 32; i += WARPS) {
+          const u32 others = __ballot_sync(~0u, clash(tile[i].at, mine.at, threshold, must_meet));
+          if (!lane) clashes[i] = others;
         }
-        if (place >= 0) keys[place] = sorted[first + lane], edges[place] = mine;
-        if (!lane) found = total;
+        __syncthreads();
+        if (!warp) {
+          u32 alive = undecided;
+          UNROLLED for (int i = 0; i < WARPS; ++i) alive &= ~beaten[i];
+          // While each kept box lowers the threshold, only the first is sure. Otherwise a box stays
+          // unless an earlier one that stays clashes with it, which settles in a few turns.
+          const bool adapts = eta < 1 && threshold > 0.5f;
+          const u32 earlier = (1u << lane) - 1, rivals = clashes[lane] & earlier;
+          u32 stay = adapts ? alive & -alive : alive;
+          for (u32 last = 0; !adapts && stay != last;)
+            last = stay, stay = alive & __ballot_sync(~0u, !(rivals & stay));
+          if (const int place = before + __popc(stay & earlier); stay >> lane & 1 && place < limit)
+            keys[place] = sorted[first + lane], edges[place] = mine, areas[place] = area(mine.at);
+          if (!lane) found = min(before + __popc(stay), limit), left = adapts ? alive & ~stay : 0;
+          if (!lane && adapts && stay) latest_threshold = threshold * eta;
+        }
+        __syncthreads();
       }
-      __syncthreads();
     }
     __syncthreads();
   }
