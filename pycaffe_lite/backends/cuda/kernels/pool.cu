@@ -12,10 +12,10 @@
 #define WINDOW_HEIGHT (KH ? KH : height)
 #define WINDOW_WIDTH (KH ? KW : width)
 
-// Padding counts, but the overhang from rounding up does not.
-#define WINDOW_AREA(top, left)                                 \
-  (float)((min(top + WINDOW_HEIGHT, height + pad_h) - (top)) * \
-          (min(left + WINDOW_WIDTH, width + pad_w) - (left)))
+// Padding counts, but the overhang from rounding up does not. A stride of 1 leaves none.
+#define WINDOW_AREA(top, left)                                                           \
+  (float)((SH == 1 ? WINDOW_HEIGHT : min(top + WINDOW_HEIGHT, height + pad_h) - (top)) * \
+          (SW == 1 ? WINDOW_WIDTH : min(left + WINDOW_WIDTH, width + pad_w) - (left)))
 
 #if KH
 #define OVER_TAPS _Pragma("unroll 7")
@@ -151,20 +151,22 @@ pool_wide(const T* x, T* y, int kernel_h, int kernel_w, int stride_h, int stride
 #endif
 
 #if defined(KERNEL_pool_backward)
-// A thread takes BH x BW cells of the padded map, which share their windows. With GAINS it goes on
-// to do the work of `input_gradient` in norm.cu. With UNPOOLS, a cell keeps the value of the last
-// window that chose it, in place of the sum.
-KERNEL __launch_bounds__(THREADS, GAINS ? 2 : 4)
+// A thread takes BH x BW cells, which share their windows: two along an axis of stride 2, counted
+// from the start of the padding, and perhaps two along one of stride 1. With GAINS it goes on to do
+// the work of `input_gradient` in norm.cu. With UNPOOLS, a cell keeps the value of the last window
+// that chose it, in place of the sum.
+KERNEL __launch_bounds__(THREADS, GAINS ? 2 : BH > SH && BW > SW ? 3 : 4)
 pool_backward(const T* dy, int pitch, const CHOICE* choice, const T* x, const float* table,
               const float* pull, T* dx, GEOMETRY) {
   await_earlier_kernels();
-  constexpr int BH = SH == 2 ? 2 : 1, BW = SW == 2 ? 2 : 1;
+  // With stride 1, the second cell starts a window that the first is not in.
+  constexpr int LATER_H = BH > SH, LATER_W = BW > SW;
   const u32 index = thread_index(), packs = channels / V;
   if (index >= count) return;
-  const u32 down = BH > 1 ? (height + pad_h + 1) / 2 : height;
-  const u32 across = BW > 1 ? (width + pad_w + 1) / 2 : width;
+  const u32 down = (height + (SH == 2 ? pad_h : 0) + BH - 1) / BH;
+  const u32 across = (width + (SW == 2 ? pad_w : 0) + BW - 1) / BW;
   const u32 block = index / packs, line = block / across, channel = index % packs * V, image = line / down;
-  const u32 row = line % down * BH + (BH > 1 ? 0 : pad_h), column = block % across * BW + (BW > 1 ? 0 : pad_w);
+  const u32 row = line % down * BH + (SH == 2 ? 0 : pad_h), column = block % across * BW + (SW == 2 ? 0 : pad_w);
   float out[BH * BW][V] = {};
   Pack<T, V> xs[BH * BW];
   size_t places[BH * BW];
@@ -176,9 +178,9 @@ pool_backward(const T* dy, int pitch, const CHOICE* choice, const T* x, const fl
     if (GAINS && pull) xs[cell] = load<V>(x + places[cell]);
   }
   constexpr int UPS = KH ? (KH + SH - 1) / SH : 1, BACKS = KH ? (KW + SW - 1) / SW : 1;
-  _Pragma("unroll 3") for (int a = 0; a < UPS; ++a) {
-    _Pragma("unroll 3") for (int b = 0; b < BACKS; ++b) {
-      const int up = UNPOOLS ? UPS - 1 - a : a, back = UNPOOLS ? BACKS - 1 - b : b;
+  _Pragma("unroll 4") for (int a = 0; a < UPS + LATER_H; ++a) {
+    _Pragma("unroll 4") for (int b = 0; b < BACKS + LATER_W; ++b) {
+      const int up = UNPOOLS ? UPS - 1 - a : a - LATER_H, back = UNPOOLS ? BACKS - 1 - b : b - LATER_W;
       const int p = KH ? row / SH - up : 0, q = KH ? column / SW - back : 0;
       const int safe_p = min(max(p, 0), out_height - 1), safe_q = min(max(q, 0), out_width - 1);
       const size_t window = (image * out_height + safe_p) * out_width + safe_q;
@@ -190,7 +192,7 @@ pool_backward(const T* dy, int pitch, const CHOICE* choice, const T* x, const fl
       UNROLLED for (int cell = 0; cell < BH * BW; ++cell) {
         const int r = (!KH ? row : BH > 1 ? cell / BW : row % SH) + up * SH;
         const int s = (!KH ? column : BW > 1 ? cell % BW : column % SW) + back * SW;
-        if (r >= WINDOW_HEIGHT || s >= WINDOW_WIDTH) continue;
+        if (r < 0 || s < 0 || r >= WINDOW_HEIGHT || s >= WINDOW_WIDTH) continue;
         UNROLLED for (int i = 0; i < V; ++i) {
           if (LARGEST && taps.at[i] != r * WINDOW_WIDTH + s) continue;
           if (!UNPOOLS) out[cell][i] += gradient.at[i] * share;

@@ -24,6 +24,8 @@ _LONGEST_LRN = 15
 _WIDE = 36
 #: One block reads this many bytes in the time that a sum in two stages takes to launch (H100).
 _MOST_BLOCK_BYTES = 400_000
+#: Its mean is its own gradient, and the kernel for that shares loads among a thread's cells.
+_BLUR = Window((3, 3), (1, 1), (1, 1), (1, 1))
 
 
 class Pooler:
@@ -64,6 +66,8 @@ class Pooler:
     def forward(self, x: Tensor, y: Tensor) -> None:
         if self.is_wide:
             return self._forward_wide(x, y)
+        if not self.defines["LARGEST"] and self.window == _BLUR:
+            return self._spread("pool forward", x, y, (None,) * 4)
         defines: dict[str, int | str] = {"HALF": self.lrn.size // 2} if self.lrn else {}
         is_short = self.defines["KH"] and self.window.taps < _WIDE
         has_pairs = x.format.dtype != "float32" and x.shape[1] % 2 == 0
@@ -93,18 +97,29 @@ class Pooler:
     def backward(
         self, dy: Tensor, dx: Tensor, x: Tensor | None = None, pull: Tensor | None = None
     ) -> None:
-        arguments = dy, dy.pitch, self.choice, x, self.table, pull, Out(dx)
-        self._emit("pool_backward", (dy, dx), self._blocks(dx), arguments, {"UNPOOLS": False})
+        self._spread("pool backward", dy, dx, (self.choice, x, self.table, pull))
 
     def unpool(self, pooled: Tensor, choice: Tensor, whole: Tensor) -> None:
         """Like `backward`, but of several values for one cell only the last stays."""
-        arguments = pooled, pooled.pitch, choice, None, None, None, Out(whole)
-        maps, blocks = (pooled, whole), self._blocks(whole)
-        self._emit("pool_backward", maps, blocks, arguments, {"UNPOOLS": True}, "unpool")
+        self._spread("unpool", pooled, whole, (choice, None, None, None), unpools=True)
 
-    def _blocks(self, whole: Tensor) -> list[int]:
-        axes = zip(whole.shape[2:], self.window.pad, (self.defines["SH"], self.defines["SW"]))
-        return [(size + pad + 1) // 2 if step == 2 else size for size, pad, step in axes]
+    def _spread(
+        self,
+        label: str,
+        pooled: Tensor,
+        whole: Tensor,
+        others: tuple[Tensor | None, ...],
+        unpools: bool = False,
+    ) -> None:
+        """Sends each window's value to its cells."""
+        defines: dict[str, int | str] = {"UNPOOLS": unpools}
+        blocks = []
+        for axis, cells, pad in zip("HW", whole.shape[2:], self.window.pad):
+            taps, step = self.defines[f"K{axis}"], self.defines[f"S{axis}"]
+            defines[f"B{axis}"] = side = 2 if step == 2 or (taps, step) == (3, 1) else 1
+            blocks.append(-(-(cells + pad * (step == 2)) // side))
+        arguments = pooled, pooled.pitch, *others, Out(whole)
+        self._emit("pool_backward", (pooled, whole), blocks, arguments, defines, label)
 
     def _emit(
         self,
