@@ -97,7 +97,7 @@ def kernels(launches):
     """Enough variants that each kernel meets each value of its defines, and some generated ones."""
     chosen = [launch.kernel(f, name) for f, names in WITHOUT_VARIANTS.items() for name in names]
     chosen += [launch.kernel("update", "update", RULE=rule) for rule in RULES]
-    chosen += [launch.kernel("boxes", "suppress", BLOCK=block) for block in (256, 1024)]
+    chosen += [launch.kernel("boxes", "suppress", BLOCK=256 << 2 * n, BORDER=n) for n in (0, 1)]
     chosen += [launch.kernel("tuning", name, T="bf16") for name in ("fill_random", "sketch")]
     chosen += [launch.kernel("layout", "narrow", T="f16", V=4)]
     chosen += [launch.kernel("images", "transform", T=name) for name in ("u8", "float")]
