@@ -9,7 +9,7 @@ import pytest
 import caffe
 from pycaffe_lite import DataError
 from pycaffe_lite.backends import runtime
-from tests.support.gpu_nets import l2_error, own_kernels, step_names, steps
+from tests.support.gpu_nets import l2_error, own_kernels, program, step_names, steps
 from tests.support.small_nets import layer, run_both_ways, small_net
 
 pytestmark = pytest.mark.filterwarnings("ignore::pycaffe_lite.CaffeWarning")
@@ -138,11 +138,9 @@ def test_a_mask_beyond_the_map_is_an_error(any_gpu):
 
 
 def test_maxout_is_one_kernel_each_way(limit):
-    text = layer("Slice", "a", "l r")
-    text += layer("Eltwise", "l r", "e", "eltwise_param { operation: MAX }")
-    net = check(text + layer("Pooling", "e", "y", "pooling_param { kernel_size: 2 }"), limit)
+    net = check(MAXOUT + layer("Pooling", "e", "y", "pooling_param { kernel_size: 2 }"), limit)
     generated = [name for name in step_names(net) if "generated" in name]
-    assert generated == ["l: generated", "l: generated backward"]
+    assert generated == ["n: generated", "n: generated backward"]
     assert not conversions(net)
 
 
@@ -193,6 +191,95 @@ def test_softmax_of_short_and_long_rows(classes, any_gpu):
     text = layer("Softmax", "x", "y", "softmax_param { axis: 2 }")
     net = check(text, LIMITS["fp32"], x=eighths(3, 37, classes, most=5))
     assert own_kernels(net) >= {"softmax_rows", "softmax_rows_backward"}
+
+
+@pytest.mark.parametrize("classes", [5, 1100])
+@pytest.mark.parametrize("options", ["ignore_label: 1", "label_smoothing: 0.1"])
+def test_softmax_loss_of_short_and_long_rows(classes, options, any_gpu):
+    text = layer("SoftmaxWithLoss", "x l", "y", f"loss_param {{ {options} }}")
+    labels = np.arange(37) * 97 % classes
+    net = check(text, LIMITS["fp32"], x=eighths(37, classes, most=5), l=labels)
+    assert "log_loss_backward" in own_kernels(net)
+
+
+def test_an_lstm_of_a_size_that_fills_no_tile(limit):
+    if not runtime.device_count():
+        pytest.skip("no NVIDIA GPU")  # the emulator lacks this kernel's instructions
+    text, cont = layer("LSTM", "x c", "y", "recurrent_param { num_output: 24 }"), np.ones((4, 3))
+    inputs = {"x": eighths(4, 3, 5), "c": cont * [[0], [1], [1], [1]]}
+    net, ours = results(text, True, inputs)
+    assert steps(net)[0].function.__self__._code._product
+    caffe.set_mode_cpu()
+    for name, expected in results(text, True, inputs)[1].items():
+        assert l2_error(ours[name], expected) < 5 * limit, name
+
+
+def kernels_of(net, phase="forward"):
+    return [step.name for step in program(net).steps[phase]]
+
+
+DECONVOLUTION = "convolution_param { num_output: 5 kernel_size: 4 stride: 2 }"
+ENLARGED = {
+    "Deconvolution": layer("Deconvolution", "a", "d", DECONVOLUTION),
+    "leaky": layer("Deconvolution", "a", "e", DECONVOLUTION, "d")
+    + layer("ReLU", "e", "d", "relu_param { negative_slope: 0.5 }", "leak"),
+    "Interp": layer("Interp", "a", "d", "interp_param { height: 17 width: 11 pad_end: -1 }"),
+}
+
+
+@pytest.mark.parametrize("name", ENLARGED)
+def test_a_crop_takes_in_the_enlarging_before_it(name, limit):
+    text = ENLARGED[name] + layer("Crop", "d x", "y", "crop_param { offset: [3, 2] }")
+    names = kernels_of(check(text, 5 * limit if name == "leaky" else limit))
+    assert names[-1] == "y: generated"
+    assert not {"d: place", "d: resize"} & set(names)
+
+
+@pytest.mark.parametrize("name", ["Deconvolution", "Interp"])
+def test_an_enlarged_output_is_written_once(name, limit):
+    names = kernels_of(check(ENLARGED[name].replace('"d"', '"y"'), limit))
+    assert names[-1] in ("y: place", "y: resize")
+
+
+CRELU = layer("Power", "a", "n", "power_param { scale: -1 }") + layer("Concat", "a n", "c")
+CRELU += layer("Scale", "c", "s") + layer("ReLU", "s", "e")
+MAXOUT = layer("Slice", "a", "n r")
+MAXOUT += layer("Eltwise", "n r", "e", "eltwise_param { operation: MAX }")
+
+
+@pytest.mark.parametrize(("start", "size"), [(CRELU, 3), (MAXOUT, 2)], ids=["CReLU", "maxout"])
+def test_inference_pools_in_the_kernel_before(start, size, limit):
+    text = start + layer("Pooling", "e", "y", f"pooling_param {{ kernel_size: {size} stride: 2 }}")
+    names = kernels_of(check(text, limit, training=False))
+    assert [name for name in names if not name.startswith("a:")] == ["n: generated"]
+
+
+def test_a_crelu_is_trained(limit):
+    check(CRELU.replace('"e"', '"y"'), limit)
+
+
+@pytest.mark.parametrize("method", ["MAX", "AVE"])
+def test_a_few_large_maps_are_pooled_by_many_blocks(method, limit):
+    text = layer("Pooling", "x", "y", f"pooling_param {{ pool: {method} global_pooling: true }}")
+    net = check(text, limit, training=False, x=eighths(1, 64, 60, 61) + 1)
+    assert "y: pool totals" in step_names(net)
+
+
+@pytest.mark.parametrize(
+    "window",
+    [
+        "pool: AVE kernel_size: 3 pad: 1",
+        "kernel_size: 3 pad: 1",
+        "kernel_size: 3 pad: 2 stride_h: 2 stride_w: 1",
+    ],
+)
+def test_cells_share_their_windows_of_stride_1(window, limit):
+    check(layer("Pooling", "a", "y", f"pooling_param {{ {window} }}"), limit)
+
+
+def test_im2col_is_generated_for_inference(limit):
+    options = "convolution_param { kernel_size: 3 pad: 1 dilation: [1, 2] }"
+    check(layer("Im2col", "a", "y", options), limit, training=False)
 
 
 def test_c3ds_own_layers_are_tuned(limit):

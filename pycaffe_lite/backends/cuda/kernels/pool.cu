@@ -155,7 +155,7 @@ pool_wide(const T* x, T* y, int kernel_h, int kernel_w, int stride_h, int stride
 // from the start of the padding, and perhaps two along one of stride 1. With GAINS it goes on to do
 // the work of `input_gradient` in norm.cu. With UNPOOLS, a cell keeps the value of the last window
 // that chose it, in place of the sum.
-KERNEL __launch_bounds__(THREADS, GAINS ? 2 : BH > SH && BW > SW ? 3 : 4)
+KERNEL __launch_bounds__(THREADS, GAINS || (BH > SH && BW > SW) ? 2 : 4)
 pool_backward(const T* dy, int pitch, const CHOICE* choice, const T* x, const float* table,
               const float* pull, T* dx, GEOMETRY) {
   await_earlier_kernels();
