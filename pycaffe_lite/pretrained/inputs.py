@@ -37,11 +37,14 @@ class Preparation:
     def read(self, path: str) -> HostArray:
         return self.apply(read_image(path, "color" if self.shape[0] == 3 else "gray"))
 
-    def apply(self, pixels: Pixels) -> HostArray:
+    def resized(self, pixels: Pixels) -> Pixels:
+        """The image at the input's size, and still in bytes."""
         _, height, width = self.shape
         pixels = shrink(pixels, height) if self.shrinks else pixels
-        pixels = _centre(pixels, height) if self.centre else resize(pixels, height, width)
-        planes = pixels.transpose(2, 0, 1)
+        return _centre(pixels, height) if self.centre else resize(pixels, height, width)
+
+    def apply(self, pixels: Pixels) -> HostArray:
+        planes = self.resized(pixels).transpose(2, 0, 1)
         return ((planes[::-1] if self.rgb else planes) - self.mean) * np.float32(self.scale)
 
     def read_many(self, paths: Sequence[str]) -> list[HostArray | DataError]:
@@ -90,12 +93,16 @@ def shrink(pixels: Pixels, size: int) -> Pixels:
     return np.asarray(image.resize(smaller, Image.Resampling.BILINEAR, reducing_gap=3))
 
 
+def central_box(height: int, width: int) -> tuple[float, float, float, float]:
+    """The left, top, right and bottom of the square that timm keeps."""
+    side = min(height, width) * _CROPPED_SHARE
+    return (width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2
+
+
 def _centre(pixels: Pixels, size: int) -> Pixels:
     """Resizes only the part that is kept, so that a long, thin image takes no more memory."""
     from PIL import Image
 
-    height, width = pixels.shape[:2]
-    side = min(height, width) * _CROPPED_SHARE
-    box = ((width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2)
     image = Image.fromarray(np.ascontiguousarray(pixels))
+    box = central_box(*pixels.shape[:2])
     return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC, box))
