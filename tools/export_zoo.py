@@ -82,24 +82,27 @@ def export(
     if args.pytorch:
         return "within" in report and loads(output), report
     onnx.checker.check_model(output, full_check=True)
-    return True, report + (f"; OpenCV: {in_opencv(args.opencv, output)}" if args.opencv else "")
+    return True, report + (f"; OpenCV: {in_opencv(args, output)}" if args.opencv else "")
 
 
 def loads(path: Path) -> bool:
     return not runpy.run_path(str(path))["load"]().training
 
 
-def in_opencv(python: str, path: Path) -> str:
+def in_opencv(args: argparse.Namespace, path: Path) -> str:
     """The largest difference on a seeded input, over each output's largest value, or the error."""
     session, rng = onnxruntime.InferenceSession(path), np.random.default_rng(0)
     shapes = {
         x.name: [n if isinstance(n, int) else 1 for n in x.shape] for x in session.get_inputs()
     }
-    given = {name: rng.random(shape, np.float32) for name, shape in shapes.items()}
+    given = {
+        name: (255 if args.int8 else 1) * rng.random(shape, np.float32)
+        for name, shape in shapes.items()
+    }
     names = [output.name for output in session.get_outputs()]
     record = given, dict(zip(names, session.run(names, given)))
     np.save(arrays := path.with_suffix(".npy"), np.array(record))
-    command = [python, "-c", _IN_OPENCV, path, arrays]
+    command = [args.opencv, "-c", _IN_OPENCV, path, arrays]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     return done.stdout.strip() or f"fails with {' '.join(done.stderr.split())[-200:]}"
 

@@ -36,13 +36,14 @@ class Session:
     def __init__(self, runtime: Any, weights: Sequence[Array], nbytes: int) -> None:
         #: None once it is closed.
         self.runtime, self.nbytes = runtime, nbytes
-        # As integers, so that a NaN equals itself.
-        self._weights = [array.view(np.int32) for array in weights]
-        self._baked = [array.copy() for array in self._weights]
+        #: The net's arrays, from the plan that last asked for it.
+        self.weights = weights
+        self._baked = [array.copy() for array in weights]
 
     def is_current(self) -> bool:
         """Closes it if the weights have changed. Comparing costs far less than a new session."""
-        if self.runtime and not all(map(np.array_equal, self._weights, self._baked)):
+        pairs = zip(self.weights, self._baked)  # as integers, so that a NaN equals itself
+        if not all(np.array_equal(a.view(np.int32), b.view(np.int32)) for a, b in pairs):
             self.runtime, self._baked = None, []
         return self.runtime is not None
 
@@ -60,6 +61,7 @@ def session_for(part: Part, weights: Sequence[Array], is_optional: bool) -> Sess
         sizes = find_sizes(part, free_size, functools.partial(obstacle, part.graph), warns=False)
         content = build_model(part, sizes, for_speed=True).content()
         if (digest := hashlib.sha256(content).digest()) in others:
+            others[digest].weights = weights
             return others[digest]
     # ONNX Runtime does not say what its feature maps take.
     largest = max(int(np.prod(shape)) for node in part.nodes for shape in node.top_shapes)

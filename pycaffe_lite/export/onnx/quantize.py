@@ -65,19 +65,20 @@ def quantize(model: Model, batches: Iterable[HostArray], where: Where) -> bytes:
 
 
 def _chosen_nodes(graph: onnx.GraphProto) -> list[str]:
-    """The products with their rectifiers, and the carriers that lead from one to another."""
+    """The products with their rectifiers and poolings, and the carriers between them."""
     constants = {tensor.name for tensor in graph.initializer}
     products = [n for n in graph.node if n.op_type in ("Conv", "Gemm") and n.input[1] in constants]
-    carriers = [node for node in graph.node if node.op_type in _CARRIERS]
+    carriers = [node for node in graph.node if node.op_type in _CARRIERS and not node.output[1:]]
     carriers = [n for n in carriers if n.op_type != "Add" or constants.isdisjoint(n.input)]
     results, wanted = {node.output[0] for node in products}, {node.input[0] for node in products}
-    chosen = [node.name for node in products]
     for node in reversed(carriers):
-        is_rectifier = node.op_type in ("Relu", "Clip") and node.input[0] in results
-        if is_rectifier or (node.output[0] in wanted and len(node.output) == 1):
-            chosen.append(node.name)
+        if node.output[0] in wanted:
+            results.add(node.output[0])
             wanted.update(node.input)
-    return chosen
+    for node in carriers:  # OpenCV 5.1 fails on a pooling from 8 bits to float
+        if node.op_type in ("Relu", "Clip", "MaxPool", "AveragePool") and node.input[0] in results:
+            results.add(node.output[0])
+    return [node.name for node in graph.node if node.output[0] in results]
 
 
 def _with_rounded_filters(model: onnx.ModelProto) -> onnx.ModelProto:
