@@ -2,8 +2,13 @@
 // Writes:   overwrites (N, C, H, W) floats. Launch: a thread for each pixel, or as stated; feeding.py.
 
 #if defined(KERNEL_resample)
+INLINE int rounded(int sum, int bits) {
+  return min(max((sum + (1 << (bits - 1))) >> bits, 0), 255);
+}
+
 // Reference: Resampling, and `resample` in data/resize.py, which describes the taps.
 // A thread computes TOGETHER channels. DISTORT is `distort` of data/augmentation.py, or nothing.
+// A negative `shift` asks for Pillow's arithmetic: weights of 22 bits, and bytes after each axis.
 KERNEL resample(const u8* __restrict__ packed, const long long* __restrict__ layouts,
                 const int* __restrict__ rows, int row_taps, const int* __restrict__ columns,
                 int column_taps, const float* __restrict__ distortions,
@@ -33,11 +38,13 @@ KERNEL resample(const u8* __restrict__ packed, const long long* __restrict__ lay
       is_inside |= weight != 0;
       UNROLLED for (int c = 0; c < TOGETHER; ++c) mixed[c] += pixel[c * channel_stride] * weight;
     }
-    UNROLLED for (int c = 0; c < TOGETHER; ++c) totals[c] += (mixed[c] >> 4) * down[1 + i] >> shift;
+    UNROLLED for (int c = 0; c < TOGETHER; ++c)
+      totals[c] += shift < 0 ? rounded(mixed[c], 22) * down[1 + i]
+                             : (mixed[c] >> 4) * down[1 + i] >> shift;
   }
   float values[TOGETHER];
   UNROLLED for (int c = 0; c < TOGETHER; ++c)
-    values[c] = min(max((totals[c] + (1 << (17 - shift))) >> (18 - shift), 0), 255);
+    values[c] = rounded(totals[c], shift < 0 ? 22 : 18 - shift);
   [[maybe_unused]] const float* amounts = distortions + 8 * image;
   DISTORT
   const bool is_padding = down[0] == padding || across[0] == padding;
