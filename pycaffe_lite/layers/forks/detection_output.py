@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pycaffe_lite.core.arrays import Array, HostArray
-from pycaffe_lite.core.blob import BlobVec
+from pycaffe_lite.core.blob import Blob, BlobVec
 from pycaffe_lite.core.errors import DefinitionError, warn
 from pycaffe_lite.core.ops import Selection
 from pycaffe_lite.formats import caffe_pb2 as pb
@@ -34,8 +34,8 @@ class Detector(HostLayer):
     def check_shapes(self, bottom: BlobVec) -> None:
         raise NotImplementedError
 
-    def detect(self, bottom: BlobVec) -> HostArray:
-        """The rows of all images. There may be none."""
+    def detect(self, bottom: BlobVec, top: Blob) -> HostArray:
+        """The rows of all images, for the caller to store in `top`. There may be none."""
         raise NotImplementedError
 
     def labels(self) -> Sequence[int]:
@@ -52,7 +52,7 @@ class Detector(HostLayer):
         top[0].reshape(1, 1, 1, self.columns)
 
     def forward_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
-        table = self.detect(bottom)
+        table = self.detect(bottom, top[0])
         if not len(table):
             table = np.full((self.images, self.columns), -1, np.float32)
             table[:, 0] = range(self.images)
@@ -128,8 +128,8 @@ class DetectionOutput(Detector):
     def labels(self) -> Sequence[int]:
         return [label for label in range(self.num_classes) if label != self.background_label_id]
 
-    def detect(self, bottom: BlobVec) -> HostArray:
-        return best_boxes(self.selection, bottom[:3])
+    def detect(self, bottom: BlobVec, top: Blob) -> HostArray:
+        return best_boxes(self.selection, bottom[:3], top=top)
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ class YoloDetectionOutput(Detector):
     def labels(self) -> Sequence[int]:
         return range(1, self.param.num_classes + 1)
 
-    def detect(self, bottom: BlobVec, top: Blob | None = None) -> HostArray:
+    def detect(self, bottom: BlobVec, top: Blob) -> HostArray:
         # A box is its corners, and then the columns of its row that follow the image.
         selection = Selection(
             self._candidates, None, None, self.overlap_limit, box_width=4 + COLUMNS - 1,
