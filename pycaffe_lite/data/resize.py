@@ -25,9 +25,12 @@ LINEAR: int = pb.ResizeParameter.LINEAR
 AREA: int = pb.ResizeParameter.AREA
 NEAREST: int = pb.ResizeParameter.NEAREST
 CUBIC: int = pb.ResizeParameter.CUBIC
-#: No interpolation reads further than this from the pixels that an output pixel covers.
+#: Pillow's bicubic filter, whose taps come from `antialiased_taps`.
+ANTIALIASED = -1
+#: None of OpenCV's reads further than this from the pixels that an output pixel covers.
 REACH = 5
 _ONE = 2048  # OpenCV's weights have 11 fractional bits
+_PILLOW_BITS = 22
 
 
 def resize(pixels: Pixels, height: int, width: int, interpolation: int = LINEAR) -> Pixels:
@@ -61,6 +64,24 @@ def taps(old: Numbers, new: Numbers, positions: Numbers, interpolation: int) -> 
     return table
 
 
+@functools.lru_cache(256)
+def antialiased_taps(old: int, start: float, stop: float, new: int) -> Taps:
+    """For the stretch from `start` to `stop` of an axis of `old` pixels, resized as Pillow does.
+
+    The curve is Keys's with a = -0.5, widened by as much as the image shrinks.
+    """
+    low, high = np.array([start, stop], np.float32)
+    step = float(high - low) / new
+    spread, centers = max(step, 1), float(low) + (np.arange(new)[:, None] + 0.5) * step
+    first = (centers - 2 * spread + 0.5).astype(int).clip(0)
+    places = first + np.arange(math.ceil(4 * spread) + 1)
+    d = abs((places - centers + 0.5) * (1 / spread))
+    weights = np.where(d < 1, (1.5 * d - 2.5) * d * d + 1, (((d - 5) * d + 8) * d - 4) * -0.5)
+    weights *= (d < 2) & (places < old)
+    weights = weights / weights.sum(axis=1, keepdims=True) * (1 << _PILLOW_BITS)
+    return np.hstack([first, weights + np.copysign(0.5, weights)]).astype(np.int32)
+
+
 def _linear(fraction: Numbers) -> list[Numbers]:
     after = np.rint(fraction * _ONE)
     return [_ONE - after, after]
@@ -91,8 +112,11 @@ def _area(positions: Numbers, scale: Numbers) -> tuple[Numbers, list[Numbers]]:
 
 
 def early_shift(interpolation: Any) -> Any:
-    """The low bits that OpenCV drops from each row's share. Doing the same gives its very bytes."""
-    return 16 * (interpolation == LINEAR)
+    """The low bits that OpenCV drops from each row's share. Doing the same gives its very bytes.
+
+    It is -1 for Pillow's arithmetic, which rounds to bytes after each axis.
+    """
+    return 16 * (interpolation == LINEAR) - (interpolation == ANTIALIASED)
 
 
 def resample(pixels: Pixels, rows: Taps, columns: Taps, interpolation: int) -> Pixels:
@@ -113,14 +137,21 @@ def resample(pixels: Pixels, rows: Taps, columns: Taps, interpolation: int) -> P
         np.repeat(columns[:, 1:].T, channels, axis=1),
         axis=1,
     )
-    mixed >>= 4
-    shift = early_shift(interpolation)
-    total = _weighted_sum(mixed, places.reshape(down.shape), rows[:, 1:].T[:, :, None], 0, shift)
-    total += 1 << (17 - shift)
-    total >>= 18 - shift
-    if not shift:  # some curves overshoot
-        total.clip(0, 255, out=total)
+    places, weights = places.reshape(down.shape), rows[:, 1:].T[:, :, None]
+    if (shift := early_shift(interpolation)) < 0:
+        total = _weighted_sum(_rounded(mixed, _PILLOW_BITS), places, weights, 0)
+        total = _rounded(total, _PILLOW_BITS)
+    else:
+        mixed >>= 4
+        total = _rounded(_weighted_sum(mixed, places, weights, 0, shift), 18 - shift, not shift)
     return total.astype(np.uint8).reshape(len(rows), len(columns), channels)
+
+
+def _rounded(sums: NDArray[np.int32], bits: int, may_overshoot: bool = True) -> NDArray[np.int32]:
+    """Drops the fractional bits, in place."""
+    sums += 1 << (bits - 1)
+    sums >>= bits
+    return sums.clip(0, 255, out=sums) if may_overshoot else sums
 
 
 def _weighted_sum(
