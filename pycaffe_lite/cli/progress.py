@@ -17,7 +17,7 @@ _FORMAT = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt}, {remaining} lef
 
 class Progress:
     def __init__(self, bar: Any = None) -> None:
-        self._bar = bar
+        self._bar, self._unended = bar, ""
 
     @property
     def shown(self) -> bool:
@@ -32,6 +32,16 @@ class Progress:
             self._bar.total = total or self._bar.total
             self._bar.update(done - self._bar.n)
 
+    def print(self, text: str) -> None:
+        """Writes results to stdout at once. In a terminal, they stay above the bar."""
+        if self._bar is None or not sys.stdout.isatty():
+            print(text, end="", flush=True)
+            return
+        # The bar would wipe out a line that is not ended yet.
+        lines, end, self._unended = (self._unended + text).rpartition("\n")
+        if end:
+            self._bar.write(lines, file=sys.stdout)
+
     def annotate(self, text: str, redraw: bool = False) -> None:
         """Shows `text` after the time left."""
         if self._bar is not None:
@@ -39,9 +49,11 @@ class Progress:
 
 
 @contextlib.contextmanager
-def progress(label: str, total: int | None, done: int = 0) -> Iterator[Progress]:
+def progress(
+    label: str, total: int | None, done: int = 0, shown: bool = True
+) -> Iterator[Progress]:
     """A bar from `done` to `total`, or a plain count if that is unknown. A pipe gets nothing."""
-    if not log.on_terminal():
+    if not (shown and log.on_terminal()):
         yield Progress()
         return
     from tqdm import tqdm

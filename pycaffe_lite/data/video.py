@@ -24,6 +24,11 @@ from pycaffe_lite.data.problems import missing
 
 #: FFmpeg also knows playlists, which would have it open other files and hosts.
 _CONTAINERS = "avi,mov,matroska,mpeg,mpegts,mpegvideo,flv,asf,ogg,gif,h264,hevc,m4v,ivf,mxf,dv"
+#: What a video's name ends in. A GIF counts as an image.
+VIDEO_ENDINGS = {
+    ".3gp", ".asf", ".avi", ".dv", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v", ".mkv",
+    ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv",
+}  # fmt: skip
 #: A file that ends this much before its header says is cut short: in seconds, and as a share.
 _SLACK_SECONDS, _SLACK_SHARE = 0.25, 0.02
 _INDEXED_VIDEOS = 256

@@ -13,6 +13,7 @@ from pycaffe_lite.backends.cpu import threads
 from pycaffe_lite.core import log
 from pycaffe_lite.core.errors import CaffeWarning, DataError, printable
 from pycaffe_lite.data.images import decode_image, encode_image, read_file
+from pycaffe_lite.data.video import VIDEO_ENDINGS
 from pycaffe_lite.pretrained.inputs import shrink
 
 #: An image that was saved from a web page may have no ending.
@@ -44,8 +45,11 @@ class Skipped:
             log.warning("\n  ".join([heading, *files[:_EXAMPLES], *more]))
 
 
-def find_images(root: Path, skipped: Skipped, besides: Collection[Path] = ()) -> list[Path]:
+def find_images(
+    root: Path, skipped: Skipped, besides: Collection[Path] = (), videos: bool = False
+) -> list[Path]:
     """The files anywhere in `root` that are named like images, apart from those in `besides`."""
+    endings = _ENDINGS | VIDEO_ENDINGS if videos else _ENDINGS
     found, seen = [], {path.resolve() for path in (root, *besides)}
 
     def unreadable(error: OSError) -> None:
@@ -67,7 +71,7 @@ def find_images(root: Path, skipped: Skipped, besides: Collection[Path] = ()) ->
         for path in (Path(folder, name) for name in sorted(names)):
             if path.name.startswith(HIDDEN):
                 skipped.add("hidden file(s)", path)
-            elif path.suffix.lower() in _ENDINGS and (path.is_file() or not path.exists()):
+            elif path.suffix.lower() in endings and (path.is_file() or not path.exists()):
                 found.append(path)
             else:
                 skipped.add("file(s) that are not images", path)

@@ -1,0 +1,141 @@
+"""Makes batches of photos and frames as the data layers do: bytes, for the device to resize."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pycaffe_lite.core.errors import DataError
+from pycaffe_lite.data.batch import RawImages, Resampling
+from pycaffe_lite.data.framing import Frames
+from pycaffe_lite.data.images import Colors, Pixels, Room
+from pycaffe_lite.data.packing import Packer
+from pycaffe_lite.data.parts import Maker, Part, made_elsewhere
+from pycaffe_lite.data.prefetch import Workspace
+from pycaffe_lite.data.resize import ANTIALIASED, LINEAR, antialiased_taps, early_shift
+from pycaffe_lite.pretrained.inputs import Preparation, central_box, shrink
+from pycaffe_lite.tasks.inputs import Item
+
+#: The centre of a larger image is resized as it is decoded, so that a batch takes little memory.
+_MOST_BYTES_TO_CROP = 1 << 20
+#: It fills the last batch.
+_BLANK = Item(-1, "", error="")
+
+
+class Batcher:
+    """`on_card` leaves the resizing to the device, and the decoding to processes if there are any.
+
+    On the CPU, the net takes far longer than either.
+    """
+
+    def __init__(self, preparation: Preparation, on_card: bool) -> None:
+        channels, mean = preparation.shape[0], preparation.mean
+        self.colors: Colors = "color" if channels == 3 else "gray"
+        self.on_card = on_card
+        self._mean = np.ascontiguousarray(np.resize(mean, (channels, *mean.shape[1:])), np.float32)
+        self._fill = np.zeros((channels, 1, 1), np.float32)
+        # It goes to the processes with every task, so it leaves a mean image behind.
+        self._preparation = replace(preparation, mean=self._fill)
+
+    def read(
+        self, items: Sequence[Item], rows: int, workspace: Workspace
+    ) -> tuple[RawImages, list[Item]]:
+        """A batch of so many rows, and the items with their sizes or errors.
+
+        The rows of those that cannot be read, and the rows past the last, are black.
+        """
+        padded = [*items, *[_BLANK] * (rows - len(items))]
+
+        def maker(run: range) -> Maker:
+            some = padded[run.start : run.stop]
+            return functools.partial(_make, some, self._preparation, self.colors, self.on_card)
+
+        shares_out = self.on_card and all(item.pixels is None for item in items)
+        part = made_elsewhere(maker, rows, workspace) if shares_out else None
+        part = part or maker(range(rows))(workspace)
+        return self._images(part.pixels), [
+            item._replace(error=note) if isinstance(note, str) else item._replace(size=note)
+            for item, note in zip(items, part.labels)
+        ]
+
+    def single(self, pixels: Pixels, size: tuple[int, int], workspace: Workspace) -> RawImages:
+        """A batch of this one image, squeezed to `size`."""
+        packer = Packer(workspace, 1)
+        frames = functools.partial(_whole, [pixels.shape[:2]], size)
+        packer.add(0, pixels[:, :, ::-1] if self._preparation.rgb else pixels, frames)
+        return self._images(packer.finish(frames()))
+
+    def _images(self, pixels: Resampling) -> RawImages:
+        windows = np.zeros((len(pixels.layouts), 5), np.int32)
+        pixels = replace(pixels, fill=self._fill)
+        return RawImages(pixels, windows, pixels.size, self._mean, self._preparation.scale)
+
+
+def _make(
+    items: Sequence[Item],
+    preparation: Preparation,
+    colors: Colors,
+    on_card: bool,
+    workspace: Workspace,
+) -> Part:
+    """The part's labels are each image's size, or its error."""
+    channels, height, width = preparation.shape
+    packer, notes = Packer(workspace, len(items)), np.empty(len(items), object)
+    sizes = [(height, width)] * len(items)
+    is_final = [True] * len(items)
+    room: Room | None = packer.room if on_card and not preparation.shrinks else None
+
+    def take(row: int) -> None:
+        notes[row] = items[row].error
+        if notes[row] is None:
+            try:
+                pixels = items[row].read(colors, room)
+                notes[row] = pixels.shape[:2]
+            except DataError as problem:
+                notes[row] = str(problem)
+        if isinstance(notes[row], str):
+            pixels = np.zeros((height, width, channels), np.uint8)
+        elif not on_card or (preparation.centre and pixels.nbytes > _MOST_BYTES_TO_CROP):
+            pixels = preparation.resized(pixels)
+        else:
+            pixels = shrink(pixels, height) if preparation.shrinks else pixels
+            sizes[row], is_final[row] = pixels.shape[:2], False
+        pixels = pixels[:, :, ::-1] if preparation.rgb else pixels
+        packer.add(row, pixels, lambda: _whole(sizes[row : row + 1], (height, width)))
+
+    workspace.workers.run(take, range(len(items)))
+    work = packer.finish(_whole(sizes, (height, width)))
+    if preparation.centre and not all(is_final):
+        work = _centred(work, sizes, is_final)
+    return Part(work, np.zeros((len(items), 5), np.int32), notes)
+
+
+def _whole(sizes: Sequence[tuple[int, int]], new: tuple[int, int]) -> Frames:
+    """Each image is squeezed to the `new` size."""
+    length = np.array(sizes, np.int64)
+    start, first = np.zeros((2, *length.shape), np.int64)
+    return Frames(start, length, start + new, first, start + new, np.full(len(length), LINEAR))
+
+
+def _centred(work: Resampling, sizes: list[tuple[int, int]], is_final: list[bool]) -> Resampling:
+    """The same whole images, with the taps that cut their centres out as timm does."""
+    tables = []
+    for (height, width), is_done in zip(sizes, is_final):
+        left, top, right, bottom = (0, 0, width, height) if is_done else central_box(height, width)
+        tables.append(
+            (
+                antialiased_taps(height, top, bottom, work.size[0]),
+                antialiased_taps(width, left, right, work.size[1]),
+            )
+        )
+    rows, columns = (
+        np.zeros((len(tables), length, max(pair[axis].shape[1] for pair in tables)), np.int32)
+        for axis, length in enumerate(work.size)
+    )
+    for item, (down, across) in enumerate(tables):
+        rows[item, :, : down.shape[1]], columns[item, :, : across.shape[1]] = down, across
+    work.layouts[:, 6] = early_shift(ANTIALIASED)
+    return replace(work, rows=rows, columns=columns, interpolations=[ANTIALIASED] * len(tables))
