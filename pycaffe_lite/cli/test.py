@@ -21,8 +21,9 @@ from pycaffe_lite.cli.flags import FlagParser, UsageError, comma_list, positive
 from pycaffe_lite.cli.outputs import checked_output
 from pycaffe_lite.cli.progress import progress
 from pycaffe_lite.core import log
-from pycaffe_lite.core.errors import printable
+from pycaffe_lite.core.errors import DataError, printable
 from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.formats.definitions import NetFile
 from pycaffe_lite.formats.files import write_bytes
 from pycaffe_lite.net import Net
 from pycaffe_lite.pretrained import store
@@ -31,6 +32,7 @@ from pycaffe_lite.report.whole_test import WholeTest, whole_test
 from pycaffe_lite.solver.average_precision import VERSIONS
 from pycaffe_lite.solver.nets import log_setup
 from pycaffe_lite.solver.scores import MeanScores, elements, score_lines
+from pycaffe_lite.tasks import scoring
 
 
 def make_parser() -> FlagParser:
@@ -103,18 +105,36 @@ def _report(model: models.Model, path: Path, args: argparse.Namespace) -> None:
         log.warning("-report sees each image once, so -iterations is not used")
     file, state = options.read_definition(model.definition, "TEST", args)
     read_in_order(file.message)
-    net = Net._build(file, state)
-    log_setup(net)
-    evaluation = Evaluation(net._graph)
-    labels = [f"class {index}" for index in range(evaluation.classes)]
-    if model.labels:
-        labels = store.read_labels(model.labels)
-        models.check_labels(labels, model.labels, evaluation.scores_name, evaluation.classes)
-    elif (beside := model.definition.with_name(store.LABELS)).is_file():
-        labels = found if len(found := store.read_labels(beside)) == len(labels) else labels
-    _score(net, model, evaluation.batches, after_batch=evaluation.add_batch)
+
+    def evaluate(file: NetFile) -> tuple[Evaluation, list[str]]:
+        net = Net._build(file, state)
+        evaluation = Evaluation(net._graph)
+        labels = _labels(model, evaluation.scores_name, evaluation.classes)
+        if (larger := scoring.in_large_batches(net, file, state, len(evaluation.names))) is not net:
+            net, evaluation = larger, Evaluation(larger._graph, evaluation)
+        log_setup(net)
+        _score(net, model, evaluation.batches, after_batch=evaluation.add_batch)
+        return evaluation, labels
+
+    (evaluation, labels), unread = scoring.past_unreadable(evaluate, file, state)
     about = {"Model": str(model.definition), "Weights": ", ".join(map(str, model.weights))}
-    page = render(evaluation, labels, about | {"Scores": evaluation.scores_name})
-    write_bytes(path, [page.encode(errors="backslashreplace")])
+    about["Scores"] = evaluation.scores_name
+    if unread:
+        about["Left out"] = f"{unread:,} image(s) that could not be read"
+    write_bytes(path, [render(evaluation, labels, about).encode(errors="backslashreplace")])
     right, total = evaluation.tally.right, evaluation.tally.confusion.total()
     log.info(printable(f"Each image once: {right} of {total} are right. Wrote {path}"))
+    if unread:
+        count = unread + len(evaluation.names)
+        raise DataError(None, f"{unread} of {count} images could not be read")
+
+
+def _labels(model: models.Model, blob: str, classes: int) -> list[str]:
+    if model.labels:
+        labels = store.read_labels(model.labels)
+        models.check_labels(labels, model.labels, blob, classes)
+        return labels
+    beside = model.definition.with_name(store.LABELS)
+    if beside.is_file() and len(labels := store.read_labels(beside)) == classes:
+        return labels
+    return [f"class {index}" for index in range(classes)]

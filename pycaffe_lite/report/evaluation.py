@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import softmax
 
 from pycaffe_lite.core.arrays import HostArray
@@ -68,9 +69,12 @@ def read_in_order(net: pb.NetParameter) -> None:
 
 
 class Evaluation:
-    """Call `add_batch` after each of `batches` forward passes."""
+    """Call `add_batch` after each of `batches` forward passes.
 
-    def __init__(self, graph: Graph) -> None:
+    Given an `earlier` one of the same images, it need not read their names again.
+    """
+
+    def __init__(self, graph: Graph, earlier: Evaluation | None = None) -> None:
         judge = _judge(graph)
         self._scores, self._labels = (graph.blobs[value.blob] for value in judge.inputs[:2])
         scores = origin(graph, judge.inputs[0])
@@ -87,8 +91,8 @@ class Evaluation:
                 f"-report is for classifiers, which have one label an image, and here a batch of "
                 f"{self._images.shape[0]} has {self._labels.count}",
             )
-        self._files: ImageList | None = None
-        self.names = self._read_names(source)
+        self._files: ImageList | None = earlier._files if earlier else None
+        self.names: Sequence[str] = earlier.names if earlier else self._read_names(source)
         self.batches = math.ceil(len(self.names) / self._batch_size)
         self.tally, self._seen = Tally(), 0
 
@@ -112,32 +116,41 @@ class Evaluation:
     def add_batch(self) -> None:
         """The last batch wraps round to images that are counted already."""
         rows = min(self._batch_size, len(self.names) - self._seen)
-        scores = self._scores.data.reshape(self._batch_size, -1)
-        for row, truth in enumerate(
-            self._labels.storage.peek().ravel()[:rows].astype(int).tolist()
-        ):
-            if truth == self._ignore_label:
-                self.tally.ignored += 1
-            else:
-                self._add(row, truth, scores[row])
+        scores = self._scores.storage.peek().reshape(self._batch_size, -1)[:rows]
+        truths = self._labels.storage.peek().ravel()[:rows].astype(int)
+        counted = np.flatnonzero(truths != self._ignore_label)
+        self.tally.ignored += rows - len(counted)
+        self._add(counted, truths[counted], scores[counted])
         self._seen += rows
 
-    def _add(self, row: int, truth: int, scores: HostArray) -> None:
+    def _add(self, rows: NDArray[np.intp], truths: NDArray[np.intp], scores: HostArray) -> None:
         """As in the Accuracy layer, a tie or a NaN is wrong."""
-        rivals = np.delete(scores, truth)
-        if not np.isnan(scores[truth]) and not (rivals >= scores[truth]).any():
-            self.tally.confusion[truth, truth] += 1
-            return
-        answer = int(rivals.argmax()) if rivals.size else 0
-        answer += bool(rivals.size) and answer >= truth
-        self.tally.confusion[truth, answer] += 1
+        each = np.arange(len(rows))
+        own, rivals = scores[each, truths], scores.copy()
+        rivals[each, truths] = np.nan
+        is_wrong = np.isnan(own) | (rivals >= own[:, None]).any(axis=1)
+        rivals[each, truths] = -np.inf
+        answers = rivals.argmax(axis=1)
+        answers[answers == truths] = min(1, self.classes - 1)  # all are -inf, and the truth is 0
+        answers = np.where(is_wrong, answers, truths)
+        self.tally.confusion.update(zip(truths.tolist(), answers.tolist()))
+
+        rows, truths, answers = rows[is_wrong], truths[is_wrong], answers[is_wrong]
+        scores = scores[is_wrong]
         with np.errstate(all="ignore"):
-            chances = scores if self._are_probabilities else softmax(scores.astype(np.float64))
-        own, other = np.nan_to_num(chances[[truth, answer]]).tolist()
-        blob = None if self._files else self._images.storage.peek()[row].copy()
-        mistake = Mistake(other - own, self._seen + row, truth, answer, own, other, blob)
-        push = heapq.heappush if len(self.tally.mistakes) < MISTAKES else heapq.heappushpop
-        push(self.tally.mistakes, mistake)
+            chances = scores if self._are_probabilities else softmax(scores.astype(np.float64), 1)
+        pairs = np.nan_to_num(np.take_along_axis(chances, np.stack([truths, answers], 1), 1))
+        heap = self.tally.mistakes
+        for row, truth, answer, (right, wrong) in zip(
+            rows.tolist(), truths.tolist(), answers.tolist(), pairs.tolist()
+        ):
+            if len(heap) < MISTAKES or wrong - right >= heap[0].margin:
+                blob = None if self._files else self._images.storage.peek()[row].copy()
+                push = heapq.heappush if len(heap) < MISTAKES else heapq.heappushpop
+                push(
+                    heap,
+                    Mistake(wrong - right, self._seen + row, truth, answer, right, wrong, blob),
+                )
 
     def picture(self, mistake: Mistake) -> Pixels | None:
         """The file, or else the net's input stretched over all levels, if that is an image."""

@@ -91,3 +91,27 @@ def test_what_has_no_report(caffe):
     write_net('type: "DummyData" dummy_data_param { shape { dim: [2, 3, 4, 4] } shape { dim: 2 } }')
     assert "seen once" in caffe(*COMMAND, status=1).err
     assert not Path("report.html").exists()
+
+
+@pytest.mark.parametrize("torn", ["0.png", "4.png"])
+def test_an_unreadable_image_does_not_stop_the_others(caffe, torn):
+    write_net(f'type: "ImageData" {SOURCES["ImageData"]}')
+    Path(torn).write_text("no image")
+    Path("2.png").unlink()
+    log = caffe(*COMMAND, status=1).err
+    assert f"{torn} is in no known image format" in log
+    assert "3 of 5 are right" in log
+    assert "2 of 7 images could not be read" in log
+    assert "sure&amp;wrong.png" in section("mistakes")
+    assert "2 image(s) that could not be read" in Path("report.html").read_text("utf-8")
+
+
+def test_a_card_gets_larger_batches_unless_they_would_mix(caffe, device, gpu_flags):
+    source = f'type: "ImageData" {SOURCES["ImageData"]}'
+    write_net(source)
+    assert f"Running for {2 if device == 'cpu' else 1} it" in caffe(*COMMAND, *gpu_flags).err
+    fixed = (
+        'layer { type: "Reshape" bottom: "one" top: "r" reshape_param { shape { dim: [4, -1] } } }'
+    )
+    write_net(source, BODY + fixed)
+    assert "Running for 2 it" in caffe(*COMMAND, *gpu_flags).err
