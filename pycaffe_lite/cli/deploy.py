@@ -66,7 +66,7 @@ def load_deploy(
 ) -> tuple[Net, Deploy]:
     """The model's deploy net, with its weights if it has any."""
     file, state = options.read_definition(model.definition, "TEST", args, weights=model.weights)
-    deploy = deploy_definition(file, state, outputs, args.shape)
+    deploy = deploy_definition(file, state, outputs, args.shape, model.weights)
     net = Net._build(deploy.file, state)
     if model.weights and net.params:
         net._copy_from(model.weights)

@@ -115,8 +115,10 @@ def read_definition(
     weights, kind = [named] if isinstance(named, str) else named, kind_of_file(path)
     if kind is Kind.ONNX:  # which may be too large to be read as a prototxt
         raise wrong_kind(Where(str(path)), "a net's prototxt", kind)
+    if kind is Kind.HDF5 and not weights:
+        raise wrong_kind(Where(str(path)), "a net's prototxt", kind, "it holds no definition")
     if kind is Kind.WEIGHTS and Kind.TEXT not in map(kind_of_file, weights):
-        file = with_weights(read_stored_net(path), weights or [path])
+        file = with_weights(read_stored_net(path, lenient), weights or [path])
     else:
         file = with_weights(read_net(path, lenient), weights)
     if lenient:

@@ -21,8 +21,8 @@ from pycaffe_lite.formats.strings import decode_strings
 _ADVICE = "name the prototxt, and give this file as -weights"
 
 
-def read_stored_net(path: PathLike) -> NetFile:
-    """The net that was saved, for either phase, and without its weights."""
+def read_stored_net(path: PathLike, lenient: bool = False) -> NetFile:
+    """The net that was saved, for either phase, and without its weights. See `read_net`."""
     content, where = read_bytes(path), Where(path_name(path))
     with explaining_damage(where, content):
         try:
@@ -48,9 +48,9 @@ def read_stored_net(path: PathLike) -> NetFile:
         kept.layer.insert(0, pb.LayerParameter(name="input", type="Input", top=unconnected))
         net = kept
 
-    file = read_net(net)
+    file = read_net(net, lenient)
     specs = file.message.layer
-    if not any(spec.bottom for spec in specs) or not all(spec.type for spec in specs):
+    if not any(spec.bottom and spec.type for spec in specs):
         raise FormatError(where, f"it holds weights, but not the net's definition; {_ADVICE}")
     _drop_splits(file.message)
     places = [replace(where, layer=spec.name, layer_type=spec.type) for spec in specs]
@@ -59,7 +59,8 @@ def read_stored_net(path: PathLike) -> NetFile:
 
 def _refuse_forks_settings(layer: pb.LayerParameter | pb.V1LayerParameter, where: Where) -> None:
     """A binary file has numbers for names, and each fork numbered its settings in its own way."""
-    if layer.bottom and any(len(UnknownFieldSet(block)) for block in _blocks(layer)):
+    is_for_training = not layer.bottom or "loss" in f"{layer.type} {layer.name}".lower()
+    if not is_for_training and any(len(UnknownFieldSet(block)) for block in _blocks(layer)):
         raise FormatError(where, f"it has a fork's settings, which only text can name; {_ADVICE}")
     if layer.pooling_param.HasField("round_mode"):
         problem = "its round_mode may be a fork's ceil_mode, which rounds the other way"

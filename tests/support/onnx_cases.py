@@ -197,6 +197,7 @@ WRITTEN = {
     "gemm": lambda g: g.Gemm(g.Flatten(g.x), g.normal(192, 5), g.normal(5), alpha=2.0, beta=3.0),
     "gemm of rows": lambda g: g.Gemm(g.Flatten(g.x, axis=3), g.normal(5, 8), [1.0], transB=1),
     "matmul": lambda g: g.MatMul(g.normal(3, 6), g.Add(g.MatMul(g.x, g.normal(8, 5)), g.normal(5))),
+    "matmul by a blob": lambda g: g.MatMul(g.x, g.Reshape(g.ReduceMax(g.x, [1, 2]), [2, 1, 8, 1])),
     "shuffle": _shuffle,
     "unit rows": _unit_rows,
     "branch": _branch,

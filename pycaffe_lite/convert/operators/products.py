@@ -84,8 +84,12 @@ def _gemm(s: Site) -> Top:
 def _matrix_product(s: Site) -> Top:
     a, b = s.inputs
     stored = [x for x in s.inputs if not isinstance(x, Top)]
+    if not stored and min(a.rank, b.rank) > 1 and 1 in (a.shape[-2], b.shape[-1]):
+        rows = moves.reshape(a, (*a.shape, 1))  # a weighted sum, as in pooling by attention
+        terms = ar.multiply(rows, moves.reshape(b, (*b.shape[:-2], 1, *b.shape[-2:])))
+        return moves.reshape(ar.reduce(terms, [terms.rank - 2], "sum"), s.shape)
     if not stored or math.prod(stored[0].shape[:-2]) != 1:
-        raise NotExportable("Caffe only multiplies by one stored matrix")
+        raise NotExportable("Caffe only multiplies by one stored matrix, or by a vector")
     if isinstance(a, Top):
         y = linear.product(a, a.rank - 1, b.reshape(a.shape[-1], -1).T, learns=True)
     else:

@@ -2,7 +2,7 @@
 
 | Module | Job |
 |---|---|
-| `deploy` | turns a training definition into one that takes inputs and gives predictions |
+| `deploy`, `input_size` | turn a training definition into one that gives predictions |
 | `export` | copies a part of a graph, and folds it |
 | `stock`, `layers` | what BVLC Caffe 1.0 has, and the table that writes other layers in its terms |
 | `draft` | the net that is being written: its names, its text and its weights |

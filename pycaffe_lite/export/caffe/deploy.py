@@ -9,9 +9,13 @@ from google.protobuf import text_format
 
 from pycaffe_lite.core.arrays import Shape
 from pycaffe_lite.core.errors import DataError, DefinitionError, Where, printable, suggestion
+from pycaffe_lite.core.windows import format_size
+from pycaffe_lite.export.caffe.input_size import fitting_item
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import NetFile
+from pycaffe_lite.formats.files import PathLike
 from pycaffe_lite.graph.build import build_graph, close_layers
+from pycaffe_lite.graph.dag import Graph
 from pycaffe_lite.graph.selection import is_included
 from pycaffe_lite.layers import layer_types
 from pycaffe_lite.layers.base import SourceLayer
@@ -50,10 +54,13 @@ def deploy_definition(
     state: pb.NetState,
     outputs: Sequence[str] = (),
     shapes: Mapping[str, Shape] = {},
+    weights: Sequence[PathLike] = (),
+    rough: bool = False,
 ) -> Deploy:
     """The layers that `outputs` need, or else that the net's predictions need.
 
-    `shapes` replace those of the inputs. The name "" stands for the first input.
+    `shapes` replace those of the inputs. The name "" stands for the first input. If neither they
+    nor the data tell an only input's size, `weights` may. With `rough`, any that fits will do.
     """
     entries, is_for_testing = _chosen_layers(file, state)
     sources = _sources(entries)
@@ -73,12 +80,28 @@ def deploy_definition(
     inputs = [name for entry in sources for name in entry.spec.top if name in needed]
     shapes = named_shapes(shapes, inputs, file.where)
 
-    layers, notes = [], []
+    layers, notes, body = [], [], [entry for entry in kept if entry not in sources]
+
+    def item_by_weights(source: _Entry) -> Shape | None:
+        def build(count: int, item: Shape) -> Graph:
+            first = _as_input(source, {inputs[0]: (1, *item)})
+            return build_graph(_only(file, [first, *body[:count]]), state, inspect_only=True)
+
+        return fitting_item([entry.spec for entry in body], weights, build, rough)
+
     for entry in sources:
-        if names := [name for name in entry.spec.top if name in needed]:
-            layers.append(_as_input(file, state, entry, names, shapes))
-            notes += _preprocessing(entry.spec, names)
-    layers += [entry for entry in kept if entry not in sources]
+        if not (names := [name for name in entry.spec.top if name in needed]):
+            continue
+        try:
+            own = {} if shapes.keys() >= {*names} else _own_shapes(file, state, entry, names)
+        except (DataError, DefinitionError):
+            if len(inputs) > 1 or not (item := item_by_weights(entry)):
+                raise
+            own = {names[0]: (1, *item)}
+            notes.append(f"An input of {format_size(item)} fits the weights; -shape gives another.")
+        layers.append(_as_input(entry, {name: (own | shapes)[name] for name in names}))
+        notes += _preprocessing(entry.spec, names)
+    layers += body
     if is_training_file and not is_for_testing:
         notes += _use_stored_statistics(layers)
     return Deploy(_only(file, layers), outputs, notes)
@@ -147,7 +170,7 @@ def _sources(entries: Sequence[_Entry]) -> list[_Entry]:
 def _is_loss(entry: _Entry) -> bool:
     spec, known = entry.spec, layer_types([entry.spec.type])
     is_own = spec.type == "Python" and any(spec.loss_weight)
-    return is_own or (spec.type in known and known[spec.type].is_loss)
+    return is_own or (known[spec.type].is_loss if spec.type in known else "Loss" in spec.type)
 
 
 def _with_probabilities(entries: list[_Entry]) -> tuple[list[_Entry], dict[_Entry, str]]:
@@ -243,29 +266,27 @@ def _only(file: NetFile, layers: Sequence[_Entry]) -> NetFile:
     return replace(file, message=message, layers=[*(entry.where for entry in layers), *file.layers])
 
 
-def _as_input(
-    file: NetFile, state: pb.NetState, entry: _Entry, names: list[str], given: Mapping[str, Shape]
-) -> _Entry:
-    shapes = dict(given)
-    if missing := [name for name in names if name not in shapes]:
-        flag = " ".join(f"{printable(name)}=N,C,H,W" for name in missing)
-        advice = f'give the shape with -shape "{flag}"' if missing[1:] else f"give -shape {flag}"
-        try:
-            graph = build_graph(_only(file, [entry]), state, inspect_only=True)
-        except DataError as error:
-            raise DataError(
-                error.where, f"{error.problem}. To do without the data, {advice}"
-            ) from None
-        close_layers(graph)
-        if not (node := graph.nodes[0]).is_set_up:
-            raise DefinitionError(
-                entry.where, f"only its code knows the shapes of its tops; {advice}"
-            )
-        shapes = dict(zip(node.tops, node.top_shapes)) | shapes
-    spec = pb.LayerParameter(name=entry.spec.name, type="Input", top=names)
-    for name in names:
-        spec.input_param.shape.add(dim=shapes[name])
-    return _Entry(spec, replace(entry.where, layer_type="Input"))
+def _as_input(source: _Entry, shapes: Mapping[str, Shape]) -> _Entry:
+    spec = pb.LayerParameter(name=source.spec.name, type="Input", top=shapes)
+    for shape in shapes.values():
+        spec.input_param.shape.add(dim=shape)
+    return _Entry(spec, replace(source.where, layer_type="Input"))
+
+
+def _own_shapes(
+    file: NetFile, state: pb.NetState, source: _Entry, names: list[str]
+) -> dict[str, Shape]:
+    """Those of its tops, from its settings or from its data."""
+    flag = " ".join(f"{printable(name)}=N,C,H,W" for name in names)
+    advice = f'give -shape "{flag}"' if names[1:] else f"give -shape {flag}"
+    try:
+        graph = build_graph(_only(file, [source]), state, inspect_only=True)
+    except DataError as error:
+        raise DataError(error.where, f"{error.problem}. To do without the data, {advice}") from None
+    close_layers(graph)
+    if not (node := graph.nodes[0]).is_set_up or not any(node.top_shapes):
+        raise DefinitionError(source.where, f"the file does not tell its shapes; {advice}")
+    return dict(zip(node.tops, node.top_shapes))
 
 
 def _preprocessing(spec: pb.LayerParameter, names: Sequence[str]) -> list[str]:

@@ -9,7 +9,9 @@ from PIL import Image
 
 from pycaffe_lite import TEST, TRAIN, Net
 from pycaffe_lite.formats import caffe_pb2 as pb
+from pycaffe_lite.formats.blobs import StoredBlob
 from pycaffe_lite.formats.definitions import read_net
+from pycaffe_lite.formats.weights import write_weights
 from tests.support.weights import fill_weights
 
 
@@ -109,13 +111,13 @@ def test_outputs_cut_at_any_blob(caffe):
     assert 'did you mean "conv"' in caffe(*EXPORT, "-outputs", "cnov", status=1).err
 
 
-def test_a_source_that_cannot_tell_its_shape_asks_for_it(caffe, tested):
+def test_the_weights_tell_a_shape_that_the_source_cannot(caffe, tested):
     own = (
         'layer { name: "data" type: "Python" top: ["data", "label"] python_param { module: "m" } }'
     )
     Path("train.prototxt").write_text(own + BODY)
-    assert "-shape data=N,C,H,W" in caffe(*EXPORT, status=1).err
-    caffe(*EXPORT, "-shape", "data=1,3,6,6")
+    assert "-shape data=N,C,H,W" in caffe(*EXPORT[:2], *EXPORT[4:], status=1).err
+    assert "3x6x6 fits the weights" in caffe(*EXPORT).err
     assert_predicts_as(tested)
 
 
@@ -149,6 +151,20 @@ def test_a_snapshot_needs_no_prototxt(caffe, tested):
     caffe("export", "trained.caffemodel", "-output", "deploy.prototxt")
     assert_predicts_as(tested)
     assert "Split" not in [layer.type for layer in read_net("deploy.prototxt").message.layer]
+
+
+def test_nor_does_it_need_its_data(caffe):
+    models = Path(__file__).parents[3] / "models"
+    definition = read_net(models / "lenet/train_val.prototxt").message
+    net = Net(models / "lenet/deploy.prototxt", TEST)
+    layers = [
+        (spec, net.params.get(spec.name, ()))
+        for spec in definition.layer[:1] + definition.layer[2:]
+    ]
+    stored = [(spec, [StoredBlob(b.data.shape, b.data) for b in blobs]) for spec, blobs in layers]
+    write_weights("lenet.caffemodel", "LeNet", stored)
+    assert "1x1x28x28" in caffe("summary", "lenet.caffemodel").out
+    assert "5x1x28x28" in caffe("summary", "lenet.caffemodel", "-shape", "5,1,28,28").out
 
 
 def test_a_caffemodel_that_cannot_tell_its_net_says_so(caffe):
