@@ -22,6 +22,7 @@ COMMANDS = (
     "summary",
     "classify",
     "detect",
+    "predict",
     "pretrained",
     "export",
     "import",
