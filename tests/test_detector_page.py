@@ -14,7 +14,6 @@ SMALLER = {
     "runs/shop": "runs/shop --images 30",
     "--size 160 --batch 8 --steps 300": "--size 48 --batch 2 --steps 2",
     "_iter_300": "_iter_2",
-    "-iterations 100": "-iterations 2",
     "test_00[0-5]": "test_000",
     "-gpu auto": "",
     "\\\n": "",

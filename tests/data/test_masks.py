@@ -63,7 +63,8 @@ def test_grey_in_several_channels(ending, mode):
 @pytest.mark.parametrize(
     ("ending", "dtype", "void"),
     [
-        *[(ending, "<u2", 65535) for ending in ("png", "tif", "pgm", "jp2")],
+        *[(ending, "<u2", 65535) for ending in ("png", "tif", "jp2")],
+        ("pgm", "i4", 65535),  # which Pillow writes in 16 bits
         ("tif", ">u2", 300),
         ("tif", "i4", -1),
         ("tif", "f4", 255),
