@@ -1,8 +1,8 @@
-"""Prints and draws the objects that a detector finds in images.
+"""Prints and draws the objects that a detector finds in images or videos.
 
 It takes the deploy net of an SSD, a YOLO or a Faster R-CNN. The net gets each image as BGR from 0
-to 255, less -mean and times -scale, so give those that it was trained with. A box is xmin, ymin,
-xmax and ymax in the image's pixels.
+to 255, less -mean and times -scale, so give those that it was trained with, unless its weights
+record them. A box is xmin, ymin, xmax and ymax in the image's pixels.
 
 examples:
   caffe detect street.jpg -model deploy.prototxt -weights ssd.caffemodel -mean 104,117,123 \\
@@ -14,33 +14,24 @@ examples:
 from __future__ import annotations
 
 import argparse
-import json
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pycaffe_lite.cli import models, options
-from pycaffe_lite.cli.classify import image_paths
-from pycaffe_lite.cli.engine import add_engine, select_engine
+from pycaffe_lite.cli import applying, models
 from pycaffe_lite.cli.flags import FlagParser, UsageError, comma_list
-from pycaffe_lite.cli.outputs import add_output, checked_output
-from pycaffe_lite.core import log
+from pycaffe_lite.cli.outputs import add_output
 from pycaffe_lite.core.arrays import HostArray
-from pycaffe_lite.core.errors import DataError, printable
-from pycaffe_lite.data.images import decode_image, encode_image, read_file
-from pycaffe_lite.detection.finders import finder_for
+from pycaffe_lite.core.errors import printable
 from pycaffe_lite.detection.names import class_names
-from pycaffe_lite.formats.files import write_bytes
-from pycaffe_lite.net import Net
-
-_ENDINGS = ("jpg", "jpeg", "png")
+from pycaffe_lite.tasks.detection import drawing, finder_for, picture_paths
+from pycaffe_lite.tasks.inputs import Inputs, Item
 
 
 def make_parser() -> FlagParser:
     parser = FlagParser("caffe detect", __doc__)
-    parser.add_argument("images", nargs="*", metavar="IMAGE", help="image files, or folders")
-    parser.add_argument("--model", type=Path, metavar="FILE", help="a deploy prototxt")
+    applying.add_inputs(parser)
+    parser.add_argument("--model", metavar="PATH", help="a deploy prototxt, or a model's folder")
     parser.add_argument("--weights", type=comma_list, metavar="A,B", help=".caffemodel files")
     parser.add_argument(
         "--labels", type=Path, metavar="FILE", help="a label map, or the classes' names, one a line"
@@ -49,12 +40,10 @@ def make_parser() -> FlagParser:
         "--threshold", type=_score, default=0.5, help="the lowest score to show; default: 0.5"
     )
     parser.add_switch("json", "print a JSON list, with an entry for each image")
-    add_output(parser, "draw the boxes: in this .jpg or .png, or for several images in this folder")
+    add_output(parser, "draw the boxes: in this .jpg, .png or .mp4, or in this folder")
     parser.add_argument("--font", metavar="FILE", help="a .ttf or .otf to draw the names in")
     models.add_preparation(parser, parser.add_argument_group("the net's input"))
-    options.add_device(parser)
-    add_engine(parser)
-    options.add_net(parser)
+    applying.add_running(parser)
     return parser
 
 
@@ -65,92 +54,51 @@ def _score(text: str) -> float:
 
 
 def run(args: argparse.Namespace) -> None:
-    if not (args.images and args.model and args.weights):
+    if not (args.images and args.model):
         raise UsageError("name the images and the net: IMAGE... -model FILE -weights FILE")
-    paths = image_paths(args.images)
-    pictures = _picture_paths(args, paths) if args.output else [None] * len(paths)
-    options.select_device(args.gpu, args.precision)
-    select_engine(args.engine)
-    model = models.Model(args.model, list(map(Path, args.weights)), args.labels)
-    net = Net._build(*options.read_definition(model.definition, "TEST", args))
+    if args.font:
+        _check_font(args.font)
+    model, inputs = applying.chosen_model(args), Inputs(args.images)
+    applying.select_device(args)
+    net = applying.build(model, args)
     finder = finder_for(net)
     net._copy_from(model.weights)
-    preparation = model.preparation({finder.input: net.blobs[finder.input].shape}, args)
-    if not models.has_preparation(args):
-        log.warning("the net gets pixels from 0 to 255; give its -mean and -scale, or -mean 0")
-    names = class_names(args.labels, finder.labels)
+    # Only a classifier's folder asks for a part of the image, or for two resizings.
+    model = replace(model, folder=None)
+    preparation = applying.known_preparation(model, net, [finder.input], args)
+    names = class_names(model.labels, finder.labels)
+    shown = {label: printable(name) for label, name in names.items()}
+    passes = finder.run(inputs, preparation, args.threshold, args.batch_size)
+    if args.output:
+        paths = picture_paths(args.output, inputs, applying.kept_files(model, args))
+        passes = drawing(passes, inputs, paths, names, args.font)
 
-    unread, entries = 0, []
-    for path, picture in zip(paths, pictures):
-        entry: dict[str, Any] = {"file": path}
-        try:
-            data, title = read_file(path), f"the image {path}"
-            pixels = decode_image(data, "color" if preparation.shape[0] == 3 else "gray", title)
-        except DataError as problem:
-            log.error(entry.setdefault("error", str(problem)))
-            unread += 1
-        else:
-            rows = finder.find(pixels, preparation, args.threshold)
-            entry |= {"width": pixels.shape[1], "height": pixels.shape[0]}
-            entry["objects"] = _objects(rows, names)
-            if not args.json:
-                print(printable(path), *map(_line, entry["objects"]), sep="\n")
-            if picture:
-                _draw(picture, data, rows, names, args.font)
-        entries += [json.dumps(entry)] * args.json
-    if args.json:
-        print("[\n" + ",\n".join(entries) + "\n]")
-    if unread:
-        raise DataError(None, f"{unread} of {len(paths)} images could not be read")
+    def as_text(item: Item, rows: HostArray) -> str:
+        lines = [applying.title(item)]
+        for label, score, *box in rows.tolist():
+            edges = " ".join(f"{round(edge, 2):5.0f}" for edge in box)
+            lines.append(f"  {score:.4f}  {edges}  {shown[int(label)]}")
+        return "\n".join([*lines, ""])
 
+    def as_json(item: Item, rows: HostArray) -> dict[str, Any]:
+        objects = [
+            {
+                "index": int(label),
+                "label": names[int(label)],
+                "score": score,
+                "box": [round(edge, 2) for edge in box],
+            }
+            for label, score, *box in rows.tolist()
+        ]
+        return {"width": item.size[1], "height": item.size[0], "objects": objects}
 
-def _objects(rows: HostArray, names: Mapping[int, str]) -> list[dict[str, Any]]:
-    return [
-        {
-            "index": int(label),
-            "label": names[int(label)],
-            "score": score,
-            "box": [round(edge, 2) for edge in box],
-        }
-        for label, score, *box in rows.tolist()
-    ]
+    applying.print_results("Detecting", inputs, passes, as_text, as_json if args.json else None)
 
 
-def _line(found: Mapping[str, Any]) -> str:
-    box = " ".join(f"{edge:5.0f}" for edge in found["box"])
-    return f"  {found['score']:.4f}  {box}  {printable(found['label'])}"
+def _check_font(path: str) -> None:
+    from PIL import ImageFont
 
-
-def _picture_paths(args: argparse.Namespace, images: list[str]) -> Sequence[Path | None]:
-    """In a folder, each picture has its image's name. Images of one name get numbers."""
-    if args.font:
-        from PIL import ImageFont
-
-        try:
-            ImageFont.truetype(args.font)
-        except OSError as error:
-            raise UsageError(f"the font {args.font} cannot be read: {error}") from None
-    output = Path(args.output)
-    if not output.is_dir() and output.suffix:
-        if len(images) > 1:
-            raise UsageError(f"for {len(images)} images, -output is a folder and not a file")
-        return [checked_output(output, images, _ENDINGS)]
-    if output.resolve() in {Path(image).parent.resolve() for image in images}:
-        raise UsageError(f"{output} holds the images themselves; name another folder")
-    output.mkdir(parents=True, exist_ok=True)
-    uses, paths = Counter[str](), []
-    for image in map(Path, images):
-        stem, is_kept = image.stem, image.suffix[1:].lower() in _ENDINGS
-        while uses[stem.casefold()]:
-            uses[image.stem.casefold()] += 1
-            stem = f"{image.stem}_{uses[image.stem.casefold()]}"
-        uses[stem.casefold()] = 1
-        paths.append(output / (stem + (image.suffix if is_kept else ".jpg")))
-    return paths
-
-
-def _draw(path: Path, data: bytes, rows: HostArray, names: Mapping[int, str], font: str) -> None:
-    from pycaffe_lite.pictures.boxes import draw_boxes
-
-    drawn = draw_boxes(decode_image(data, "color"), rows, names, font)
-    write_bytes(path, [encode_image(drawn, path.suffix[1:].lower())])
+    try:
+        ImageFont.truetype(path)
+    except OSError as error:
+        raise UsageError(f"the font {path} cannot be read: {error}") from None
