@@ -3,43 +3,47 @@
 from __future__ import annotations
 
 import re
+import statistics
 from pathlib import Path
 
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
-COLOURS = {"fp32": "#1b4965", "tf32": "#5fa8d3", "bf16": "#e07a2f", "fp16": "#8a9a5b"}
-#: Its work, its precision and the speed-up.
-Row = tuple[str, str, float]
-
-
-def _draw(axes: Axes, title: str, rows: list[Row]) -> None:
-    works, precisions, ratios = zip(*rows)
-    bars = axes.barh(range(len(rows)), ratios, color=[COLOURS[name] for name in precisions])
-    axes.bar_label(bars, fmt="%.2fx", fontsize=8, padding=2)
-    axes.set_yticks(range(len(rows)), list(map("{}, {}".format, works, precisions)), fontsize=8)
-    axes.axvline(1, color="black", linewidth=0.8, linestyle="--")
-    axes.set_title(title, fontsize=10)
-    axes.margins(x=0.14, y=0.01)
-    axes.invert_yaxis()
-    axes.spines[["top", "right"]].set_visible(False)
+COLOURS = {"infer": "#1b4965", "train": "#e07a2f"}
+#: In the order of the table's last columns.
+TITLES = (
+    "bf16, against torch.compile",
+    "fp32 (our default), against PyTorch without TF32",
+    "fp32 (our default), against PyTorch's defaults (TF32)",
+)
 
 
 def main() -> None:
     page = (DOCS / "benchmarks.md").read_text(encoding="utf-8")
-    before, _, after = page.partition("### Against `torch.compile`")
-    section, card = after.partition("###")[0], re.findall(r"NVIDIA H\d+", before)[-1]
-    found = re.findall(r"\| (\S+ \w+ \d+) \| (\w+) \|.*\*\*([\d.]+)x", section)
-    rows = [(work, precision, float(ratio)) for work, precision, ratio in found]
-    own = [row for row in rows if row[0].split()[0] in ("resnet18", "googlenet")]
-    published = sorted((row for row in rows if row not in own), key=lambda row: -row[2])
-    figure = Figure(figsize=(9.5, 4.2), layout="constrained")
-    left, right = figure.subplots(1, 2)
-    _draw(left, "Published nets, and one with PReLU", published)
-    _draw(right, "ResNet-18 and GoogLeNet", [row for row in own if not row[0].endswith(" 1")])
-    figure.suptitle(f"Speed-up over torch.compile in a CUDA graph (dashed line), {card}")
-    figure.supxlabel("The number after train or infer is the batch size.", fontsize=8)
+    before, _, after = page.partition("### The corpus")
+    section, card = after.partition("\n### ")[0], re.findall(r"NVIDIA H\d+", before)[-1]
+    rows = re.findall(r"^\| (\S+) (infer|train) \d+ \|(.*)", section, re.M)
+    figure = Figure(figsize=(9.5, 6), layout="constrained")
+    for column, (axes, title) in enumerate(zip(figure.subplots(len(TITLES)), TITLES)):
+        bars = sorted(
+            (float(re.findall(r"\*\*([\d.]+)x", cells)[column]), work, name)
+            for name, work, cells in rows
+        )
+        ratios, (_, work, name) = [bar[0] for bar in bars], bars[0]
+        for kind, colour in COLOURS.items():
+            places = [place for place, bar in enumerate(bars) if bar[1] == kind]
+            axes.bar(places, [ratios[place] for place in places], color=colour, label=kind)
+        axes.axhline(1, color="black", linewidth=0.8, linestyle="--")
+        summary = (
+            f"geometric mean {statistics.geometric_mean(ratios):.2f}x, from {ratios[0]:.2f}x "
+            f"({name}, {work}) to {ratios[-1]:.2f}x"
+        )
+        axes.set_title(f"{title}\n{summary}", fontsize=9, loc="left")
+        axes.set_xticks([])
+        axes.margins(x=0.01)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.axes[0].legend(loc="upper left", ncols=2, frameon=False, fontsize=9)
+    figure.suptitle(f"Speed-up on published nets, one bar a row. PyTorch in a CUDA graph, {card}")
     figure.savefig(DOCS / "speed.png", dpi=110)
 
 

@@ -17,8 +17,8 @@ from pycaffe_lite.layers import layer_types
 from pycaffe_lite.layers.base import HostLayer, SourceLayer
 
 #: The batch makes about this many multiplications. A net with fewer than the least at its largest
-#: batch would time the host, and is left out.
-WORK, LEAST_WORK, LARGEST_BATCH = 1e11, 1e9, 64
+#: batch would time the host, and one with more than the most would hold up all the others.
+WORK, LEAST_WORK, MOST_WORK, LARGEST_BATCH = 1e11, 1e9, 1.5e12, 64
 #: Two nets are of one architecture if this share of their filters have the same shapes.
 ALIKE = 0.5
 
@@ -104,7 +104,7 @@ def _deploy_nets(folder: Path) -> Iterator[tuple[Published, Counter[tuple[int, .
             own, work, filters = _survey(workload)
         except (caffe.CaffeError, IndexError):  # a solver, a training net, or layers that we lack
             continue
-        if work / own * LARGEST_BATCH < LEAST_WORK:
+        if not LEAST_WORK / LARGEST_BATCH <= work / own <= MOST_WORK:
             continue
         batch = min(1 << max(round(math.log2(WORK * own / work)), 0), LARGEST_BATCH)
         try:

@@ -135,7 +135,7 @@ def fight(duel: Duel, turns: Turns) -> Outcome:
     gc.freeze()  # so that each later collection is quick
     with turns.alone():
         every = {**runs, **{pairing: peer.run for pairing, peer in peers.items()}}
-        counts = list(map(steps_for, every.values()))
+        counts = [steps_for(run, 0.04 if work.training else 0.012) for run in every.values()]
         times = dict(zip(every, time_in_turn(list(every.values()), steps=counts)))
         outcome.own = {precision: times[precision] for precision in sides}
         outcome.times |= {pairing: [times[pairing[0]], times[pairing]] for pairing in peers}

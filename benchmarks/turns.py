@@ -64,6 +64,7 @@ def side_by_side(
     """The results of the jobs that did not fail. The modules in `preload` are imported once."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(preload)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the jobs end too
     waiting, running, results = list(jobs), {}, {}
     with tempfile.TemporaryDirectory() as folder:
         turns = Turns(Path(folder))

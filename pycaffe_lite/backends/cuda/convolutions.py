@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import math
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Protocol
 
 from pycaffe_lite.core.arrays import Array, Shape
 from pycaffe_lite.core.precision import Precision
+
+#: While it is set, cuBLAS works there and not in its own memory, and so may run on any stream.
+BLAS_WORKSPACE: ContextVar[Array | None] = ContextVar("BLAS_WORKSPACE", default=None)
+BLAS_WORKSPACE_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)

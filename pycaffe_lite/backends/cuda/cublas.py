@@ -9,13 +9,13 @@ import cupy
 import numpy as np
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
+from pycaffe_lite.backends.cuda.convolutions import BLAS_WORKSPACE, BLAS_WORKSPACE_BYTES
 from pycaffe_lite.backends.cuda.launch import narrowed
 from pycaffe_lite.backends.cuda.matmul import is_small, small_matmul
 from pycaffe_lite.core.arrays import Array
 from pycaffe_lite.core.errors import DeviceError
 from pycaffe_lite.core.precision import Precision
 
-_WORKSPACE_BYTES = 4 << 20
 _STRICT, _TF32 = 68, 77  # cublasComputeType_t
 _TYPES = {"float32": 0, "float16": 2, "uint16": 14}  # cudaDataType_t; uint16 holds bfloat16
 _DEFAULT_ALGORITHM, _ALLOCATION_FAILED = -1, 3
@@ -29,8 +29,8 @@ class Cublas:
         self._library: Any = ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
         self._handle = ctypes.c_void_p()
         self._call("cublasCreate_v2", ctypes.byref(self._handle))
-        self._workspace = cupy.empty(_WORKSPACE_BYTES, np.uint8)
-        self._stream: int | None = None
+        self._workspace = cupy.empty(BLAS_WORKSPACE_BYTES, np.uint8)
+        self._place: tuple[int, int] | None = None
 
     def matmul(
         self, a: Array, b: Array, out: Array | None, add: bool, precision: Precision
@@ -85,12 +85,13 @@ class Cublas:
 
     def _follow_stream(self) -> None:
         """A new stream resets the workspace, and without one cuBLAS would allocate in a graph."""
-        stream = cupy.cuda.get_current_stream().ptr
-        if stream != self._stream:
-            memory = ctypes.c_void_p(self._workspace.data.ptr), ctypes.c_size_t(_WORKSPACE_BYTES)
+        workspace = self._workspace if (lent := BLAS_WORKSPACE.get()) is None else lent
+        stream, address = place = cupy.cuda.get_current_stream().ptr, workspace.data.ptr
+        if place != self._place:
+            memory = ctypes.c_void_p(address), ctypes.c_size_t(BLAS_WORKSPACE_BYTES)
             self._call("cublasSetStream_v2", self._handle, ctypes.c_void_p(stream))
             self._call("cublasSetWorkspace_v2", self._handle, *memory)
-            self._stream = stream
+            self._place = place
 
     def _call(self, name: str, *arguments: Any) -> None:
         status = getattr(self._library, name)(*arguments)

@@ -17,8 +17,8 @@ from pycaffe_lite.plan.steps import ITEM_BYTES, Format, Out, Tensor
 
 #: In multiplications: from here on, the rule expects Hopper's warp groups, or cuDNN, to be faster.
 LEAST_FOR_WGMMA, LEAST_FOR_CUDNN = 20_000_000, 400_000_000
-#: From this many weights, the rule has cuBLAS add a 1x1 filter's gradient straight to its diff.
-LEAST_FOR_CUBLAS = 1 << 21
+#: From this many channels and outputs, the rule gives a 1x1 filter's gradient to cuBLAS.
+LEAST_FOR_CUBLAS = 64
 #: Up to this many groups may be faster as one product, zeros and all.
 _FEW_GROUPS = 4
 #: How many methods of a family are timed. Where warp groups can take a job they mostly win, so
@@ -159,7 +159,7 @@ def _methods(job: ConvJob, target: Target) -> list[Method]:
     """The rule is this order: it times nothing, and depends on its arguments alone."""
     p, given = job.problem, job.operands()
     found: list[Method] = [*depthwise.methods(p)]
-    is_depthwise = bool(found)
+    is_depthwise = has_own = bool(found)
     for place, count in enumerate(_counts_to_merge(p)):
         merged = _merged(p, count)
         most = 1 if is_depthwise or place else _TIMED
@@ -169,7 +169,10 @@ def _methods(job: ConvJob, target: Target) -> list[Method]:
         own = [*hopper, *ampere] if _suits_wgmma(merged, target) else [*ampere, *hopper]
         own = own if merged.weights < 2**31 and not (is_depthwise and place) else []
         cudnn = vendor.cudnn_methods(merged, min(limits.get("cudnn", most), most))
-        cudnn = cudnn if count in (1, p.groups) else []
+        # Without tensor cores it won 5 of 2,000 jobs, by under 10%, and took 13 s for another.
+        has_own |= bool(own)
+        is_hopeless = p.precision.is_strict and has_own
+        cudnn = cudnn if count in (1, p.groups) and not is_hopeless else []
         cublas = vendor.cublas_methods(merged) if p.groups == 1 else []
         if _suits_cublas(merged):
             ordered = [*cublas, *own, *cudnn]
@@ -198,6 +201,5 @@ def _suits_cudnn(p: Problem, target: Target) -> bool:
 
 
 def _suits_cublas(p: Problem) -> bool:
-    """Whether it is a filter gradient whose time goes into writing it."""
-    is_short = p.weights >= LEAST_FOR_CUBLAS and math.prod(p.y) // p.y[1] <= p.w[1] // 2
-    return "diff" in p.epilogue and is_short and not p.precision.is_strict
+    """It adds a filter gradient straight to the diff. For a very thin one it may lose digits."""
+    return "diff" in p.epilogue and min(p.w[:2]) >= LEAST_FOR_CUBLAS and not p.precision.is_strict

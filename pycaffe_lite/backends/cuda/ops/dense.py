@@ -23,6 +23,11 @@ from pycaffe_lite.plan.ir import ParamRef
 from pycaffe_lite.plan.steps import PLAIN, Format, Out, Tensor
 from pycaffe_lite.symbolic.arrays import Symbolic, Trace
 
+#: With fewer items, a product in float32 waits for its weights and not for the arithmetic.
+_LEAST_TO_CONVOLVE = 16
+#: Timing needs a second copy of the weights, which for more than these would raise the peak memory.
+_MOST_TO_TIME = 1 << 24
+
 
 @dataclass(frozen=True)
 class Product:
@@ -158,13 +163,15 @@ class DenseJob:
         }
         may_narrow = p.precision.is_narrow and not self.training
         found: list[Method] = [Blas(p.precision.maps), Blas()] if may_narrow else [Blas()]
-        if p.multiplications < 1 << 28:
-            found.insert(0 if is_small(*sizes[p.result]) else len(found), Small())
-        if p.precision.is_strict and not (self.training or op.transposed):
+        if p.precision.is_strict and not (self.training or op.transposed or target.is_quick):
             conv = _as_convolution(p)
             ways = ConvJob(conv, conv.x[1], conv.y[1], False).methods(target)
-            found += (Convolving(way) for way in ways if not isinstance(way, Cudnn | Cublas))
-        return found
+            own = [Convolving(way) for way in ways if not isinstance(way, Cudnn | Cublas)]
+            is_faster = target.has_wgmma and op.items >= _LEAST_TO_CONVOLVE
+            found = [*own, *found] if is_faster else [*found, *own]
+        if p.multiplications < 1 << 28:
+            found.insert(0 if is_small(*sizes[p.result]) else len(found), Small())
+        return found if op.inputs * op.outputs <= _MOST_TO_TIME else found[:1]
 
     def emit_trial(self, b: GpuEmitter, method: Method) -> Tensor:
         p, op = self.problem, self.problem.op

@@ -6,7 +6,12 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from pycaffe_lite.backends.cuda.convolutions import Problem, Routine
+from pycaffe_lite.backends.cuda.convolutions import (
+    BLAS_WORKSPACE,
+    BLAS_WORKSPACE_BYTES,
+    Problem,
+    Routine,
+)
 from pycaffe_lite.backends.cuda.ops.base import GpuEmitter, Target
 from pycaffe_lite.backends.cuda.ops.choice import Method
 from pycaffe_lite.backends.cuda.ops.operands import Epilogue, Operands, dense_target
@@ -50,9 +55,13 @@ class Cudnn(Method):
 
 
 def _multiply(matmul: Callable[..., object], result: str, adds: bool, *arrays: Array) -> None:
-    x, y = (array.reshape(-1, array.shape[-1]) for array in arrays[::2])
-    w = arrays[1].reshape(y.shape[1], x.shape[1])
-    matmul(*{"y": (x, w.T, y), "x": (y, w, x), "w": (y.T, x, w)}[result], adds)
+    x, w, y, workspace = arrays
+    x, y = (array.reshape(-1, array.shape[-1]) for array in (x, y))
+    w, token = w.reshape(y.shape[1], x.shape[1]), BLAS_WORKSPACE.set(workspace)
+    try:
+        matmul(*{"y": (x, w.T, y), "x": (y, w, x), "w": (y.T, x, w)}[result], adds)
+    finally:
+        BLAS_WORKSPACE.reset(token)
 
 
 @dataclass(frozen=True)
@@ -63,8 +72,9 @@ class Cublas(Method):
         p, (x, w, y, epilogue, _, diff, _) = problem, operands
 
         def call(*arrays: Tensor | Out) -> None:
+            workspace = Out(b.new((BLAS_WORKSPACE_BYTES,), Format("uint8")))
             b.emit(
-                p.name, _multiply, b.device.matmul, p.result, bool(diff), *arrays, plain=True,
+                p.name, _multiply, b.device.matmul, p.result, bool(diff), *arrays, workspace,
                 multiplications=p.multiplications, kernel="cuBLAS",
             )  # fmt: skip
 
