@@ -80,7 +80,7 @@ class _Producer(threading.Thread):
         self._results: dict[int, Batch | BaseException] = {}
         self._for_producer: SimpleQueue[None] = SimpleQueue()
         self._for_net: SimpleQueue[None] = SimpleQueue()
-        self._stopping = self._closing = self._is_peeked_at = False
+        self._stopping = self._closing = self._is_woken_later = False
         self._reader_owner = threading.Lock()
 
     def can_give(self, index: int) -> bool:
@@ -89,21 +89,19 @@ class _Producer(threading.Thread):
 
     def wait_for(self, index: int) -> Batch | BaseException:
         self._wanted = index
-        is_peeked_at, self._is_peeked_at = self._is_peeked_at, False
-        if not (is_peeked_at and index in self._results):
+        is_woken_later, self._is_woken_later = self._is_woken_later, False
+        if not (is_woken_later and index in self._results):
             _nudge(self._for_producer)
         while index not in self._results:
             self._for_net.get()
         return self._results[index]
 
     def peek(self, index: int) -> Batch | BaseException | None:
-        """A net that peeks has just given its GPU work, so it can now best spare the GIL.
-
-        From then on, this is what wakes the thread, and not `wait_for`, when the net is in a hurry.
-        """
-        self._is_peeked_at = True
-        _nudge(self._for_producer)
         return self._results.get(index)
+
+    def wake(self) -> None:
+        self._is_woken_later = True
+        _nudge(self._for_producer)
 
     def run(self) -> None:
         finishers = ThreadPoolExecutor(self._at_once, f"{THREAD_PREFIX}finish")
@@ -208,6 +206,14 @@ class Prefetcher:
         """What `next` will give unless `seek` comes first. It is empty if that is not ready."""
         result = self._producers[0].peek(self.position) if self._producers else None
         return () if result is None or isinstance(result, BaseException) else result
+
+    def wake(self) -> None:
+        """Says that now is the best time to start on another batch, which takes the GIL.
+
+        The following `next` then leaves the thread asleep, if its batch is ready.
+        """
+        for producer in self._producers:
+            producer.wake()
 
     def seek(self, seed: int, position: int) -> None:
         """Drops the batches that were made ahead, and goes on from another place."""

@@ -106,7 +106,7 @@ class Engine:
                 loss.seed()
         for source in self._sources:
             if source.span.start in span:
-                source.send_ahead(backend)
+                source.send_ahead(backend, for_solver)
 
     def backward(self, span: range) -> None:
         backend = runtime.current_backend()

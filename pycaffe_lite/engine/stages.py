@@ -55,7 +55,7 @@ class SourceStage:
         self._latest = {}
         self._mutex.run(self._fill, backend, self._layer.next_batch())
 
-    def send_ahead(self, backend: Backend) -> None:
+    def send_ahead(self, backend: Backend, for_solver: bool) -> None:
         """Call it once the device has been given its work."""
         if backend.is_host or not isinstance(self._layer, PrefetchedSource):
             return
@@ -63,6 +63,8 @@ class SourceStage:
             if isinstance(values, RawImages):
                 with backend.active(), contextlib.suppress(MemoryError):  # it can go later
                     self._ahead[top] = values, backend, backend.send(values)
+        if not for_solver:  # which has yet to queue its backward pass
+            self._layer.wake_reader()
 
     def _delivery(self, top: Blob, images: RawImages, backend: Backend) -> Delivery:
         sent = self._ahead.pop(top, None)
@@ -87,7 +89,8 @@ class SourceStage:
                 top.storage.store(values)
 
     def backward(self, backend: Backend, span: range) -> None:
-        pass
+        if not backend.is_host and isinstance(self._layer, PrefetchedSource):
+            self._layer.wake_reader()
 
 
 def _may_pad(graph: Graph, value: Value) -> bool:

@@ -92,6 +92,10 @@ class PrefetchedSource(SourceLayer):
         """The next batch, which stays the next; or if that is not ready, an empty one."""
         return self._batches.peek()
 
+    def wake_reader(self) -> None:
+        """For the moment before the net waits for its GPU; see `Prefetcher.wake`."""
+        self._batches.wake()
+
     def tell(self) -> Place:
         return Place(self.seed, self._batches.position * self._rows_a_pass)
 

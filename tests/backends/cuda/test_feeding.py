@@ -7,6 +7,7 @@ import pytest
 
 import caffe
 from pycaffe_lite.core.randomness import set_random_seed
+from pycaffe_lite.engine.segment import Segment
 from pycaffe_lite.layers.sources.prefetched import PrefetchedSource
 from tests.support.data_cases import data
 from tests.support.data_inputs import datum, noise, write_lmdb
@@ -18,14 +19,15 @@ CROP = "crop_size: 35 mirror: true mean_value: 9"
 TURNED = f"{CROP} max_rotation_angle: 9 distort_param {{ hue_prob: 1 hue_delta: 18 }}"
 
 
+def note(monkeypatch, log, owner, name):
+    real = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *given: (log.append(name), real(*given))[1])
+
+
 @pytest.fixture
 def events(monkeypatch):
     """What happens to batches, in order. The next one is always ready in time to be sent ahead."""
     log, upcoming = [], PrefetchedSource.upcoming_batch
-
-    def note(owner, name):
-        real = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *given: (log.append(name), real(*given))[1])
 
     def once_ready(layer):
         while not (batch := upcoming(layer)):
@@ -33,9 +35,9 @@ def events(monkeypatch):
         return batch
 
     monkeypatch.setattr(PrefetchedSource, "upcoming_batch", once_ready)
-    note(PrefetchedSource, "next_batch")
+    note(monkeypatch, log, PrefetchedSource, "next_batch")
     for name in ("__init__", "transform", "wait"):
-        note(feeding.CardDelivery, name)
+        note(monkeypatch, log, feeding.CardDelivery, name)
     return log
 
 
@@ -76,3 +78,18 @@ def test_a_batch_goes_once_and_has_arrived_before_its_buffer_is_reused(any_gpu, 
     events.clear()
     batches(net, 2)
     assert events == ["wait", "next_batch", "transform", "__init__"] * 2
+
+
+def test_in_training_the_reader_is_woken_once_backward_is_queued(any_gpu, events, monkeypatch):
+    learner = """
+        layer { name: "fc" type: "InnerProduct" bottom: "data" top: "fc"
+                inner_product_param { num_output: 25 } }
+        layer { name: "loss" type: "SoftmaxWithLoss" bottom: "fc" bottom: "label" top: "loss" }"""
+    net = data("db", 11, "crop_size: 4") + learner
+    solver = caffe.SGDSolver(f'base_lr: 1e-9 lr_policy: "fixed" train_net_param {{ {net} }}')
+    solver.step(1)
+    note(monkeypatch, events, Segment, "backward")
+    note(monkeypatch, events, PrefetchedSource, "wake_reader")
+    events.clear()
+    solver.step(9)  # more batches than are made ahead
+    assert events == ["wait", "next_batch", "transform", "__init__", "backward", "wake_reader"] * 9
