@@ -88,12 +88,17 @@ def _with_loss(net: caffe_pb2.NetParameter) -> caffe_pb2.NetParameter:
 
 
 def _survey(workload: Published) -> tuple[int, int, Counter[tuple[int, ...]]]:
-    """The net's batch size, its multiplications, and the shapes of its filters."""
+    """The net's batch size, its multiplications, and its filters' shapes and dilations."""
     net = caffe.Net(workload.definition(), caffe.TEST)
     nodes = net._graph.nodes
     work = sum(node.layer.multiplications(node.bottom_shapes, node.top_shapes) for node in nodes)
-    shapes = (blob.storage.shape for node in nodes for blob in node.layer.blobs)
-    return net.blobs[net.inputs[0]].shape[0], work, Counter(s for s in shapes if len(s) > 1)
+    filters = Counter(
+        (*blob.storage.shape, *getattr(node.layer, "dilation", ()))
+        for node in nodes
+        for blob in node.layer.blobs
+        if len(blob.storage.shape) > 1
+    )
+    return net.blobs[net.inputs[0]].shape[0], work, filters
 
 
 def _deploy_nets(folder: Path) -> Iterator[tuple[Published, Counter[tuple[int, ...]]]]:

@@ -2,7 +2,7 @@
 
 examples:
   python -m benchmarks.gpu --corpus models/ more_models/ --only "corpus .* infer"
-  python -m benchmarks.gpu --corpus models/ --only "corpus .* train" --part 1/3
+  python -m benchmarks.gpu --corpus models/ --only "corpus .* train" --part 1/2
   python -m benchmarks.gpu --only "resnet18 train|pipeline|long run"
 """
 
@@ -59,9 +59,9 @@ def shipped_duels() -> list[Duel]:
     return duels + [Duel(Workload(model, True, 64), ((name, "graph"),)) for model, name in small]
 
 
-def corpus_duels(folders: Iterable[Path]) -> list[Duel]:
+def corpus_duels(folders: Iterable[Path], every: int) -> list[Duel]:
     nets = corpus(folders)
-    training = [Duel(replace(net, training=True), tuple(CORPUS_PEERS)) for net in nets]
+    training = [Duel(replace(net, training=True), tuple(CORPUS_PEERS)) for net in nets[::every]]
     return training + [Duel(net, tuple(CORPUS_PEERS), ("tf32", "fp16")) for net in nets]
 
 
@@ -155,6 +155,7 @@ def main(argv: list[str] | None = None) -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--corpus", type=Path, nargs="+", default=[], help="folders of prototxts")
+    parser.add_argument("--train", type=int, default=3, help="N trains each Nth of those nets")
     files = gpu_jobs.FCN, gpu_jobs.MTCNN, gpu_jobs.FASTER_RCNN
     parser.add_argument("--zoo", type=Path, help=f"for the jobs, a folder with {', '.join(files)}")
     parser.add_argument("--only", default="", help="a pattern for the rows")
@@ -163,10 +164,13 @@ def main(argv: list[str] | None = None) -> None:
     )
     arguments = parser.parse_args(argv)
     wanted, (first, step) = re.compile(arguments.only).search, map(int, arguments.part.split("/"))
-    duels = [duel for duel in corpus_duels(arguments.corpus) if wanted(f"corpus {duel}")]
+    duels = [
+        duel for duel in corpus_duels(arguments.corpus, arguments.train) if wanted(f"corpus {duel}")
+    ]
     duels = (duels + [duel for duel in shipped_duels() if wanted(f"shipped {duel}")])[
         first - 1 :: step
     ]
+    duels.sort(key=lambda duel: not duel.workload.training)  # they take longest
     os.environ |= {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
     outcomes = side_by_side(fight, duels, settings.core_count(), PRELOADED)
     published = {duel: o for duel, o in outcomes.items() if isinstance(duel.workload, Published)}

@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import gc
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -91,6 +92,7 @@ def fight(duel: Duel, turns: Turns) -> Outcome:
 
     from benchmarks.torch_peer import Peer
 
+    start = time.monotonic()
     torch.set_num_threads(1)
     torch.cuda.set_per_process_memory_fraction(0.25)  # its search would take all that is free
     torch.cuda.set_stream(torch.cuda.Stream())  # the default one cannot be recorded
@@ -146,5 +148,7 @@ def fight(duel: Duel, turns: Turns) -> Outcome:
                 functools.partial(peer.run, batch=batch),
             )
             outcome.times[precision, "upload"] = time_in_turn(pair, steps=steps_for(pair[0]))
-    print(work, outcome, file=sys.stderr, flush=True)  # progress, as the tables take minutes
+    print(
+        f"{time.monotonic() - start:.0f} s:", work, outcome, file=sys.stderr, flush=True
+    )  # progress, as the tables take minutes
     return outcome

@@ -61,7 +61,10 @@ def _work(function: Callable[[Any, Turns], object], job: object, turns: Turns, p
 def side_by_side(
     function: Callable[[Job, Turns], Result], jobs: Sequence[Job], width: int, preload: list[str]
 ) -> dict[Job, Result]:
-    """The results of the jobs that did not fail. The modules in `preload` are imported once."""
+    """The results of those that ended well, also after Ctrl-C.
+
+    The modules in `preload` are imported once.
+    """
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(preload)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the jobs end too
@@ -86,6 +89,8 @@ def side_by_side(
                         turns.mark(process.pid).unlink(missing_ok=True)
                         if process.exitcode:  # it may have died while the others stood still
                             turns.signal_others(signal.SIGCONT)
+        except KeyboardInterrupt:
+            print(f"stopped with {len(results)} of {len(jobs)} done", file=sys.stderr)
         finally:
             turns.signal_others(signal.SIGKILL)
     return {job: results[job] for job in jobs if job in results}
