@@ -22,22 +22,17 @@ def known_transform(
 
     Caffe saves the whole training net in a snapshot, with its data layer.
     """
-    nodes = net._graph.nodes
-    readers = {node.name for node in nodes if _is_from(node.bottoms, blob) and node.layer.blobs}
-    if readers == {"standardize"} and net._graph.name in (a.title for a in ARCHITECTURES.values()):
+    first = _first_layers([node.layer.spec for node in net._graph.nodes], blob)
+    titles = [arch.title for arch in ARCHITECTURES.values()]
+    if first == {"standardize"} and net._graph.name in titles:
         return pb.TransformationParameter()  # our ImageNet models do it themselves
     try:
         stored = read_binary_net(weights[-1]).message.layer
     except CaffeError:  # HDF5, or a fork's numbering of fields
         return None
     for source in stored:
-        if source.type in _IMAGE_SOURCES and source.top:
-            # Layers that only one of the two nets has before these might change the values.
-            fed = {layer.name for layer in stored if _is_from(layer.bottom, source.top[0])}
-            if not (readers and readers <= fed) or _is_changed(stored, source.top[0]):
-                continue
-            if _is_changed([node.layer.spec for node in nodes], blob):
-                continue
+        # A layer that only one of the two nets begins with might change the values.
+        if source.type in _IMAGE_SOURCES and first == _first_layers(stored, *source.top[:1]):
             param = source.transform_param
             # A database may hold floats that were made ready beforehand.
             if source.type != "Data" or param.mean_value or param.mean_file or param.scale != 1:
@@ -45,11 +40,13 @@ def known_transform(
     return None
 
 
-def _is_from(bottoms: Sequence[str], blob: str) -> bool:
-    """Whether the first is that blob, or a Split's copy of it."""
-    first = bottoms[0] if bottoms else ""
-    return first == blob or (first.startswith(f"{blob}_") and "_split_" in first)
-
-
-def _is_changed(layers: Sequence[pb.LayerParameter], blob: str) -> bool:
-    return any(blob in layer.top and blob in layer.bottom for layer in layers)
+def _first_layers(layers: Sequence[pb.LayerParameter], *blobs: str) -> set[str]:
+    """The names of those that work on these blobs, or on a Split's copies of them."""
+    copies, names = set(blobs), set()
+    for layer in layers:
+        if layer.bottom and layer.bottom[0] in copies:
+            if layer.type == "Split":
+                copies.update(layer.top)
+            else:
+                names.add(layer.name)
+    return names
