@@ -6,7 +6,9 @@ import pytest
 from PIL import Image
 
 from pycaffe_lite import TEST, Net
+from pycaffe_lite.data.video import open_video
 from tests.support.small_nets import layer
+from tests.support.videos import write_video
 
 #: Each half of an image is a box, whose score for a class is how much of that colour it has.
 SSD = (
@@ -95,7 +97,7 @@ def test_faster_rcnn(detect):
     net.params["cls_prob"][1].data[...] = 0.1, 0.1, 0.8
     net.params["bbox_pred"][1].data[8] = 1
     net.save("net.caffemodel")
-    out = detect("photos/a.png -model net.prototxt -weights net.caffemodel -json").out
+    out = detect("photos/a.png -model net.prototxt -weights net.caffemodel -mean 0 -json").out
     (found,) = json.loads(out)[0]["objects"]
     side = 16 / (1000 / 300) + 1
     assert (found["index"], found["box"]) == (2, pytest.approx([side, 0, 2 * side, side], abs=0.01))
@@ -118,3 +120,34 @@ def test_refusals(detect, flags, message):
     Path("labelmap.prototxt").write_text('item { name: "green" label: 1 }')
     Path("train.prototxt").write_text(SSD[: SSD.rindex("layer")])
     assert message in detect(f"photos/a.png {FLAGS} {flags}", status=1).err
+
+
+def test_an_unknown_mean_is_asked_for(detect):
+    result = detect("photos -model ssd.prototxt -weights ssd.caffemodel -output drawn", status=1)
+    assert "-mean 0 for pixels from 0 to 255" in result.err
+    assert not result.out
+    assert not Path("drawn").exists()
+
+
+def test_batches_give_each_image_its_own_boxes(detect, gpu_flags):
+    Image.open("photos/a.png").transpose(Image.FLIP_LEFT_RIGHT).resize((60, 90)).save(
+        "photos/b.png"
+    )
+    Path("photos/a0.jpg").touch()
+    line = f"photos photos/a.png {FLAGS} -json {' '.join(gpu_flags)} -batch_size"
+    singly, batched = (json.loads(detect(f"{line} {size}", status=1).out) for size in (1, 3))
+    assert singly == batched
+    assert [len(entry.get("objects", "")) for entry in batched] == [0, 2, 0, 2, 2]
+    assert batched[3]["objects"][0]["box"] == [0, 0, 30, 90]
+
+
+def test_a_video_is_drawn_on(detect):
+    pixels = np.asarray(Image.open("photos/a.png"))[:, :, ::-1]
+    write_video("clip.mkv", np.stack([pixels, 0 * pixels, pixels]))
+    result = detect(f"clip.mkv {FLAGS} -threshold 0.7 -output boxes.mp4")
+    box = "  0.9000    150     0   300   100  class 2"
+    titles = [f"clip.mkv, frame {frame}" for frame in range(3)]
+    assert result.out.splitlines() == [titles[0], box, titles[1], titles[2], box]
+    drawn = np.stack(list(open_video("boxes.mp4")))
+    assert (drawn[:, 50, 150].max(axis=1) > 100).tolist() == [True, False, True]
+    assert drawn[0, 50, 150].min() > 60  # the frame itself has no blue
