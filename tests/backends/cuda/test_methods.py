@@ -78,7 +78,7 @@ CASES = {
 
 
 @pytest.fixture(params=LIMITS)
-def precision(request, gpu_or_hopper, monkeypatch):
+def precision(request, any_gpu, monkeypatch):
     """Off the card, each test runs in one precision."""
     if not (runtime.device_count() or request.config.getoption("emulate")):
         name = request.node.name.partition("[")[2].replace(request.param, "")
@@ -91,11 +91,8 @@ def precision(request, gpu_or_hopper, monkeypatch):
 
 
 @pytest.fixture
-def gpu_or_hopper(request, monkeypatch):
-    if runtime.device_count():
-        request.getfixturevalue("gpu")
-    else:
-        emulator.install(monkeypatch, capability=90)
+def any_gpu(monkeypatch):
+    runtime.set_mode_gpu() if runtime.device_count() else emulator.install(monkeypatch, 90)
 
 
 def check(layers, shape, training, precision):

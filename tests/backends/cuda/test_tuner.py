@@ -31,12 +31,13 @@ X = np.random.default_rng(0).standard_normal((2, 16, 6, 5))
 
 
 @pytest.fixture
-def card(monkeypatch, tmp_path):
+def any_gpu(monkeypatch):
+    runtime.set_mode_gpu() if runtime.device_count() else emulator.install(monkeypatch, tunes=True)
+
+
+@pytest.fixture
+def card(any_gpu, monkeypatch, tmp_path):
     """A card on which every job is worth timing, cuDNN is the fastest, and nothing else runs."""
-    if runtime.device_count():
-        runtime.set_mode_gpu()
-    else:
-        emulator.install(monkeypatch, tunes=True)
     from pycaffe_lite.backends.cuda import replay, tuner
 
     def milliseconds(call, repeats=1):
@@ -57,6 +58,7 @@ def card(monkeypatch, tmp_path):
     monkeypatch.setattr(replay, "first_milliseconds", lambda call: call() or 1.0)
     monkeypatch.setattr(tuner, "is_busy", lambda: False)
     caffe.set_precision("bf16")
+    restart()
     return seen
 
 
