@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import gc
 import io
 import json
 import re
@@ -89,6 +90,7 @@ def main() -> int:
             net.save(weights := Path(folder, "source.caffemodel"))
             source = [args.zoo / row["file"], "-weights", weights]
             for way in (way for way in (fold, stock, onnx) if way.__name__ in args.only):
+                gc.collect()  # a large net of the last conversion
                 try:
                     error = way(source, Path(folder, f"{way.__name__}.prototxt"), net, args.caffe)
                     verdict, report = "ok" if error <= TOLERANCE else "FAILED", f"{error:.1e}"

@@ -97,31 +97,34 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("-weights are for a prototxt, and neither side is one")
     if chooses_device and kinds[1] != "caffe":
         raise UsageError("-gpu, -precision and -engine are for a Caffe net on the second side")
-    if kinds == ["dumps", "dumps"]:
-        raise UsageError("one side has to be a model, which tells the order of the blobs")
 
     found = _caffe_models(paths, kinds, args)
     running = {i: _open(paths[i], found.get(i), args, i) for i in (0, 1) if kinds[i] != "dumps"}
-    leader = next(iter(running.values()))
-    first, second = (running.get(i) or DumpSide(paths[i], leader.blobs) for i in (0, 1))
-    shapes = inputs.shared_shapes(list(running.values()), args.shape)
-    dumps = next(
-        (pair for pair in zip((first, second), paths) if isinstance(pair[0], DumpSide)), None
-    )
-    batches: Iterable[inputs.Batch]
-    if args.images:
-        model = next(iter(found.values()), models.Model(paths[min(running)], [], None))
-        preparation, files = model.preparation(shapes, args), inputs.image_files(args.images)
-        ((name, shape),) = shapes.items()
-        batches = inputs.image_batches(files, preparation, name, len(files) if dumps else shape[0])
-    elif dumps and isinstance(dumps[0], DumpSide):
-        batches = [inputs.dumped_batch(dumps[0], dumps[1], shapes)]
-    else:
-        batches = [inputs.seeded_batch(leader, shapes, args.seed)]
+    known = next(iter(running.values()), None) or DumpSide(paths[0], ())
+    first, second = (running.get(i) or DumpSide(paths[i], known.blobs) for i in (0, 1))
+    dumps = next((side for side in (first, second) if isinstance(side, DumpSide)), None)
+    model = next(iter(found.values()), models.Model(paths[min(running, default=0)], [], None))
+    batches = _batches(list(running.values()), dumps, model, args) if running else [{}]
     result = compare(first, second, batches, args.tolerance, args.blobs)
     layers = next((side.layers for side in running.values() if isinstance(side, CaffeSide)), {})
     print(json.dumps(asdict(result)) if args.json else table(result, layers))
     return 0 if result.agree else PARTED
+
+
+def _batches(
+    sides: list[CaffeSide | OnnxSide],
+    dumps: DumpSide | None,
+    model: models.Model,
+    args: argparse.Namespace,
+) -> Iterable[inputs.Batch]:
+    shapes = inputs.shared_shapes(sides, args.shape)
+    if args.images:
+        preparation, files = model.preparation(shapes, args), inputs.image_files(args.images)
+        ((name, shape),) = shapes.items()
+        return inputs.image_batches(files, preparation, name, len(files) if dumps else shape[0])
+    if dumps:
+        return [inputs.dumped_batch(dumps, shapes)]
+    return [inputs.seeded_batch(sides[0], shapes, args.seed)]
 
 
 def _kind(path: Path) -> str:
@@ -136,20 +139,13 @@ def _caffe_models(
 ) -> dict[int, models.Model]:
     found: dict[int, models.Model] = {}
     for i in (i for i in (0, 1) if kinds[i] == "caffe"):
-        path = paths[i]
-        named = args.other_weights if i else None
-        if not found:
-            named = named or args.weights
+        path, beside = paths[i], weights_beside(paths[i].absolute())
+        named = (i and args.other_weights) or (None if found else args.weights)
         model = models.chosen_model(path, argparse.Namespace(weights=named, labels=None))
-        is_same = i and path == paths[0]
-        if (
-            found
-            and not named
-            and (is_same or not (model.weights or weights_beside(path).is_file()))
-        ):
+        if not model.weights and beside.is_file():
+            model = replace(model, weights=[beside])
+        if found and not named and (path == paths[0] or not model.weights):
             model = replace(model, weights=found[0].weights)
-        elif not model.weights and weights_beside(path).is_file():
-            model = replace(model, weights=[weights_beside(path)])
         if model.weights and not named:
             log.info(printable(f"{path} has the weights in {model.weights[0]}"))
         found[i] = model

@@ -11,7 +11,7 @@ import numpy as np
 from pycaffe_lite.convert.sides import DumpSide, Side
 from pycaffe_lite.core.arrays import HostArray, Shape
 from pycaffe_lite.core.errors import DefinitionError, printable
-from pycaffe_lite.core.windows import format_size
+from pycaffe_lite.core.windows import HOST_CHUNK, format_size
 from pycaffe_lite.export.check import TOLERANCE
 
 #: By the coarser side's precision, the largest error that counts as agreeing.
@@ -127,6 +127,10 @@ def _pair_blobs(first: Side, second: Side, only: list[str]) -> dict[str, str]:
     inputs = {*first.inputs, *second.inputs}
     has_dump = isinstance(first, DumpSide) or isinstance(second, DumpSide)
     pairs = {n: n for n in order if n in ours and n in theirs and (has_dump or n not in inputs)}
+    if (first.precision == "int8") != (second.precision == "int8"):
+        # A quantiser leaves a ReLU to the rounding, and may keep the name from before it.
+        for name in (first.unclipped | second.unclipped) - inputs - {*first.outputs}:
+            pairs.pop(name, None)
     left = [[name for name in side.outputs if name not in pairs] for side in (first, second)]
     if len(left[0]) == len(left[1]) and not (theirs & {*left[0]} or ours & {*left[1]}):
         pairs.update(zip(*left))
@@ -160,9 +164,13 @@ class _Sums:
             row.problem = f"the other has shape {format_size(b.shape)}"
             return
         x, y = a.ravel(), b.ravel()
+        for start in range(0, x.size, HOST_CHUNK):
+            self._add_values(x[start : start + HOST_CHUNK], y[start : start + HOST_CHUNK])
+
+    def _add_values(self, x: HostArray, y: HostArray) -> None:
         finite = np.isfinite(x) & np.isfinite(y)
         if not np.array_equal(x[~finite], y[~finite]):  # NaN agrees with nothing
-            row.problem = "it has NaN, or is finite on one side only"
+            self.row.problem = "it has NaN, or is finite on one side only"
             return
         u, v = x[finite].astype(np.float64), y[finite].astype(np.float64)
         self.largest = max(self.largest, np.abs(u).max(initial=0), np.abs(v).max(initial=0))

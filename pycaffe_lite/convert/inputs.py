@@ -49,11 +49,11 @@ def seeded_batch(side: Side, shapes: Mapping[str, Shape], seed: int) -> Batch:
     return batch
 
 
-def dumped_batch(dumps: DumpSide, folder: Path, shapes: Mapping[str, Shape]) -> Batch:
+def dumped_batch(dumps: DumpSide, shapes: Mapping[str, Shape]) -> Batch:
     """The inputs that the other runtime was given, which may be of another size than `shapes`."""
     if missing := [name for name in shapes if name not in dumps.blobs]:
         problem = f"the dumps lack their input; add {printable(missing[0])}.npy, or name -images"
-        raise DataError(Where(str(folder)), problem)
+        raise DataError(Where(str(dumps.folder)), problem)
     batch = {}
     for name, shape in shapes.items():
         dump = dumps.read(name)

@@ -21,6 +21,7 @@ class OnnxSide:
         self.file = file = read_onnx(path)
         graph = file.model.graph
         self.inputs, self.outputs = [end.name for end in file.inputs], file.outputs
+        self.unclipped = {x for n in graph.node if n.op_type in ("Relu", "Clip") for x in n.input}
         kinds = {node.op_type for node in graph.node}
         halves = any(tensor.data_type == TensorProto.FLOAT16 for tensor in graph.initializer)
         is_quantised = kinds & {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}

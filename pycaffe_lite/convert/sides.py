@@ -28,9 +28,11 @@ class Side(Protocol):
     outputs: list[str]
     #: All that it can give, in the order of computing.
     blobs: list[str]
+    #: Those that a ReLU or a Clip reads.
+    unclipped: set[str]
 
     def run(self, inputs: Mapping[str, HostArray], names: Collection[str]) -> dict[str, HostArray]:
-        """The values of these blobs."""
+        """The values of these blobs, which hold until the next run."""
 
 
 class CaffeSide:
@@ -46,6 +48,8 @@ class CaffeSide:
         self.blobs = list(dict.fromkeys(name for node in nodes[::-1] for name in node.tops[::-1]))[
             ::-1
         ]
+        clips = [node for node in nodes if node.layer.type in ("ReLU", "ReLU6", "Clip")]
+        self.unclipped = {node.bottoms[0] for node in clips if not node.is_in_place(0)}
         #: For each blob, the layer that wrote it last.
         self.layers = {
             name: f"{node.name} ({node.layer.type})" for node in nodes for name in node.tops
@@ -68,7 +72,8 @@ class CaffeSide:
     def run(self, inputs: Mapping[str, HostArray], names: Collection[str]) -> dict[str, HostArray]:
         self._select()
         run_net(self._net, inputs)
-        return {name: self._net.blobs[name].storage.peek().copy() for name in names}
+        # An input counts as it was given, even if a layer then changes it in place.
+        return {name: inputs.get(name, self._net.blobs[name].storage.peek()) for name in names}
 
 
 def _is_automatic(name: str, kind: str) -> bool:
@@ -81,25 +86,21 @@ class DumpSide:
     precision = "fp32"
 
     def __init__(self, folder: Path, known: Collection[str]) -> None:
-        """`known` are the blobs of the model that it is compared with."""
-        self.inputs, self.outputs = list[str](), list[str]()
-        files = {
-            path.relative_to(folder).as_posix()[:-4]: path for path in sorted(folder.rglob("*.npy"))
-        }
+        """`known` are the blobs of the other side."""
+        self.folder, self.inputs, self.outputs = folder, list[str](), list[str]()
+        self.unclipped = set[str]()
+        paths = sorted(folder.rglob("*.npy"), key=_in_counting_order)
+        files = {path.relative_to(folder).as_posix().removesuffix(".npy"): path for path in paths}
         loose: dict[str, list[str]] = {}
-        for name in known:
+        for name in (known := set(known)) - files.keys():
             loose.setdefault(_letters(name), []).append(name)
-        self._files = {name: path for name, path in files.items() if name in known}
-        self.blobs = list(self._files)
+        self._files: dict[str, Path] = {}
         for stem, path in files.items():
-            fitting = [name for name in loose.get(_letters(stem), ()) if name not in files]
-            if stem in self._files:
-                continue
-            if len(fitting) > 1 or (fitting and fitting[0] in self._files):
+            name, *others = [stem] if stem in known else loose.get(_letters(stem), [stem])
+            if others or self._files.setdefault(name, path) != path:
                 problem = "its name fits several blobs, or several files fit one; name it exactly"
                 raise DataError(Where(str(path)), problem)
-            self._files[(name := fitting[0] if fitting else stem)] = path
-            self.blobs.append(name)
+        self.blobs = list(self._files)
 
     def run(self, inputs: Mapping[str, HostArray], names: Collection[str]) -> dict[str, HostArray]:
         return {name: self.read(name) for name in names}
@@ -115,3 +116,8 @@ class DumpSide:
 
 def _letters(name: str) -> str:
     return re.sub(r"[\W_]+", "_", name).strip("_")
+
+
+def _in_counting_order(path: Path) -> str:
+    """conv2 comes before conv10."""
+    return re.sub("[0-9]+", lambda number: number[0].zfill(20), str(path))

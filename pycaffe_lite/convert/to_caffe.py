@@ -10,6 +10,7 @@ from pycaffe_lite.core.errors import DefinitionError
 from pycaffe_lite.export.caffe.draft import Deployment
 from pycaffe_lite.export.caffe.export import rewrite
 from pycaffe_lite.export.check import Run, check
+from pycaffe_lite.export.choices import counted_axis
 from pycaffe_lite.export.part import Part
 from pycaffe_lite.export.sizes import Sizes, find_sizes, fixed_sizes
 from pycaffe_lite.formats import caffe_pb2 as pb
@@ -59,7 +60,9 @@ def to_caffe(net: Net, part: Part, fold: bool, stock: bool) -> tuple[Deployment,
     def attempt(sizes: Sizes) -> tuple[Deployment, float]:
         return result.deployment, check(part, sizes, net._forward, convert, "The new net")
 
-    free, fixed = find_sizes(part, warns=False), fixed_sizes(part)
+    fixed = fixed_sizes(part)
+    takes_one_image = any(counted_axis(node.layer) == 0 for node in part.nodes)  # as Proposal does
+    free = fixed if takes_one_image else find_sizes(part, warns=False)
     try:
         return attempt(free)
     except DefinitionError:

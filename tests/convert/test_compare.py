@@ -1,7 +1,9 @@
 """`caffe compare`, with each kind of side, and with a fault put into a known layer."""
 
 import json
+import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -93,6 +95,24 @@ def test_int8_is_compared_after_its_rounding(caffe, compare, photos):
     compare("bad.caffemodel", "int8.onnx", "-images", photos, *preparing, parts_at="b")
 
 
+def test_so_is_a_model_whose_operators_work_on_integers(caffe, compare):
+    from onnxruntime import quantization
+
+    caffe("export", "net.caffemodel", "-output", "net.onnx")
+    feeds = iter([{"data": np.random.default_rng(0).standard_normal((50, 3, 8, 10), np.float32)}])
+    reader = SimpleNamespace(get_next=lambda: next(feeds, None))
+    quantization.quantize_static(
+        "net.onnx",
+        "int8.onnx",
+        reader,
+        quantization.QuantFormat.QOperator,
+        activation_type=quantization.QuantType.QUInt8,
+        reduce_range=True,
+    )
+    rows = compare("net.onnx", "int8.onnx")
+    assert all(1e-4 < rows[name]["error"] < 0.2 for name in ("b", "sum", "fc"))
+
+
 def test_another_engine_or_device(compare, gpu_flags):
     assert compare("net.prototxt", *(gpu_flags or ["-engine", "onnxruntime"]))["fc"]["agrees"]
 
@@ -108,6 +128,9 @@ def test_dumps_in_any_layout(net, caffe, compare):
     np.save("dumps/data.npy", first["data"][0])
     assert list(compare("net.prototxt", "dumps")) == ["data", "conv/a", "b", "fc"]
     compare("dumps", "bad.caffemodel", parts_at="b")
+    shutil.copytree("dumps", "others")
+    np.save("others/fc.npy", first["fc"] + 1)
+    compare("dumps", "others", parts_at="fc")
     np.save("dumps/b.npy", np.array([{}]), allow_pickle=True)
     assert "not a whole NumPy file" in caffe("compare", "net.prototxt", "dumps", status=1).err
 

@@ -17,6 +17,8 @@ from pycaffe_lite.export.caffe.linear import take
 from pycaffe_lite.export.caffe.moves import expand, reshape, with_size
 from pycaffe_lite.export.part import NotExportable
 
+#: Twice this is still a float32.
+_HUGE = 2.0**126
 _PLAIN = {
     "Abs": "AbsVal",
     "Exp": "Exp",
@@ -55,6 +57,12 @@ OPERATORS.update(
     Min=lambda s: _chain(ar.minimum, s),
     Clip=lambda s: ar.clip(s.x, _scalar(s, 1, "min", -math.inf), _scalar(s, 2, "max", math.inf)),
     Pow=lambda s: ar.power(s.x, _scalar(s, 1, "exponent", 1)),
+    Greater=lambda s: _is_above(*s.inputs),
+    Less=lambda s: _is_above(*s.inputs[::-1]),
+    GreaterOrEqual=lambda s: ar.subtract(1, _is_above(*s.inputs[::-1])),
+    LessOrEqual=lambda s: ar.subtract(1, _is_above(*s.inputs)),
+    Not=lambda s: ar.subtract(1, s.x),
+    Sign=lambda s: ar.subtract(_is_above(s.x, 0), _is_above(0, s.x)),
     GlobalAveragePool=lambda s: ar.reduce(s.x, range(2, s.x.rank), "mean"),
     GlobalMaxPool=lambda s: ar.reduce(s.x, range(2, s.x.rank), "max"),
 )
@@ -62,6 +70,11 @@ OPERATORS.update(
 
 def _elu(x: Top, alpha: float) -> Top:
     return x.draft.add("ELU", [x], elu_param={"alpha": alpha})
+
+
+def _is_above(*pair: Any) -> Top:
+    """1 where the first is above the second, and otherwise 0."""
+    return ar.apply("Threshold", ar.subtract(*pair))
 
 
 def _chain(function: Any, s: Site) -> Top:
@@ -138,10 +151,13 @@ def _prelu(s: Site) -> Top:
 
 @imports("Where")
 def _where(s: Site) -> Top:
-    chosen = s.constant(0, "condition")
+    chosen, a, b = s.inputs
+    if isinstance(chosen, Top):  # a product with 0 would not get rid of an infinite value
+        gate = ar.power(chosen, scale=2 * _HUGE, shift=-_HUGE)
+        return ar.maximum(ar.minimum(a, gate), ar.minimum(b, ar.power(gate, scale=-1)))
     a, b = (
         ar.multiply(x, mask.astype(np.float32)) if isinstance(x, Top) else np.where(mask, x, 0)
-        for x, mask in zip(s.inputs[1:], (chosen, ~chosen))
+        for x, mask in zip((a, b), (chosen, ~chosen))
     )
     return expand(ar.add(a, b), s.shape)
 

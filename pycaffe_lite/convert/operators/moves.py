@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from itertools import accumulate
 from typing import Any
 
@@ -77,6 +78,18 @@ def _gather(s: Site) -> Top:
     axis = s.axis(0)
     cells = np.arange(s.x.shape[axis])[s.constant(1, "indices").ravel()]
     return moves.reshape(linear.take(s.x, {axis: cells}), s.shape)
+
+
+@imports("GatherND")
+def _gather_cells(s: Site) -> Top:
+    """As in the newer exporter's adaptive pooling, where the sizes do not divide."""
+    if s.attribute("batch_dims"):
+        raise NotExportable("it picks other cells for each item")
+    places = np.moveaxis(s.constant(1, "indices"), -1, 0)
+    sizes, rest = s.x.shape[: len(places)], s.x.shape[len(places) :]
+    rows = moves.reshape(s.x, (math.prod(sizes), math.prod(rest)))
+    cells = np.ravel_multi_index(tuple(places), sizes, "wrap").ravel()
+    return moves.reshape(linear.take(rows, {0: cells}), s.shape)
 
 
 @imports("Pad")

@@ -21,7 +21,7 @@ def make_net(text, shape=(2, 4, 6, 8)):
     layers = [f'type: "Input" top: "x" input_param {{ shape {{ dim: {list(shape)} }} }}']
     for line in text.split(";"):
         kind, bottoms, tops, settings = re.match(r"\s*(\w+) (\S+)>(\S+)(.*)", line, re.S).groups()
-        ends = [f'bottom: "{name}"' for name in bottoms.split(",")]
+        ends = [f'bottom: "{name}"' for name in bottoms.split(",") if name != "-"]
         ends += [f'top: "{name}"' for name in tops.split(",")]
         layers.append(f'type: "{kind}" {" ".join(ends)} {settings}')
     net = Net("".join(f'layer {{ name: "l{i}" {t} }}\n' for i, t in enumerate(layers)), TEST)
@@ -91,6 +91,17 @@ def test_the_check_leaves_running_statistics_as_they_were():
     net = make_net("BatchNorm x>a batch_norm_param { use_global_stats: false }")
     means = net.params["l1"][0].data.copy()
     np.testing.assert_array_equal(convert(net).blobs[1][0], means)
+
+
+def test_a_net_that_takes_one_image_is_checked_on_one():
+    net = make_net(
+        f"""Convolution x>a convolution_param {{ num_output: 54 kernel_size: 1 }}; {NORM};
+        Slice a>scores,moves slice_param {{ slice_point: 18 }};
+        DummyData ->info dummy_data_param {{ shape {{ dim: [1, 3] }} data_filler {{ value: 1 }} }};
+        Proposal scores,moves,info>rois proposal_param {{ min_size: 0 }}""",
+        shape=(1, 4, 6, 8),
+    )
+    assert types(convert(net)) == "Convolution Slice DummyData Proposal"
 
 
 def test_an_output_is_not_folded_over():
