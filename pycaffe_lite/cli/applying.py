@@ -17,6 +17,7 @@ from pycaffe_lite.cli.flags import FlagParser, UsageError, positive
 from pycaffe_lite.cli.progress import progress
 from pycaffe_lite.core import log
 from pycaffe_lite.core.errors import DataError, printable
+from pycaffe_lite.export.caffe.deploy import deploy_definition
 from pycaffe_lite.net import Net
 from pycaffe_lite.pretrained.inputs import Preparation
 from pycaffe_lite.tasks.inputs import Inputs, Item, is_video
@@ -51,8 +52,11 @@ def chosen_model(args: argparse.Namespace) -> models.Model:
 
 
 def build(model: models.Model, args: argparse.Namespace) -> Net:
-    """The net, without its weights."""
-    return Net._build(*options.read_definition(model.definition, "TEST", args))
+    """The net, without its weights. Some deploy nets have MemoryData in place of an Input."""
+    file, state = options.read_definition(model.definition, "TEST", args)
+    if any(layer.type == "MemoryData" for layer in file.message.layer):
+        file = deploy_definition(file, state).file
+    return Net._build(file, state)
 
 
 def kept_files(model: models.Model, args: argparse.Namespace) -> list[Path]:

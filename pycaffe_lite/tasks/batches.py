@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pycaffe_lite.core.errors import DataError
 from pycaffe_lite.data.batch import RawImages, Resampling
@@ -51,54 +53,72 @@ class Batcher:
 
         def maker(run: range) -> Maker:
             some = padded[run.start : run.stop]
-            return functools.partial(_make, some, self._preparation, self.colors, self.on_card)
+            return functools.partial(_make, some, self._preparation, self.colors)
 
-        shares_out = self.on_card and all(item.pixels is None for item in items)
-        part = made_elsewhere(maker, rows, workspace) if shares_out else None
-        part = part or maker(range(rows))(workspace)
-        return self._images(part.pixels), [
+        if self.on_card:
+            shares_out = all(item.pixels is None for item in items)
+            part = made_elsewhere(maker, rows, workspace) if shares_out else None
+            work, _, notes = part or maker(range(rows))(workspace)
+            images = self._images(replace(work, fill=self._fill))
+        else:
+            pixels, notes = self._resized(padded, workspace)
+            images = self._images(pixels)
+        return images, [
             item._replace(error=note) if isinstance(note, str) else item._replace(size=note)
-            for item, note in zip(items, part.labels)
+            for item, note in zip(items, notes)
         ]
+
+    def _resized(self, items: list[Item], workspace: Workspace) -> tuple[Pixels, NDArray[Any]]:
+        preparation, notes = self._preparation, np.empty(len(items), object)
+        batch = workspace.buffer((len(items), *preparation.shape), np.uint8)
+
+        def take(row: int) -> None:
+            pixels, notes[row] = _attempt(items[row], self.colors, None)
+            planes = batch[row, ::-1] if preparation.rgb else batch[row]
+            planes[...] = 0 if pixels is None else preparation.resized(pixels).transpose(2, 0, 1)
+
+        workspace.workers.run(take, range(len(items)), workspace.workers.count)
+        return batch, notes
 
     def single(self, pixels: Pixels, size: tuple[int, int], workspace: Workspace) -> RawImages:
         """A batch of this one image, squeezed to `size`."""
         packer = Packer(workspace, 1)
         frames = functools.partial(_whole, [pixels.shape[:2]], size)
         packer.add(0, pixels[:, :, ::-1] if self._preparation.rgb else pixels, frames)
-        return self._images(packer.finish(frames()))
+        return self._images(replace(packer.finish(frames()), fill=self._fill))
 
-    def _images(self, pixels: Resampling) -> RawImages:
-        windows = np.zeros((len(pixels.layouts), 5), np.int32)
-        pixels = replace(pixels, fill=self._fill)
-        return RawImages(pixels, windows, pixels.size, self._mean, self._preparation.scale)
+    def _images(self, pixels: Pixels | Resampling) -> RawImages:
+        rows, _, height, width = pixels.shape
+        windows = np.zeros((rows, 5), np.int32)
+        return RawImages(pixels, windows, (height, width), self._mean, self._preparation.scale)
+
+
+def _attempt(item: Item, colors: Colors, room: Room | None) -> tuple[Pixels | None, Any]:
+    """The image and its size, or else None and the error."""
+    if item.error is not None:
+        return None, item.error
+    try:
+        pixels = item.read(colors, room)
+    except DataError as problem:
+        return None, str(problem)
+    return pixels, pixels.shape[:2]
 
 
 def _make(
-    items: Sequence[Item],
-    preparation: Preparation,
-    colors: Colors,
-    on_card: bool,
-    workspace: Workspace,
+    items: Sequence[Item], preparation: Preparation, colors: Colors, workspace: Workspace
 ) -> Part:
-    """The part's labels are each image's size, or its error."""
+    """Whole images, for a card to resize. The labels are each image's size, or its error."""
     channels, height, width = preparation.shape
     packer, notes = Packer(workspace, len(items)), np.empty(len(items), object)
     sizes = [(height, width)] * len(items)
     is_final = [True] * len(items)
-    room: Room | None = packer.room if on_card and not preparation.shrinks else None
+    room: Room | None = None if preparation.shrinks else packer.room
 
     def take(row: int) -> None:
-        notes[row] = items[row].error
-        if notes[row] is None:
-            try:
-                pixels = items[row].read(colors, room)
-                notes[row] = pixels.shape[:2]
-            except DataError as problem:
-                notes[row] = str(problem)
-        if isinstance(notes[row], str):
+        pixels, notes[row] = _attempt(items[row], colors, room)
+        if pixels is None:
             pixels = np.zeros((height, width, channels), np.uint8)
-        elif not on_card or (preparation.centre and pixels.nbytes > _MOST_BYTES_TO_CROP):
+        elif preparation.centre and pixels.nbytes > _MOST_BYTES_TO_CROP:
             pixels = preparation.resized(pixels)
         else:
             pixels = shrink(pixels, height) if preparation.shrinks else pixels

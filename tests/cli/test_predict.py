@@ -154,6 +154,15 @@ def test_named_blobs_whose_shape_would_vary_run_at_the_nets_size(predict):
     assert data[1:, :, 0, 0].tolist() == [[220, 20, 20]] * 2
 
 
+def test_memory_data_counts_as_an_input(predict, caffe):
+    write_net(EMBEDDER)
+    sizes = "memory_data_param { batch_size: 1 channels: 3 height: 4 width: 4 }"
+    Path("net.prototxt").write_text(layer("MemoryData", "", "data label", sizes) + EMBEDDER)
+    caffe(*shlex.split("predict photos -model net.prototxt -weights net.caffemodel -mean 0 -o out"))
+    assert sorted(os.listdir("out")) == ["pool5.npy", "pool5.txt"]
+    assert np.load("out/pool5.npy")[1] == pytest.approx([260 / 3] * 3)
+
+
 def test_no_result_replaces_another(predict):
     Path("photos/inner").mkdir()
     names = ["photos/wide.bmp", "photos/wide_2.bmp", "photos/inner/WIDE.bmp"]
