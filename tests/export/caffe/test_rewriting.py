@@ -98,7 +98,7 @@ def test_a_net_that_takes_one_image_is_checked_on_one():
         f"""Convolution x>a convolution_param {{ num_output: 54 kernel_size: 1 }}; {NORM};
         Slice a>scores,moves slice_param {{ slice_point: 18 }};
         DummyData ->info dummy_data_param {{ shape {{ dim: [1, 3] }} data_filler {{ value: 1 }} }};
-        Proposal scores,moves,info>rois proposal_param {{ min_size: 0 }}""",
+        Proposal scores,moves,info>rois proposal_param {{ ratio: [1, 2, 3] scale: [1, 2, 3] }}""",
         shape=(1, 4, 6, 8),
     )
     assert types(convert(net)) == "Convolution Slice DummyData Proposal"
