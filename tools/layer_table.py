@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import inspect
 import re
+import sys
 from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from pycaffe_lite.formats.forks import FORKS, meanings_of
 from pycaffe_lite.layers import layer_types
 from pycaffe_lite.layers.base import VARIANTS, Layer, SourceLayer
+from tools.exported_layers import formats_of
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "layers.md"
 
@@ -18,6 +22,8 @@ INTRODUCTION = """\
 Every layer runs on the CPU and on a GPU. Settings and their defaults are in
 [the schema](../proto/caffe.proto), and each type below links to its formulas.
 [Differences from Caffe](differences.md) lists where a layer departs from Caffe's.
+"Exports" names the formats that `caffe export` writes it in: [ONNX](onnx.md#layers) and
+[PyTorch](pytorch.md).
 
 `python tools/layer_table.py` writes this page from the registry.
 """
@@ -28,8 +34,8 @@ MEANINGS = """\
 The tables above show each type's usual meaning, which comes first here.
 [Forks](forks.md#one-name-several-meanings) tells how a layer gets another.
 
-| Type | `-fork` | Fork | Meaning |
-|---|---|---|---|"""
+| Type | `-fork` | Fork | Exports | Meaning |
+|---|---|---|---|---|"""
 
 
 def own_layers() -> dict[str, type[Layer]]:
@@ -64,6 +70,7 @@ def row(name: str, layer: type[Layer]) -> str:
         describe_count(layer.bottom_count),
         describe_count(layer.top_count),
         "yes" if layer.differentiable else "no",
+        formats_of(layer),
         escaped.replace("|", "\\|"),
     ]
     return f"| {' | '.join(cells)} |"
@@ -74,15 +81,20 @@ def meaning_rows(name: str, usual: type[Layer]) -> list[str]:
     for fork, meaning in meanings_of(name).items():
         layer = VARIANTS.get(name, {}).get(fork) if rows else usual
         kind = link(name, layer) if layer else f"{name}, not supported"
-        rows.append(f"| {kind} | `{fork}` | {FORKS[fork].title} | {meaning} |")
+        exports = formats_of(layer) if layer else "no"
+        rows.append(f"| {kind} | `{fork}` | {FORKS[fork].title} | {exports} | {meaning} |")
     return rows
 
 
 def page() -> str:
     lines = [INTRODUCTION]
     for section in ("Computation", "Losses", "Data"):
-        lines += [f"## {section}", "", "| Type | Bottoms | Tops | Backward | What it does |"]
-        lines.append("|---|---|---|---|---|")
+        lines += [
+            f"## {section}",
+            "",
+            "| Type | Bottoms | Tops | Backward | Exports | What it does |",
+        ]
+        lines.append("|---|---|---|---|---|---|")
         lines += [
             row(n, layer) for n, layer in own_layers().items() if section_of(layer) == section
         ]

@@ -56,7 +56,8 @@ def _match(layer: Detector, exact: HostArray, rough: HostArray) -> list[float]:
     """The rows of one table, those of them that the other has too, the other's rows, and the
     largest change of a score."""
     before, after = (table[0, 0][table[0, 0, :, 1] >= 0] for table in (exact, rough))
-    shared = overlaps(layer.corners(before), layer.corners(after))
+    with np.errstate(all="ignore"):  # a box that has overflowed matches nothing
+        shared = overlaps(layer.corners(before), layer.corners(after))
     shared *= (before[:, None, :2] == after[:, :2]).all(axis=2)
     kept = np.flatnonzero(shared.max(axis=1, initial=0) >= _SAME_OBJECT)
     moves = [abs(before[row, 2] - after[shared[row].argmax(), 2]) for row in kept]

@@ -46,8 +46,7 @@ def quantize(model: Model, batches: Iterable[HostArray], where: Where) -> bytes:
                 path,
                 result,
                 SimpleNamespace(get_next=lambda: next(feeds, None)),
-                # Softmax is not among the nodes, but ONNX Runtime 1.19 fails unless it has a range.
-                op_types_to_quantize=["Conv", "Gemm", "Softmax", *sorted(_CARRIERS)],
+                op_types_to_quantize=["Conv", "Gemm", *sorted(_CARRIERS)],
                 nodes_to_quantize=chosen,
                 per_channel=True,
                 reduce_range=True,
