@@ -322,3 +322,6 @@ class Lstm(Op):
     size: int
     #: The work before and after the steps: the methods of `layers.recurrent.Recurrent`.
     sequence: Any
+    #: If so, the layer's own `forward` and `backward` must run, since its blobs have other shapes
+    #: than LSTM's. They take the code to run in place of LSTM's as `cells`.
+    is_adapted: bool = False

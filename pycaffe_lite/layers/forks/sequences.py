@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
+from pycaffe_lite.core import ops
 from pycaffe_lite.core.arrays import Array, Shape
 from pycaffe_lite.core.context import Context
 from pycaffe_lite.core.errors import DefinitionError, ShapeError
@@ -73,6 +75,9 @@ class Lstm(LSTM):
     def multiplications(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
         return super().multiplications([self._steps(bottoms[0])], tops)
 
+    def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
+        return ops.Lstm(self._steps(bottoms[0])[1], self.num_output, self, is_adapted=True)
+
     def _by_step(self, array: Array | None) -> Array:
         """A view (T, N, values)."""
         if array is None:
@@ -90,9 +95,12 @@ class Lstm(LSTM):
         params, diffs = ([*blobs[::2], *blobs[1:2]] for blobs in (ctx.params, ctx.param_diffs))
         return [x, cont], replace(ctx, params=params, param_diffs=diffs)
 
-    def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
+    def forward(
+        self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context, cells: Any = None
+    ) -> None:
         bottoms, ctx = self._as_lstm(bottoms, ctx)
-        super().forward(bottoms, [self._by_step(tops[0])], ctx)
+        code: Any = cells or super()
+        code.forward(bottoms, [self._by_step(tops[0])], ctx)
 
     def backward(
         self,
@@ -101,10 +109,12 @@ class Lstm(LSTM):
         top_diffs: Sequence[Array],
         bottom_diffs: Sequence[Array | None],
         ctx: Context,
+        cells: Any = None,
     ) -> None:
         bottoms, ctx = self._as_lstm(bottoms, ctx)
         y, dy, dx = map(self._by_step, (tops[0], top_diffs[0], bottom_diffs[0]))
-        super().backward(bottoms, [y], [dy], [dx, None], ctx)
+        code: Any = cells or super()
+        code.backward(bottoms, [y], [dy], [dx, None], ctx)
 
 
 @register("ContinuationIndicator", forks=["warpctc"])

@@ -214,6 +214,35 @@ def test_an_lstm_of_a_size_that_fills_no_tile(limit):
         assert l2_error(ours[name], expected) < 5 * limit, name
 
 
+@pytest.mark.parametrize("size", [5, 16])
+@pytest.mark.parametrize(("shape", "bottoms"), [((4, 3, 6), "x"), ((12, 6), "x c")])
+def test_the_forks_lstm_has_the_fused_cells(shape, bottoms, size, limit, monkeypatch):
+    if size % 8 == 0 and not runtime.device_count():
+        pytest.skip("no NVIDIA GPU")
+    streams = "batch_size: 3" * (len(shape) == 2)
+    options = f"lstm_param {{ num_output: {size} {streams} clipping_threshold: 0.1 }}"
+    text = layer("Lstm", bottoms, "y", options)
+    inputs = {"x": eighths(*shape), "c": np.arange(12) % 7 > 0}
+    inputs = {name: inputs[name] for name in bottoms.split()}
+    with monkeypatch.context() as patch:
+        patch.delattr("pycaffe_lite.layers.lstm._cell_forward")
+        ours = results(text, True, inputs)[1]
+    caffe.set_mode_cpu()
+    for name, expected in results(text, True, inputs)[1].items():
+        assert l2_error(ours[name], expected) < 5 * limit, name
+
+
+def test_one_cell_spread_over_a_map_gets_its_gradient(limit):
+    text = layer("Interp", "a", "y", "interp_param { height: 15 width: 14 }")
+    check(text, limit, x=eighths(2, 8, 1, 2))
+
+
+def test_a_crop_and_a_sum_take_in_the_map_that_both_read(limit):
+    text = ENLARGED["Deconvolution"] + layer("Crop", "m d", "c", "crop_param { offset: 1 }")
+    net = check(text + layer("Eltwise", "c d", "y"), limit, m=eighths(2, 5, 18, 16, seed=1))
+    assert "d: place" not in step_names(net)
+
+
 def kernels_of(net, phase="forward"):
     return [step.name for step in program(net).steps[phase]]
 

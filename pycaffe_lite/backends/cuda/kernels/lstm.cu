@@ -127,11 +127,12 @@ lstm_forward(float* gates, const float* cont, const float* c_before, float* c, f
 #if defined(KERNEL_lstm_backward)
 // `dh_in` is the gradient at the next step's cont * h, or at the last step that at h itself.
 // For PRODUCT the former is worked out from `next_dz` and `w_h`, here [size, 4 size].
-// In bfloat16, dz is also written to `narrow`.
+// In bfloat16, dz is also written to `narrow`. A positive `limit` clips it.
 KERNEL __launch_bounds__(THREADS)
 lstm_backward(float* gates, const float* cont, const float* c_before, const float* c,
               const float* dy, const float* next_cont, const float* dh_in, float* dc,
-              const Operand* w_h, const Operand* next_dz, bf16* narrow, int streams, int size) {
+              const Operand* w_h, const Operand* next_dz, bf16* narrow, int streams, int size,
+              float limit) {
   await_earlier_kernels();
   const int stream = min((int)MY_STREAM, streams - 1), unit = min((int)MY_UNIT, size - 1);
   const int index = stream * size + unit;
@@ -150,8 +151,9 @@ lstm_backward(float* gates, const float* cont, const float* c_before, const floa
   const float out[4] = {dcell * g * i * (1 - i), dbefore * before * (1 - f),
                         dh * squashed * o * (1 - o), dcell * i * (1 - g * g)};
   UNROLLED for (int gate = 0; gate < 4; ++gate) {
-    gates[at + gate * size] = out[gate];
-    if (PRODUCT == IN_BF16) narrow[at + gate * size] = out[gate];
+    const float dz = limit > 0 && fabsf(out[gate]) > limit ? copysignf(limit, out[gate]) : out[gate];
+    gates[at + gate * size] = dz;
+    if (PRODUCT == IN_BF16) narrow[at + gate * size] = dz;
   }
   dc[index] = dbefore;
 }

@@ -44,14 +44,23 @@ class FormulaBuilder(GpuBuilder):
         A Deconvolution and the Crop after it thus take one kernel, and so do an Interp and the
         conversion to a blob's own format.
         """
-        reader, is_needed = self.reader_of(value), value in self.plan.outputs or self.checker
+        reader, *others = self._readers(value)
         is_traced = reader and isinstance(reader.head, ops.Traced) and _fits(reader)
-        if reader and is_traced and not (is_needed or uses_batch_statistics(reader)):
+        if reader and is_traced and not (others or self.checker or uses_batch_statistics(reader)):
             self.formulas[self.output(value, self.native)] = array
             return array
-        tensor = self.output(value, self.native if reader else PLAIN, sliced=True)
+        tensor = self.output(value, self.native if self.reader_of(value) else PLAIN, sliced=True)
         loops.fill(name, (tensor, array))
         return array.trace.stored(tensor, tensor.shape)
+
+    def _readers(self, value: Value) -> set[FusedOp | None]:
+        """Past any Split. None stands for a blob, and for plain code."""
+        reader = None if value in self.plan.outputs else self.reader_of(value)
+        if reader and isinstance(reader.head, ops.View):
+            node = reader.nodes[0]
+            if node.top_shapes[0] == node.bottom_shapes[0]:
+                return {one for top in node.outputs for one in self._readers(top)}
+        return {reader}
 
 
 def _fits(op: FusedOp) -> bool:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +36,13 @@ class Lstm(Plain):
         pays = cell.size % 8 == 0 and cell.streams <= 128 and read_again <= _MOST_BYTES_READ_AGAIN
         product = precision if pays and builder.target.has_own_products else None
         repeats = len(builder.plan.calls_through(op.nodes[0])) > 1
-        super().__init__(builder, op, _FusedCells(cell, product, repeats))
+        code: Any = _FusedCells(cell, product, repeats)
+        if cell.is_adapted:
+            code = SimpleNamespace(
+                forward=functools.partial(cell.sequence.forward, cells=code),
+                backward=functools.partial(cell.sequence.backward, cells=code),
+            )
+        super().__init__(builder, op, code)
 
 
 class _FusedCells:
@@ -96,7 +104,7 @@ class _FusedCells:
             next_cont, next_dz = (cont[t + 1], dz[t + 1]) if t + 1 < len(dy) else (None, None)
             self._backward(
                 dz[t], cont[t], cells[t], cells[t + 1], dy[t], next_cont, dh, dc, columns,
-                *(narrow or (next_dz, None)), *self._sizes,
+                *(narrow or (next_dz, None)), *self._sizes, float(layer.clipping_threshold),
             )  # fmt: skip
             narrow.reverse()
             if t == 0 or not self._product:

@@ -63,15 +63,26 @@ class Resize(NodeLowering):
         b.deliver("resize", Loops(b), node.outputs[0], upper * (1 - below) + lower * below)
 
     def backward(self) -> None:
+        """Across and then down, so that a cell which was spread over a whole map sums no more than
+        a row and a column of it."""
         b, node = self.b, self.node
         if not node.inputs[0].has_gradient:
             return
         (dy,) = b.terms(node.outputs[0], b.native, most=1)
-        dx, lines = b.new_gradient(node.inputs[0], b.native), []
-        for size, out, last in zip(self.size, self.shape[2:], self.last):
-            step = np.float32(last / (out - 1) if out > 1 else 0).view(np.uint32)
-            lines.append(launch.struct([size, out, self.op.cut[0], last, int(step)]))
-        width = launch.vector_width(dy, dx)
-        count = dx.size // width
-        run = launch.kernel("resize", "resize_backward", **launch.storage(dx, width)).over(count)
-        b.emit("resize backward", run, dy, dy.pitch, Out(dx), count, dx.shape[1], *lines)
+        narrow = b.new((*self.shape[:3], self.size[1]), b.native)
+        channels, width = self.shape[1], launch.vector_width(dy, narrow)
+        self._gather(1, dy, dy.pitch, narrow, channels, width)
+        row, dx = self.size[1] * channels, b.new_gradient(node.inputs[0], b.native)
+        self._gather(0, narrow, row, dx, row, width)
+
+    def _gather(
+        self, axis: int, source: Tensor, pitch: int, target: Tensor, channels: int, width: int
+    ) -> None:
+        last, out = self.last[axis], self.shape[2 + axis]
+        step = np.float32(last / (out - 1) if out > 1 else 0).view(np.uint32)
+        line = launch.struct([self.size[axis], out, self.op.cut[0], last, int(step)])
+        count = target.size // width
+        run = launch.kernel("resize", "resize_backward", **launch.storage(target, width))
+        self.b.emit(
+            "resize backward", run.over(count), source, pitch, Out(target), count, channels, line
+        )
