@@ -57,6 +57,7 @@ from pycaffe_lite import (
 )
 
 # Importing from this package also gives Net and Solver the forks' methods.
+from pycaffe_lite.compat.forks.early import set_default_phase_test as set_phase_test
 from pycaffe_lite.compat.forks.flownet2 import set_logging_disabled
 
 __all__ = [
@@ -113,6 +114,7 @@ __all__ = [
     "set_mode_cpu",
     "set_mode_gpu",
     "set_multiprocess",
+    "set_phase_test",
     "set_precision",
     "set_random_seed",
     "set_solver_count",

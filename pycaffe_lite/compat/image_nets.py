@@ -8,7 +8,9 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pycaffe_lite.backends import runtime
 from pycaffe_lite.compat import images
+from pycaffe_lite.compat.forks import early
 from pycaffe_lite.compat.transformer import Transformer
 from pycaffe_lite.core.errors import DefinitionError
 from pycaffe_lite.formats import caffe_pb2 as pb
@@ -17,7 +19,10 @@ from pycaffe_lite.net import Net
 
 
 class _ImageNet(Net):
-    """A net in the TEST phase, with a `transformer` for its first input."""
+    """A net in the TEST phase, with a `transformer` for its first input.
+
+    `gpu` and `mean_file` are the arguments of 2014.
+    """
 
     def __init__(
         self,
@@ -27,7 +32,11 @@ class _ImageNet(Net):
         input_scale: float | None,
         raw_scale: float | None,
         channel_swap: Sequence[int] | None,
+        gpu: bool | None,
+        mean_file: PathLike | None,
     ) -> None:
+        if gpu is not None:
+            (runtime.set_mode_gpu if gpu else runtime.set_mode_cpu)()
         super().__init__(model_file, pb.TEST, weights=pretrained_file)
         if not self.inputs or len(self._input_shape) != 4:
             raise DefinitionError(
@@ -45,6 +54,8 @@ class _ImageNet(Net):
             self.transformer.set_raw_scale(name, raw_scale)
         if channel_swap is not None:
             self.transformer.set_channel_swap(name, channel_swap)
+        if mean_file:
+            early.set_mean(self, name, mean_file)
 
     @property
     def _input_shape(self) -> tuple[int, ...]:
@@ -70,8 +81,13 @@ class Classifier(_ImageNet):
         input_scale: float | None = None,
         raw_scale: float | None = None,
         channel_swap: Sequence[int] | None = None,
+        *,
+        gpu: bool | None = None,
+        mean_file: PathLike | None = None,
     ) -> None:
-        super().__init__(model_file, pretrained_file, mean, input_scale, raw_scale, channel_swap)
+        super().__init__(
+            model_file, pretrained_file, mean, input_scale, raw_scale, channel_swap, gpu, mean_file
+        )
         self.crop_dims = np.array(self._input_shape[2:])
         self.image_dims = (
             self.crop_dims if image_dims is None or not len(image_dims) else image_dims
@@ -104,8 +120,13 @@ class Detector(_ImageNet):
         raw_scale: float | None = None,
         channel_swap: Sequence[int] | None = None,
         context_pad: int | None = None,
+        *,
+        gpu: bool | None = None,
+        mean_file: PathLike | None = None,
     ) -> None:
-        super().__init__(model_file, pretrained_file, mean, input_scale, raw_scale, channel_swap)
+        super().__init__(
+            model_file, pretrained_file, mean, input_scale, raw_scale, channel_swap, gpu, mean_file
+        )
         self.configure_crop(context_pad)
 
     def detect_windows(

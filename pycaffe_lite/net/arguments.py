@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import numbers
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -22,6 +23,9 @@ def read_arguments(
     stages: Sequence[str] | None = None,
     weights: PathLike | None = None,
 ) -> tuple[pb.NetState, PathLike | None]:
+    if weights is None and isinstance(phase, str | os.PathLike) and os.path.isfile(phase):
+        weights = phase  # Net(model, weights), as scripts of 2014 have it
+        phase = pb.TEST
     if not isinstance(phase, numbers.Integral) or phase not in (pb.TRAIN, pb.TEST):
         raise TypeError(f"the phase must be caffe.TEST or caffe.TRAIN, not {phase!r}")
     state = pb.NetState(level=level, stage=as_names(stages))
