@@ -16,6 +16,7 @@ from typing import Protocol
 import numpy as np
 
 from pycaffe_lite.core.arrays import HostArray, Shape
+from pycaffe_lite.core.blob import check_shape
 from pycaffe_lite.core.errors import CaffeError, DataError, Where, printable, warn
 from pycaffe_lite.core.ranks import Shard
 from pycaffe_lite.data.batch import Batch, RawImages
@@ -256,3 +257,32 @@ class _Reading:
         if min(self.frames) < 0:
             raise DataError(None, f"the clip starts before the video {printable(self.path)} does")
         return open_video(self.path).read(self.frames, colors)
+
+
+def mean_clip(
+    source: str,
+    length: int,
+    size: tuple[int, int],
+    step: int,
+    one_in: int,
+    report: Callable[[int, int], None],
+) -> HostArray:
+    """(1, 3, length, H, W): the mean of every `one_in`th clip of a C3D list.
+
+    As in C3D, the first clip counts only if no other does.
+    """
+    check_shape((3, length, *size), Where(source), "a clip")
+    clips, total = ClipList(source, "", gives_counts=False), np.zeros((*size, 3 * length))
+    sampling = Clips(length, range(step, step + 1), jitters=False, training=False)
+    form = ClipFormat(("%06d.jpg",), "color", length, has_time_axis=True)
+    entries = range(one_in, len(clips.lines), one_in) or range(1)
+    for done, entry in enumerate(entries, 1):
+        try:
+            path, first = clips.path(entry), clips.lines[entry].frame or 0
+            frames = sampling.frames(first, os.path.isdir(path), np.zeros(2))
+            total += _Reading(path, frames, form, size, is_resized_again=True)(None)[0]
+        except CaffeError as error:
+            raise within(clips.place(entry), error) from error.__cause__
+        report(done, len(entries))
+    mean = (total / len(entries)).astype(np.float32)
+    return mean.transpose(2, 0, 1).reshape(1, 3, length, *size)

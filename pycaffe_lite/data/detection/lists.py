@@ -83,6 +83,36 @@ def read_sizes(path: str) -> list[list[int]]:
     return [size for _, size in read_numbered_names(path, "list of sizes", "name height width")]
 
 
+def read_classes(path: str, delimiters: str, adds_background: bool) -> pb.LabelMap:
+    """Lines of `name [label [display_name]]`. Names without labels are numbered in order."""
+    label_map, widths, names = pb.LabelMap(), set(), set()
+    if adds_background:
+        label_map.item.add(name="none_of_the_above", label=0, display_name="background")
+    gap = r"\s+" if delimiters == " " else f"[{re.escape(delimiters)}]"
+    for number, text in enumerate(read_list(path, "list of classes").split("\n"), 1):
+        where, line = Where(path, number), text.strip()
+        if not line:  # a line such as "#" or "," is a class, to a net that reads text
+            continue
+        name, *more = (cell.strip() for cell in re.split(gap, legible(line), maxsplit=2))
+        widths.add(len(more))
+        if len(widths) > 1 or (more and not re.fullmatch(r"\d{1,9}", more[0])):
+            raise DataError(
+                where,
+                f'"{printable(line[:200])}" is not `name [label [display_name]]` with the first '
+                "line's fields; if a name has spaces, choose another -delimiter",
+            )
+        label = int(more[0]) if more else len(label_map.item)
+        if name in names:
+            raise DataError(where, f'"{printable(name)}" is listed twice; remove one')
+        if adds_background and label == 0:
+            raise DataError(where, "label 0 is the background's; number the classes from 1")
+        names.add(name)
+        label_map.item.add(name=name, label=label, display_name=more[1] if more[1:] else name)
+    if not names:
+        raise DataError(Where(path), "the list is empty; give a class on each line")
+    return label_map
+
+
 class LabelMap:
     """A LabelMap prototxt. With `is_strict`, a name may stand in it only once."""
 
