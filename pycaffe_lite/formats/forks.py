@@ -101,7 +101,7 @@ _DETECTION = [
             detection_output_param.keep_top_k detection_output_param.code_type
             detection_output_param.share_location detection_output_param.background_label_id
             detection_output_param.variance_encoded_in_target detection_output_param.clip
-            detection_output_param.save_output_param""",
+            detection_output_param.save_output_param detection_output_param.objectness_score""",
         lacks="noise_param",
         meanings={
             "Normalize": "the L2 norm, with a learned scale",

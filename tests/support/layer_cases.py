@@ -189,6 +189,11 @@ def _detectors():
     for more, moves in ("", offsets), ("use_polygon: true", np.tile(offsets, 3)):
         options = f"detection_output_param {{ {found} {more} }}"
         yield "DetectionOutput", options, [moves, scores, priors]
+    first_stage = [abs(normal(len(scores), offsets.shape[1] // 2)) / 50, offsets[::-1]]
+    options = f"detection_output_param {{ {found} }}"
+    yield "DetectionOutput", options, [offsets, scores, priors, *first_stage]
+    options = multibox_cases.loss_text(multibox_cases.SETTINGS["usual"])
+    yield "MultiBoxLoss", options, [offsets, scores, priors, label, *first_stage]
     for name in "many_negatives", "hard", "inside_corners", "suppressed":
         more = FIXED * (name == "hard")
         yield (

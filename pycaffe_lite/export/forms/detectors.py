@@ -89,8 +89,10 @@ def detection_output(b: Builder, s: Site[DetectionOutput]) -> Array:
     decoder: Any = layer.selection.candidates
     offsets = s.x.reshape(images, -1, sets, width)
     offsets.dims = (None, None, sets, width)
-    boxes = decoder.decode(offsets, known[0], known[-1])
-    scores = s.bottoms[1].reshape(images, -1, layer.num_classes).transpose(0, 2, 1)[:, labels]
+    scores = s.bottoms[1].reshape(images, -1, layer.num_classes)
+    priors, scores = decoder.refine(known, scores, images, s.bottoms[3 : layer.used])
+    boxes = decoder.decode(offsets, priors, known[-1])
+    scores = scores.transpose(0, 2, 1)[:, labels]
     best = at_most(math.prod(s.bottoms[2].shape[2:]) // 4, layer.top_k)
     places = b.op("top", scores, best, 2, dtype=np.int64)
     scores = b.op("take_along_axis", scores, places, 2).reshape(images, -1)

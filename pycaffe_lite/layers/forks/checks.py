@@ -60,6 +60,18 @@ def count_priors(
     return count
 
 
+def check_first_stage(layer: Layer, bottoms: Sequence[Shape], first: int, priors: int) -> None:
+    """RefineDet's bottoms, from `first` on: two chances for each prior, and then four offsets."""
+    for index, width, what in zip(range(first, len(bottoms)), (2, 4), ("chances", "offsets")):
+        shape = bottoms[index]
+        if shape[:1] != bottoms[0][:1] or math.prod(shape[1:]) != priors * width:
+            raise ShapeError(
+                layer.where,
+                f"{describe_bottom(layer, index, shape)} must be (images, {priors * width}): "
+                f"the {width} {what} of RefineDet's first stage for each of {priors} priors",
+            )
+
+
 def require_rows(layer: Layer, index: int, shape: Shape, columns: int, source: str) -> None:
     """The bottom must be a table of boxes, as the layer type `source` gives it."""
     if shape[-1:] != (columns,) or math.prod(shape[:-2]) != 1:

@@ -16,7 +16,7 @@ from pycaffe_lite.core.ops import Selection
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers.base import HostLayer, register
 from pycaffe_lite.layers.forks.boxes import BoxCode
-from pycaffe_lite.layers.forks.checks import count_priors, require_positive
+from pycaffe_lite.layers.forks.checks import check_first_stage, count_priors, require_positive
 from pycaffe_lite.layers.forks.result_files import result_files
 from pycaffe_lite.layers.forks.selection import best_boxes
 
@@ -68,9 +68,13 @@ class DetectionOutput(Detector):
     falling score. If nothing at all is found, each image gets one row: its index, then -1s.
 
     OpenCV ends Faster R-CNN and R-FCN with it. The priors are then the regions, without variances.
+
+    RefineDet adds the results of its first stage. A fourth bottom has each prior's chances of
+    background and of an object, and a prior below `objectness_score` is background. A fifth has
+    offsets that move the priors first.
     """
 
-    bottom_count = (3, 4)  # a fourth is the image, which the fork drew on
+    bottom_count = (3, 5)
 
     def setup_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
         param = self.spec.detection_output_param
@@ -89,11 +93,17 @@ class DetectionOutput(Detector):
         #: The most candidates of each class, and the most rows of each image. None is no limit.
         self.top_k = nms.top_k if nms.HasField("top_k") and nms.top_k >= 0 else None
         self.keep_top_k = param.keep_top_k if param.keep_top_k >= 0 else None
+        #: How many bottoms are read. SSD's fourth is only the image, which it drew on.
+        self.used = len(bottom) if len(bottom) == 5 or param.HasField("objectness_score") else 3
         self._check_settings()
+        decoder = Decoder(
+            self.code, self.num_classes, self.clip, border=self.border,
+            least_objectness=param.objectness_score,
+        )  # fmt: skip
         self.selection = Selection(
-            Decoder(self.code, self.num_classes, self.clip, border=self.border), self.top_k,
-            self.keep_top_k, self.nms_threshold, self.eta, self.confidence_threshold,
-            self.background_label_id, self.border, must_meet=bool(self.border),
+            decoder, self.top_k, self.keep_top_k, self.nms_threshold, self.eta,
+            self.confidence_threshold, self.background_label_id, self.border,
+            must_meet=bool(self.border),
         )  # fmt: skip
         self._files = None if self.inspect_only else result_files(self.where, param)
 
@@ -118,7 +128,8 @@ class DetectionOutput(Detector):
     def check_shapes(self, bottom: BlobVec) -> None:
         offsets = (self.columns - 3) * (1 if self.share_location else self.num_classes)
         shapes = [blob.shape for blob in bottom]
-        count_priors(self, shapes, offsets, self.num_classes, self.code.scales_offsets)
+        count = count_priors(self, shapes, offsets, self.num_classes, self.code.scales_offsets)
+        check_first_stage(self, shapes[: self.used], 3, count)
 
     def forward_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
         super().forward_blobs(bottom, top)
@@ -129,7 +140,7 @@ class DetectionOutput(Detector):
         return [label for label in range(self.num_classes) if label != self.background_label_id]
 
     def detect(self, bottom: BlobVec, top: Blob) -> HostArray:
-        return best_boxes(self.selection, bottom[:3], top=top)
+        return best_boxes(self.selection, bottom[: self.used], top=top)
 
 
 @dataclass(frozen=True)
@@ -142,15 +153,33 @@ class Decoder:
     #: Offsets for each box.
     width: int = 4
     border: int = 0
+    least_objectness: float = 0
 
     def __call__(
-        self, xp: Any, offsets: Array, scores: Array, priors: Array
+        self, xp: Any, offsets: Array, scores: Array, priors: Array, *first_stage: Array
     ) -> tuple[Array, Array]:
         priors = priors[0].reshape(priors.shape[1], -1, 1, 4)
         images, count = len(offsets), priors.shape[1]
         sets = math.prod(offsets.shape[1:]) // (self.width * count)
-        boxes = self.decode(offsets.reshape(images, count, sets, self.width), priors[0], priors[-1])
-        return boxes, scores.reshape(images, count, self.classes)
+        corners, scores = self.refine(
+            priors, scores.reshape(images, count, self.classes), images, first_stage
+        )
+        offsets = offsets.reshape(images, count, sets, self.width)
+        return self.decode(offsets, corners, priors[-1]), scores
+
+    def refine(
+        self, priors: Array, scores: Array, images: Any, first_stage: Sequence[Array]
+    ) -> tuple[Array, Array]:
+        """The priors' corners and the scores, after RefineDet's first stage if there is one."""
+        corners = priors[0]
+        if first_stage:
+            is_empty = first_stage[0].reshape(images, -1, 2)[..., 1:] < self.least_objectness
+            parts = np.where(is_empty, 1, scores[..., :1]), np.where(is_empty, 0, scores[..., 1:])
+            scores = np.concatenate(parts, axis=-1)
+        if len(first_stage) > 1:
+            moves = first_stage[1].reshape(images, -1, 1, 4)
+            corners = self.code.decode(moves, corners, priors[-1])
+        return corners, scores
 
     def decode(self, offsets: Array, priors: Array, variances: Array) -> Array:
         if self.border and self.code.kind == pb.PriorBoxParameter.CENTER_SIZE:

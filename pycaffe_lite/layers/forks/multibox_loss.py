@@ -17,7 +17,12 @@ from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.layers.activations import sigmoid, softplus
 from pycaffe_lite.layers.base import register
 from pycaffe_lite.layers.forks.boxes import BoxCode, best_first, suppress
-from pycaffe_lite.layers.forks.checks import count_priors, require_positive, require_rows
+from pycaffe_lite.layers.forks.checks import (
+    check_first_stage,
+    count_priors,
+    require_positive,
+    require_rows,
+)
 from pycaffe_lite.layers.forks.matching import UNMATCHED, match
 from pycaffe_lite.layers.forks.on_host import on_host
 from pycaffe_lite.layers.loss import NormalizedLoss
@@ -38,11 +43,15 @@ class MultiBoxLoss(NormalizedLoss):
     has `propagate_down: false`, and `encode_variance_in_target` divides the errors of the offsets
     by the variances, but not their gradient.
 
-    This code runs on the host. A GPU has kernels for all settings but `nms_param`, and
+    RefineDet adds two bottoms from its first stage, which get no gradient: each prior's chances of
+    background and of an object, and offsets that move the priors first. A prior below
+    `objectness_score` is never mined as a negative.
+
+    This code runs on the host. A GPU has kernels for all but those bottoms, `nms_param`, and
     `share_location: false` together with `use_prior_for_matching: false`.
     """
 
-    bottom_count = (4, 4)
+    bottom_count = (4, 6)
     label_bottoms = (2, 3)
     padded_bottoms = (3,)
     backward_reads = ("bottom",)
@@ -51,6 +60,7 @@ class MultiBoxLoss(NormalizedLoss):
     def setup(self, bottoms: Sequence[Shape]) -> None:
         super().setup(bottoms)
         self.param = param = self.spec.multibox_loss_param
+        self.has_first_stage = len(bottoms) > 4
         self._check_settings()
         self.code = BoxCode(param.code_type, not param.encode_variance_in_target)
         #: How many boxes each prior predicts.
@@ -91,6 +101,17 @@ class MultiBoxLoss(NormalizedLoss):
                 "map_object_to_agnostic needs num_classes: 2 and background_label_id: 0",
             ),
             (
+                self.has_first_stage
+                and (
+                    param.mining_type == _Settings.HARD_EXAMPLE
+                    or param.HasField("nms_param")
+                    or not param.use_prior_for_matching
+                ),
+                "multibox_loss_param",
+                "RefineDet's bottoms cannot go with HARD_EXAMPLE, nms_param or "
+                "use_prior_for_matching: false, for which that fork forgets to move the priors",
+            ),
+            (
                 not 0 <= param.neg_pos_ratio < math.inf,
                 "neg_pos_ratio",
                 f"neg_pos_ratio must be 0 or more, not {param.neg_pos_ratio:g}",
@@ -100,7 +121,8 @@ class MultiBoxLoss(NormalizedLoss):
                 raise DefinitionError(self.where.at(field), problem)
 
     def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
-        count_priors(self, bottoms, 4 * self.sets, self.param.num_classes)
+        count = count_priors(self, bottoms, 4 * self.sets, self.param.num_classes)
+        check_first_stage(self, bottoms, 4, count)
         require_rows(self, 3, bottoms[3], 8, "AnnotatedData")
         return [()]
 
@@ -111,7 +133,8 @@ class MultiBoxLoss(NormalizedLoss):
 
     def describe(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> ops.Op | None:
         param, images, priors = self.param, bottoms[0][0], math.prod(bottoms[2][2:]) // 4
-        if self.suppresses or not (param.share_location or param.use_prior_for_matching):
+        matches_each_class = not (param.share_location or param.use_prior_for_matching)
+        if self.suppresses or self.has_first_stage or matches_each_class:
             return None
         return ops.MultiBoxLoss(
             images=images,
@@ -157,7 +180,7 @@ class MultiBoxLoss(NormalizedLoss):
         )
 
     def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
-        offsets, scores, priors, label = (on_host(bottom, ctx) for bottom in bottoms)
+        offsets, scores, priors, label, *first_stage = (on_host(bottom, ctx) for bottom in bottoms)
         owners, classes = (on_host(x, ctx) for x in self.read_objects(bottoms[3], len(scores), ctx))
         priors, boxes = priors[0].reshape(2, -1, 4), label.reshape(-1, 8)[:, 3:7]
         images, count = len(scores), priors.shape[1]
@@ -168,8 +191,9 @@ class MultiBoxLoss(NormalizedLoss):
         with np.errstate(all="ignore"):
             for image in range(images):
                 own = owners == image
+                moved, minable = self._refine(priors, [x[image] for x in first_stage])
                 loss, found = self._image_loss(
-                    offsets[image], scores[image], priors, boxes[own], classes[own],
+                    offsets[image], scores[image], moved, minable, boxes[own], classes[own],
                     box_slopes[image], class_slopes[image],
                 )  # fmt: skip
                 total, matches = total + loss, matches + found
@@ -179,11 +203,23 @@ class MultiBoxLoss(NormalizedLoss):
             ctx.saved["offsets"] = ctx.xp.asarray(box_slopes * (self.box_weight / divisor))
             ctx.saved["scores"] = ctx.xp.asarray(class_slopes * (self.class_weight / divisor))
 
+    def _refine(
+        self, priors: HostArray, first_stage: Sequence[HostArray]
+    ) -> tuple[HostArray, NDArray[np.bool]]:
+        """An image's priors after RefineDet's first stage, and which of them may be negatives."""
+        minable = np.ones(priors.shape[1], bool)
+        if first_stage:
+            minable = first_stage[0].reshape(-1, 2)[:, 1] >= self.param.objectness_score
+        if len(first_stage) > 1:
+            priors = np.stack([self.code.decode(first_stage[1].reshape(-1, 4), *priors), priors[1]])
+        return priors, minable
+
     def _image_loss(
         self,
         offsets: HostArray,
         scores: HostArray,
         priors: HostArray,
+        minable: NDArray[np.bool],
         boxes: HostArray,
         classes: NDArray[Any],
         box_slopes: HostArray,
@@ -214,7 +250,8 @@ class MultiBoxLoss(NormalizedLoss):
         if mines:
             hardness = losses.copy()
             hardness[places[0]] += box_losses
-            used = self._mine(hardness, matches[:, 0], largest, offsets[:, 0], priors)
+            is_far = minable & (largest < param.neg_overlap)
+            used = self._mine(hardness, matches[:, 0], is_far, offsets[:, 0], priors)
         kept = used[places[0]]
         box_slopes[places] = slopes * kept[:, None]
         class_slopes[used] = (chances - targets)[used]
@@ -263,15 +300,15 @@ class MultiBoxLoss(NormalizedLoss):
         self,
         hardness: HostArray,
         matches: NDArray[np.intp],
-        largest: HostArray,
+        is_far: NDArray[np.bool],
         offsets: HostArray,
         priors: HostArray,
     ) -> NDArray[np.bool]:
-        """Which priors count."""
+        """Which priors count. `is_far` marks those that MAX_NEGATIVE may take as negatives."""
         param = self.param
         if param.mining_type == _Settings.MAX_NEGATIVE:
             used = matches >= 0
-            candidates = np.flatnonzero((matches == UNMATCHED) & (largest < param.neg_overlap))
+            candidates = np.flatnonzero((matches == UNMATCHED) & is_far)
             wanted = int(np.minimum(np.float32(used.sum()) * param.neg_pos_ratio, len(used)))
         else:
             used = np.zeros(len(matches), bool)
@@ -298,3 +335,6 @@ class MultiBoxLoss(NormalizedLoss):
         for diff, name in zip(bottom_diffs, ("offsets", "scores")):
             if diff is not None:
                 np.multiply(ctx.saved[name].reshape(diff.shape), top_diffs[0], out=diff)
+        for diff in bottom_diffs[4:]:
+            if diff is not None:
+                diff[...] = 0

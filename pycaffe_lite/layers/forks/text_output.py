@@ -26,6 +26,8 @@ class TextDetectionOutput(DetectionOutput):
     x and y of the two upper corners, and a height. Suppression goes by the plain boxes.
     """
 
+    bottom_count = (3, 4)
+
     def setup_blobs(self, bottom: BlobVec, top: BlobVec) -> None:
         super().setup_blobs(bottom, top)
         param = self.spec.detection_output_param
@@ -35,6 +37,10 @@ class TextDetectionOutput(DetectionOutput):
             raise DefinitionError(
                 self.where.at("code_type"),
                 "outlines need code_type: CENTER_SIZE, without variance_encoded_in_target",
+            )
+        if param.HasField("objectness_score"):
+            raise DefinitionError(
+                self.where.at("objectness_score"), "outlines cannot go with RefineDet's first stage"
             )
         decoder = _OutlineDecoder(self.code, self.num_classes, self.clip, self.columns - 3)
         self.selection = replace(self.selection, candidates=decoder, box_width=decoder.width)

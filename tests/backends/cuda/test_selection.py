@@ -55,6 +55,14 @@ def test_ssd(any_gpu, count, classes, settings, rows, monkeypatch):
     assert len(found) in rows
 
 
+def test_refinedet(any_gpu, monkeypatch):
+    inputs = ssd_inputs(200, 3)
+    inputs |= {"a": inputs["s"][::-1, :400], "m": inputs["o"][::-1]}
+    settings = "num_classes: 3 code_type: CENTER_SIZE confidence_threshold: 0 objectness_score: 0.5"
+    text = layer("DetectionOutput", "o s p a m", "y", f"detection_output_param {{ {settings} }}")
+    assert 20 < len(rows_on_both(text, monkeypatch, **inputs)) < 450
+
+
 def test_overlaps_at_the_very_threshold(any_gpu, monkeypatch):
     """Pairs of boxes overlap by a third, give or take rounding, and lie a tile or more apart."""
     rng = np.random.default_rng(0)

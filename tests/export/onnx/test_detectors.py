@@ -133,6 +133,18 @@ def test_outlines_of_words(is_polygon, width):
     assert assert_agrees(net, export_model(net), **inputs)["y"].shape[3] == 3 + width
 
 
+def test_refinedets_first_stage():
+    output = "num_classes: 3 code_type: CENTER_SIZE confidence_threshold: 0.1 objectness_score: 0.2"
+    text = layer("PriorBox", "prior_box_param { min_size: 9 }", "map image", "priors")
+    bottoms = "loc conf priors chances moves"
+    text += layer("DetectionOutput", f"detection_output_param {{ {output} }}", bottoms)
+    shapes = {"map": (1, 1, 3, 4), "image": (1, 1, 20, 30), "loc": (1, 48), "conf": (1, 36)}
+    shapes |= {"chances": (1, 24), "moves": (1, 48)}
+    net = make_net(text, **shapes)
+    inputs = {name: normal(2, *shape[1:]) for name, shape in shapes.items()}
+    assert assert_agrees(net, export_model(net), **inputs)["y"].shape[2] > 2
+
+
 STATISTICS = "bbox_reg_param { bbox_mean: [0, 0.1, 0, 0] bbox_std: [0.1, 0.1, 0.2, 0.2] }"
 LIMITS = "fg_thr: 0.1 min_size: 12 max_nms_num: 90 max_post_nms_num: 25"
 ANCHORS = "field_w: [14, 30] field_h: [20, 24]"
