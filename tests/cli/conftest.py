@@ -31,9 +31,9 @@ def caffe(capfd):
 
 
 @pytest.fixture
-def gpu_flags(device, monkeypatch):
+def gpu_flags(device, monkeypatch, request):
     """The flags that make a command run on `device`."""
-    if device == "mirror":
+    if device == "mirror" or (device == "gpu" and request.config.getoption("emulate")):
         monkeypatch.setattr(runtime, "describe_device", lambda device_id: {"Name": "Mirror"})
     return [] if device == "cpu" else ["-gpu", "0"]
 

@@ -14,7 +14,7 @@ from pycaffe_lite import TEST, Net
 from pycaffe_lite.data.video import open_video
 from tests.support.small_nets import layer
 from tests.support.training import ROOT
-from tests.support.videos import write_video
+from tests.support.videos import noise, write_video
 
 INPUT = layer("Input", "", "data", "input_param { shape { dim: [2, 3, 8, 8] } }")
 #: It changes nothing, but has weights.
@@ -228,6 +228,17 @@ def test_videos_among_photos(predict, caffe):
     predict(SEGMENTER, "-output masks", inputs, status=1)
     assert sorted(os.listdir("masks")) == ["clip.mp4", "clip_2.mp4", "wide.png"]
     assert open_video("masks/clip_2.mp4").frame_count == 3
+
+
+def test_the_frames_before_a_videos_damage_are_kept(predict):
+    write_video("clip.avi", noise(12, 32, 48), "mpeg4", g="1")
+    content = bytearray(Path("clip.avi").read_bytes())
+    start = [found.end() for found in re.finditer(b"\0\0\x01\xb6", content)][8] + 20
+    content[start : start + 200] = bytes(200)
+    Path("clip.avi").write_bytes(content)
+    assert "clip.avi cannot be decoded" in predict(SAME, "", "clip.avi photos", status=1).err
+    assert open_video("out/clip.mp4").frame_count == 8
+    assert read("out/wide.png").shape == (20, 36, 3)
 
 
 def test_a_snapshot_tells_its_mean_and_scale(predict, caffe):

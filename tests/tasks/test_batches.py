@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 from pycaffe_lite import TEST, Net
 from pycaffe_lite.data import decoders
@@ -35,7 +35,9 @@ def photos(tmp_path_factory):
     paths = [str(folder / f"{n}.{'png' if n % 3 == 2 else 'jpg'}") for n in range(len(SIZES))]
     for path, size in zip(paths, SIZES):
         image = Image.fromarray(rng.integers(0, 256, (*size, 3), np.uint8))
-        (image.convert("L") if size == (41, 41) else image).save(path)
+        exif = Image.Exif()
+        exif[ExifTags.Base.Orientation] = 6 if size == (12, 12) else 3
+        (image.convert("L") if size == (41, 41) else image).save(path, exif=exif)
     return [*paths[:2], str(folder / "absent.jpg"), *paths[2:]]
 
 
