@@ -166,4 +166,5 @@ def _pixels(frame: Any) -> Pixels:
     """A phone stores its sensor's pixels, and the angle that turns them upright."""
     if frame.is_corrupt:
         raise ValueError("a frame is damaged")
-    return np.rot90(frame.to_ndarray(format="bgr24"), round(frame.rotation / 90))
+    pixels = frame.to_ndarray(format="bgr24", interpolation="BICUBIC")  # OpenCV's, for the colours
+    return np.rot90(pixels, round(frame.rotation / 90))
