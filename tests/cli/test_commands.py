@@ -49,7 +49,9 @@ def test_test_refuses_empty_weights(caffe, model):
     assert re.match("E.*w.caffemodel.*empty", caffe("test", *model, status=1).err.splitlines()[-1])
 
 
-def test_time(caffe, model, gpu_flags):
+def test_time(caffe, model, device, gpu_flags, monkeypatch):
+    if device == "mirror":  # the table of steps measures a real card
+        monkeypatch.setattr("pycaffe_lite.cli.time._longest_steps", lambda net: [])
     log = messages(caffe("time", *model, *gpu_flags).err)
     assert "Initial loss: 8" in log
     log = [re.sub(r"[\d.e+-]+ ms", "T ms", line) for line in log]
