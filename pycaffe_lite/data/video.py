@@ -139,9 +139,12 @@ def _opened(path: str) -> Iterator[tuple[Any, Any]]:
         problem = f'to read videos such as {path}, pip install "pycaffe-lite[video]"'
         raise DataError(None, printable(problem)) from None
     options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "file"}
+    # A title need not be UTF-8. From version 19 on, PyAV accepts that and has no such setting.
+    is_strict = int(av.__version__.partition(".")[0]) < 19
+    tags: dict[str, Any] = {"metadata_errors": "ignore"} if is_strict else {}
     try:
         name = "file:" + os.path.abspath(path)
-        with av.open(name, container_options=options, metadata_errors="ignore") as container:
+        with av.open(name, container_options=options, **tags) as container:
             if (stream := container.streams.best("video")) is None:
                 raise ValueError("it has no pictures")
             # Callers share videos out among the cores. By default, damage would be painted over.
