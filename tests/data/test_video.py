@@ -7,7 +7,7 @@ import pytest
 from pycaffe_lite.core.errors import DataError
 from pycaffe_lite.data import video
 from pycaffe_lite.data.video import open_video
-from tests.support.videos import sliding, write_video
+from tests.support.videos import noise, sliding, write_video
 
 #: With a key frame every few frames, and frames that are stored out of order.
 KINDS = [
@@ -80,3 +80,11 @@ def test_without_pyav_the_extra_is_named(monkeypatch):
     Path("a.mp4").write_bytes(b"")
     with pytest.raises(DataError, match=r"pycaffe-lite\[video\]"):
         open_video("a.mp4")
+
+
+def test_a_tag_that_is_not_utf8_does_no_harm():
+    write_video("a.avi", noise(2))
+    content = Path("a.avi").read_bytes()
+    assert b"Lavf" in content  # the name of the program that wrote it
+    Path("a.avi").write_bytes(content.replace(b"Lavf", b"caf\xe9"))
+    np.testing.assert_array_equal(list(open_video("a.avi")), noise(2))

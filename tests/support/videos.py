@@ -12,8 +12,9 @@ def write_video(path, frames, codec="ffv1", rotation=0, **options):
     av = pytest.importorskip("av", reason="no PyAV; install the video extra")
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, 25, options)
-        stream.height, stream.width = frames.shape[1:3]
-        stream.pix_fmt = "bgr0" if codec == "ffv1" else "yuv420p"
+        encoder = stream.codec_context
+        encoder.height, encoder.width = frames.shape[1:3]
+        encoder.pix_fmt = "bgr0" if codec == "ffv1" else "yuv420p"
         if rotation and not hasattr(stream, "set_display_rotation"):
             pytest.skip("this PyAV cannot write a turned video")
         if rotation:
