@@ -98,6 +98,7 @@ def test_ids_names_and_weights():
         yield [(each.name, each.type, each.blobs) for each in map(net.getLayer, names)]
         yield net.getUnconnectedOutLayers(), net.getUnconnectedOutLayersNames()
         yield net.getLayerTypes(), net.getLayersCount("Convolution"), net.empty()
+        yield net.getLayersShapes([2, 3, 8, 8]), net.getLayersShapes([[1, 3, 8, 8]])
         yield [net.getLayer(id).outputNameToIndex(n) for id in (0, 1) for n in ("data", "im_info")]
         yield net.getParam("fc", 1), net.getLayer(2).name
         yield run(net, values(2, 3, 8, 8), net.getUnconnectedOutLayersNames())
@@ -316,6 +317,7 @@ def test_a_custom_layer_gets_its_settings_and_weights(monkeypatch):
         (lambda net: run(net, np.ones((1, 3, 9, 9))), r'prototxt:5: layer "fc".*size of the input'),
         (lambda net: run(dnn.readNet("net.prototxt"), np.ones((1, 3, 8, 8))), "has no weights"),
         (lambda net: dnn.readNetFromCaffe("net.caffemodel", "net.prototxt"), "comes first"),
+        (lambda net: dnn.readNet("face.pb", "face.pbtxt"), r"keep cv2\.dnn\.readNet"),
         (lambda net: dnn.readNetFromCaffe("absent.prototxt"), "could not open"),
     ],
 )

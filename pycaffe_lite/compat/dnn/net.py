@@ -18,16 +18,27 @@ from pycaffe_lite.backends import runtime
 from pycaffe_lite.compat.dnn import custom
 from pycaffe_lite.compat.dnn.model import Layer, Model, as_matrix, build, read_model
 from pycaffe_lite.core.arrays import HostArray
-from pycaffe_lite.core.errors import CaffeError, DefinitionError, ShapeError, Where, suggestion
+from pycaffe_lite.core.errors import (
+    CaffeError,
+    DefinitionError,
+    FormatError,
+    ShapeError,
+    Where,
+    suggestion,
+)
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.files import MAX_PROTOTXT_BYTES, PathLike, path_name, read_bytes
 from pycaffe_lite.formats.weights import decode_weights, read_weights
 
 #: A path, or a file's content as an array of uint8.
 Source: TypeAlias = PathLike | NDArray[np.uint8] | bytearray | memoryview
+#: For each layer, those of its blobs.
+Shapes: TypeAlias = tuple[tuple[NDArray[np.int32], ...], ...]
 
 #: OpenCV's DNN_TARGET_CUDA and DNN_TARGET_CUDA_FP16.
 _CUDA_TARGETS = (6, 7)
+#: The endings by which OpenCV's `readNet` knows the files of other frameworks.
+_OTHER_FORMATS = (".onnx", ".pb", ".tflite", ".t7", ".cfg", ".xml")
 
 
 @contextlib.contextmanager
@@ -74,6 +85,7 @@ def readNetFromCaffe(
     return Net(model)
 
 
+@_as_opencv_errors()
 def readNet(
     model: Source = "",
     config: Source = "",
@@ -90,6 +102,9 @@ def readNet(
     if bufferConfig is not None:
         return readNetFromCaffe(bufferConfig, bufferModel)
     first, second = (path_name(path) for path in (model, config))  # type: ignore[arg-type]
+    for path in first, second:
+        if path.lower().endswith(_OTHER_FORMATS):
+            raise FormatError(Where(path), "it is not Caffe's; keep cv2.dnn.readNet for it")
     if not second or first.lower().endswith(".prototxt") or second.lower().endswith(".caffemodel"):
         return readNetFromCaffe(first, second)
     return readNetFromCaffe(second, first)
@@ -231,6 +246,28 @@ class Net:
     def getUnconnectedOutLayersNames(self) -> tuple[str, ...]:
         """The names of the layers that no other reads."""
         return tuple(self._layers[id].name for id in self.getUnconnectedOutLayers())
+
+    @_as_opencv_errors()
+    def getLayersShapes(
+        self, netInputShape: Sequence[Any] = (), netInputShapes: Sequence[Any] = ()
+    ) -> tuple[NDArray[np.int32], Shapes, Shapes]:
+        """The ids, and the shapes of each layer's inputs and of its outputs, from layer 0 on.
+
+        It takes the shape of the input, or a list with that of each input.
+        """
+        given = [*netInputShape, *netInputShapes]
+        given = given if given and np.ndim(given[0]) else [given]
+        shapes = {name: tuple(map(int, shape)) for name, shape in zip(self._model.inputs, given)}
+        blobs = build(self._model, shapes).blobs
+
+        def of(names: Iterable[str]) -> tuple[NDArray[np.int32], ...]:
+            return tuple(np.array(blobs[name].shape, np.int32) for name in names)
+
+        return (
+            np.arange(len(self._layers), dtype=np.int32),
+            tuple(of(layer.spec.bottom or layer.outputs) for layer in self._layers),
+            tuple(of(layer.outputs) for layer in self._layers),
+        )
 
     def getParam(self, layer: int | str, numParam: int = 0) -> HostArray:
         """A copy of one of a layer's `blobs`."""
