@@ -55,6 +55,7 @@ from pycaffe_lite import (
     set_fork,
     set_precision,
 )
+from pycaffe_lite.compat.adopt.package import join_adopted_checkout as _join_adopted_checkout
 
 # Importing from this package also gives Net and Solver the forks' methods.
 from pycaffe_lite.compat.forks.early import set_default_phase_test as set_phase_test
@@ -123,3 +124,5 @@ __all__ = [
     "solver_rank",
     "to_proto",
 ]
+
+_join_adopted_checkout(globals())

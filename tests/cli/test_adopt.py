@@ -82,6 +82,7 @@ import caffe_pb2
 print(caffe.Net("crop.prototxt", caffe_pb2.TEST).forward(data=[[[[1, 2], [3, 4]]]])["crop"].ravel())
 """
     assert python(script) == "[1. 2. 3. 4.]"
+    assert python("sys.path.append(sys.path.pop(0))" + script) == "[1. 2. 3. 4.]"  # behind ours
     monkeypatch.setenv("PYCAFFE_LITE_FORK", "bvlc")
     assert python(script, "build/install/python") == "[0. 0. 0. 1.]"
 

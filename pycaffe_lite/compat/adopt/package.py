@@ -9,6 +9,7 @@ import hashlib
 import importlib
 import os
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,9 @@ OUR_PACKAGE = Path(__file__).parents[3] / "caffe"
 #: `_fingerprint` of the model_libs.py that weiliu89/caffe has, which ours stands in for.
 _SSDS_MODEL_LIBS = "9e8324cf7f47e820"
 
+#: What `build.py` writes into an adopted checkout's `__init__.py`.
+_CALL_OF_LOAD = re.compile(rb'adopt\.package import load\s+load\(globals\(\), fork="([-+\w]*)"\)')
+
 
 def load(package: dict[str, Any], fork: str) -> None:
     """Fills `package`, the globals of the checkout's `caffe`, as our own `__init__.py` would.
@@ -24,16 +28,35 @@ def load(package: dict[str, Any], fork: str) -> None:
     Its `__file__` and `__path__` still point into the checkout, where scripts look for
     `imagenet/`, and where a fork may have modules that we lack.
     """
-    if fork and not os.environ.get("PYCAFFE_LITE_FORK"):
-        os.environ["PYCAFFE_LITE_FORK"] = fork
     theirs = Path(package["__path__"][0])
     package["__path__"] = [str(OUR_PACKAGE)]
     ours = OUR_PACKAGE / "__init__.py"
     exec(compile(ours.read_bytes(), ours, "exec"), package)
+    _join(package, theirs, fork)
+    del package["load"]
+
+
+def join_adopted_checkout(package: dict[str, Any]) -> None:
+    """Gives our own `caffe` the fork and the modules of an adopted checkout on `sys.path`.
+
+    After `sys.path.append("python")` Python finds ours first, but the script means the checkout's.
+    """
+    if not Path(package["__file__"]).parent.samefile(OUR_PACKAGE):  # `load` is at work
+        return
+    for folder in sys.path:
+        init = Path(str(folder), "caffe", "__init__.py").absolute()
+        if os.path.isfile(init) and (call := _CALL_OF_LOAD.search(init.read_bytes())):
+            package["__file__"] = str(init)
+            _join(package, init.parent, call[1].decode())
+            return
+
+
+def _join(package: dict[str, Any], theirs: Path, fork: str) -> None:
+    if fork and not os.environ.get("PYCAFFE_LITE_FORK"):
+        os.environ["PYCAFFE_LITE_FORK"] = fork
     for name in our_modules(theirs):
         importlib.import_module(f"caffe.{name}")
     package["__path__"].insert(0, str(theirs))
-    del package["load"]
 
 
 def our_modules(theirs: Path) -> set[str]:
