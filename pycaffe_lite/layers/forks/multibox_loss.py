@@ -45,7 +45,8 @@ class MultiBoxLoss(NormalizedLoss):
 
     RefineDet adds two bottoms from its first stage, which get no gradient: each prior's chances of
     background and of an object, and offsets that move the priors first. A prior below
-    `objectness_score` is never mined as a negative.
+    `objectness_score` is never mined as a negative. That field beside `num_classes: 2` shows the
+    first stage's own loss, to which all objects are of one class.
 
     This code runs on the host. A GPU has kernels for all but those bottoms, `nms_param`, and
     `share_location: false` together with `use_prior_for_matching: false`.
@@ -173,6 +174,8 @@ class MultiBoxLoss(NormalizedLoss):
         )  # fmt: skip
         if param.map_object_to_agnostic:
             classes = np.ones_like(classes)
+        elif param.num_classes == 2 and param.HasField("objectness_score"):
+            classes = np.minimum(classes, 1)
         classes = np.where(owners == -1, 0, classes)
         return (
             ctx.indices(owners, images, "the image number", ignore=-1),

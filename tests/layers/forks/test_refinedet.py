@@ -64,6 +64,14 @@ def test_a_low_objectness_spares_negatives_but_not_matches():
     assert (used == matched | (chances[:, 1] > 0)).all()
 
 
+def test_the_first_stages_loss_has_one_class_for_all_objects():
+    *inputs, label = loss_inputs(classes=2)
+    text = f'type: "MultiBoxLoss" {loss_text("objectness_score: 0.01", 2)}'
+    expected = run_layer(text.replace("objectness_score: 0.01", ""), *inputs, label).top
+    label[..., 1] = 7
+    assert run_layer(text, *inputs, label).top == expected
+
+
 def test_what_does_not_fit_is_refused():
     with pytest.raises(ShapeError, match="2 chances of RefineDet's first stage for each of 2"):
         detect("", chances=np.zeros((1, 8)), moves=np.zeros((1, 4)))
