@@ -32,6 +32,20 @@ def test_any_frame_is_the_one_that_opencv_reaches_by_reading_on(name, codec, opt
         assert (opened.read(numbers) == expected[numbers]).all()
 
 
+@pytest.mark.parametrize(
+    ("codec", "pixels", "size", "options"),
+    [
+        ("libx264", "yuv420p10le", (32, 48), {}),
+        ("libx264", "yuv420p", (32, 48), {"colorspace": "bt709"}),
+        ("mjpeg", "yuvj420p", (31, 47), {}),
+    ],
+)
+def test_colours_are_opencvs_in_deep_tagged_and_odd_frames(codec, pixels, size, options):
+    cv2 = pytest.importorskip("cv2")
+    write_video("a.mov", noise(1, *size), codec, pixels=pixels, **options)
+    assert (open_video("a.mov").read([0])[0] == cv2.VideoCapture("a.mov").read()[1]).all()
+
+
 def test_a_late_frame_is_found_without_decoding_those_before(monkeypatch):
     write_video("a.mp4", sliding(60), "libx264", g="8", bf="2")
     opened, decoded, from_stamp = open_video("a.mp4"), [], video._from_stamp

@@ -7,14 +7,14 @@ import pytest
 from PIL import Image
 
 
-def write_video(path, frames, codec="ffv1", rotation=0, **options):
+def write_video(path, frames, codec="ffv1", rotation=0, pixels="yuv420p", **options):
     """`frames` are (count, H, W, 3) in BGR. The default codec loses nothing."""
     av = pytest.importorskip("av", reason="no PyAV; install the video extra")
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, 25, options)
         encoder = stream.codec_context
         encoder.height, encoder.width = frames.shape[1:3]
-        encoder.pix_fmt = "bgr0" if codec == "ffv1" else "yuv420p"
+        encoder.pix_fmt = "bgr0" if codec == "ffv1" else pixels
         if rotation and not hasattr(stream, "set_display_rotation"):
             pytest.skip("this PyAV cannot write a turned video")
         if rotation:
