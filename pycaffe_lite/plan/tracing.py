@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import weakref
 from collections.abc import Hashable, Sequence
 from types import SimpleNamespace
@@ -79,7 +80,8 @@ class TracedPass:
         """Adds to the params' diffs, and returns the bottoms'."""
         node, self._ctx.param_diffs = self._node, param_diffs
         if node.layer.is_view:
-            return [top_diffs[0].reshape(node.bottom_shapes[0])]
+            terms = (diff.reshape(node.bottom_shapes[0]) for diff in top_diffs)
+            return [functools.reduce(operator.add, terms)]
         wanted = zip(node.inputs, node.bottom_shapes)
         diffs = [self._blank(shape) if value.has_gradient else None for value, shape in wanted]
         bottoms, tops, given = map(_read_only, (self.bottoms, self.tops, top_diffs))

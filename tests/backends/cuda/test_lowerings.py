@@ -56,6 +56,8 @@ GENERATED = {
     "PROD": OTHER + one("Eltwise", "eltwise_param { operation: PROD }", "a b"),
     "MAX": OTHER + one("Eltwise", "eltwise_param { operation: MAX }", "a b"),
     "weighted SUM": OTHER + one("Eltwise", "eltwise_param { coeff: [2, -1] }", "a b"),
+    "Split into one reader": layer("Split", "a", "s t u")
+    + one("Eltwise", "eltwise_param { coeff: [2, -1, 3] }", "s t u"),
     "Axpy": GATE + OTHER + layer("Axpy", "g a b", "s") + one("ReLU", "", "s"),
     "gate": GATE + layer("Flatten", "g", "f") + one("Scale", "scale_param { axis: 0 }", "a f"),
     "Scale of pixels": one("Scale", "scale_param { axis: 2 num_axes: 2 bias_term: true }"),
@@ -234,7 +236,7 @@ ACTIVATIONS = {
 def test_inference_puts_any_elementwise_activation_into_the_convolution(name, groups, limit):
     layers = conv("a", "c", f"num_output: 16 group: {groups} kernel_size: 3") + ACTIVATIONS[name]
     net = check(layers + conv("r", "y", "num_output: 8 kernel_size: 1"), limit, training=False)
-    assert "generated" not in own_kernels(net)
+    assert not [name for name in step_names(net) if name.endswith("generated")]
 
 
 @pytest.mark.parametrize("kind", ["ShuffleChannel", "Softmax", "Bias"])
@@ -242,7 +244,7 @@ def test_what_is_not_elementwise_stays_out_of_the_convolution(kind, limit):
     options = "shuffle_channel_param { group: 2 }" * (kind == "ShuffleChannel")
     layers = conv("a", "c", "num_output: 16 kernel_size: 3") + layer("TanH", "c", "t")
     layers += layer(kind, "t", "r", options) + conv("r", "y", "num_output: 8 kernel_size: 1")
-    assert "generated" in own_kernels(check(layers, limit, training=False))
+    assert "t: generated" in step_names(check(layers, limit, training=False))
 
 
 @pytest.mark.parametrize("kind", ["Convolution", "Deconvolution"])

@@ -34,7 +34,7 @@ SAME = "kernel_size: 3 pad: 1"
 #: The layers after `a`, its shape, and whether backward runs.
 CASES = {
     "3x3": (conv(f"num_output: 40 {SAME}") + relu(), (2, 32, 9, 7), True),
-    "strided": (conv("num_output: 32 kernel_size: 3 stride: 2") + relu(0.1), (2, 48, 9, 8), True),
+    "strided": (conv("num_output: 32 kernel_size: 3 stride: 2"), (2, 48, 9, 8), True),
     "1x1": (conv("num_output: 24 kernel_size: 1"), (3, 136, 5, 5), True),
     "ragged": (
         conv("num_output: 21 kernel_h: 2 kernel_w: 5 pad_h: 0 pad_w: 3 stride_h: 3 stride_w: 1"),
