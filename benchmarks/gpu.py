@@ -37,7 +37,8 @@ CORPUS_PEERS = {
 #: Each precision, and the next wider one.
 WIDER = {"tf32": "fp32", "bf16": "tf32", "fp16": "tf32"}
 PEERS = {"compiled": "`torch.compile` in a CUDA graph", "graph": "PyTorch in a CUDA graph"}
-PRELOADED = ["torch._inductor.compile_fx", "cupy", "benchmarks.torch_peer", "benchmarks.gpu_duel"]
+#: None of these may open the card, since the jobs' processes are forked from the one that has them.
+PRELOADED = ["cupy", "benchmarks.torch_peer", "benchmarks.gpu_duel"]
 
 
 def shipped_duels() -> list[Duel]:
