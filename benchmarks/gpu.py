@@ -66,6 +66,13 @@ def corpus_duels(folders: Iterable[Path], every: int) -> list[Duel]:
     return training + [Duel(net, tuple(CORPUS_PEERS), ("tf32", "fp16")) for net in nets]
 
 
+def _mixed(duels: list[Duel]) -> list[Duel]:
+    """Training takes the most time and memory, so it starts early but is spread out."""
+    training, others = ([d for d in duels if d.workload.training == t] for t in (True, False))
+    turns = itertools.zip_longest(training, others[::2], others[1::2])
+    return [duel for turn in turns for duel in turn if duel]
+
+
 def _ratio(pair: list[Timing]) -> float:
     return pair[1].ms / pair[0].ms
 
@@ -110,10 +117,13 @@ def corpus_tables(outcomes: dict[Duel, Outcome]) -> list[str]:
             f"{min(values):.2f}x to {max(values):.2f}x", sum(ratio < 1 for ratio in values), worst,
         ]  # fmt: skip
 
+    def own(outcome: Outcome) -> dict[str, Timing]:
+        return outcome.own | {pairing[0]: pair[0] for pairing, pair in outcome.times.items()}
+
     precisions = ["fp32", *WIDER]
     ordered = sorted(outcomes.items(), key=lambda item: _ratio(item[1].times["bf16", "compiled"]))
     rows = [
-        [duel.workload, *(o.own.get(name, "") for name in precisions)]
+        [duel.workload, *(own(o).get(name, "") for name in precisions)]
         + [cell(o, pairing) for pairing in CORPUS_PEERS]
         for duel, o in ordered
     ]
@@ -171,9 +181,9 @@ def main(argv: list[str] | None = None) -> None:
     duels = (duels + [duel for duel in shipped_duels() if wanted(f"shipped {duel}")])[
         first - 1 :: step
     ]
-    duels.sort(key=lambda duel: not duel.workload.training)  # they take longest
     os.environ |= {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
-    outcomes = side_by_side(fight, duels, settings.core_count(), PRELOADED)
+    outcomes = side_by_side(fight, _mixed(duels), settings.core_count(), PRELOADED)
+    outcomes = {duel: outcomes[duel] for duel in duels if duel in outcomes}
     published = {duel: o for duel, o in outcomes.items() if isinstance(duel.workload, Published)}
     shipped = {duel: outcome for duel, outcome in outcomes.items() if duel not in published}
     parts = (corpus_tables(published) if published else []) + shipped_tables(shipped)

@@ -5,6 +5,7 @@ Many such processes run side by side, because `torch.compile` takes minutes.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import gc
 import sys
@@ -47,7 +48,7 @@ class Outcome:
     differences: dict[Pairing, float] = field(default_factory=dict)
     #: Ours, then PyTorch's. The kind may also be `eager` or `upload`.
     times: dict[Pairing, list[Timing]] = field(default_factory=dict)
-    #: Ours in each precision.
+    #: Ours in each precision, if the duel has more of them.
     own: dict[str, Timing] = field(default_factory=dict)
     mebibytes: tuple[int, int] = (0, 0)
 
@@ -117,9 +118,14 @@ def fight(duel: Duel, turns: Turns) -> Outcome:
     our_bytes = cupy.get_default_memory_pool().used_bytes() + sum(p.total_bytes() for p in pools)
     cupy.get_default_memory_pool().free_all_blocks()
 
-    for (precision, kind), peer in peers.items():
+    def timed(*pair: Callable[[int], object]) -> list[Timing]:
+        return time_in_turn(pair, steps=[steps_for(side, seconds) for side in pair])
+
+    seconds = 0.03 if work.training else 0.01
+    while peers:  # one at a time, so that sixteen such processes fit the card
+        (precision, kind), peer = peers.popitem()
         peer.load_libraries()
-        with turns.card():
+        with turns.card() if kind != "default" else contextlib.nullcontext():
             theirs = np.concatenate(peer.outputs(peer.first_results()), axis=None)
             torch.cuda.empty_cache()
         outcome.differences[precision, kind] = _distance(results[precision], theirs)
@@ -128,26 +134,25 @@ def fight(duel: Duel, turns: Turns) -> Outcome:
                 torch.cuda.reset_peak_memory_stats()
                 outcome.times[precision, "eager"] = time_in_turn([runs[precision], peer.run], 3, 3)
                 outcome.mebibytes = our_bytes >> 20, torch.cuda.max_memory_allocated() >> 20
+            torch.cuda.empty_cache()
         if kind == "compiled":
             peer.compile()
         peer.record()
         torch.cuda.empty_cache()
-
-    gc.collect()
-    gc.freeze()  # so that each later collection is quick
-    with turns.alone():
-        every = {**runs, **{pairing: peer.run for pairing, peer in peers.items()}}
-        counts = [steps_for(run, 0.04 if work.training else 0.012) for run in every.values()]
-        times = dict(zip(every, time_in_turn(list(every.values()), steps=counts)))
-        outcome.own = {precision: times[precision] for precision in sides}
-        outcome.times |= {pairing: [times[pairing[0]], times[pairing]] for pairing in peers}
-        for (precision, _), peer in peers.items() if duel.uploads else ():
-            batch = sides[precision].net.blobs["data"].data.copy()
-            pair = (
-                functools.partial(runs[precision], data=batch),
-                functools.partial(peer.run, batch=batch),
-            )
-            outcome.times[precision, "upload"] = time_in_turn(pair, steps=steps_for(pair[0]))
+        gc.collect()
+        gc.freeze()  # so that each later collection is quick
+        with turns.alone():
+            outcome.times[precision, kind] = timed(runs[precision], peer.run)
+            if duel.uploads:
+                batch = sides[precision].net.blobs["data"].data.copy()
+                outcome.times[precision, "upload"] = timed(
+                    functools.partial(runs[precision], data=batch),
+                    functools.partial(peer.run, batch=batch),
+                )
+            if duel.more_precisions and not peers:
+                outcome.own = dict(zip(runs, timed(*runs.values())))
+        peer.release()
+        torch.cuda.empty_cache()
     print(
         f"{time.monotonic() - start:.0f} s:", work, outcome, file=sys.stderr, flush=True
     )  # progress, as the tables take minutes

@@ -124,4 +124,6 @@ class Ours:
         """The loss of the first step, or all the outputs in a row."""
         self.run(1)
         outputs = [self.net.blobs[name].data for name in self.net.outputs]
-        return np.concatenate(outputs, axis=None) if len(outputs) > 1 else outputs[0].copy()
+        if self.solver or len(outputs) == 1:
+            return np.array(sum(outputs))
+        return np.concatenate(outputs, axis=None)
