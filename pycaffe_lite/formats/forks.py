@@ -426,8 +426,9 @@ _VIDEO = [
         "flownet2",
         "FlowNet 2 (lmb-freiburg/flownet2)",
         signs="l1_loss_param ChannelNorm Correlation Downsample FlowWarp Resample",
-        lacks="""Accum Correlation1D CustomData DataAugmentation FLOReader FLOWriter
-            FlowAugmentation GenerateAugmentationParameters LpqLoss single_direction""",
+        lacks="""Accum Correlation1D CustomData FLOReader FlowAugmentation
+            GenerateAugmentationParameters LpqLoss single_direction coeff_schedule_param
+            augmentation_param.crop_width augmentation_param.crop_height""",
         machinery={"LayerParameter": "reshape_every_iter"},
         meanings={"L1Loss": "that sum, in which a NaN counts as no error"},
         marks="FlowWarpLayer CorrelationLayer",

@@ -21,6 +21,7 @@ _LAYER_PATHS = {
     "transform_param": ["mean_file"],
     "video_data_param": ["source", "root_folder"],
     "window_data_param": ["source", "root_folder"],
+    "writer_param": ["file", "folder"],
 }
 _RESULT_PATHS = ["output_directory", "label_map_file", "name_size_file"]
 

@@ -17,6 +17,7 @@ from pycaffe_lite.formats import caffe_pb2 as pb
 if TYPE_CHECKING:
     from pycaffe_lite.data.batch import Batch
     from pycaffe_lite.data.sampling import Place
+    from pycaffe_lite.formats.blobs import StoredBlob
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,10 @@ class Layer:
     def works_without_weights(self, bottoms: Sequence[Shape]) -> bool:
         """Whether, as it was filled, it equals the other forks' layers that store no blobs."""
         return False
+
+    def adapt_weights(self, stored: dict[int, StoredBlob]) -> dict[int, StoredBlob]:
+        """What it takes of a file's blobs, by position, if a fork stores others than we keep."""
+        return stored
 
     def infer_shapes(self, bottoms: Sequence[Shape]) -> list[Shape]:
         """The shape of each top. Raises ShapeError if the bottoms do not fit."""

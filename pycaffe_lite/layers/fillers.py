@@ -100,6 +100,16 @@ def _bilinear(filler: pb.FillerParameter, shape: Shape, rng: np.random.Generator
     return np.full(shape, np.outer(tent, tent), np.float32)
 
 
+def _diagonal(filler: pb.FillerParameter, shape: Shape, rng: np.random.Generator) -> HostArray:
+    """Output c is `diag_val[c]`, or 1, times the mean of input c's window (FlowNet 2)."""
+    outputs, inputs = (*shape, 1, 1)[:2]
+    values = np.zeros((outputs, inputs, math.prod(shape[2:])), np.float32)
+    own = np.arange(min(outputs, inputs))
+    factors = np.concatenate([filler.diag_val, np.ones(len(own))])[own]
+    values[own, own] = factors[:, None] / values.shape[2]
+    return values.reshape(shape)
+
+
 def _fan(filler: pb.FillerParameter, shape: Shape) -> float:
     """n. Caffe takes axis 0 for outputs and axis 1 for inputs, whatever the layer's own order."""
     count = math.prod(shape)
@@ -132,4 +142,5 @@ _FILLERS: dict[str, Callable[[pb.FillerParameter, Shape, np.random.Generator], H
     "xavier": _xavier,
     "msra": _msra,
     "bilinear": _bilinear,
+    "diagonal": _diagonal,
 }

@@ -130,6 +130,10 @@ FORKS_LAYERS = [
     ("Tiling", "tiling_param { tile_dim: 2 }", [MAP]),
     ("Reshape", "reshape_param { pixelshuffler: 2 }", [MAP]),
     ("NegSquare", "", [MAP]),
+    *(
+        ("DataAugmentation", f"augmentation_param {{ mean_per_pixel: false {mean} }}", [MAP[:, :3]])
+        for mean in ("recompute_mean: 1", "mean: [1, 2, 3]")
+    ),
     ("ExpMax", "expmax_param { base: 2 scale: 0.5 }", [MAP]),
     ("FocalLoss", "", [VECTORS, CLASSES]),
     ("FocalLoss", "focal_loss_param { type: ONEADDP }", [VECTORS, CLASSES]),

@@ -145,6 +145,13 @@ def test_refinedets_first_stage():
     assert assert_agrees(net, export_model(net), **inputs)["y"].shape[2] > 2
 
 
+@pytest.mark.parametrize("mean", ["recompute_mean: 9", "mean: [1, 2, 3]"])
+def test_flownets_mean(mean):
+    text = layer("DataAugmentation", f"augmentation_param {{ mean_per_pixel: false {mean} }}")
+    net = make_net(text, x=(1, 3, 4, 5))
+    assert_agrees(net, export_model(net), x=normal(2, 3, 4, 5))
+
+
 STATISTICS = "bbox_reg_param { bbox_mean: [0, 0.1, 0, 0] bbox_std: [0.1, 0.1, 0.2, 0.2] }"
 LIMITS = "fg_thr: 0.1 min_size: 12 max_nms_num: 90 max_post_nms_num: 25"
 ANCHORS = "field_w: [14, 30] field_h: [20, 24]"
