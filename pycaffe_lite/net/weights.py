@@ -61,7 +61,7 @@ def _match(graph: Graph, path: PathLike) -> list[tuple[Blob, StoredBlob]]:
         if node is None:
             log.detail(f"Ignoring source layer {printable(source.name)}")
             continue
-        theirs = source.by_position()
+        theirs = node.layer.adapt_weights(source.by_position())
         ours = {  # an HDF5 file has a shared blob under its owner alone
             position: blob
             for position, blob in enumerate(node.layer.blobs)
