@@ -95,6 +95,8 @@ class Evaluation:
         self.names: Sequence[str] = earlier.names if earlier else self._read_names(source)
         self.batches = math.ceil(len(self.names) / self._batch_size)
         self.tally, self._seen = Tally(), 0
+        # While a view is held, no pass fuses the blob away, only to be replayed for it.
+        self._view = self._scores.data
 
     def _read_names(self, source: Node) -> Sequence[str]:
         layer = source.layer

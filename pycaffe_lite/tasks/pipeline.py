@@ -65,10 +65,12 @@ def in_batches(
     inputs: Inputs,
     watched: Sequence[str],
     most: int | None = None,
+    inner: Sequence[str] = (),
 ) -> Generator[list[Item]]:
     """Feeds the input `blob` images of one size. Item i of a pass is row i of the `watched` blobs.
 
-    A net that would not keep the images of a batch apart gets them singly.
+    A net that would not keep the images of a batch apart gets them singly. `inner` names the blobs
+    that will be read besides the outputs.
     """
     backend = runtime.current_backend()
     batcher = Batcher(preparation, on_card=not backend.is_host)
@@ -89,13 +91,18 @@ def in_batches(
                 with backend.active():
                     ahead = backend.send(cast(RawImages, coming[0]))
             if any(item.error is None for item in items):
-                net.forward()
+                _forward(net, inner)
             delivery.wait()
             yield items
 
 
 def one_by_one(
-    net: Net, blob: str, preparation: Preparation, inputs: Inputs, fit: Callable[[Size], Size]
+    net: Net,
+    blob: str,
+    preparation: Preparation,
+    inputs: Inputs,
+    fit: Callable[[Size], Size],
+    inner: Sequence[str] = (),
 ) -> Generator[list[Item]]:
     """Feeds each image at the size that `fit` gives for its own. `fit` may set other inputs."""
     means = preparation.mean.mean(axis=(1, 2), keepdims=True)
@@ -117,12 +124,21 @@ def one_by_one(
                 item = item._replace(size=pixels.shape[:2])
                 try:
                     delivery = _fill(net, blob, batcher.single(pixels, fit(item.size), workspace))
-                    net.forward()
+                    if inner:
+                        net.reshape()
+                    _forward(net, inner)
                     delivery.wait()
                 except MemoryError:
                     problem = f"memory ran out for {item.path}, of {np.prod(item.size):,} pixels"
                     item = item._replace(error=f"{printable(problem)}; run it at a smaller size")
             yield [item]
+
+
+def _forward(net: Net, inner: Sequence[str]) -> None:
+    """A blob whose view is held is written. Others may be fused away, and cost a second pass."""
+    views = [net.blobs[name].data for name in inner]
+    net.forward()
+    del views
 
 
 def _fill(net: Net, blob: str, images: RawImages, sent: Delivery | None = None) -> Delivery:

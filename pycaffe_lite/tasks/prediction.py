@@ -101,11 +101,13 @@ class Predictor:
     ) -> Generator[list[tuple[Item, Prediction]]]:
         """Each pass's images, of which there are at `most` so many, with what they give."""
         net, names = self._net, [*self.arrays, *filter(None, [self.picture])]
+        blob, preparation = self._input, self._preparation
+        inner = [name for name in names if name not in net.outputs]
         if self.is_free:
             fit = functools.lru_cache(256)(self._fit)
-            passes = pipeline.one_by_one(net, self._input, self._preparation, inputs, fit)
+            passes = pipeline.one_by_one(net, blob, preparation, inputs, fit, inner)
         else:
-            passes = pipeline.in_batches(net, self._input, self._preparation, inputs, names, most)
+            passes = pipeline.in_batches(net, blob, preparation, inputs, names, most, inner)
         nothing = Prediction(None, {})
         for items in passes:
             yield [

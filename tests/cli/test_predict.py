@@ -12,6 +12,7 @@ from PIL import Image
 
 from pycaffe_lite import TEST, Net
 from pycaffe_lite.data.video import open_video
+from pycaffe_lite.engine.checkpoint import Record
 from tests.support.small_nets import layer
 from tests.support.training import ROOT
 from tests.support.videos import noise, write_video
@@ -152,6 +153,13 @@ def test_named_blobs_whose_shape_would_vary_run_at_the_nets_size(predict):
     assert np.array_equal(np.load("out/___a_b.npy"), 2 * (data := np.load("out/data.npy")))
     assert data.shape == (3, 3, 8, 8)
     assert data[1:, :, 0, 0].tolist() == [[220, 20, 20]] * 2
+
+
+@pytest.mark.parametrize("flags", ["", "-size net -batch_size 1"])
+def test_an_inner_blob_takes_no_second_pass(predict, monkeypatch, flags):
+    monkeypatch.setattr(Record, "replay", None)
+    predict(EMBEDDER + layer("ReLU", "pool5", "a") + layer("TanH", "a", "b"), f"-blob a {flags}")
+    assert np.load("out/a.npy").shape == (2, 3)
 
 
 def test_memory_data_counts_as_an_input(predict, caffe):
