@@ -26,7 +26,8 @@ def video_writer(path: str, rate: Fraction | None) -> Iterator[Callable[[Pixels]
     """Gives a function that adds a BGR frame. The file appears when the block ends."""
     import av
 
-    rate = (rate or _USUAL_RATE).limit_denominator(1001)
+    rate = Fraction(rate.numerator, rate.denominator) if rate else _USUAL_RATE  # PyAV has its own
+    rate = rate.limit_denominator(1001)
     try:
         with (
             atomic_write(path) as temporary,
@@ -37,7 +38,7 @@ def video_writer(path: str, rate: Fraction | None) -> Iterator[Callable[[Pixels]
 
             def add(pixels: Pixels) -> None:
                 if not stream.codec_context.is_open:
-                    _set_up(stream, pixels.shape[0], pixels.shape[1], rate)
+                    _set_up(stream.codec_context, pixels.shape[0], pixels.shape[1], rate)
                 frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "bgr24")
                 container.mux(stream.encode(frame))
 
@@ -48,11 +49,11 @@ def video_writer(path: str, rate: Fraction | None) -> Iterator[Callable[[Pixels]
         raise DataError(None, printable(problem)) from None
 
 
-def _set_up(stream: Any, height: int, width: int, rate: Fraction) -> None:
-    stream.height, stream.width, stream.pix_fmt = height, width, "yuv420p"
-    if stream.codec_context.name == "mpeg4":
-        stream.bit_rate = int(_BITS_A_PIXEL * height * width * rate)
+def _set_up(encoder: Any, height: int, width: int, rate: Fraction) -> None:
+    encoder.height, encoder.width, encoder.pix_fmt = height, width, "yuv420p"
+    if encoder.name == "mpeg4":
+        encoder.bit_rate = int(_BITS_A_PIXEL * height * width * rate)
         return
-    stream.options = {"crf": _CONSTANT_RATE_FACTOR}
+    encoder.options = {"crf": _CONSTANT_RATE_FACTOR}
     if height % 2 or width % 2:  # H.264 can halve only the colours of even sizes
-        stream.pix_fmt = "yuv444p"
+        encoder.pix_fmt = "yuv444p"
