@@ -13,10 +13,10 @@ from pycaffe_lite.layers import layer_types
 from pycaffe_lite.layers.activations import Elementwise
 from pycaffe_lite.layers.base import REGISTRY, HostLayer, Layer, SourceLayer
 from pycaffe_lite.layers.forks.roi_pooling import RegionLayer
-from tests.support import goldens
+from tests.support import full_nets, goldens
 from tests.support.onnx_models import export_model, onnxruntime, run_model
 from tests.support.small_exports import CONVOLUTION, FORK_CASES, PLAIN_CASES, layer, make_net
-from tests.support.weights import generator
+from tests.support.weights import fill_weights, generator
 
 # isort: split
 from pycaffe_lite.backends import sessions
@@ -111,6 +111,15 @@ def test_tails_constant_maps_nan_and_infinity(name, runs):
             assert_alike(actual[blob], expected[blob], is_elementwise)
 
 
+@pytest.mark.parametrize("settings", ["", "mvn_param { across_channels: true }"])
+def test_mvn_does_not_magnify_another_engines_rounding(settings):
+    caffe.set_engine("auto")
+    zoom = layer("Interp", "interp_param { zoom_factor: 3 }", tops="z")
+    net, blank = make_net(zoom + layer("MVN", settings, "z"), x=SHAPE), np.full(SHAPE, 0.7)
+    results = [net.forward(x=blank)["y"].copy() for _ in range(PATIENCE + 2)]
+    np.testing.assert_array_equal(results[-1], results[0])
+
+
 def test_the_cases_have_every_layer_that_is_handed_over():
     """Those that take labels, indices or regions, or that run on the host, always stay on NumPy."""
     convert.form_of(OnnxBuilder, Layer)
@@ -138,15 +147,16 @@ def test_exported_models_have_the_same_formulas(kind):
 
 
 @pytest.mark.parametrize("case", goldens.find_cases(), ids=lambda case: case.name)
-def test_real_caffes_values_in_a_later_pass(case):
+def test_real_caffes_values_in_a_later_pass(case, runs):
     """Most records are of a TRAIN net, which gives what a TEST net does unless it keeps state."""
     caffe.set_engine("auto")
-    net, (given, expected, _) = case.load(caffe.Net), case.read_record()
-    if not case.directives.keys() & {"phase", "level", "stages"}:
-        recorded, net = net, caffe.Net(str(case.path), caffe.TEST)
-        nodes = recorded._graph.nodes
-    else:
-        nodes = net._graph.nodes
+    recorded, (given, expected, _) = case.load(caffe.Net), case.read_record()
+    file, state = recorded._definition
+    file.message.force_backward = False  # which would keep every pass on NumPy
+    net = caffe.Net(file.message, caffe.TEST, level=state.level, stages=state.stage)
+    nodes = recorded._graph.nodes
+    if state.phase == caffe.TEST:
+        nodes = [node for node in nodes if any(node.changed_by_forward)]
     if any(
         any(n.changed_by_forward) or n.layer.spec.include or n.layer.spec.exclude for n in nodes
     ):
@@ -157,6 +167,31 @@ def test_real_caffes_values_in_a_later_pass(case):
     for name, values in results.items():
         if not case.skips(f"data {name}"):
             assert goldens.relative_error(values, expected[f"data {name}"]) < goldens.TOLERANCE
+    graph = net._graph
+    stays = (
+        n.layer.is_view or _belongs_to_numpy(n) or obstacle(graph, n)
+        for n in graph.nodes
+        if n.inputs
+    )
+    assert runs or all(stays)
+
+
+@pytest.mark.parametrize(
+    "case", [case for case in full_nets.MODEL_CASES if case.phase == "TEST"], ids=lambda c: c.name
+)
+def test_real_caffes_values_of_whole_models_in_a_later_pass(case, runs):
+    caffe.set_engine("auto")
+    net = caffe.Net(
+        full_nets.with_input(full_nets.read_definition(caffe, case.path), case.shape), caffe.TEST
+    )
+    fill_weights(net)
+    net.blobs["data"].data[...] = generator("data").normal(size=case.shape)
+    for _ in range(PATIENCE + 1):
+        prob = net.forward()["prob"]
+    assert runs
+    expected = goldens.read_arrays(case.record_path)[0]["data prob"]
+    error = goldens.relative_error(full_nets.sample(prob, case.BLOB_SAMPLES), expected)
+    assert error < full_nets.BLOB_TOLERANCE
 
 
 def open_sessions(net):

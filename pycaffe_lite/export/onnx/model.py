@@ -12,6 +12,7 @@ import onnxruntime
 from numpy.typing import NDArray
 from onnx import helper
 
+from pycaffe_lite.core.arrays import Array
 from pycaffe_lite.core.errors import DefinitionError, Where, printable
 from pycaffe_lite.export.choices import counted_axis
 from pycaffe_lite.export.convert import convert
@@ -22,15 +23,19 @@ from pycaffe_lite.export.sizes import Sizes, shape_of
 from pycaffe_lite.export.tensors import Tensor
 from pycaffe_lite.formats import wire
 from pycaffe_lite.graph.dag import Graph, Node, Value
+from pycaffe_lite.layers.mvn import MVN
 
 #: Old enough for most readers, and the first whose Softmax works along a single axis.
 OPSET = 13
 #: Protocol Buffers cannot hold more. A little is left for the operators.
 MOST_WEIGHT_BYTES = 2**31 - 2**24
-#: With `for_speed`, the name of a last output, which is finite unless a NaN may have been lost.
+#: With `for_speed`, the name of a last output, which is finite unless a NaN may have been lost,
+#: or rounding errors magnified.
 WATCH = "watch"
 #: In ONNX Runtime, these may give a number where NumPy gives NaN.
 _LOSE_NAN = {"MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin", "ArgMax", "TopK", "Resize"}
+#: A map is flat if its standard deviation is below this share of its mean.
+_FLAT = 1e-3
 
 
 class Model(NamedTuple):
@@ -71,7 +76,7 @@ def build_model(part: Part, sizes: Sizes, for_speed: bool = False) -> Model:
     ends = {name: tensors[value] for name, value in part.outputs.items()}
     operators.shorten_gates(b, (end.name for end in ends.values()))
     if for_speed:
-        ends[WATCH] = _watch(b)
+        ends[WATCH] = _watch(b) + _watch_flat_maps(part, tensors)
 
     computed = {name for node in b.nodes for name in node.output}
     renames: dict[str, str] = {}
@@ -114,6 +119,20 @@ def _watch(b: OnnxBuilder) -> Tensor:
         # This pooling reads a map in the layout that the convolution before it has left.
         x = b.apply("GlobalAveragePool", Tensor(b, name)) if "Pool" in kind else Tensor(b, name)
         total = total + b.apply("ReduceSum", x, keepdims=0)
+    return total
+
+
+def _watch_flat_maps(part: Part, tensors: Mapping[Value, Tensor]) -> Array:
+    """NaN if an MVN meets a map so flat that it would blow its rounding errors up towards 1."""
+    total: Array = 0.0
+    for node in part.nodes:
+        if isinstance(node.layer, MVN) and node.layer.normalize_variance:
+            (bottom,), start = node.inputs, 1 if node.layer.across_channels else 2
+            axes = list(range(start, rank := len(shape_of(part.graph, bottom))))
+            if axes:
+                mean = (x := tensors[bottom]).mean(axes, keepdims=True)
+                variance = ((spread := x - mean) * spread).mean(axes, keepdims=True)
+                total = total + np.sqrt(variance - _FLAT**2 * mean * mean).sum(list(range(rank)))
     return total
 
 
