@@ -9,8 +9,10 @@ import numpy as np
 from pycaffe_lite.core.arrays import HostArray
 from pycaffe_lite.export.onnx.model import open_session, runtime_errors
 from pycaffe_lite.export.part import Part
+from pycaffe_lite.layers.base import Layer
 from pycaffe_lite.layers.forks.boxes import overlaps
 from pycaffe_lite.layers.forks.detection_output import Detector
+from pycaffe_lite.layers.softmax import Softmax
 
 #: Two detections of one class are the same from this overlap on, as in PASCAL VOC's scoring.
 _SAME_OBJECT = 0.5
@@ -25,15 +27,18 @@ def drift(part: Part, exact: bytes, rough: bytes, batches: Iterable[HostArray]) 
         with runtime_errors(part.graph.where):
             results = [session.run(None, dict.fromkeys(part.inputs, batch)) for session in sessions]
         for rows, layer, *pair in zip(figures, layers, *results):
-            rows.append(_match(layer, *pair) if isinstance(layer, Detector) else _subtract(*pair))
+            rows.append(
+                _match(layer, *pair) if isinstance(layer, Detector) else _subtract(layer, *pair)
+            )
     for name, layer, rows in zip(part.outputs, layers, figures):
         *sums, largest = np.transpose(rows)
         if isinstance(layer, Detector):
             found, kept, now = (int(column.sum()) for column in sums)
-            yield (
-                f"{name} keeps {kept} of its {found} detections, and has {now} in all; their "
-                f"scores moved by {largest.max():.3g} at most"
-            )
+            line = f"{name} keeps {kept} of its {found} detections, and has {now} in all; "
+            if found:
+                yield f"{line}their scores moved by {largest.max():.3g} at most"
+            else:
+                yield f"{line}that proves nothing, so quantise on images that show its objects"
             continue
         errors, sizes, same = (column.mean() for column in sums)
         line = f"{name} moved by {np.sqrt(errors / max(sizes, 1e-30)):.2%} in L2 norm"
@@ -41,13 +46,18 @@ def drift(part: Part, exact: bytes, rough: bytes, batches: Iterable[HostArray]) 
         yield line if np.isnan(same) else f"{line}; its top class stayed the same in {same:.1%}"
 
 
-def _subtract(exact: HostArray, rough: HostArray) -> list[float]:
+def _subtract(layer: Layer, exact: HostArray, rough: HostArray) -> list[float]:
     """The squares of the error and of the values, the share of top classes that stay, and the
     largest error. Of a list of regions, the rows that both have count."""
     if exact.shape != rough.shape:
         exact, rough = exact[: len(rough)], rough[: len(exact)]
-    has_classes = exact.ndim > 1 and exact.shape[1] > 1 and exact.size
-    same = np.mean(exact.argmax(1) == rough.argmax(1)) if has_classes else np.nan
+    # Three axes are a list of boxes or of steps, and only a Softmax tells that they have classes.
+    is_softmax = isinstance(layer, Softmax)
+    axis = layer.spec.softmax_param.axis if is_softmax else 1
+    has_classes = (
+        (is_softmax or exact.ndim not in (0, 1, 3)) and exact.shape[axis] > 1 and exact.size
+    )
+    same = np.mean(exact.argmax(axis) == rough.argmax(axis)) if has_classes else np.nan
     error = np.abs(exact - rough, dtype=np.float64)
     return [np.sum(error**2), np.sum(np.square(exact, dtype=float)), same, error.max(initial=0)]
 
