@@ -7,6 +7,9 @@ from pathlib import Path
 import caffe
 from tests.support.weights import fill_weights
 
+#: The packages that the running test has gone without. tests/export/conftest.py then skips it.
+MISSED = set()
+
 
 def make_net(layers, **shapes):
     tops = " ".join(f'top: "{name}"' for name in shapes)
@@ -21,6 +24,7 @@ def make_net(layers, **shapes):
 def run_in_pytorch(net, inputs):
     """A list with the outputs of the net's module, or none without the packages that it imports."""
     if not find_spec("torch"):
+        MISSED.add("torch")
         return []
     from tests.support.torch_modules import export_module, run_module
 
@@ -30,6 +34,7 @@ def run_in_pytorch(net, inputs):
         except ModuleNotFoundError as error:
             if error.name != "torchvision":
                 raise
+    MISSED.add("torchvision")
     return []
 
 
