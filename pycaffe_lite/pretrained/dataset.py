@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pycaffe_lite.core import log
 from pycaffe_lite.core.errors import DataError, Where, printable, suggestion
-from pycaffe_lite.pretrained.layouts import find_splits
+from pycaffe_lite.pretrained.layouts import find_splits, splits_inside
 from pycaffe_lite.pretrained.photos import Skipped, copy_readable, find_images
 
 #: Without a validation folder, one image in so many of each class is held out for testing.
@@ -73,11 +73,7 @@ def _copy(
             problem = f"it has {len(paths)} readable image(s); a class needs {needs} on"
             raise DataError(Where(str(images / name)), problem)
     if validation is None:
-        mixed = [
-            random.Random(i).sample(paths, len(paths)) for i, paths in enumerate(classes.values())
-        ]
-        train = [[path for at, path in enumerate(paths) if at % _HELD_OUT] for paths in mixed]
-        test = [paths[::_HELD_OUT] for paths in mixed]
+        train, test = splits_inside(classes.values(), skipped) or _hold_out(classes.values())
         return Dataset(list(classes), Split("images/", train), Split("images/", test))
     held = _classes(validation, [output, images], folder / "validation", size, skipped)
     for name in sorted(held.keys() - classes.keys()):
@@ -87,6 +83,12 @@ def _copy(
         raise DataError(Where(str(validation)), f"it has no readable image in a class; {_ADVICE}")
     test = [held.get(name, []) for name in classes]
     return Dataset(list(classes), Split("images/", [*classes.values()]), Split("validation/", test))
+
+
+def _hold_out(classes: Collection[list[Path]]) -> tuple[list[list[Path]], list[list[Path]]]:
+    mixed = [random.Random(i).sample(paths, len(paths)) for i, paths in enumerate(classes)]
+    train = [[path for at, path in enumerate(paths) if at % _HELD_OUT] for paths in mixed]
+    return train, [paths[::_HELD_OUT] for paths in mixed]
 
 
 def _classes(

@@ -12,6 +12,8 @@ from pycaffe_lite.formats.definitions import read_net, read_solver
 from pycaffe_lite.pretrained.finetuning import SOLVER, SUBFOLDER
 from pycaffe_lite.pretrained.resnet import ARCHITECTURES
 from pycaffe_lite.pretrained.store import DEFINITION
+from pycaffe_lite.solver import catalog
+from pycaffe_lite.solver.snapshots import weights_beside
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,7 @@ class ModelFolder:
     is_fine_tuned: bool
 
     def weights(self) -> Path:
-        """Of a fine-tuned model, the snapshot of the run's end, or else the furthest one."""
+        """Of a fine-tuned model, the snapshot of the latest run's end, or else its furthest."""
         if not self.is_fine_tuned:
             title = read_net(self.path / DEFINITION).message.name
             for arch in ARCHITECTURES.values():
@@ -31,12 +33,19 @@ class ModelFolder:
         prefix = Path(solver.snapshot_prefix)
         pattern = re.compile(re.escape(prefix.name) + r"_iter_(\d+)\.caffemodel(\.h5)?")
         # An absolute prefix may name the place where the folder once was.
-        paths = [*prefix.parent.glob("*"), *self.path.glob("*")]
+        paths = [*_files_beside(prefix), *_files_beside(self.path / prefix.name)]
         found = {int(match[1]): path for path in paths if (match := pattern.fullmatch(path.name))}
         if not found:
             command = printable(f"caffe train {shlex.quote(str(self.path / SOLVER))}")
             raise WeightsError(Where(str(self.path)), f"it has no snapshot yet; run {command}")
         return found.get(solver.max_iter) or found[max(found)]
+
+
+def _files_beside(prefix: Path) -> list[Path]:
+    """Those in its folder, but for the weights that an earlier run has left."""
+    states = catalog.entries(str(prefix))
+    earlier = {Path(weights_beside(s.state)) for s in states if s.generation < states[0].generation}
+    return [path for path in prefix.parent.glob("*") if path not in earlier]
 
 
 def open_folder(path: Path) -> ModelFolder:

@@ -15,6 +15,7 @@ from pycaffe_lite.pretrained.photos import HIDDEN, Skipped
 _TRAINING = {"train", "training", "trainval"}
 _VALIDATION = {"val", "valid", "validation", "validate", "dev", "eval", "evaluation"}
 _TESTING = {"test", "testing"}
+_SHOWN = 8
 _WORD = re.compile(r"([A-Z]+(?![a-z])|[A-Z]?[a-z]+?)(?:set|data)?(?![a-z])")
 
 
@@ -32,18 +33,15 @@ def find_splits(
     training = _named(folders, _TRAINING)
     held = [*_named(folders, _VALIDATION), *_named(folders, _TESTING)]
     if not training or not (held or len(folders) == 1):
+        if not validation:
+            _check_twins(folders, has_split_name=bool(training or held))
         return images, validation
     train = _unwrapped(training[0])
     classes = {folder.name for folder in _folders(train, besides)}
     if not classes and not {*folders} <= {*training, *held}:  # trains and test tubes, say
         return images, validation
     if len(training) > 1 or not classes:
-        raise DataError(
-            Where(str(training[0].parent)),
-            f"its folders ({printable(', '.join(folder.name for folder in folders))}) look like "
-            "the splits of a set; name one that has a folder of images for each class with "
-            "-images, and another with -validation",
-        )
+        raise _like_splits(folders)
     # A challenge's test images have no classes.
     labelled = (f for f in held if classes & {each.name for each in _folders(_unwrapped(f))})
     chosen = None if validation else next(labelled, None)
@@ -53,6 +51,56 @@ def find_splits(
     validation = _unwrapped(chosen) if chosen else validation
     log.info(printable(f"Training on {train}, and testing on {validation or 'a fifth of it'}"))
     return train, validation
+
+
+def splits_inside(
+    classes: Collection[list[Path]], skipped: Skipped
+) -> tuple[list[list[Path]], list[list[Path]]] | None:
+    """Each class's images to train and to test on, if they lie as in {cat,dog}/{train,val}."""
+    train, test, unused = [], [], []
+    for paths in classes:
+        folders = sorted({Path(*path.parts[:2]) for path in paths if path.parts[2:]})
+        held = [*_named(folders, _VALIDATION), *_named(folders, _TESTING)][:1]
+        training = [folder for folder in _named(folders, _TRAINING) if folder not in held]
+        if not (training and held):
+            return None
+        train.append([path for path in paths if Path(*path.parts[:2]) in training])
+        test.append([path for path in paths if Path(*path.parts[:2]) in held])
+        unused += sorted({*paths} - {*train[-1], *test[-1]})
+    for path in unused:
+        skipped.add("image(s) beside the splits in use", path)
+    return train, test
+
+
+def _check_twins(folders: list[Path], has_split_name: bool) -> None:
+    """Folders that all hold the same folders may be splits of any name, as in {a,b}/{cat,dog}."""
+    inner = [_folders(folder) for folder in folders]
+    names = {tuple(each.name for each in own) for own in inner}
+    if len(folders) < 2 or len(names) > 1 or len(inner[0]) < 2 or _named(inner[0], _TRAINING):
+        return
+    if has_split_name:
+        raise _like_splits(
+            folders, ". If they are classes, rename the one that sounds like a split"
+        )
+    log.warning(
+        printable(
+            f"The classes are taken to be {_listed(folders)}, but each holds {_listed(inner[0])}. "
+            "If those are the classes, name one split with -images, and another with -validation"
+        )
+    )
+
+
+def _like_splits(folders: list[Path], advice: str = "") -> DataError:
+    return DataError(
+        Where(str(folders[0].parent)),
+        f"its folders ({printable(_listed(folders))}) look like the splits of a set; name one "
+        "that has a folder of images for each class with -images, and another with -validation"
+        + advice,
+    )
+
+
+def _listed(folders: list[Path]) -> str:
+    return ", ".join(folder.name for folder in folders[:_SHOWN]) + ", ..." * (len(folders) > _SHOWN)
 
 
 def _folders(parent: Path, besides: Collection[Path] = ()) -> list[Path]:

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from pycaffe_lite.core import log
 from pycaffe_lite.core.errors import DataError
 from pycaffe_lite.pretrained.dataset import gather
 from pycaffe_lite.pretrained.photos import Skipped
@@ -39,6 +40,8 @@ def gathered(tmp_path, monkeypatch):
         ("train/* test", None),
         ("train/* test/unknown", None),
         ("train/*", None),
+        ("*/train */val */test", "val"),
+        ("*/Training */Testing", "Testing"),
     ],
 )
 def test_a_split_set(gathered, folders, tested):
@@ -61,7 +64,23 @@ def test_a_class_may_be_called_train(gathered, folders):
     assert gathered(folders).classes == [folder.split("/")[0] for folder in folders.split()]
 
 
-@pytest.mark.parametrize("folders", ["train val", "train_a/* train_b/* val/*"])
+@pytest.mark.parametrize(
+    "folders",
+    [
+        "train val",
+        "train_a/* train_b/* val/*",
+        "val/* test/*",
+        "train/* holdout/*",
+        "learn/* test/*",
+    ],
+)
 def test_splits_never_become_classes(gathered, folders):
     with pytest.raises(DataError, match=r"look like the splits of a set.*-validation"):
         gathered(folders)
+
+
+def test_folders_that_hold_the_same_folders_are_pointed_out(gathered, monkeypatch):
+    said = []
+    monkeypatch.setattr(log, "warning", said.append)
+    assert gathered("*/indoors */outdoors").classes == ["cat", "dog"]
+    assert "each holds indoors, outdoors" in said[0]
