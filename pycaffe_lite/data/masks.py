@@ -125,7 +125,7 @@ def _largest_stored(image: Any) -> int:
 def _palette_numbers(image: Image) -> NDArray[Any]:
     """The indices, unless the palette is only how the file holds a grey image.
 
-    GIF and BMP have no other way to, and a PNG optimiser makes a palette of just the levels in use.
+    GIF has no other way to, and an optimiser makes a palette of just the levels in use.
     A person's palette of greys has entries to spare, or climbs evenly from black to a bright grey.
     """
     indices = np.asarray(image.getchannel(0) if image.mode == "PA" else image)
@@ -133,7 +133,7 @@ def _palette_numbers(image: Image) -> NDArray[Any]:
     if len(colors) <= indices.max() or (colors != colors[:, :1]).any():
         return indices
     levels = colors[:, 0]
-    if image.format in ("PNG", "TIFF"):
+    if image.format != "GIF":
         used = np.unique(indices)
         listed = np.trim_zeros(levels, "b").astype(int)  # some writers pad with black
         steps = np.diff(listed)
