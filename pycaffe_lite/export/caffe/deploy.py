@@ -233,7 +233,8 @@ def _predictions(
 def _is_metric(entry: _Entry) -> bool:
     """Whether it scores its first bottom, or writes that to a file."""
     kind = entry.spec.type
-    return kind.lower().endswith(("accuracy", "evaluate")) or kind in ("HDF5Output", "MatWrite")
+    writers = "HDF5Output", "MatWrite", "FLOWriter"
+    return kind.lower().endswith(("accuracy", "evaluate")) or kind in writers
 
 
 def _reached(entries: list[_Entry], blobs: set[str]) -> set[str]:
