@@ -164,7 +164,7 @@ def _open(
     net, deploy = load_deploy(model, args, [])
     if net.params and not model.weights:
         raise UsageError(f"name the weights of {path}: -weights FILE")
-    return CaffeSide(net, deploy, select)
+    return CaffeSide(net, deploy, select, planned=bool(place and (args.gpu or args.engine)))
 
 
 def _plain_cpu() -> str:

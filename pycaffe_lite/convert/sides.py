@@ -36,10 +36,10 @@ class Side(Protocol):
 
 
 class CaffeSide:
-    """A net, with a function that chooses its device."""
+    """A net, with a function that chooses its device. Unless `planned`, it runs layer by layer."""
 
-    def __init__(self, net: Net, deploy: Deploy, select: Callable[[], str]) -> None:
-        self._net, self._select = net, select
+    def __init__(self, net: Net, deploy: Deploy, select: Callable[[], str], planned: bool) -> None:
+        self._net, self._select, self._planned = net, select, planned
         self._part = select_part(net._graph, deploy.outputs)
         self.precision = select()
         self.inputs, self.outputs = net.inputs, deploy.outputs
@@ -71,7 +71,7 @@ class CaffeSide:
 
     def run(self, inputs: Mapping[str, HostArray], names: Collection[str]) -> dict[str, HostArray]:
         self._select()
-        run_net(self._net, inputs)
+        run_net(self._net, inputs, self._planned)
         # An input counts as it was given, even if a layer then changes it in place.
         return {name: inputs.get(name, self._net.blobs[name].storage.peek()) for name in names}
 
