@@ -12,6 +12,7 @@ from pycaffe_lite.cli.outputs import checked_output
 from pycaffe_lite.cli.tool import run_tool
 from pycaffe_lite.core import log
 from pycaffe_lite.data.detection.converter import write_image_sizes
+from pycaffe_lite.formats.files import keep_other_kind
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -31,6 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _measure(args: argparse.Namespace) -> None:
     checked_output(args.output, [Path(name) for name in (args.list, args.name_id_file) if name])
+    keep_other_kind(args.output, ".txt")
     with reporting("Measuring", 1000) as report:
         count = write_image_sizes(args.root, args.list, args.output, args.name_id_file, report)
     log.info(f"Processed {count} files.")

@@ -15,7 +15,9 @@ from pycaffe_lite.core import log
 from pycaffe_lite.core.errors import printable
 from pycaffe_lite.formats import definitions
 from pycaffe_lite.formats.definitions import NetFile, SolverFile
-from pycaffe_lite.formats.files import read_bytes, write_bytes
+from pycaffe_lite.formats.files import keep_other_kind, read_bytes, write_bytes
+
+_ENDINGS = {"text": (".prototxt", ".txt"), "binary": (".caffemodel",)}
 
 
 def net_text(argv: Sequence[str] | None = None) -> int:
@@ -45,6 +47,8 @@ def _upgrade(
 ) -> int:
     def work(args: argparse.Namespace) -> None:
         message = read(args.source).message
+        if args.target.resolve() != args.source.resolve():
+            keep_other_kind(args.target, *_ENDINGS[form])
         if form == "text":
             _keep_comments(args.source, args.target)
         write(args.target, message)

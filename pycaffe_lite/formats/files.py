@@ -24,6 +24,11 @@ MAX_PROTOTXT_BYTES = 2**28
 #: Room for a list of twenty million images.
 MAX_LIST_BYTES = 2**31
 _CHUNK_BYTES = 2**20
+#: Endings that say what a file holds.
+_TELLING_ENDINGS = {
+    ".binaryproto", ".caffemodel", ".h5", ".jpg", ".ldb", ".mdb", ".npy", ".onnx", ".png",
+    ".prototxt", ".py", ".safetensors", ".solverstate", ".txt",
+}  # fmt: skip
 
 
 def path_name(path: PathLike) -> str:
@@ -64,6 +69,17 @@ def _read_stream(file: BinaryIO, limit: int) -> bytes | None:
             return None
         content.write(chunk)
     return content.getvalue()
+
+
+def keep_other_kind(path: PathLike, *endings: str) -> None:
+    """Refuses to replace a file whose ending says that it is of another kind than these."""
+    name = path_name(path)
+    ending = os.path.splitext(name)[1].lower()
+    if ending in _TELLING_ENDINGS - {*endings} and os.path.isfile(name) and os.path.getsize(name):
+        raise FormatError(
+            Where(name),
+            f"this file would be replaced by one of another kind; name a {endings[0]} file",
+        )
 
 
 @contextlib.contextmanager

@@ -30,6 +30,7 @@ from pycaffe_lite.net import batches, display, pickling
 from pycaffe_lite.net.arguments import as_names, fit_to_blob, read_arguments
 from pycaffe_lite.net.input_diffs import ZeroDiffWarning
 from pycaffe_lite.net.params import Params
+from pycaffe_lite.net.requests import Requests
 from pycaffe_lite.net.turns import holding_buffers, taking_turns
 from pycaffe_lite.net.weights import load_weights, save_weights, share_weights
 from pycaffe_lite.parallel.group import Link
@@ -86,6 +87,7 @@ class Net:
         self._callbacks: dict[str, list[LayerCallback]] = {}
         self._zero_diffs = ZeroDiffWarning(self._graph)
         self._builder_thread = threading.current_thread()
+        self._requests = Requests(self._graph)
 
     # The net's parts.
 
@@ -197,8 +199,9 @@ class Net:
         span = self._named_span(start, end)
         names = self.outputs if end is None else self._graph.nodes[span.stop - 1].tops
         results = self._named_blobs([*names, *as_names(blobs)])
+        fitted = self._fitted(inputs, self.inputs, "inputs") if inputs else []
+        self._requests.note(span, fitted, threading.current_thread() is not self._builder_thread)
         if inputs:
-            fitted = self._fitted(inputs, self.inputs, "inputs")
             if not self._callbacks:
                 self._engine.release_checkpoints(span)
             for blob, values in fitted:
@@ -217,11 +220,12 @@ class Net:
         """Runs backward from the layer `start` down to `end`, after setting `output_diffs`.
 
         Returns views of the diffs of the inputs (with `end`, of that layer's bottoms) and `diffs`.
-        Any thread but the one that built the net gets copies.
+        Any thread but the one that built the net gets copies, for its own last `forward`.
         """
         span = self._named_span(end, start)
         names = self.inputs if end is None else self._graph.nodes[span.start].bottoms
         results = self._named_blobs([*names, *as_names(diffs)])
+        self._requests.go_back(self._run_forward)
         if output_diffs:
             for blob, values in self._fitted(output_diffs, self.outputs, "outputs"):
                 blob.storage.store(values, diff=True)
@@ -319,7 +323,7 @@ class Net:
 
     @holding_buffers
     def __getstate__(self) -> dict[str, Any]:
-        made = {"_graph", "_engine", "_callbacks", "_zero_diffs", "_builder_thread"}
+        made = {"_graph", "_engine", "_callbacks", "_zero_diffs", "_builder_thread", "_requests"}
         state = {k: v for k, v in vars(self).items() if k not in made and not hasattr(Net, k)}
         return {**state, "_packed": pickling.pack_blobs(self._graph)}
 

@@ -114,10 +114,10 @@ def test_a_palette_gives_indices_even_where_its_colours_are_grey(ending, classes
         ((0, 12, 15, 255), [0, 12, 15, 255]),
     ],
 )
-def test_a_palette_of_greys(levels, expected):
-    assert (
-        read(with_palette(PATTERN, greys(*levels)), "m.png") == np.take(expected, PATTERN)
-    ).all()
+@pytest.mark.parametrize("ending", ["png", "tif", "bmp"])
+def test_a_palette_of_greys(ending, levels, expected):
+    image = with_palette(PATTERN, greys(*levels))
+    assert (read(image, f"m.{ending}") == np.take(expected, PATTERN)).all()
 
 
 def test_classes_that_only_alpha_shows():

@@ -15,6 +15,7 @@ TEXT = """input: "x" input_shape { dim: [50, 300] }
 layer { name: "ip" type: "InnerProduct" bottom: "x" top: "h"
         inner_product_param { num_output: 300 weight_filler { value: 1 } } }
 layer { name: "r" type: "ReLU" bottom: "h" top: "y" }"""
+DROPOUT = 'layer { name: "d" type: "Dropout" bottom: "y" top: "y" }'
 ONES = np.ones((50, 300), np.float32)
 
 
@@ -114,3 +115,28 @@ def test_a_workers_rank_is_not_the_main_threads():
     caffe.set_solver_count(4)
     assert together(lambda: caffe.set_solver_rank(3) or ranks.current_shard()) == [(3, 4)]
     assert [ranks.current_shard(), *together(ranks.current_shard)] == [(0, 4), (0, 4)]
+
+
+def test_a_thread_runs_backward_on_its_own_forward_pass(device):
+    net = caffe.Net(f"{TEXT} {DROPOUT} force_backward: true", caffe.TEST)
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        first.submit(net.forward, x=ONES).result()
+        second.submit(net.forward, x=-ONES).result()
+        slopes = [
+            pool.submit(net.backward, y=ONES).result()["x"].mean() for pool in (first, second)
+        ]
+        assert slopes == [300, 0]
+
+        with pytest.raises(caffe.DataError, match="another thread ran forward"):
+            first.submit(net.backward, y=ONES).result()
+        first.submit(net.forward, x=ONES).result()
+        assert net.backward(y=ONES)["x"].mean() == 300  # the builder's follows the last of all
+
+
+def test_a_pass_that_cannot_be_repeated_is_not_taken_for_another_threads():
+    net = caffe.Net(f"{TEXT} {DROPOUT} force_backward: true", caffe.TRAIN)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(net.forward, x=ONES).result()
+        net.forward(x=-ONES)
+        with pytest.raises(caffe.DataError, match="another thread ran forward"):
+            pool.submit(net.backward, y=ONES).result()
