@@ -26,15 +26,20 @@ class Mutex:
         self._locks = sorted({*self._locks, *other._locks}, key=id)
 
     def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        locks = self._locks
-        with locks[0]:
-            return (
-                function(*arguments)
-                if len(locks) == 1
-                else _holding(locks[1:], function, arguments)
-            )
+        return holding(self._locks, function, arguments)
 
 
-def _holding(locks: Sequence[Any], function: Callable[..., Result], arguments: Any) -> Result:
-    with locks[0]:
-        return function(*arguments) if len(locks) == 1 else _holding(locks[1:], function, arguments)
+def holding(locks: Sequence[Any], function: Callable[..., Result], arguments: Any = ()) -> Result:
+    """Calls `function` with these RLocks taken, and frees them wherever Ctrl-C lands.
+
+    In Python 3.14, `with` leaves a lock taken if Ctrl-C comes just as it is entered.
+    """
+    lock = locks[0]
+    try:
+        lock.acquire()
+        return function(*arguments) if len(locks) == 1 else holding(locks[1:], function, arguments)
+    finally:
+        try:  # noqa: SIM105, since Ctrl-C could land in `suppress`
+            lock.release()
+        except RuntimeError:  # the wait for it was interrupted
+            pass

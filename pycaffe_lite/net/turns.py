@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from pycaffe_lite.core.memory import with_synced_views
+from pycaffe_lite.core.mutex import holding
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -16,8 +17,8 @@ def taking_turns(method: Method) -> Method:
 
     @functools.wraps(method)
     def call(self: Any, /, *arguments: Any, **named: Any) -> Any:
-        with self._graph.turn:
-            return with_synced_views(method, self, *arguments, **named)
+        work = functools.partial(with_synced_views, method, self, *arguments, **named)
+        return holding((self._graph.turn,), work)
 
     return cast(Method, call)
 

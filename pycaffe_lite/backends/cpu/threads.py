@@ -20,6 +20,7 @@ import numpy as np
 
 from pycaffe_lite.core import settings
 from pycaffe_lite.core.arrays import Array
+from pycaffe_lite.core.mutex import holding
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -64,10 +65,10 @@ class _Job:
         self._waiting = list(enumerate(items))[::-1]
         self._results: list[Any] = [None] * len(items)
         self._error: BaseException | None = None
-        self._helpers: list[threading.Lock] = []
+        self._helpers: list[Any] = []
 
     def help(self) -> None:
-        busy = threading.Lock()
+        busy = threading.RLock()
         with busy:
             self._helpers.append(busy)  # before taking an item, so that `finish` waits for it
             try:
@@ -88,8 +89,7 @@ class _Job:
         """Waits for the helpers that are at work, and never for one that has yet to wake up."""
         self._waiting.clear()
         for busy in self._helpers:
-            with busy:
-                pass
+            holding((busy,), lambda: None)
 
     def _work(self) -> None:
         while True:
@@ -108,19 +108,22 @@ class _Team:
     """
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
         self.blas_users: set[int] = set()
         self.blas_limit: Any = None
         self._jobs: SimpleQueue[_Job] = SimpleQueue()
         self._size = 0
 
     def offer(self, job: _Job, helpers: int) -> None:
-        with self.lock, contextlib.suppress(RuntimeError):  # without threads, the caller does all
+        holding((self.lock,), self._grow, (helpers,))
+        for _ in range(min(helpers, self._size)):
+            self._jobs.put(job)
+
+    def _grow(self, helpers: int) -> None:
+        with contextlib.suppress(RuntimeError):  # without threads, the caller does all
             while self._size < helpers:
                 threading.Thread(target=self._serve, name="pycaffe-lite-cpu", daemon=True).start()
                 self._size += 1
-        for _ in range(min(helpers, self._size)):
-            self._jobs.put(job)
 
     def _serve(self) -> None:
         np.seterr(all="ignore")
@@ -147,19 +150,24 @@ if hasattr(os, "register_at_fork"):
 def serial_blas() -> Iterator[None]:
     team = _team
     me = threading.get_ident()  # and not a count, which Ctrl-C could leave too high for good
+
+    def enter() -> None:
+        if not team.blas_users:
+            count()  # which must see BLAS's own setting
+            team.blas_limit = team.blas_limit or _blas().limit(limits=1)
+        team.blas_users.add(me)
+
+    def leave() -> None:
+        team.blas_users.discard(me)
+        if team.blas_limit and not team.blas_users:
+            team.blas_limit.restore_original_limits()
+            team.blas_limit = None
+
     try:
-        with team.lock:
-            if not team.blas_users:
-                count()  # which must see BLAS's own setting
-                team.blas_limit = team.blas_limit or _blas().limit(limits=1)
-            team.blas_users.add(me)
+        holding((team.lock,), enter)
         yield
     finally:
-        with team.lock:
-            team.blas_users.discard(me)
-            if team.blas_limit and not team.blas_users:
-                team.blas_limit.restore_original_limits()
-                team.blas_limit = None
+        holding((team.lock,), leave)
 
 
 def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
