@@ -13,6 +13,7 @@ from pycaffe_lite.core import log
 from pycaffe_lite.data.converters import compute_mean
 from pycaffe_lite.data.problems import missing
 from pycaffe_lite.formats.blobs import write_blob
+from pycaffe_lite.formats.files import keep_other_kind
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -31,6 +32,7 @@ def _compute(args: argparse.Namespace) -> None:
     folder = os.path.dirname(args.output or "")
     if folder and not os.path.isdir(folder):  # before the long part
         raise missing("folder", folder)
+    keep_other_kind(args.output or "", ".binaryproto")
     with reporting("Averaging", 10_000) as report:
         mean, count = compute_mean(args.db, report)
     log.info(f"Processed {count} files.")
