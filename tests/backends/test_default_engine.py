@@ -112,12 +112,16 @@ def test_tails_constant_maps_nan_and_infinity(name, runs):
 
 
 @pytest.mark.parametrize("settings", ["", "mvn_param { across_channels: true }"])
-def test_mvn_does_not_magnify_another_engines_rounding(settings):
+def test_mvn_does_not_magnify_another_engines_rounding(settings, runs, monkeypatch):
     caffe.set_engine("auto")
     zoom = layer("Interp", "interp_param { zoom_factor: 3 }", tops="z")
     net, blank = make_net(zoom + layer("MVN", settings, "z"), x=SHAPE), np.full(SHAPE, 0.7)
     results = [net.forward(x=blank)["y"].copy() for _ in range(PATIENCE + 2)]
     np.testing.assert_array_equal(results[-1], results[0])
+    assert runs
+
+    monkeypatch.setattr(type(net.layers[-1]), "forward", None)  # other maps need no NumPy
+    assert net.forward(x=generator("x").normal(size=SHAPE))["y"].std() == pytest.approx(1)
 
 
 def test_the_cases_have_every_layer_that_is_handed_over():

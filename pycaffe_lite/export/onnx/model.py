@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -34,7 +35,7 @@ MOST_WEIGHT_BYTES = 2**31 - 2**24
 WATCH = "watch"
 #: In ONNX Runtime, these may give a number where NumPy gives NaN.
 _LOSE_NAN = {"MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin", "ArgMax", "TopK", "Resize"}
-#: A map is flat if its standard deviation is below this share of its mean.
+#: A map is flat if its standard deviation is below this share of its first value.
 _FLAT = 1e-3
 
 
@@ -76,7 +77,7 @@ def build_model(part: Part, sizes: Sizes, for_speed: bool = False) -> Model:
     ends = {name: tensors[value] for name, value in part.outputs.items()}
     operators.shorten_gates(b, (end.name for end in ends.values()))
     if for_speed:
-        ends[WATCH] = _watch(b) + _watch_flat_maps(part, tensors)
+        ends[WATCH] = _watch(b) + _watch_flat_maps(b, part, tensors)
 
     computed = {name for node in b.nodes for name in node.output}
     renames: dict[str, str] = {}
@@ -122,17 +123,20 @@ def _watch(b: OnnxBuilder) -> Tensor:
     return total
 
 
-def _watch_flat_maps(part: Part, tensors: Mapping[Value, Tensor]) -> Array:
+def _watch_flat_maps(b: OnnxBuilder, part: Part, tensors: Mapping[Value, Tensor]) -> Array:
     """NaN if an MVN meets a map so flat that it would blow its rounding errors up towards 1."""
+    # By tensor, the last root up to it. In MVN that is the deviation, which is dear to take again.
+    roots, root = {}, ""
+    for step in b.nodes:
+        roots[step.output[0]] = root = step.output[0] if step.op_type == "Sqrt" else root
     total: Array = 0.0
     for node in part.nodes:
         if isinstance(node.layer, MVN) and node.layer.normalize_variance:
-            (bottom,), start = node.inputs, 1 if node.layer.across_channels else 2
-            axes = list(range(start, rank := len(shape_of(part.graph, bottom))))
-            if axes:
-                mean = (x := tensors[bottom]).mean(axes, keepdims=True)
-                variance = ((spread := x - mean) * spread).mean(axes, keepdims=True)
-                total = total + np.sqrt(variance - _FLAT**2 * mean * mean).sum(list(range(rank)))
+            (bottom,), (top,), start = node.inputs, node.outputs, 2 - node.layer.across_channels
+            if math.prod((shape := shape_of(part.graph, bottom))[start:]) > 1:
+                first = tensors[bottom][(*[slice(None)] * start, *[slice(1)] * len(shape[start:]))]
+                deviation = Tensor(b, roots[tensors[top].name]).reshape(-1)
+                total = total + np.sqrt(deviation - _FLAT * np.abs(first.reshape(-1))).sum(0)
     return total
 
 
