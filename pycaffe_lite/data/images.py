@@ -231,13 +231,13 @@ def check_encoding(extension: str) -> None:
         )
 
 
-def encode_image(pixels: Pixels, extension: str) -> bytes:
-    """A file of a grey or BGR image, with OpenCV's default quality."""
+def encode_image(pixels: Pixels, extension: str, **metadata: object) -> bytes:
+    """A file of a grey or BGR image, with OpenCV's default quality and Pillow's `metadata`."""
     from PIL import Image
 
     check_encoding(extension)
     file_format, options = _ENCODERS[extension.lower()]
     file = io.BytesIO()
     image = Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels[:, :, ::-1])
-    image.save(file, file_format, **options)
+    image.save(file, file_format, **options, **metadata)
     return file.getvalue()

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pycaffe_lite.core.errors import DataError, printable
 from pycaffe_lite.tasks.inputs import Inputs, is_video
+from pycaffe_lite.tasks.signature import is_result
 from pycaffe_lite.tasks.video_writer import CONTAINERS
 
 
@@ -83,6 +84,9 @@ def prepare(output: str, targets: Sequence[str], inputs: Inputs, others: Iterabl
     for source in [*inputs.paths, *map(str, others)] if existing else ():
         if clash := existing.get(_identity(source) or ""):
             raise _refusal(f"writing {clash} would destroy an input; name another -output")
+    for target in existing.values() if folders else ():  # nobody has named these files
+        if os.path.isfile(target) and os.path.getsize(target) and not is_result(target):
+            raise _refusal(f"{target} is no earlier run's result; move it, or name another -output")
     for folder in folders:
         os.makedirs(folder, exist_ok=True)
 

@@ -13,6 +13,7 @@ import numpy as np
 from pycaffe_lite.core.errors import DataError, printable
 from pycaffe_lite.data.images import Pixels
 from pycaffe_lite.formats.files import atomic_write
+from pycaffe_lite.tasks.signature import SIGNATURE
 
 #: FFmpeg's name for the container of each ending. Each has its usual codec.
 CONTAINERS = {".mp4": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm", ".avi": "avi"}
@@ -34,6 +35,7 @@ def video_writer(path: str, rate: Fraction | None) -> Iterator[Callable[[Pixels]
             open(temporary, "wb") as file,
             av.open(file, "w", CONTAINERS[Path(path).suffix.lower()]) as container,
         ):
+            container.metadata["comment"] = SIGNATURE
             stream: Any = container.add_stream(container.default_video_codec, rate)
 
             def add(pixels: Pixels) -> None:

@@ -20,6 +20,7 @@ from pycaffe_lite.data.images import Pixels, encode_image
 from pycaffe_lite.data.workers import THREAD_PREFIX
 from pycaffe_lite.formats.files import atomic_write, write_bytes
 from pycaffe_lite.tasks.inputs import Inputs, Item
+from pycaffe_lite.tasks.signature import SIGNATURE
 from pycaffe_lite.tasks.video_writer import video_writer
 
 if TYPE_CHECKING:
@@ -83,9 +84,12 @@ def _in_color(picture: Pixels | Image) -> Pixels:
 
 
 def _encoded(picture: Pixels | Image, path: str) -> bytes:
+    from PIL.PngImagePlugin import PngInfo
+
+    (info := PngInfo()).add_text("Comment", SIGNATURE)
     if isinstance(picture, np.ndarray):
-        return encode_image(picture, os.path.splitext(path)[1][1:])
-    picture.save(file := io.BytesIO(), "PNG")
+        return encode_image(picture, os.path.splitext(path)[1][1:], pnginfo=info, comment=SIGNATURE)
+    picture.save(file := io.BytesIO(), "PNG", pnginfo=info)
     return file.getvalue()
 
 

@@ -13,6 +13,7 @@ from PIL import Image
 from pycaffe_lite import TEST, Net
 from pycaffe_lite.data.video import open_video
 from pycaffe_lite.engine.checkpoint import Record
+from pycaffe_lite.tasks.signature import is_result
 from tests.support.small_nets import layer
 from tests.support.training import ROOT
 from tests.support.videos import noise, write_video
@@ -182,6 +183,19 @@ def test_no_result_replaces_another(predict):
     assert all(Image.open(photo).size == Image.open(result).size for photo, result in pairs)
 
 
+@pytest.mark.parametrize(
+    ("body", "name"),
+    [(SEGMENTER, "wide.png"), (SAME, "wide.png"), (EMBEDDER, "pool5.txt"), (EMBEDDER, "pool5.npy")],
+)
+def test_only_an_earlier_result_is_replaced(predict, body, name):
+    predict(body)
+    predict(body)
+    Image.new("L", (2, 2)).save(path := Path("out", name), "TIFF")
+    own = path.read_bytes()
+    assert "is no earlier run's result" in predict(body, status=1).err
+    assert path.read_bytes() == own
+
+
 @pytest.mark.parametrize("link", [os.link, os.symlink])
 def test_no_result_replaces_an_input(predict, link):
     before = Path("photos/noise.png").read_bytes()
@@ -219,6 +233,13 @@ def test_a_video_becomes_a_video(predict, ending, size):
     predict(SAME, f"-output same.{ending}", "clip.mkv")
     assert (video := open_video(f"same.{ending}")).rate == 25
     assert abs(np.stack(list(video)) - frames.astype(int)).mean() < 6
+    assert is_result(f"same.{ending}")
+    assert not is_result("clip.mkv")
+
+
+def test_a_jpeg_is_known_for_a_result(predict):
+    predict(SAME, "-output same.jpg", "photos/wide.png")
+    assert is_result("same.jpg")
 
 
 def test_videos_among_photos(predict, caffe):
