@@ -1,5 +1,6 @@
 """A batch has the values that `Preparation.apply` gives each image, wherever it is resized."""
 
+import os
 from contextlib import closing
 from dataclasses import replace
 
@@ -73,6 +74,7 @@ def test_the_cards_kernel_gives_pillows_bytes(photos, any_gpu):
     check_the_inputs(photos, PREPARATIONS["centre"])
 
 
+@pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="no os.memfd_create")
 def test_processes_give_sizes_and_errors_too(photos, monkeypatch):
     monkeypatch.setattr(decoders, "process_count", lambda: 2)
     monkeypatch.setattr(decoders, "_LEAST_IMAGES", 0)
