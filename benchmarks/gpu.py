@@ -107,7 +107,7 @@ def shipped_tables(outcomes: dict[Duel, Outcome]) -> list[str]:
 def corpus_tables(outcomes: dict[Duel, Outcome]) -> list[str]:
     def cell(outcome: Outcome, pairing: Pairing) -> str:
         pair, mark = outcome.times[pairing], "" if outcome.agrees(pairing) else " (results differ)"
-        return f"{pair[1].ms:#.3g} **{_ratio(pair):.2f}x**{mark}"
+        return f"{str(pair[1]).split()[0]} **{_ratio(pair):.2f}x**{mark}"
 
     def mean(pairing: Pairing) -> list[object]:
         ratios = {duel.workload: _ratio(o.times[pairing]) for duel, o in outcomes.items()}
