@@ -24,7 +24,7 @@ from pycaffe_lite.cli.models import add_source
 from pycaffe_lite.core import log
 from pycaffe_lite.core.errors import printable
 from pycaffe_lite.formats.scratch import scratch_folder
-from pycaffe_lite.pretrained import dataset, finetuning, resnet, store
+from pycaffe_lite.pretrained import finetuning, resnet, store
 from pycaffe_lite.pretrained.photos import Skipped
 
 #: The net halves an image five times, and a batch of the largest already takes gigabytes.
@@ -98,19 +98,16 @@ def _check_flags(args: argparse.Namespace) -> None:
 
 
 def _set_up(folder: Path, arch: resnet.Architecture, args: argparse.Namespace) -> None:
-    size, skipped = args.size or resnet.SIZE, Skipped()
+    skipped = Skipped()
+    request = finetuning.Request(
+        arch, args.images, args.validation, args.output, args.size, args.epochs
+    )
     log.info(printable(f"Checking the images in {args.images}"))
     try:
-        data = dataset.gather(args.images, args.validation, args.output, folder, size, skipped)
+        finetuning.set_up(folder, request, skipped)
     finally:
         skipped.report()
-    finetuning.write_setup(folder, arch, data, size, args.epochs)
-    store.write_lines(folder / "skipped.txt", skipped.lines())
-    log.info(
-        f"Found {len(data.train) + len(data.test)} images of {len(data.classes)} classes: "
-        f"{len(data.train)} to train on and {len(data.test)} to test on. "
-        f"Skipped {len(skipped.lines())}, listed in skipped.txt."
-    )
+    store.write_lines(folder / finetuning.SKIPPED, skipped.lines())
 
 
 def _install(new: Path, target: Path) -> None:

@@ -7,12 +7,14 @@ import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from pycaffe_lite.core import log
 from pycaffe_lite.core.errors import DataError, Where, printable, suggestion
 from pycaffe_lite.pretrained.layouts import find_splits, splits_inside
 from pycaffe_lite.pretrained.photos import Skipped, copy_readable, find_images
 
+Item = TypeVar("Item")
 #: Without a validation folder, one image in so many of each class is held out for testing.
 _HELD_OUT = 5
 _CLASSES_SHOWN = 50
@@ -73,7 +75,7 @@ def _copy(
             problem = f"it has {len(paths)} readable image(s); a class needs {needs} on"
             raise DataError(Where(str(images / name)), problem)
     if validation is None:
-        train, test = splits_inside(classes.values(), skipped) or _hold_out(classes.values())
+        train, test = splits_inside(classes.values(), skipped) or hold_out(classes.values())
         return Dataset(list(classes), Split("images/", train), Split("images/", test))
     held = _classes(validation, [output, images], folder / "validation", size, skipped)
     for name in sorted(held.keys() - classes.keys()):
@@ -85,7 +87,8 @@ def _copy(
     return Dataset(list(classes), Split("images/", [*classes.values()]), Split("validation/", test))
 
 
-def _hold_out(classes: Collection[list[Path]]) -> tuple[list[list[Path]], list[list[Path]]]:
+def hold_out(classes: Collection[list[Item]]) -> tuple[list[list[Item]], list[list[Item]]]:
+    """Of each list, those to train on, and a fifth to test on. It is the same in every run."""
     mixed = [random.Random(i).sample(paths, len(paths)) for i, paths in enumerate(classes)]
     train = [[path for at, path in enumerate(paths) if at % _HELD_OUT] for paths in mixed]
     return train, [paths[::_HELD_OUT] for paths in mixed]

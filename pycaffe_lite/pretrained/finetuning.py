@@ -1,19 +1,25 @@
-"""Writes the lists, nets and solver that fine-tune a model on a dataset."""
+"""Writes the nets and the solver that fine-tune a classifier, and what other tasks share."""
 
 from __future__ import annotations
 
+import itertools
 import math
+from dataclasses import dataclass
 from pathlib import Path
 
+from pycaffe_lite.core import log
+from pycaffe_lite.data.orientation import View
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.pretrained import resnet
-from pycaffe_lite.pretrained.dataset import Dataset
+from pycaffe_lite.pretrained.dataset import Dataset, gather
+from pycaffe_lite.pretrained.photos import Skipped
 from pycaffe_lite.pretrained.resnet import Architecture
 from pycaffe_lite.pretrained.store import DEFINITION, LABELS, write_definition, write_lines
 
 #: The new files go here, beside those of the original model.
 SUBFOLDER = "finetune"
 SOLVER, TRAINING_NET = "solver.prototxt", "train_val.prototxt"
+SKIPPED = "skipped.txt"
 EPOCHS, LEAST_ITERATIONS = 5, 60
 _BATCH = 16
 #: How many times a run tests and snapshots.
@@ -35,12 +41,53 @@ _AUGMENTATION = {
 }
 
 
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for. None leaves the choice to the task."""
+
+    arch: Architecture
+    images: Path
+    validation: Path | None
+    #: The model's folder, which may lie inside `images`.
+    output: Path
+    size: int | None
+    epochs: int | None
+    #: How the labelling tool showed turned photos, where their labels do not tell.
+    drawn_on: View | None = None
+
+
+def set_up(folder: Path, request: Request, skipped: Skipped) -> None:
+    """Fills `folder`, which will be moved into the model's, for a classifier."""
+    size = request.size or resnet.SIZE
+    data = gather(request.images, request.validation, request.output, folder, size, skipped)
+    write_setup(folder, request.arch, data, size, request.epochs)
+    report_split(len(data.classes), len(data.train), len(data.test), skipped)
+
+
+def report_split(classes: int, train: int, test: int, skipped: Skipped) -> None:
+    log.info(
+        f"Found {train + test} images of {classes} classes: {train} to train on and {test} to "
+        f"test on. Skipped {len(skipped.lines())}, listed in {SKIPPED}."
+    )
+
+
+def dividing_batch(images: int, most: int = _BATCH) -> int:
+    """A batch that divides the test images, so that a test sees each of them once."""
+    return max(n for n in range(1, most + 1) if images % n == 0)
+
+
+def freeze_before(net: pb.NetParameter, first_trained: str) -> None:
+    """The layers before this one keep their weights."""
+    for layer in itertools.takewhile(lambda layer: layer.name != first_trained, net.layer):
+        for _ in range({"Convolution": 1, "Scale": 2}.get(layer.type, 0)):
+            layer.param.add(lr_mult=0, decay_mult=0)
+
+
 def write_setup(
     folder: Path, arch: Architecture, data: Dataset, size: int, epochs: int | None
 ) -> None:
     """The converted model has to be in the folder above, once training starts."""
-    # A batch that divides the test images, so that a test sees each of them once.
-    test_batch = max(n for n in range(1, _BATCH + 1) if len(data.test) % n == 0)
+    test_batch = dividing_batch(len(data.test))
     net = pb.NetParameter(name=arch.title, paths_from_file=True)
     for phase, split, batch in (("TRAIN", data.train, _BATCH), ("TEST", data.test, test_batch)):
         layer = net.layer.add(name="data", type="ImageData", top=["data", "label"])
@@ -64,18 +111,13 @@ def write_setup(
     iterations = iterations if epochs else max(iterations, LEAST_ITERATIONS)
     write_definition(folder / TRAINING_NET, net)
     write_definition(folder / DEFINITION, deploy)
-    write_definition(folder / SOLVER, _solver(arch, iterations, len(data.test) // test_batch))
+    write_definition(folder / SOLVER, solver(arch, iterations, len(data.test) // test_batch))
     write_lines(folder / LABELS, data.classes)
 
 
 def _add_model(net: pb.NetParameter, arch: Architecture, classes: int) -> None:
     resnet.ResNet(net, arch, classes, _HEAD)
-    frozen = True
-    for layer in net.layer:
-        frozen &= layer.name != _FIRST_TRAINED
-        if frozen:
-            for _ in range({"Convolution": 1, "Scale": 2}.get(layer.type, 0)):
-                layer.param.add(lr_mult=0, decay_mult=0)
+    freeze_before(net, _FIRST_TRAINED)
     head = net.layer[-1]
     head.param.add(lr_mult=10)
     head.param.add(lr_mult=10, decay_mult=0)
@@ -87,7 +129,8 @@ def _add_model(net: pb.NetParameter, arch: Architecture, classes: int) -> None:
     accuracy.include.add(phase="TEST")
 
 
-def _solver(arch: Architecture, iterations: float, test_batches: int) -> pb.SolverParameter:
+def solver(arch: Architecture, iterations: float, test_batches: int) -> pb.SolverParameter:
+    """AdamW with a warm-up and a cosine, which starts from the ImageNet weights."""
     interval = math.ceil(iterations / _CHECKPOINTS)
     return pb.SolverParameter(
         paths_from_file=True,

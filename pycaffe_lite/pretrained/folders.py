@@ -6,6 +6,7 @@ import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from pycaffe_lite.core.errors import FormatError, WeightsError, Where, printable
 from pycaffe_lite.formats.definitions import read_net, read_solver
@@ -20,6 +21,14 @@ from pycaffe_lite.solver.snapshots import weights_beside
 class ModelFolder:
     path: Path
     is_fine_tuned: bool
+
+    @property
+    def task(self) -> Literal["classifier", "detector", "segmenter"]:
+        """Its deploy net tells, so that no file has to."""
+        kinds = {layer.type for layer in read_net(self.path / DEFINITION).message.layer}
+        if "DetectionOutput" in kinds:
+            return "detector"
+        return "classifier" if "InnerProduct" in kinds else "segmenter"
 
     def weights(self) -> Path:
         """Of a fine-tuned model, the snapshot of the latest run's end, or else its furthest."""

@@ -49,24 +49,22 @@ RESNET50 = Architecture(
 ARCHITECTURES = {arch.name: arch for arch in (RESNET18, RESNET50)}
 
 
-class ResNet:
-    """Adds the layers from "data" to "scores" to a net."""
+class Backbone:
+    """Adds the layers from "data" to the end of a stage to a net. A ResNet has four stages."""
 
-    def __init__(
-        self, net: pb.NetParameter, arch: Architecture, classes: int = CLASSES, head: str = "fc1000"
-    ) -> None:
+    def __init__(self, net: pb.NetParameter, arch: Architecture, stages: int = 4) -> None:
         self._net, self._bottleneck = net, arch.bottleneck
         #: For each layer with weights, the PyTorch module that has them.
-        self.modules: dict[str, str] = {head: "fc"}
+        self.modules: dict[str, str] = {}
+        #: Each stage's last blob. The first has a quarter of the image's size, and each next half.
+        self.maps: list[str] = []
         x = self._add("standardize", "Scale", ["data"], scale_param={"bias_term": True})
         x = self._relu(self._convolve("conv1", "_conv1", x, 64, 7, 2, "conv1", "bn1"))
         x = self._pool(x)
-        for stage, blocks in enumerate(arch.blocks):
+        for stage, blocks in enumerate(arch.blocks[:stages]):
             for number in range(blocks):
                 x = self._block(x, stage, number)
-        average = {"pool": "AVE", "global_pooling": True}
-        x = self._add("pool5", "Pooling", [x], pooling_param=average)
-        self._add(head, "InnerProduct", [x], "scores", inner_product_param={"num_output": classes})
+            self.maps.append(x)
 
     def _add(self, name: str, kind: str, bottoms: list[str], top: str = "", **fields: Any) -> str:
         self._net.layer.add(name=name, type=kind, bottom=bottoms, top=[top or name], **fields)
@@ -117,6 +115,19 @@ class ResNet:
             x = branch(f"2{letter}", x, *step, f"conv{at}", f"bn{at}")
             x = self._relu(x) if at < len(path) else x
         return self._relu(self._add(f"res{block}", "Eltwise", [shortcut, x]))
+
+
+class ResNet(Backbone):
+    """Adds the layers from "data" to "scores" to a net."""
+
+    def __init__(
+        self, net: pb.NetParameter, arch: Architecture, classes: int = CLASSES, head: str = "fc1000"
+    ) -> None:
+        super().__init__(net, arch)
+        self.modules = {head: "fc", **self.modules}
+        average = {"pool": "AVE", "global_pooling": True}
+        x = self._add("pool5", "Pooling", [self.maps[-1]], pooling_param=average)
+        self._add(head, "InnerProduct", [x], "scores", inner_product_param={"num_output": classes})
 
 
 def deploy_definition(
