@@ -19,7 +19,7 @@ from pycaffe_lite.core.errors import DefinitionError, FormatError, printable, su
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.net import Net
 from pycaffe_lite.solver import catalog
-from pycaffe_lite.solver.scores import verdict_outputs
+from pycaffe_lite.solver.scores import iou_outputs, verdict_outputs
 from pycaffe_lite.solver.snapshots import check_whole, weights_beside
 
 Mode = Literal["max", "min"]
@@ -55,7 +55,7 @@ class BestKeeper:
             )
         net = nets[test_net]
         scalars = [name for name in net.outputs if net.blobs[name].count == 1]
-        scalars += verdict_outputs(net)
+        scalars += verdict_outputs(net) + iou_outputs(net)
         if output not in scalars:
             raise DefinitionError(
                 None,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
@@ -13,6 +14,7 @@ from pycaffe_lite.core.arrays import HostArray
 from pycaffe_lite.core.errors import DefinitionError, ShapeError, printable, warn
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import SolverFile
+from pycaffe_lite.formats.text import read_text
 from pycaffe_lite.layers.forks.detection_evaluate import VERDICT_COLUMNS
 from pycaffe_lite.net import Net
 from pycaffe_lite.solver.average_precision import VERSIONS, average_precisions
@@ -59,6 +61,21 @@ def verdict_outputs(net: Net, eval_type: str = "detection") -> list[str]:
     ]
 
 
+def iou_outputs(net: Net) -> list[str]:
+    """The outputs that IoU layers make."""
+    tops = {name for node in net._graph.nodes if node.layer.type == "IoU" for name in node.tops}
+    return [name for name in net.outputs if name in tops]
+
+
+def _class_names(net: Net, count: int) -> list[str]:
+    """The lines of a labels.txt beside the net's file, if it has one for each class."""
+    file = Path(net._graph.where.file)
+    labels = file.parent / "labels.txt"
+    lines = read_text(labels).split("\n") if file.is_file() and labels.is_file() else []
+    names = [name for line in lines if (name := line.strip())]
+    return names if len(names) == count else [f"class {index}" for index in range(count)]
+
+
 def check_evaluation(file: SolverFile, nets: list[Net]) -> None:
     """Before any training, so that a run does not end at its first test."""
     param = file.message
@@ -80,6 +97,7 @@ class MeanScores:
     """The means of a net's outputs and loss over several forward passes.
 
     For an output of DetectionEvaluate it is the mean average precision, over all its classes.
+    For one of IoU it is the mean over the classes that occur or are predicted.
     """
 
     def __init__(self, net: Net, solver: pb.SolverParameter | None = None) -> None:
@@ -88,18 +106,21 @@ class MeanScores:
         self._verdicts: dict[str, list[HostArray]] = {
             name: [] for name in verdict_outputs(net, solver.eval_type)
         }
+        self._overlaps = {name: np.zeros(net.blobs[name].shape) for name in iou_outputs(net)}
         self._sums: Scores = {}
         self._loss = 0.0
         self._batches = 0
 
     def add_batch(self) -> Scores:
-        """Runs one forward pass, and returns its own outputs, but for the verdicts."""
+        """Runs one forward pass, and returns its own outputs, but for verdicts and overlaps."""
         self._net._forward_pass()
         self._loss += self._net._loss()
         self._batches += 1
         scores = read_scores(self._net)
         for name, batches in self._verdicts.items():
             batches.append(np.reshape(scores.pop(name), (-1, VERDICT_COLUMNS)).astype(np.float32))
+        for name, counts in self._overlaps.items():
+            counts += scores.pop(name)
         for name, values in scores.items():
             total = self._sums.get(name)
             if total is not None and np.shape(total) != np.shape(values):
@@ -117,16 +138,27 @@ class MeanScores:
         for name in self._verdicts if self._batches else ():
             by_class = self._average_precisions(name).values()
             means[name] = sum(score or 0.0 for score in by_class) / max(len(by_class), 1)
+        for name in self._overlaps if self._batches else ():
+            ious = self._ious(name).values()
+            means[name] = sum(ious) / max(len(ious), 1)
         return {name: means[name] for name in self._net.outputs if name in means}
 
     def log_classes(self, shows_scores: bool) -> None:
-        """SSD's lines for the classes of each output of verdicts."""
+        """Each class's IoU, and SSD's lines for the classes of each output of verdicts."""
+        for name, counts in self._overlaps.items():
+            names = _class_names(self._net, counts.shape[1])
+            for label, iou in self._ious(name).items():
+                log.info(f"    IoU of {printable(names[label])}: {iou:.4f}")
         for name in self._verdicts if self._batches else ():
             for label, score in self._average_precisions(name).items():
                 if score is None:
                     log.warning(f"Missing true_pos for label: {label}")
                 elif shows_scores:
                     log.info(f"class{label}: {score:g}")
+
+    def _ious(self, output: str) -> dict[int, float]:
+        counts = enumerate(self._overlaps[output].T.tolist())
+        return {label: both / either for label, (both, either) in counts if either}
 
     def _average_precisions(self, output: str) -> dict[int, float | None]:
         return average_precisions(np.concatenate(self._verdicts[output]), self._ap_version)

@@ -101,6 +101,7 @@ FORKS_LAYERS = [
     ("SoftmaxWithLoss", "softmaxloss_param { ignore_label: [1, 3] }", [VECTORS, CLASSES]),
     ("SoftmaxWithLoss", "", [VECTORS, CLASSES, abs(normal(6))]),
     ("SigmoidCrossEntropyLoss", "", [MAP, (MAP[::-1] > 1) + (MAP < -1) / 4]),
+    ("IoU", "accuracy_param { ignore_label: 1 }", [MAP, MAP[::-1].argmax(axis=1)]),
     ("SegAccuracy", "seg_accuracy_param { ignore_label: [1, 9] }", [MAP, MAP[::-1].argmax(axis=1)]),
     ("Unpooling", f"unpooling_param {{ {UNPOOL} }}", [MAP, (abs(MAP) * 9).round()]),
     ("Unpooling", f"unpooling_param {{ {UNPOOL} }}", [MAP]),
