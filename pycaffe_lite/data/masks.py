@@ -40,6 +40,8 @@ class Mask:
     values: NDArray[Any]
     #: Whether its own EXIF data has turned it upright.
     is_turned: bool = False
+    #: (N, 3) of red, green and blue, if the values are indices into a palette of colours.
+    palette: NDArray[np.uint8] | None = None
 
     def view(self, photo: Photo) -> View | None:
         """The view of the photo that it was drawn on, if it tells."""
@@ -62,17 +64,22 @@ def read_mask(path: str) -> Mask:
     """A palette's indices, or else grey levels of any depth, or else colours."""
     file = images.read_file(path)
     is_jpeg = file.startswith(metadata.JPEG_START)
+    palette = None
     if is_jpeg:
         values = images.decode_image(file, "native", f"the image {path}")
     else:
         with images.decoding(file, f"the image {path}"), images.open_image(file) as image:
             values = _stored_numbers(image)
+            colors = np.array(image.getpalette() or [], np.uint8).reshape(-1, 3)
+            if (colors != colors[:, :1]).any() and len(colors) > values.max():
+                palette = colors
     values = _one_channel(values)
     if is_jpeg or (file[8:12] == b"WEBP" and b"VP8 " in file[12:64]):
         values = _without_noise(values, path)
     orientation, _ = exif_orientation(file)
     is_tiff = file.startswith((b"II", b"MM"))  # Pillow has turned it already
-    return Mask(path, values if is_tiff else images.turned(values, orientation), orientation != 1)
+    values = values if is_tiff else images.turned(values, orientation)
+    return Mask(path, values, orientation != 1, palette)
 
 
 def read_class_mask(path: str) -> Mask:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from pycaffe_lite.data.lists import ImageList
+from pycaffe_lite.data.lists import ImageList, PairList
 from pycaffe_lite.graph.dag import Graph
 from pycaffe_lite.layers.forks.detection_evaluate import DetectionEvaluate
 
@@ -31,9 +31,10 @@ def whole_test(graph: Graph, is_fine_tuned: bool) -> WholeTest | None:
     ]
     if judges:
         return WholeTest(max(-(-images // size) for _, images, size in judges), judges)
-    if is_fine_tuned and layers[0].type == "ImageData":  # its batches divide its images
+    list_class = {"ImageData": ImageList, "ImageSegData": PairList}.get(layers[0].type)
+    if is_fine_tuned and list_class:  # its batches divide its images
         param = layers[0].spec.image_data_param
         return WholeTest(
-            -(-len(ImageList(param.source, param.root_folder)) // param.batch_size), []
+            -(-len(list_class(param.source, param.root_folder)) // param.batch_size), []
         )
     return None

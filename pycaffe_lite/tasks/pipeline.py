@@ -24,7 +24,7 @@ from pycaffe_lite.data.parts import batches_at_once
 from pycaffe_lite.data.prefetch import BATCHES_IN_PROGRESS, Prefetcher, Workspace
 from pycaffe_lite.data.workers import Workers
 from pycaffe_lite.net import Net
-from pycaffe_lite.pretrained.inputs import Preparation
+from pycaffe_lite.pretrained.inputs import Preparation, shrink
 from pycaffe_lite.tasks import batch_size
 from pycaffe_lite.tasks.batches import Batcher
 from pycaffe_lite.tasks.inputs import Inputs, Item
@@ -104,7 +104,10 @@ def one_by_one(
     fit: Callable[[Size], Size],
     inner: Sequence[str] = (),
 ) -> Generator[list[Item]]:
-    """Feeds each image at the size that `fit` gives for its own. `fit` may set other inputs."""
+    """Feeds each image at the size that `fit` gives for its own. `fit` may set other inputs.
+
+    Where the preparation shrinks large images, `fit` gets the shrunk size.
+    """
     means = preparation.mean.mean(axis=(1, 2), keepdims=True)
     batcher = Batcher(replace(preparation, mean=means), on_card=False)
 
@@ -122,8 +125,10 @@ def one_by_one(
             item, pixels = cast("tuple[Item, Pixels | None]", decoded)
             if pixels is not None:
                 item = item._replace(size=pixels.shape[:2])
+                pixels = shrink(pixels, preparation.shape[1]) if preparation.shrinks else pixels
                 try:
-                    delivery = _fill(net, blob, batcher.single(pixels, fit(item.size), workspace))
+                    batch = batcher.single(pixels, fit(pixels.shape[:2]), workspace)
+                    delivery = _fill(net, blob, batch)
                     if inner:
                         net.reshape()
                     _forward(net, inner)

@@ -82,10 +82,11 @@ class Predictor:
         self.arrays = [name for name in names if kinds[name] == "array"]
         steady = [name for name in self.arrays if larger[name] == usual[name]]
         if self.picture:
-            preparation = replace(preparation, centre=False, shrinks=False)
             #: Whether each image runs at its own size.
             self.is_free = larger[self.picture] != usual[self.picture]
             self.arrays = steady if self.is_free else self.arrays
+            shrinks = preparation.shrinks and self.is_free  # a folder's segmenter, as in training
+            preparation = replace(preparation, centre=False, shrinks=shrinks)
         else:
             knows_best = preparation.centre or preparation.shrinks  # a folder, of its training
             self.is_free = larger is not usual and steady == self.arrays and not knows_best
