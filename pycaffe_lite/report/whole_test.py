@@ -31,8 +31,9 @@ def whole_test(graph: Graph, is_fine_tuned: bool) -> WholeTest | None:
     ]
     if judges:
         return WholeTest(max(-(-images // size) for _, images, size in judges), judges)
-    list_class = {"ImageData": ImageList, "ImageSegData": PairList}.get(layers[0].type)
-    if is_fine_tuned and list_class:  # its batches divide its images
+    if is_fine_tuned and layers[0].type in ("ImageData", "ImageSegData"):
+        # Its batches divide its images.
+        list_class = ImageList if layers[0].type == "ImageData" else PairList
         param = layers[0].spec.image_data_param
         return WholeTest(
             -(-len(list_class(param.source, param.root_folder)) // param.batch_size), []
