@@ -11,7 +11,7 @@ PACKAGE = Path(pycaffe_lite.__file__).parent
 ORDER = [
     "core", "symbolic", "formats", "data", "layers", "graph", "export", "onnx_import", "plan",
     "backends", "parallel", "engine", "net", "solver", "pretrained", "comparison",
-    "pictures", "report", "detection", "tasks", "convert",
+    "pictures", "detection", "tasks", "report", "convert",
     "compat", "__init__", "cli", "__main__",
 ]  # fmt: skip
 

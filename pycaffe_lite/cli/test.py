@@ -1,8 +1,8 @@
 """Scores a model: the mean of each output over several batches.
 
 Without -iterations, a detector or a fine-tuned folder is scored on each of its images once.
-With -report it runs over each test image once, and writes a page with a classifier's accuracy for
-each class, its confusion matrix and its worst mistakes.
+With -report it runs over each test image once, and writes a page that judges a classifier, a
+detector or a segmenter: a score for each class, and pictures of the worst mistakes.
 
 examples:
   caffe test -model train_val.prototxt -weights lenet_iter_10000.caffemodel -iterations 100
@@ -12,8 +12,9 @@ examples:
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable
+import contextlib
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pycaffe_lite.cli import models, options
 from pycaffe_lite.cli.engine import add_engine, select_engine
@@ -28,11 +29,15 @@ from pycaffe_lite.formats.files import write_bytes
 from pycaffe_lite.net import Net
 from pycaffe_lite.pretrained import store
 from pycaffe_lite.pretrained.finetuning import TRAINING_NET
+from pycaffe_lite.report.repeats import without_repeats
 from pycaffe_lite.report.whole_test import WholeTest, whole_test
 from pycaffe_lite.solver.average_precision import VERSIONS
 from pycaffe_lite.solver.nets import log_setup
 from pycaffe_lite.solver.scores import MeanScores, elements, score_lines
 from pycaffe_lite.tasks import scoring
+
+if TYPE_CHECKING:
+    from pycaffe_lite.report.evaluation import Evaluation
 
 
 def make_parser() -> FlagParser:
@@ -42,7 +47,7 @@ def make_parser() -> FlagParser:
     parser.add_argument(
         "--iterations", type=positive, metavar="N", help="batches; default: 50, or see above"
     )
-    parser.add_argument("--report", metavar="FILE.html", help="write a classifier's report")
+    parser.add_argument("--report", metavar="FILE.html", help="write a page that judges the model")
     models.add_labels(parser)
     parser.add_argument(
         "--ap_version",
@@ -77,7 +82,7 @@ def _score(
     batches: int,
     settings: pb.SolverParameter | None = None,
     whole: WholeTest | None = None,
-    after_batch: Callable[[], None] = lambda: None,
+    evaluation: Evaluation | None = None,
 ) -> None:
     net._copy_from(model.weights)
     log.info(f"Running for {batches} iterations.")
@@ -86,55 +91,62 @@ def _score(
         for batch in range(batches):
             if whole:
                 whole.before(batch)
-            for name, value in elements(means.add_batch()):
+            for name, value in elements(last := means.add_batch()):
                 log.routine(f"Batch {batch}, {printable(name)} = {value:g}")
-            after_batch()
+            if evaluation:
+                evaluation.add_batch()
             bar.annotate(f"loss {means.loss:.4g}")
             bar.advance()
-    log.info(f"Loss: {means.loss:g}")
+    scores, loss = means.scores, means.loss
+    if evaluation:
+        sizes = evaluation.images.count, evaluation.batch_size
+        scores, loss = without_repeats(net._graph, scores, loss, last, *sizes)
+    log.info(f"Loss: {loss:g}")
     means.log_classes(shows_scores=True)
-    for line in score_lines(net, means.scores):
+    for line in score_lines(net, scores):
         log.info(line)
 
 
 def _report(model: models.Model, path: Path, args: argparse.Namespace) -> None:
-    from pycaffe_lite.report.evaluation import Evaluation, read_in_order
-    from pycaffe_lite.report.page import render
+    from pycaffe_lite.report.images import read_in_order
+    from pycaffe_lite.report.kinds import evaluation_of
 
     if args.iterations:
         log.warning("-report sees each image once, so -iterations is not used")
     file, state = options.read_definition(model.definition, "TEST", args)
     read_in_order(file.message)
 
-    def evaluate(file: NetFile) -> tuple[Evaluation, list[str]]:
-        net = Net._build(file, state)
-        evaluation = Evaluation(net._graph)
-        labels = _labels(model, evaluation.scores_name, evaluation.classes)
-        if (larger := scoring.in_large_batches(net, file, state, len(evaluation.names))) is not net:
-            net, evaluation = larger, Evaluation(larger._graph, evaluation)
+    def evaluate(file: NetFile) -> tuple[Evaluation, dict[int, str]]:
+        net, file = scoring.without_large_outputs(file, state)
+        evaluation = evaluation_of(net._graph)
+        names = _names(model, evaluation)
+        images = evaluation.images
+        if (larger := scoring.in_large_batches(net, file, state, images.count)) is not net:
+            net, evaluation = larger, evaluation_of(larger._graph, images)
         log_setup(net)
-        _score(net, model, evaluation.batches, after_batch=evaluation.add_batch)
-        return evaluation, labels
+        settings = pb.SolverParameter(ap_version=args.ap_version)
+        _score(net, model, evaluation.batches, settings, evaluation=evaluation)
+        return evaluation, names
 
-    (evaluation, labels), unread = scoring.past_unreadable(evaluate, file, state)
+    (evaluation, names), unread = scoring.past_unreadable(evaluate, file, state)
     about = {"Model": str(model.definition), "Weights": ", ".join(map(str, model.weights))}
     about["Scores"] = evaluation.scores_name
     if unread:
         about["Left out"] = f"{unread:,} image(s) that could not be read"
-    write_bytes(path, [render(evaluation, labels, about).encode(errors="backslashreplace")])
-    right, total = evaluation.tally.right, evaluation.tally.confusion.total()
-    log.info(printable(f"Each image once: {right} of {total} are right. Wrote {path}"))
+    html, result = evaluation.report(names, about)
+    write_bytes(path, [html.encode(errors="backslashreplace")])
+    log.info(printable(f"Each image once: {result}. Wrote {path}"))
     if unread:
-        count = unread + len(evaluation.names)
+        count = unread + evaluation.images.count
         raise DataError(None, f"{unread} of {count} images could not be read")
 
 
-def _labels(model: models.Model, blob: str, classes: int) -> list[str]:
+def _names(model: models.Model, evaluation: Evaluation) -> dict[int, str]:
+    """A file that was not asked for is used only if it fits the net."""
     if model.labels:
-        labels = store.read_labels(model.labels)
-        models.check_labels(labels, model.labels, blob, classes)
-        return labels
-    beside = model.definition.with_name(store.LABELS)
-    if beside.is_file() and len(labels := store.read_labels(beside)) == classes:
-        return labels
-    return [f"class {index}" for index in range(classes)]
+        return evaluation.read_names(model.labels)
+    for path in evaluation.own_names, model.definition.with_name(store.LABELS):
+        if path and path.is_file():
+            with contextlib.suppress(DataError):
+                return evaluation.read_names(path)
+    return {label: f"class {label}" for label in evaluation.labels}

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import math
 import os
 import tempfile
 from collections.abc import Callable
@@ -24,16 +25,38 @@ from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.definitions import NetFile
 from pycaffe_lite.graph.selection import is_included
 from pycaffe_lite.net import Net
+from pycaffe_lite.solver.scores import verdict_outputs
 from pycaffe_lite.tasks import batch_size
 
 Result = TypeVar("Result")
 _BLOCKS = {"ImageData": "image_data_param", "Data": "data_param", "HDF5Data": "hdf5_data_param"}
+#: SegAccuracy gives its scores as (1, 1, 1, 3).
+_MOST_IN_A_ROW = 3
+
+
+def without_large_outputs(file: NetFile, state: pb.NetState) -> tuple[Net, NetFile]:
+    """The net and its file, with a Silence layer for any outputs that are maps or tables of boxes.
+
+    Their means say nothing, would fill the log, and do not exist if their shapes vary.
+    """
+    net = Net._build(file, state)
+    verdicts = verdict_outputs(net)
+    large = [
+        name
+        for name in net.outputs
+        if math.prod(net.blobs[name].shape[2:]) > _MOST_IN_A_ROW and name not in verdicts
+    ]
+    if not large:
+        return net, file
+    file = replace(file, message=copy.deepcopy(file.message), layers=[*file.layers, file.where])
+    file.message.layer.add(name="not logged", type="Silence", bottom=large)
+    return Net._build(file, state), file
 
 
 def in_large_batches(net: Net, file: NetFile, state: pb.NetState, images: int) -> Net:
     """On a card, `net` anew with a batch that suits it. Otherwise, or if it cannot, `net` itself.
 
-    A batch that divides the `images` is preferred, as the logged means then count each once.
+    A batch that divides the `images` is preferred, as no image is then run twice.
     """
     file, settings = _with_source(file, state)
     if settings is None or runtime.current_backend().is_host or batch_size.may_mix_images(net):

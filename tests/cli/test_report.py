@@ -115,3 +115,21 @@ def test_a_card_gets_larger_batches_unless_they_would_mix(caffe, device, gpu_fla
     )
     write_net(source, BODY + fixed)
     assert "Running for 2 it" in caffe(*COMMAND, *gpu_flags).err
+
+
+def test_the_logged_means_count_each_image_once(caffe, gpu_flags):
+    loss = 'layer {{ name: "{0}" type: "SoftmaxWithLoss" bottom: "mean" bottom: "label" top: "{0}"'
+    losses = loss.format("loss") + " loss_weight: 2 }\n"
+    losses += loss.format("sum") + " loss_weight: 0 loss_param { normalization: NONE } }\n"
+    # The fixed batch of this Reshape keeps a card from choosing one that divides the set.
+    losses += (
+        'layer { type: "Reshape" bottom: "label" top: "r" reshape_param { shape { dim: 4 } } }'
+    )
+    write_net(f'type: "Data" {SOURCES["Data"]}', BODY + losses)
+    log = caffe(*COMMAND, *gpu_flags).err
+    scores = np.array([np.eye(3)[channel] * level / 100 for _, channel, level, _ in IMAGES])
+    own = scores[range(7), [label for *_, label in IMAGES]]
+    mean = np.mean(np.log(np.exp(scores).sum(axis=1)) - own)
+    for line, value in ("accuracy =", 5 / 7), ("loss =", mean), ("Loss:", 2 * mean):
+        assert float(re.search(rf"\] {line} (\S+)", log)[1]) == pytest.approx(value, rel=1e-4)
+    assert float(re.search(r"\] sum = (\S+)", log)[1]) == pytest.approx(4 * mean, rel=1e-4)
