@@ -17,6 +17,7 @@ NOT_BY_ITEM = (
     "WarpCTCLoss",
     "CTCGreedyDecoder",
     "SegAccuracy",
+    "IoU",
 )
 
 
