@@ -6,10 +6,11 @@ person. A value is a number, or a colour as `COLOR` + 0xRRGGBB.
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,8 @@ _SMALL = 32
 #: So many greys or colours that occur only in thin lines mean that the edges were smoothed.
 _BLENDS = 3
 _MOST_VALUES = 5000
+#: Of more than three numbers in a row the last count, since a name may end in one.
+_COLOR_IN_LINE = re.compile(r"#[0-9a-fA-F]{6}\b|(?<!\w)\d+(?:[,\s]+\d+){2}(?!\w|[,\s]+\d+\b)")
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,19 @@ def parse_value(text: str) -> int:
     if re.fullmatch(r"\d+,\d+,\d+", text):
         return COLOR + int.from_bytes(bytes(map(int, text.split(","))), "big")
     return NO_VOID if text == "none" else int(text)
+
+
+def _legend(lines: Sequence[str]) -> dict[int, str]:
+    """Each colour's name, if all lines but a header have both: `sky:0,0,255::` or `0 0 255 sky`."""
+    legend = {}
+    for number, line in enumerate(lines):
+        if found := _COLOR_IN_LINE.search(line):
+            with contextlib.suppress(ValueError):  # a level above 255
+                name = (line[: found.start()] + line[found.end() :]).strip(' \t:,;="()[]')
+                legend[parse_value(re.sub(r"[,\s]+", ",", found[0]))] = name or found[0]
+        elif number:
+            return {}
+    return legend if len(legend) > 1 else {}
 
 
 def value_text(value: int) -> str:
@@ -94,8 +110,9 @@ class Classes:
     """The classes of a set. It refuses one that could be read in two ways."""
 
     def __init__(self, masks: Sequence[Census], options: MaskOptions) -> None:
+        legend = _legend(options.names)
         self._masks, self._options = masks, options
-        self._in_colors = self._is_in_colors()
+        self._in_colors = self._is_in_colors(has_legend=bool(legend))
         self._pixels: Counter[int] = Counter()
         solid: Counter[int] = Counter()
         for mask in masks:
@@ -105,18 +122,22 @@ class Classes:
         #: The value of void pixels, if there are any.
         self.void = self._named_void()
         values = sorted(self._pixels.keys() - {self.void})
+        if legend := {color: name for color, name in legend.items() if color != self.void}:
+            self._options = options = replace(options, names=[*legend.values()])
         if len(values) < 2:
             only = f"only {value_text(values[0])}" if values else "only void"
             raise self._refusal(f"the masks hold {only}; a segmenter needs at least two classes")
         thin = {value for value in values if 10 * solid[value] < self._pixels[value]}
         self._classes: dict[int, int]
         is_blended = sum(value >= _SMALL for value in thin) >= max(_BLENDS, len(values) / 3)
-        if is_blended and len(options.names) != len(values):
+        if is_blended and len(options.names) < len(values):
             self._classes = self._unblended(values, thin)
         elif options.instances:
             if values[0] not in (0, _BLACK):
                 raise self._refusal("-instances takes 0 or black for background, and there is none")
             self._classes = {value: int(value != values[0]) for value in values}
+        elif legend and self._in_colors:
+            self._classes = self._looked_up(values, legend)
         else:
             self._classes = self._numbered(values)
         self.names = self._names()
@@ -137,7 +158,7 @@ class Classes:
             return value
         return mask.palette[value] if mask.palette else COLOR + value * _GREY
 
-    def _is_in_colors(self) -> bool:
+    def _is_in_colors(self, has_legend: bool) -> bool:
         """A palette's indices count, unless other masks show that only its colours can."""
         colored = [mask for mask in self._masks if max(mask.pixels) >= COLOR]
         indexed = [mask for mask in self._masks if mask.palette]
@@ -148,9 +169,10 @@ class Classes:
                 if (first := seen.setdefault(index, mask)).palette[index] != mask.palette[index]:
                     clash = f"index {index} has one colour in {first.path}, another in {mask.path}"
         # An optimiser gives each file a palette of just the colours that it uses.
-        if clash and not colored and any({*m.palette} - {_BLACK} - _used(m) for m in indexed):
+        is_optimised = all({*mask.palette} <= {_BLACK, *_used(mask)} for mask in indexed)
+        if clash and not (colored or has_legend or is_optimised):
             raise self._refusal(f"{clash}; save all masks with one palette, or all in RGB")
-        if not (colored or clash):
+        if not (colored or clash or (has_legend and indexed)):
             return False
         for mask in self._masks:
             numbers = (value for value in mask.pixels if 0 != value < _SMALL or 255 < value < COLOR)
@@ -191,6 +213,12 @@ class Classes:
             "edges are smoothed; export them without antialiasing, and resize them only by the "
             "nearest pixel"
         )
+
+    def _looked_up(self, values: list[int], legend: dict[int, str]) -> dict[int, int]:
+        if unnamed := [value for value in values if value not in legend]:
+            problem = f"-labels has no line for the colour {value_text(unnamed[0])}"
+            raise self._refusal(f"{problem}; add one, or name it with -void")
+        return {color: label for label, color in enumerate(legend)}
 
     def _numbered(self, values: list[int]) -> dict[int, int]:
         """Small numbers stay as they are, so that predicted masks have the same ones."""

@@ -97,6 +97,22 @@ def test_small_numbers_stay_and_colours_name_their_classes():
     assert converted([*map(rgb, TRUTH)])[0] == ["background", "class #008000", "class #800000"]
 
 
+@pytest.mark.parametrize("save", [rgb, palette])
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["# label:color_rgb:parts:actions", "sky:0,0,0::", "boat 2:128,0,0::", "sea:0,128,0::"],
+        ["name,r,g,b", "sky, 0, 0, 0", "boat 2, 128, 0, 0", "sea, 0, 128, 0"],
+        ["0 0 0\tsky", "128 0 0\tboat 2", "0 128 0\tsea"],
+        ["#000000 sky", "#800000 boat 2", "#008000 sea"],
+    ],
+)
+def test_a_legend_gives_each_colour_its_name(save, lines):
+    names, masks = converted([*map(save, TRUTH)], names=lines)
+    assert names == ["sky", "boat 2", "sea"]
+    np.testing.assert_array_equal(masks[2], drawn(1, 2))
+
+
 def test_numbered_objects_are_one_class_or_named():
     files = [Image.fromarray(drawn(*range(1, count + 1))) for count in (1, 2, 3)]
     with pytest.raises(DataError, match=r"numbered its objects; say -instances"):
@@ -134,6 +150,7 @@ def test_255_may_be_a_class():
         ([grey(mask, (0, 1, 255)) for mask in TRUTH], {}, r"255 in masks.1.png may be void"),
         ([*map(grey, TRUTH)], {"void": 9}, "no mask has the void value 9; they hold 0, 1, 2"),
         ([*map(grey, TRUTH)], {"names": "ab"}, "2 names, but the masks have 3 classes"),
+        ([*map(rgb, TRUTH)], {"names": ["0 0 0 a", "0 128 0 b"]}, "no line for the colour #800000"),
         ([grey(drawn())] * 2, {}, "only 0"),
         ([grey(TRUTH[0])], {}, "0 photo.s. with a usable mask are left to train on"),
         ([grey(TRUTH[0]), rgb(TRUTH[1])], {}, "0.png holds numbers, and masks.1.png colours"),
