@@ -106,7 +106,8 @@ class MeanScores:
         self._verdicts: dict[str, list[HostArray]] = {
             name: [] for name in verdict_outputs(net, solver.eval_type)
         }
-        self._overlaps = {name: np.zeros(net.blobs[name].shape) for name in iou_outputs(net)}
+        #: For each output of an IoU layer, its counts so far.
+        self.overlaps = {name: np.zeros(net.blobs[name].shape) for name in iou_outputs(net)}
         self._sums: Scores = {}
         self._loss = 0.0
         self._batches = 0
@@ -119,7 +120,7 @@ class MeanScores:
         scores = read_scores(self._net)
         for name, batches in self._verdicts.items():
             batches.append(np.reshape(scores.pop(name), (-1, VERDICT_COLUMNS)).astype(np.float32))
-        for name, counts in self._overlaps.items():
+        for name, counts in self.overlaps.items():
             counts += scores.pop(name)
         for name, values in scores.items():
             total = self._sums.get(name)
@@ -138,14 +139,14 @@ class MeanScores:
         for name in self._verdicts if self._batches else ():
             by_class = self._average_precisions(name).values()
             means[name] = sum(score or 0.0 for score in by_class) / max(len(by_class), 1)
-        for name in self._overlaps if self._batches else ():
+        for name in self.overlaps if self._batches else ():
             ious = self._ious(name).values()
             means[name] = sum(ious) / max(len(ious), 1)
         return {name: means[name] for name in self._net.outputs if name in means}
 
     def log_classes(self, shows_scores: bool) -> None:
         """Each class's IoU, and SSD's lines for the classes of each output of verdicts."""
-        for name, counts in self._overlaps.items():
+        for name, counts in self.overlaps.items():
             names = _class_names(self._net, counts.shape[1])
             for label, iou in self._ious(name).items():
                 log.info(f"    IoU of {printable(names[label])}: {iou:.4f}")
@@ -157,7 +158,7 @@ class MeanScores:
                     log.info(f"class{label}: {score:g}")
 
     def _ious(self, output: str) -> dict[int, float]:
-        counts = enumerate(self._overlaps[output].T.tolist())
+        counts = enumerate(self.overlaps[output].T.tolist())
         return {label: both / either for label, (both, either) in counts if either}
 
     def _average_precisions(self, output: str) -> dict[int, float | None]:
