@@ -63,8 +63,8 @@ def run(args: argparse.Namespace) -> None:
     net = applying.build(model, args)
     finder = finder_for(net)
     net._copy_from(model.weights)
-    # Only a classifier's folder asks for a part of the image, or for two resizings.
-    model = replace(model, folder=None)
+    if model.folder and model.folder.task != "detector":  # so it is none of `caffe pretrained`
+        model = replace(model, folder=None)
     preparation = applying.known_preparation(model, net, [finder.input], args)
     names = class_names(model.labels, finder.labels)
     shown = {label: printable(name) for label, name in names.items()}

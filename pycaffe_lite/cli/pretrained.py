@@ -1,12 +1,14 @@
 """Writes an ImageNet ResNet as Caffe files, and can set it up for fine-tuning.
 
 With -images, which names a folder that has one folder of images for each class, it also writes
-lists, nets and a solver for those classes, with copies of the images. It can be run again: a file
-or a run that would be replaced by another is kept, with a number after its name.
+lists, nets and a solver for those classes, with copies of the images. With -boxes too, the images
+may lie in any folders, and it sets up a detector. It can be run again: a file or a run that would
+be replaced by another is kept, with a number after its name.
 
 examples:
   caffe pretrained -output resnet18
   caffe pretrained -output pets -images photos -arch resnet50 -epochs 10
+  caffe pretrained -output cells -images photos -boxes annotations.json
   caffe train pets/finetune/solver.prototxt
 """
 
@@ -24,7 +26,7 @@ from pycaffe_lite.cli.models import add_source
 from pycaffe_lite.core import log
 from pycaffe_lite.core.errors import printable
 from pycaffe_lite.formats.scratch import scratch_folder
-from pycaffe_lite.pretrained import finetuning, resnet, store
+from pycaffe_lite.pretrained import detector, finetuning, resnet, store
 from pycaffe_lite.pretrained.photos import Skipped
 
 #: The net halves an image five times, and a batch of the largest already takes gigabytes.
@@ -38,6 +40,17 @@ def make_parser() -> FlagParser:
     own = parser.add_argument_group("fine-tuning")
     own.add_argument("--images", type=Path, metavar="FOLDER", help="images to fine-tune on")
     own.add_argument(
+        "--boxes",
+        type=Path,
+        metavar="PATH",
+        help="a file or a folder of their boxes: Pascal VOC, COCO, YOLO, LabelMe or CVAT",
+    )
+    own.add_argument(
+        "--drawn_on",
+        choices=("upright", "stored"),
+        help="how the labelling tool showed photos that EXIF data turns, if the labels do not tell",
+    )
+    own.add_argument(
         "--validation",
         "--val",
         type=Path,
@@ -48,10 +61,14 @@ def make_parser() -> FlagParser:
         "--epochs",
         type=positive,
         metavar="N",
-        help=f"default: {finetuning.EPOCHS}, and at least {finetuning.LEAST_ITERATIONS} iterations",
+        help=f"default: {finetuning.EPOCHS}, and at least {finetuning.LEAST_ITERATIONS} "
+        f"iterations; for a detector, {detector.EPOCHS} and {detector.LEAST_ITERATIONS}",
     )
     own.add_argument(
-        "--size", type=positive, metavar="N", help=f"the input's side; default: {resnet.SIZE}"
+        "--size",
+        type=positive,
+        metavar="N",
+        help=f"the input's side; default: {resnet.SIZE}, and {detector.SIZE} for a detector",
     )
     return parser
 
@@ -91,6 +108,8 @@ def _check_flags(args: argparse.Namespace) -> None:
         raise UsageError(f"{output} exists already, and holds no model; name a new or empty folder")
     if not args.images and (args.validation or args.epochs or args.size):
         raise UsageError("-validation, -epochs and -size go with -images")
+    if args.boxes and not args.images:
+        raise UsageError("name the photos that -boxes labels: -images FOLDER")
     if args.size and args.size not in _SIZES:
         raise UsageError(f"-size is {args.size}; use {_SIZES[0]} to {_SIZES[-1]}")
     if args.epochs and args.epochs > 10_000:
@@ -100,11 +119,14 @@ def _check_flags(args: argparse.Namespace) -> None:
 def _set_up(folder: Path, arch: resnet.Architecture, args: argparse.Namespace) -> None:
     skipped = Skipped()
     request = finetuning.Request(
-        arch, args.images, args.validation, args.output, args.size, args.epochs
+        arch, args.images, args.validation, args.output, args.size, args.epochs, args.drawn_on
     )
     log.info(printable(f"Checking the images in {args.images}"))
     try:
-        finetuning.set_up(folder, request, skipped)
+        if args.boxes:
+            detector.set_up(folder, request, args.boxes, skipped)
+        else:
+            finetuning.set_up(folder, request, skipped)
     finally:
         skipped.report()
     store.write_lines(folder / finetuning.SKIPPED, skipped.lines())

@@ -72,6 +72,26 @@ def splits_inside(
     return train, test
 
 
+def splits_by_folder(
+    root: Path, photos: list[Path], skipped: Skipped
+) -> tuple[list[Path], list[Path]] | None:
+    """The photos to train and to test on, if they lie as in images/{train,val} or {train,val}/."""
+
+    def under(words: set[str], paths: list[Path]) -> list[Path]:
+        return [path for path in paths if _named([*path.relative_to(root).parents], words)]
+
+    # An archive's own folder may have any name, such as train_and_val.
+    root = Path(os.path.commonpath([path.parent for path in photos] or [root]))
+    held = under(_VALIDATION, photos) or under(_TESTING, photos)
+    train = sorted({*under(_TRAINING, photos)} - {*held})
+    if not (train and held):
+        return None
+    for path in sorted({*photos} - {*train, *held}):
+        skipped.add("image(s) beside the splits in use", path)
+    log.info(printable(f"Training on {train[0].parent}, and testing on {held[0].parent}"))
+    return train, held
+
+
 def _check_twins(folders: list[Path], has_split_name: bool) -> None:
     """Folders that all hold the same folders may be splits of any name, as in {a,b}/{cat,dog}."""
     inner = [_folders(folder) for folder in folders]

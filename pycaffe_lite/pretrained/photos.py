@@ -46,9 +46,16 @@ class Skipped:
 
 
 def find_images(
-    root: Path, skipped: Skipped, besides: Collection[Path] = (), videos: bool = False
+    root: Path,
+    skipped: Skipped,
+    besides: Collection[Path] = (),
+    videos: bool = False,
+    expected: Collection[str] = (),
 ) -> list[Path]:
-    """The files anywhere in `root` that are named like images, apart from those in `besides`."""
+    """The files anywhere in `root` that are named like images, apart from those in `besides`.
+
+    A file with one of the `expected` endings is no image, and does not count as skipped.
+    """
     endings = _ENDINGS | VIDEO_ENDINGS if videos else _ENDINGS
     found, seen = [], {path.resolve() for path in (root, *besides)}
 
@@ -73,7 +80,7 @@ def find_images(
                 skipped.add("hidden file(s)", path)
             elif path.suffix.lower() in endings and (path.is_file() or not path.exists()):
                 found.append(path)
-            else:
+            elif path.suffix.lower() not in expected:
                 skipped.add("file(s) that are not images", path)
     return found
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 from xml.etree import ElementTree
 
 from pycaffe_lite.core.errors import DataError, Where, printable
@@ -17,6 +17,11 @@ from pycaffe_lite.formats.text import read_text
 
 _EDGES = ("xmin", "ymin", "xmax", "ymax")
 _TRUTHS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
+
+
+class Labels(Protocol):
+    def label(self, name: str, where: Where) -> int:
+        """The number of the class that has this name."""
 
 
 class Box(NamedTuple):
@@ -42,50 +47,60 @@ def are_fractions(edges: list[float]) -> bool:
     return max(map(abs, edges)) < 1.5 and not is_point
 
 
-def _number(value: Any, name: str, where: Where) -> float:
+def number(value: Any, name: str, where: Where) -> float:
     try:
-        if math.isfinite(number := float(value)):
-            return number
+        if math.isfinite(result := float(value)):
+            return result
     except (TypeError, ValueError, OverflowError):
         pass
     found = "is missing" if value is None else f'is "{printable(str(value)[:40])}"'
     raise DataError(where, f"{name} {found}; give a number, such as 12 or 12.5")
 
 
-def _size(height: Any, width: Any, where: Where) -> tuple[float, float] | None:
+def stated_size(height: Any, width: Any, where: Where) -> tuple[float, float] | None:
     """Some tools write 0 or nothing."""
-    size = _number(height or 0, "the height", where), _number(width or 0, "the width", where)
+    size = number(height or 0, "the height", where), number(width or 0, "the width", where)
     return size if min(size) > 0 else None
 
 
-def _truth(value: Any, name: str, where: Where) -> bool:
+def truth(value: Any, name: str, where: Where) -> bool:
     if (word := plain_name(str(value or "")).lower()) not in _TRUTHS:
         raise DataError(where, f'{name} is "{printable(word[:40])}"; use 0 or 1')
     return _TRUTHS[word]
 
 
-def read_xml(path: str, labels: LabelMap) -> Annotations:
-    text, where = read_text(path), Where(path)
+def xml_root(path: str) -> ElementTree.Element:
+    """With its tags in small letters, and without namespaces."""
+    text = read_text(path)
     try:
         root = ElementTree.fromstring(text.lstrip())
     except ElementTree.ParseError as error:
         line = error.position[0] + text[: len(text) - len(text.lstrip())].count("\n")
         problem = f"this is not well-formed XML ({str(error).partition(':')[0]})"
-        raise DataError(Where(path, line), f"{problem}; mend it, or check -label_type") from None
+        raise DataError(Where(path, line), f"{problem}; mend it") from None
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2].lower()
+    return root
+
+
+def read_xml(path: str, labels: LabelMap) -> Annotations:
+    root, where = xml_root(path), Where(path)
     if root.tag != "annotation":
         problem = f"the file holds <{printable(root.tag)}>, and not Pascal VOC's <annotation>"
         raise DataError(where, f"{problem}; export the boxes in that format")
+    return voc_boxes(root, labels, where)
+
+
+def voc_boxes(root: ElementTree.Element, labels: Labels, where: Where) -> Annotations:
     boxes = []
-    for number, item in enumerate(root.iter("object"), 1):
+    for at, item in enumerate(root.iter("object"), 1):
         label = labels.label(item.findtext("name", "").strip(), where)
-        is_difficult = _truth(item.findtext("difficult"), f"<difficult> of object {number}", where)
+        is_difficult = truth(item.findtext("difficult"), f"<difficult> of object {at}", where)
         for box in item.findall("bndbox") or [ElementTree.Element("bndbox")]:
-            edges = [_number(box.findtext(e), f"<{e}> of object {number}", where) for e in _EDGES]
+            edges = [number(box.findtext(e), f"<{e}> of object {at}", where) for e in _EDGES]
             boxes.append(Box(label, edges, is_difficult))
     height, width = (root.findtext(f"size/{side}", "").strip() for side in ("height", "width"))
-    return Annotations(boxes, _size(height, width, where))
+    return Annotations(boxes, stated_size(height, width, where))
 
 
 def read_json(path: str, labels: LabelMap) -> Annotations:
@@ -95,15 +110,13 @@ def read_json(path: str, labels: LabelMap) -> Annotations:
         root = json.loads(read_text(path))
         boxes = []
         is_empty = root.keys() == {"image"}
-        for number, item in enumerate([] if is_empty else root["annotation"] or [], 1):
-            x, y, width, height = (
-                _number(n, f"bbox of object {number}", where) for n in item["bbox"]
-            )
-            is_crowd = _truth(item.get("iscrowd"), f"iscrowd of object {number}", where)
+        for at, item in enumerate([] if is_empty else root["annotation"] or [], 1):
+            x, y, width, height = (number(n, f"bbox of object {at}", where) for n in item["bbox"])
+            is_crowd = truth(item.get("iscrowd"), f"iscrowd of object {at}", where)
             label = labels.label(str(item["category_id"]), where)
             boxes.append(Box(label, [x, y, x + width, y + height], is_crowd))
         image = root.get("image", {})
-        return Annotations(boxes, _size(image.get("height"), image.get("width"), where))
+        return Annotations(boxes, stated_size(image.get("height"), image.get("width"), where))
     except json.JSONDecodeError as error:
         problem = f"this is not JSON ({error.msg}); mend it, or check -label_type"
         raise DataError(Where(path, error.lineno), problem) from None
@@ -130,7 +143,7 @@ def read_lines(path: str, labels: LabelMap | None) -> Annotations:
         if len(rest) != len(_EDGES):
             problem = f"the line has {len(rest) + 1} fields; give `label xmin ymin xmax ymax`"
             raise DataError(where, problem)
-        edges = [_number(value, edge, where) for value, edge in zip(rest, _EDGES)]
+        edges = [number(value, edge, where) for value, edge in zip(rest, _EDGES)]
         if are_fractions(edges) and not all(edge.is_integer() for edge in edges):
             raise DataError(
                 where,
@@ -143,9 +156,9 @@ def read_lines(path: str, labels: LabelMap | None) -> Annotations:
                 "the box ends before it starts, as if it had a width and a height; "
                 "give `label xmin ymin xmax ymax`",
             )
-        number = plain_name(label)
-        if number.isdecimal() and len(number) < 10 and not (labels and labels.has_numbers_as_names):
-            boxes.append(Box(int(number), edges))
+        digits = plain_name(label)
+        if digits.isdecimal() and len(digits) < 10 and not (labels and labels.has_numbers_as_names):
+            boxes.append(Box(int(digits), edges))
         elif labels:
             boxes.append(Box(labels.label(label, where), edges))
         else:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from pycaffe_lite.core import log, randomness
 from pycaffe_lite.core.blob import check_shape
@@ -22,6 +22,7 @@ from pycaffe_lite.data.converters import (
 from pycaffe_lite.data.databases import create_database
 from pycaffe_lite.data.datums import raw_datum
 from pycaffe_lite.data.detection.annotations import READERS, Annotations, Box
+from pycaffe_lite.data.detection.label_sets import LabelSet
 from pycaffe_lite.data.detection.lists import (
     LabelMap,
     Pair,
@@ -31,14 +32,17 @@ from pycaffe_lite.data.detection.lists import (
 )
 from pycaffe_lite.data.detection.placing import BoxPlacer
 from pycaffe_lite.data.images import check_encoding, encode_image
-from pycaffe_lite.data.lists import ImageList
+from pycaffe_lite.data.lists import ImageList, find_file
 from pycaffe_lite.data.orientation import Photo, View
 from pycaffe_lite.data.resize import resize
 from pycaffe_lite.data.workers import Workers
 from pycaffe_lite.formats import caffe_pb2 as pb
 from pycaffe_lite.formats.files import write_bytes
+from pycaffe_lite.formats.strings import local_path
 
 Result = TypeVar("Result")
+#: Gives an image's boxes, or why it has no annotation file.
+Reader: TypeAlias = Callable[[Pair], Annotations | DataError]
 _EXAMPLES = 5
 
 
@@ -65,14 +69,56 @@ def convert_annoset(
     progress: Progress,
 ) -> int:
     """Converts on all cores. It skips an image that it cannot read, but stops at a bad box."""
+    pairs = read_pairs(listing, root) if annotation.label_type else _labelled(listing, root)
+
+    def read(pair: Pair) -> Annotations | DataError:
+        try:
+            path = existing_file(root, pair.annotation, "annotation file")
+        except DataError as error:
+            return DataError(pair.where, error.problem if pair.annotation else "names none")
+        return READERS[annotation.label_type or ""](path, annotation.labels)
+
+    return _convert(root, pairs, read, db, backend, options, annotation, progress)
+
+
+def convert_label_set(
+    root: str,
+    labelled: LabelSet,
+    db: str,
+    backend: str,
+    options: ImageOptions,
+    annotation: AnnotationOptions,
+    progress: Progress,
+) -> int:
+    """The same for the photos in `root`. A label map, if there is one, numbers the classes."""
+    found: dict[Pair, Annotations] = {}
+    for path, where, own in labelled.photos:
+        if isinstance(own, DataError):
+            raise own
+        if known := annotation.labels:
+            labels = (known.label(labelled.classes[box.label - 1], where) for box in own.boxes)
+            own = own._replace(boxes=[b._replace(label=n) for b, n in zip(own.boxes, labels)])
+        found[Pair(where, path.relative_to(root).as_posix(), os.path.abspath(str(where)))] = own
+    return _convert(root, [*found], found.__getitem__, db, backend, options, annotation, progress)
+
+
+def _convert(
+    root: str,
+    pairs: Sequence[Pair],
+    read: Reader,
+    db: str,
+    backend: str,
+    options: ImageOptions,
+    annotation: AnnotationOptions,
+    progress: Progress,
+) -> int:
     if options.encoding:
         check_encoding(options.encoding)
-    pairs = read_pairs(listing, root) if annotation.label_type else _labelled(listing, root)
     if options.shuffle:
         pairs = [pairs[at] for at in randomness.new_generator().permutation(len(pairs))]
     log.detail(f"A total of {len(pairs)} images.")
 
-    placer = BoxPlacer(functools.partial(_annotated, pairs, root, annotation), annotation.drawn_on)
+    placer = BoxPlacer(functools.partial(_annotated, pairs, root, read), annotation.drawn_on)
 
     def convert(pair: Pair, photo: Photo) -> tuple[pb.AnnotatedDatum, list[str] | DataError]:
         """With the doubts about its boxes, or with why it has no annotation file."""
@@ -81,13 +127,11 @@ def convert_annoset(
             record.datum.label = int(pair.annotation)
             return record, []
         record.datum.label, record.type = -1, pb.AnnotatedDatum.BBOX
-        try:
-            path = existing_file(root, pair.annotation, "annotation file")
-        except DataError as error:
-            return record, DataError(pair.where, error.problem if pair.annotation else "names none")
-        found = READERS[annotation.label_type](path, annotation.labels)
+        if isinstance(found := read(pair), DataError):
+            return record, found
+        path = find_file(local_path(root), pair.annotation) or pair.annotation
         boxes, doubts = placer.place(found, photo, Where(path))
-        _add_boxes(record, boxes)
+        add_boxes(record, boxes)
         return record, [f"{Where(path)}: {doubt}" for doubt in doubts]
 
     first_shape, boxes, lacking = None, 0, []
@@ -201,7 +245,7 @@ def _datum(image: Photo, options: ImageOptions, annotation: AnnotationOptions) -
     return pb.Datum(channels=channels, height=height, width=width, data=file, encoded=True)
 
 
-def _add_boxes(record: pb.AnnotatedDatum, boxes: Sequence[Box]) -> None:
+def add_boxes(record: pb.AnnotatedDatum, boxes: Sequence[Box]) -> None:
     """Grouped by class, in order of appearance."""
     groups: dict[int, pb.AnnotationGroup] = {}
     for box in boxes:
@@ -212,12 +256,9 @@ def _add_boxes(record: pb.AnnotatedDatum, boxes: Sequence[Box]) -> None:
         others.add(instance_id=len(others), bbox={**edges, "difficult": box.is_difficult})
 
 
-def _annotated(
-    pairs: Sequence[Pair], root: str, options: AnnotationOptions
-) -> Iterator[tuple[str, Annotations]]:
+def _annotated(pairs: Sequence[Pair], root: str, read: Reader) -> Iterator[tuple[str, Annotations]]:
     """Each image with its annotations. A bad pair is reported when its turn comes."""
     for pair in sorted(pairs, key=lambda pair: pair.name):  # the same with -shuffle
         with suppress(CaffeError):
-            path = existing_file(root, pair.annotation, "annotation file")
-            found = READERS[options.label_type or ""](path, options.labels)
-            yield existing_file(root, pair.name, "image"), found
+            if isinstance(found := read(pair), Annotations):
+                yield existing_file(root, pair.name, "image"), found

@@ -1,0 +1,260 @@
+"""Finds a set's label files, in any of the five formats, and pairs them with their photos."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple, TypeAlias
+
+from pycaffe_lite.core import log
+from pycaffe_lite.core.errors import DataError, FormatError, Where, printable
+from pycaffe_lite.data.detection.annotations import Annotations
+from pycaffe_lite.data.detection.label_formats import (
+    Entry,
+    LabelReader,
+    YoloNames,
+    read_yolo_names,
+)
+
+#: Is told why something is left out, and what.
+Skip: TypeAlias = Callable[[str, object], None]
+_YAML = (".yaml", ".yml")
+_NAME_LISTS = ("classes.txt", "obj.names", "classes.names")
+#: So many folders above the labels may hold the names, as in data.yaml beside train/labels/.
+_FOLDERS_ABOVE = 2
+_FORMATS = "Pascal VOC's XML, COCO's JSON, YOLO's text files, LabelMe's JSON or CVAT's XML"
+_EXAMPLES = 5
+
+
+class LabelledPhoto(NamedTuple):
+    path: Path
+    #: Its label file, or itself if it has none.
+    where: Where
+    #: An error if its labels are broken.
+    found: Annotations | DataError
+
+
+@dataclass(frozen=True)
+class LabelSet:
+    #: Those that have a box. The first has the label 1, since 0 is the background's.
+    classes: list[str]
+    photos: list[LabelledPhoto]
+
+
+def is_label_set(path: Path) -> bool:
+    """Whether it names labels, and not a list of files."""
+    return path.is_dir() or path.suffix.lower() in (".json", ".xml", *_YAML)
+
+
+def read_label_set(
+    source: Path, photos: Sequence[Path], skip: Skip, besides: Collection[Path] = ()
+) -> LabelSet:
+    """`source` is a label file, a folder that has them at any depth, or YOLO's list of names.
+
+    Folders in `besides` are not searched. A photo without a label file has no objects, since
+    tools save none for it. But COCO and CVAT list every photo that was looked at, so one that they
+    lack is skipped.
+    """
+    if not source.exists():
+        raise DataError(Where(str(source)), f"there is no such file or folder; give {_FORMATS}")
+    reader = LabelReader(skip)
+    stems = {_folded(photo.stem) for photo in photos}
+    entries = _read_entries(source, besides, stems, reader, skip)
+    paired = _pair(photos, entries, skip)
+    if not paired:
+        problem = f"it has no labels under the photos' names; give {_FORMATS}"
+        raise DataError(Where(str(source)), problem)
+    labelled, lacking = [], []
+    lists_all = any(entry.is_of_many for entry in paired.values())
+    for photo in photos:
+        if entry := paired.get(photo):
+            labelled.append(LabelledPhoto(photo, Where(str(entry.file)), entry.found))
+        elif lists_all:
+            skip("image(s) that the labels do not list", photo)
+        else:
+            labelled.append(LabelledPhoto(photo, Where(str(photo)), Annotations([])))
+            lacking.append(printable(str(photo)))
+    if lacking:
+        heading = f"{len(lacking)} image(s) have no label file, and count as background, such as:"
+        log.warning("\n  ".join([heading, *lacking[:_EXAMPLES]]))
+    return _numbered(labelled, reader, skip)
+
+
+def _numbered(photos: list[LabelledPhoto], reader: LabelReader, skip: Skip) -> LabelSet:
+    """The classes come in the order of a file that lists them, or else in that of their names."""
+    numbers = reader.classes.numbers
+    used = {box.label for p in photos if isinstance(p.found, Annotations) for box in p.found.boxes}
+    classes = []
+    for name in numbers if reader.classes.are_listed else sorted(numbers, key=_in_order):
+        if numbers[name] in used:
+            classes.append(name)
+        else:
+            skip("class(es) without a box", name)
+    labels = {numbers[name]: label for label, name in enumerate(classes, 1)}
+    for photo in photos:
+        if isinstance(photo.found, Annotations):
+            photo.found.boxes[:] = [b._replace(label=labels[b.label]) for b in photo.found.boxes]
+    return LabelSet(classes, photos)
+
+
+def _in_order(name: str) -> str:
+    """The class 9 comes before 10."""
+    return name.zfill(10) if name.isdecimal() else name
+
+
+def _read_entries(
+    source: Path, besides: Collection[Path], stems: Collection[str], reader: LabelReader, skip: Skip
+) -> list[Entry]:
+    if source.is_file() and not _may_have_names(source):
+        return reader.read(source)
+    folder = source if source.is_dir() else source.parent
+    files, entries = list(_files_in(folder, besides)), []
+
+    def has_photo(file: Path) -> bool:
+        return any(stem in stems for stem in _own_stems(file))
+
+    def attempt(file: Path, read: Callable[[Path], list[Entry]]) -> None:
+        try:
+            entries.extend(found := read(file))
+        except (DataError, FormatError) as error:
+            if not has_photo(file):  # it may be a whole set's, whose photos are no background
+                raise
+            entries.append(Entry(file, "", DataError(error.where, error.problem)))
+        else:
+            if not found:
+                skip("file(s) that hold no boxes in a known format", file)
+
+    for file in files if source.is_dir() else ():
+        if file.suffix.lower() in (".xml", ".json"):
+            attempt(file, reader.read)
+
+    @functools.cache
+    def names_for(place: Path) -> YoloNames | None:
+        """The nearest, in that folder or above it."""
+        is_searched = place.is_relative_to(top) and place != place.parent
+        candidates = filter(_may_have_names, sorted(place.glob("[!.]*")) if is_searched else [])
+        found = [*filter(None, map(read_yolo_names, [source] if source.is_file() else candidates))]
+        if not found:
+            return names_for(place.parent) if is_searched else None
+        for other in found[1:]:
+            if other.by_number != found[0].by_number:
+                problem = f"{other.file} names other classes; give the right file as the labels"
+                raise DataError(Where(str(found[0].file)), printable(problem))
+        reader.classes.declare(found[0].by_number.values(), Where(str(found[0].file)))
+        return found[0]
+
+    above = Path(os.path.abspath(folder)).parents
+    top, has_others = [folder, *above[:_FOLDERS_ABOVE]][-1], bool(entries)
+    for file in files:
+        if file.suffix.lower() != ".txt" or _may_have_names(file):
+            continue
+        if not has_photo(file):
+            skip("label(s) without an image", file)
+        elif (names := names_for(Path(os.path.abspath(file.parent)))) or not has_others:
+            attempt(file, lambda file: [reader.read_yolo(file, names)])
+        else:
+            skip("file(s) that hold no boxes in a known format", file)
+    if reader.classes.numbers and not (has_others or reader.classes.are_listed):
+        log.warning("There is no classes.txt or data.yaml, so the classes go by their numbers")
+    return entries
+
+
+def _may_have_names(file: Path) -> bool:
+    return file.name.lower() in _NAME_LISTS or file.suffix.lower() in _YAML
+
+
+def _files_in(folder: Path, besides: Collection[Path]) -> Iterator[Path]:
+    """But for hidden ones. Each folder is seen once, however links lead back to it."""
+    seen = set(map(os.path.realpath, besides))
+    for parent, inner, names in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:
+            inner.clear()
+            continue
+        seen.add(real)
+        inner[:] = sorted(name for name in inner if not name.startswith("."))
+        yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
+
+
+def _folded(name: str) -> str:
+    """Systems differ in how they spell an accent, and in whether capitals count."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _own_stems(file: Path) -> list[str]:
+    """a.txt and a.jpg.txt may both label a.jpg, but a.2.txt does not."""
+    stem = _folded(file.stem)
+    return [stem, re.sub(r"\.(jpe?g|png|bmp|tiff?|webp|heic)$", "", stem)]
+
+
+def _pair(photos: Sequence[Path], entries: Sequence[Entry], skip: Skip) -> dict[Path, Entry]:
+    """By the name without its ending. The folders tell apart those that share one."""
+    namesakes: dict[str, list[Path]] = defaultdict(list)
+    for photo in photos:
+        namesakes[_folded(photo.stem)].append(photo)
+    claims: dict[str, list[Entry]] = defaultdict(list)
+    # The name inside a photo's own file is often out of date, so the file's name goes first.
+    for entry in entries:
+        own, stated = [] if entry.is_of_many else _own_stems(entry.file), _stated(entry)
+        stems = [*own, _folded(stated.stem), _folded(stated.name)]
+        claims[next((stem for stem in stems if stem in namesakes), "")].append(entry)
+    paired: dict[Path, Entry] = {}
+    for stem, rivals in claims.items():
+        named = [e for e in rivals if e.is_of_many or stem in _own_stems(e.file)]
+        found = dict(_by_folders(namesakes[stem], named or rivals)) if stem else {}
+        paired |= found
+        used = set(map(id, found.values()))
+        for entry in (entry for entry in rivals if id(entry) not in used):
+            skip("label(s) without an image", _described(entry))
+    return paired
+
+
+def _by_folders(photos: list[Path], entries: list[Entry]) -> Iterator[tuple[Path, Entry]]:
+    """Only the names that both sides have count: images/val/1.jpg goes with labels/val/1.txt."""
+    ours = [_words(*Path(os.path.abspath(p)).parent.parts, p.name) for p in photos]
+    theirs = [_entry_words(entry) for entry in entries]
+    shared = frozenset().union(*ours) & frozenset().union(*theirs)
+    groups: dict[frozenset[str], tuple[list[Path], list[Entry]]] = defaultdict(lambda: ([], []))
+    for photo, words in zip(photos, ours):
+        groups[words & shared][0].append(photo)
+    for entry, words in zip(entries, theirs):
+        groups[words & shared][1].append(entry)
+    lone_photos, lone_entries = [], []
+    for own, claims in groups.values():
+        # A set may list a photo in two files, such as train.json and trainval.json.
+        if len(own) == 1 and claims and all(each.found == claims[0].found for each in claims):
+            yield own[0], claims[0]
+        else:
+            lone_photos += own
+            lone_entries += claims
+    if lone_photos and lone_entries:
+        images = ", ".join(map(str, lone_photos[:_EXAMPLES]))
+        labels = ", ".join(map(_described, lone_entries[:_EXAMPLES]))
+        problem = f"it is not clear which labels ({labels}) go with which image ({images})"
+        raise DataError(
+            None, printable(f"{problem}; rename or remove some, or name one label file")
+        )
+
+
+def _entry_words(entry: Entry) -> frozenset[str]:
+    folders = Path(os.path.abspath(entry.file)).parent.parts
+    if entry.is_of_many:  # instances_val2017.json describes val2017/
+        return _words(*folders, *re.split("[-_.]", entry.file.stem), *_stated(entry).parts)
+    return _words(*folders, entry.file.stem, _stated(entry).name)
+
+
+def _words(*names: str) -> frozenset[str]:
+    return frozenset(map(_folded, names))
+
+
+def _stated(entry: Entry) -> PurePosixPath:
+    return PurePosixPath(str(entry.image).replace("\\", "/"))
+
+
+def _described(entry: Entry) -> str:
+    return f"{entry.file}: {entry.image}" if entry.is_of_many else str(entry.file)
