@@ -16,6 +16,7 @@ FASHION = Path(__file__).resolve().parent.parent / "models" / "fashion-mnist"
 #: By Fashion-MNIST's label.
 CLASSES = {0: "shirt", 1: "trousers", 8: "bag", 9: "boot"}
 WIDTH, HEIGHT = 320, 240
+FOLDERS = ("photos", "labels")
 
 
 def articles(part: str) -> list[tuple[str, Image.Image]]:
@@ -27,7 +28,9 @@ def articles(part: str) -> list[tuple[str, Image.Image]]:
     return [(CLASSES[label], im.crop(im.getbbox())) for label, im in pairs if label in CLASSES]
 
 
-def write_scene(path: Path, stock: list[tuple[str, Image.Image]], rng: np.random.Generator) -> None:
+def write_scene(
+    photo: Path, labels: Path, stock: list[tuple[str, Image.Image]], rng: np.random.Generator
+) -> None:
     wall = Image.fromarray(rng.integers(0, 110, (3, 4, 3), np.uint8))
     scene, objects = wall.resize((WIDTH, HEIGHT), Image.Resampling.BICUBIC), ""
     for quarter in rng.permutation(4)[: rng.integers(1, 5)]:
@@ -40,9 +43,9 @@ def write_scene(path: Path, stock: list[tuple[str, Image.Image]], rng: np.random
         edges = zip(("xmin", "ymin", "xmax", "ymax"), (*corner, *(corner + size)))
         box = "".join(f"<{tag}>{edge}</{tag}>" for tag, edge in edges)
         objects += f"  <object><name>{name}</name><bndbox>{box}</bndbox></object>\n"
-    scene.save(path.with_suffix(".jpg"), quality=90)
+    scene.save(photo, quality=90)
     sides = f"<size><width>{WIDTH}</width><height>{HEIGHT}</height></size>"
-    path.with_suffix(".xml").write_text(f"<annotation>\n  {sides}\n{objects}</annotation>\n")
+    labels.write_text(f"<annotation>\n  {sides}\n{objects}</annotation>\n")
 
 
 def main() -> None:
@@ -50,15 +53,12 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--images", type=int, default=500, help="to train on; a fifth as many test")
     args, rng = parser.parse_args(), np.random.default_rng(0)
-    (args.folder / "photos").mkdir(parents=True, exist_ok=True)
-    for name, part, count in ("train", "train", args.images), ("test", "t10k", args.images // 5):
-        stock, stems = articles(part), [f"{name}_{index:03}" for index in range(count)]
-        for stem in stems:
-            write_scene(args.folder / "photos" / stem, stock, rng)
-        (args.folder / f"{name}.txt").write_text("".join(f"{s}.jpg {s}.xml\n" for s in stems))
-    names = enumerate(["background", *CLASSES.values()])
-    items = (f'item {{ name: "{name}" label: {label} }}\n' for label, name in names)
-    (args.folder / "labelmap.prototxt").write_text("".join(items))
+    for name, part, count in ("train", "train", args.images), ("val", "t10k", args.images // 5):
+        stock, photos, labels = articles(part), *(args.folder / f / name for f in FOLDERS)
+        for folder in photos, labels:
+            folder.mkdir(parents=True, exist_ok=True)
+        for index in range(count):
+            write_scene(photos / f"{index:03}.jpg", labels / f"{index:03}.xml", stock, rng)
 
 
 if __name__ == "__main__":

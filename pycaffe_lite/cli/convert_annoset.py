@@ -35,8 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("root", help="the folder where the list's paths start")
     parser.add_argument(
         "list",
-        help="a text file with an image and its annotation file a line; or the labels' file or folder, "
-        "in the format of Pascal VOC, COCO, YOLO, LabelMe or CVAT",
+        help="a text file with an image and its annotation file a line; or the labels' file or "
+        "folder, in the format of Pascal VOC, COCO, YOLO, LabelMe or CVAT",
     )
     parser.add_argument("db", help="the database to create")
     parser.add_argument(

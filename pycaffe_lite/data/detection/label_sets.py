@@ -218,7 +218,7 @@ def _by_folders(photos: list[Path], entries: list[Entry]) -> Iterator[tuple[Path
     """Only the names that both sides have count: images/val/1.jpg goes with labels/val/1.txt."""
     ours = [_words(*Path(os.path.abspath(p)).parent.parts, p.name) for p in photos]
     theirs = [_entry_words(entry) for entry in entries]
-    shared = frozenset().union(*ours) & frozenset().union(*theirs)
+    shared = frozenset().union(*ours) & frozenset().union(*theirs) - _words(photos[0].stem)
     groups: dict[frozenset[str], tuple[list[Path], list[Entry]]] = defaultdict(lambda: ([], []))
     for photo, words in zip(photos, ours):
         groups[words & shared][0].append(photo)
@@ -245,7 +245,7 @@ def _entry_words(entry: Entry) -> frozenset[str]:
     folders = Path(os.path.abspath(entry.file)).parent.parts
     if entry.is_of_many:  # instances_val2017.json describes val2017/
         return _words(*folders, *re.split("[-_.]", entry.file.stem), *_stated(entry).parts)
-    return _words(*folders, entry.file.stem, _stated(entry).name)
+    return _words(*folders, entry.file.stem)  # which may be a.jpg
 
 
 def _words(*names: str) -> frozenset[str]:
