@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> None:
     net = applying.build(model, args)
     finder = finder_for(net)
     net._copy_from(model.weights)
-    if model.folder and model.folder.task != "detector":  # so it is none of `caffe pretrained`
+    if model.folder and not model.folder.architecture:  # only our own nets learn from shrunk copies
         model = replace(model, folder=None)
     preparation = applying.known_preparation(model, net, [finder.input], args)
     names = class_names(model.labels, finder.labels)

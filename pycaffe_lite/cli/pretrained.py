@@ -1,14 +1,15 @@
 """Writes an ImageNet ResNet as Caffe files, and can set it up for fine-tuning.
 
 With -images, which names a folder that has one folder of images for each class, it also writes
-lists, nets and a solver for those classes, with copies of the images. With -boxes too, the images
-may lie in any folders, and it sets up a detector. It can be run again: a file or a run that would
-be replaced by another is kept, with a number after its name.
+lists, nets and a solver for those classes, with copies of the images. With -boxes or -masks, the
+images may lie in any folders, and it sets up a detector or a segmenter. It can be run again: a file
+or a run that would be replaced by another is kept, with a number after its name.
 
 examples:
   caffe pretrained -output resnet18
   caffe pretrained -output pets -images photos -arch resnet50 -epochs 10
   caffe pretrained -output cells -images photos -boxes annotations.json
+  caffe pretrained -output people -images photos -masks masks -labels names.txt
   caffe train pets/finetune/solver.prototxt
 """
 
@@ -22,11 +23,11 @@ import shutil
 from pathlib import Path
 
 from pycaffe_lite.cli.flags import FlagParser, UsageError, positive
-from pycaffe_lite.cli.models import add_source
+from pycaffe_lite.cli.models import add_labels, add_source
 from pycaffe_lite.core import log
 from pycaffe_lite.core.errors import printable
 from pycaffe_lite.formats.scratch import scratch_folder
-from pycaffe_lite.pretrained import detector, finetuning, resnet, store
+from pycaffe_lite.pretrained import detector, finetuning, mask_classes, resnet, segmenter, store
 from pycaffe_lite.pretrained.photos import Skipped
 
 #: The net halves an image five times, and a batch of the largest already takes gigabytes.
@@ -70,7 +71,27 @@ def make_parser() -> FlagParser:
         metavar="N",
         help=f"the input's side; default: {resnet.SIZE}, and {detector.SIZE} for a detector",
     )
+    own = parser.add_argument_group("a segmenter")
+    own.add_argument(
+        "--masks", type=Path, metavar="FOLDER", help="the photos' masks, under the photos' names"
+    )
+    own.add_argument(
+        "--void",
+        type=_mask_value,
+        metavar="N|R,G,B|none",
+        help="the value of pixels that do not count",
+    )
+    parser.add_switch("instances", "every value but 0 is an object of one class", group=own)
+    add_labels(own)
     return parser
+
+
+def _mask_value(text: str) -> int:
+    try:
+        return mask_classes.parse_value(text)
+    except ValueError:
+        problem = f"{text!r} is not a number, a colour such as 224,224,192 or #e0e0c0, or none"
+        raise argparse.ArgumentTypeError(problem) from None
 
 
 def run(args: argparse.Namespace) -> None:
@@ -108,8 +129,14 @@ def _check_flags(args: argparse.Namespace) -> None:
         raise UsageError(f"{output} exists already, and holds no model; name a new or empty folder")
     if not args.images and (args.validation or args.epochs or args.size):
         raise UsageError("-validation, -epochs and -size go with -images")
-    if args.boxes and not args.images:
-        raise UsageError("name the photos that -boxes labels: -images FOLDER")
+    if args.boxes and args.masks:
+        raise UsageError("give -boxes for a detector or -masks for a segmenter, not both")
+    if (args.boxes or args.masks) and not args.images:
+        raise UsageError("name the photos that were labelled: -images FOLDER")
+    if args.drawn_on and not (args.boxes or args.masks):
+        raise UsageError("-drawn_on goes with -boxes or -masks")
+    if not args.masks and (args.void is not None or args.instances or args.labels):
+        raise UsageError("-void, -instances and -labels go with -masks")
     if args.size and args.size not in _SIZES:
         raise UsageError(f"-size is {args.size}; use {_SIZES[0]} to {_SIZES[-1]}")
     if args.epochs and args.epochs > 10_000:
@@ -125,6 +152,10 @@ def _set_up(folder: Path, arch: resnet.Architecture, args: argparse.Namespace) -
     try:
         if args.boxes:
             detector.set_up(folder, request, args.boxes, skipped)
+        elif args.masks:
+            names = store.read_labels(args.labels) if args.labels else []
+            options = mask_classes.MaskOptions(args.masks, args.void, args.instances, names)
+            segmenter.set_up(folder, request, options, skipped)
         else:
             finetuning.set_up(folder, request, skipped)
     finally:

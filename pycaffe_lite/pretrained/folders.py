@@ -6,12 +6,11 @@ import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from pycaffe_lite.core.errors import FormatError, WeightsError, Where, printable
 from pycaffe_lite.formats.definitions import read_net, read_solver
 from pycaffe_lite.pretrained.finetuning import SOLVER, SUBFOLDER
-from pycaffe_lite.pretrained.resnet import ARCHITECTURES
+from pycaffe_lite.pretrained.resnet import ARCHITECTURES, Architecture
 from pycaffe_lite.pretrained.store import DEFINITION
 from pycaffe_lite.solver import catalog
 from pycaffe_lite.solver.snapshots import weights_beside
@@ -23,20 +22,16 @@ class ModelFolder:
     is_fine_tuned: bool
 
     @property
-    def task(self) -> Literal["classifier", "detector", "segmenter"]:
-        """Its deploy net tells, so that no file has to."""
-        kinds = {layer.type for layer in read_net(self.path / DEFINITION).message.layer}
-        if "DetectionOutput" in kinds:
-            return "detector"
-        return "classifier" if "InnerProduct" in kinds else "segmenter"
+    def architecture(self) -> Architecture | None:
+        """None if `caffe pretrained` did not write its net."""
+        title = read_net(self.path / DEFINITION).message.name
+        return next((arch for arch in ARCHITECTURES.values() if arch.title == title), None)
 
     def weights(self) -> Path:
         """Of a fine-tuned model, the snapshot of the latest run's end, or else its furthest."""
         if not self.is_fine_tuned:
-            title = read_net(self.path / DEFINITION).message.name
-            for arch in ARCHITECTURES.values():
-                if arch.title == title:
-                    return self.path / arch.weights
+            if arch := self.architecture:
+                return self.path / arch.weights
             raise WeightsError(Where(str(self.path)), "name its weights: -weights FILE")
         solver = read_solver(self.path / SOLVER).message
         prefix = Path(solver.snapshot_prefix)
