@@ -100,7 +100,7 @@ def _score(
     scores, loss = means.scores, means.loss
     if evaluation:
         sizes = evaluation.images.count, evaluation.batch_size
-        scores, loss = without_repeats(net._graph, scores, loss, last, *sizes)
+        scores, loss = without_repeats(net._graph, means, last, *sizes)
     log.info(f"Loss: {loss:g}")
     means.log_classes(shows_scores=True)
     for line in score_lines(net, scores):

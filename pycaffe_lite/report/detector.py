@@ -160,6 +160,9 @@ class DetectorEvaluation(Evaluation):
     def report(self, names: Mapping[int, str], about: Mapping[str, str]) -> tuple[str, str]:
         counts = {label: tally.counts() for label, tally in self.tallies.items()}
         objects = sum(tally.objects for tally in self.tallies.values())
+        if not objects:
+            problem = "no image has an object that counts, so there is nothing to judge"
+            raise DataError(self.images.where, f"{problem}; check the annotations")
         total = np.sum(list(counts.values()), axis=0)
         chosen = coco.best_threshold(total, objects)
         threshold = coco.THRESHOLDS[chosen]
@@ -168,7 +171,7 @@ class DetectorEvaluation(Evaluation):
             for label, tally in self.tallies.items()
         ]
         tested = sorted((c for c in classes if c["objects"]), key=lambda c: (c["ap50"], c["ap"]))
-        ap50, ap = (sum(c[key] for c in tested) / max(len(tested), 1) for key in ("ap50", "ap"))
+        ap50, ap = (sum(c[key] for c in tested) / len(tested) for key in ("ap50", "ap"))
         misses = {n: s for n, s in self._misses.ranked().items() if s.found_at.min() < threshold}
         alarms = {
             number: scene

@@ -43,7 +43,7 @@ class ImageSet:
 
     def __init__(self, graph: Graph, source: Node, earlier: ImageSet | None = None) -> None:
         """Given an `earlier` set of the same images, it need not count them again."""
-        self._source, self._layer = source, source.layer
+        self._source, self._layer, self.where = source, source.layer, source.layer.where
         self.blob = graph.blobs[source.outputs[0].blob]
         self.listed: ImageList | PairList | None = earlier.listed if earlier else self._list()
         self.count: int = earlier.count if earlier else self._count()
@@ -66,7 +66,7 @@ class ImageSet:
         if isinstance(self._layer, HDF5Data):
             return self._layer.open_reader()._epoch_rows
         raise DefinitionError(
-            self._layer.where,
+            self.where,
             "-report has to know when each image was seen once, so the labels must come straight "
             "from a layer that reads a list or a database, such as ImageData, Data, HDF5Data, "
             "AnnotatedData or ImageSegData",

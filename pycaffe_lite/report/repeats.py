@@ -8,13 +8,13 @@ from pycaffe_lite.backends.cpu.device import CpuDevice
 from pycaffe_lite.graph.dag import Graph, Node
 from pycaffe_lite.graph.labels import origin
 from pycaffe_lite.layers.base import HostLayer
-from pycaffe_lite.solver.scores import Scores
+from pycaffe_lite.solver.scores import MeanScores, Scores
 
 
 def without_repeats(
-    graph: Graph, means: Scores, loss: float, last: Scores, images: int, batch_size: int
+    graph: Graph, totals: MeanScores, last: Scores, images: int, batch_size: int
 ) -> tuple[Scores, float]:
-    """The `means` and the mean `loss`, as if the last batch had ended with the set.
+    """The mean outputs and the mean loss, as if the last batch had ended with the set.
 
     Call it after the last pass, whose outputs are `last`. Each loss and accuracy is worked out
     again for the images that are new there, and weighs as they do: with 7 images in batches of 4,
@@ -22,8 +22,13 @@ def without_repeats(
     """
     whole, rows = divmod(images, batch_size)
     if not rows:
-        return means, loss
-    share, means, change = rows / batch_size, dict(means), 0.0
+        return totals.scores, totals.loss
+    for node in graph.nodes:
+        if node.layer.type == "IoU" and node.tops[0] in totals.overlaps:
+            counted = graph.blobs[node.outputs[0].blob].storage.peek()
+            if counts := _again(graph, node, rows, batch_size):
+                totals.overlaps[node.tops[0]] += counts[0] - counted
+    share, means, change = rows / batch_size, totals.scores, 0.0
     for node in graph.nodes:
         for value, weight in zip(node.outputs, node.loss_weights):
             if value.reader is not None or value.name not in last:
@@ -40,7 +45,7 @@ def without_repeats(
             mean = (means[value.name] * (whole + 1) - last[value.name] + part) / (whole + share)
             change += weight * float(np.sum(mean - means[value.name])) if weight else 0
             means[value.name] = mean
-    return means, loss + change
+    return means, totals.loss + change
 
 
 def _again(graph: Graph, node: Node, rows: int, batch_size: int) -> list[np.ndarray] | None:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from pycaffe_lite.core.errors import DataError
 from pycaffe_lite.graph.dag import Graph, Node, Value
 from pycaffe_lite.graph.labels import origin
 from pycaffe_lite.layers.sigmoid_loss import SigmoidCrossEntropyLoss
@@ -57,7 +58,7 @@ def find_maps(graph: Graph) -> Maps | None:
         node = max(judges, key=lambda n: (not n.layer.is_loss, sum(n.loss_weights), n.index))
         ignored = frozenset(label for judge in judges for label in _ignored(judge))
         scores, masks = node.inputs[:2]
-        return Maps(scores, getattr(node.layer, "axis", 1), origin(graph, masks), ignored)
+        return Maps(scores, _axis(node), origin(graph, masks), ignored)
     for source in (n for n in graph.nodes if isinstance(n.layer, _PairSource) and n.outputs[1:]):
         size = source.top_shapes[1][2:]
         for node in reversed(graph.nodes):
@@ -75,7 +76,7 @@ def _judges_pixels(graph: Graph, node: Node) -> bool:
     masks = graph.blobs[origin(graph, node.inputs[1]).blob].shape
     if len(masks) < 3 or min(masks[-2:]) < 2 or math.prod(masks[1:-2]) != 1 or len(scores) < 2:
         return False
-    classes = scores[getattr(layer, "axis", 1)]
+    classes = scores[_axis(node)]
     return (
         (layer.is_loss or not layer.differentiable)
         and (classes > 1 or isinstance(layer, SigmoidCrossEntropyLoss))
@@ -83,10 +84,15 @@ def _judges_pixels(graph: Graph, node: Node) -> bool:
     )
 
 
+def _axis(node: Node) -> int:
+    return int(getattr(node.layer, "axis", node.layer.spec.accuracy_param.axis))
+
+
 def _ignored(node: Node) -> list[int]:
-    layer = node.layer
-    labels = [getattr(layer, "ignore_label", None), *getattr(layer, "ignored", ())]
-    return [n for n in (*labels, *layer.spec.seg_accuracy_param.ignore_label) if n is not None]
+    spec = node.layer.spec
+    blocks = spec.loss_param, spec.accuracy_param
+    labels = [block.ignore_label for block in blocks if block.HasField("ignore_label")]
+    return [*labels, *spec.softmaxloss_param.ignore_label, *spec.seg_accuracy_param.ignore_label]
 
 
 class SegmenterEvaluation(Evaluation):
@@ -148,8 +154,10 @@ class SegmenterEvaluation(Evaluation):
 
     def report(self, names: Mapping[int, str], about: Mapping[str, str]) -> tuple[str, str]:
         ious, total = self._ious(self.confusion), int(self.confusion.sum())
-        mean = sum(ious.values()) / max(len(ious), 1)
-        accuracy = np.trace(self.confusion) / max(total, 1)
+        if not total:
+            problem = "every pixel of the masks is void, so there is nothing to judge"
+            raise DataError(self.images.where, f"{problem}; check the masks and ignore_label")
+        mean, accuracy = sum(ious.values()) / len(ious), np.trace(self.confusion) / total
         order = sorted(self.labels, key=lambda label: ious.get(label, math.inf))
         scenes = self._worst.ranked()
         html = page.render(

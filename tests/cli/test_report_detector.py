@@ -155,6 +155,17 @@ def test_a_net_that_finds_nothing_and_one_without_true_boxes(caffe):
     assert "needs a detector's true boxes" in caffe(*COMMAND, status=1).err
 
 
+def test_true_boxes_as_yolo_has_them(caffe):
+    yolo = "anno_type: BBOX yolo_data_type: 1 yolo_data_jitter: 0"
+    write_set(SCENES[1:], NET.replace("anno_type: BBOX", yolo))
+    assert "mAP is 0.2500 at 0.5 and 0.2500 over" in caffe(*COMMAND).err
+
+
+def test_a_set_without_objects_is_refused(caffe):
+    write_set(SCENES[2:3], NET)
+    assert "no image has an object" in caffe(*COMMAND, status=1).err
+
+
 def test_a_detection_takes_the_best_object_that_is_still_free():
     overlaps = np.array([[0.9, 0.6], [0.8, 0.56]])
     verdicts, found_at = coco.match(np.array([0.5, 0.25]), overlaps, np.ones(2, bool))

@@ -33,6 +33,7 @@ NETS = {
         'type: "HDF5Data" hdf5_data_param { source: "rows.h5" batch_size: 2 }',
         JUDGE('"SegAccuracy" seg_accuracy_param { ignore_label: 255 }'),
     ),
+    "counts": (SEG_DATA, JUDGE('"IoU" accuracy_param { ignore_label: 255 }')),
     "no judge": (SEG_DATA, 'layer { name: "p" type: "Softmax" bottom: "one" top: "p" }'),
 }
 
@@ -64,6 +65,7 @@ def test_each_pixel_counts_once_and_names_stay_text(caffe, kind, gpu_flags):
     write_set(*NETS[kind])
     log = caffe(*COMMAND, *gpu_flags).err
     assert f"mean IoU is {np.mean(IOUS):.4f}, and {8 / 11:.2%} of" in log
+    assert kind != "counts" or f"] j = {np.mean(IOUS):g}" in log
     assert "Batch 0, p = " not in log
     assert re.findall(r"--share: ([\d.]+)%", section("classes")) == ["40.0", "50.0", "80.0"]
     classes = re.findall("</span><bdi>(.*?)</bdi>", section("classes"))
@@ -80,6 +82,14 @@ def test_images_of_their_own_sizes(caffe, gpu_flags):
     source, tail = NETS["no judge"]
     write_set(source.replace("batch_size: 2", "batch_size: 1"), tail, widths=(1, 1, 2))
     assert f"mean IoU is {(5 / 7 + 2 / 6 + 4 / 6) / 3:.4f}" in caffe(*COMMAND, *gpu_flags).err
+
+
+def test_masks_that_are_all_void_are_refused(caffe):
+    source, tail = NETS["no judge"]
+    write_set(source, tail)
+    for name, *_ in IMAGES:
+        Image.new("L", (4, 2), 9).save(f"mask-{name}")
+    assert "every pixel of the masks is void" in caffe(*COMMAND, status=1).err
 
 
 def test_one_logit_for_each_pixel_is_two_classes(caffe):
