@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import copy
 from pathlib import Path
+from typing import cast
 
 from pycaffe_lite.cli import models
 from pycaffe_lite.detection.names import class_names
@@ -17,7 +18,7 @@ from pycaffe_lite.pretrained.inputs import Preparation
 
 
 def metadata(
-    part: Part, model: models.Model, args: argparse.Namespace
+    part: Part, model: models.Model, args: argparse.Namespace, free_size: bool
 ) -> tuple[dict[str, object], Preparation | None]:
     """The "labels" and the "preprocessing", where they are known, and the latter as an object."""
     found: dict[str, object] = {}
@@ -31,7 +32,11 @@ def metadata(
     if not (model.folder or args.int8 or models.has_preparation(args)):
         return found, None
     preparation = model.preparation(shapes, args)
-    return found | {"preprocessing": preparation.describe()}, preparation
+    described = preparation.describe()
+    if free_size and model.folder and model.folder.task == "segmenter":  # it keeps proportions
+        steps = cast("dict[str, object]", described["resize"])
+        described["resize"] = {"mode": "none", "shrink_shorter_to": steps.get("shrink_shorter_to")}
+    return found | {"preprocessing": described}, preparation
 
 
 def _with_transform(part: Part, args: argparse.Namespace) -> argparse.Namespace:

@@ -37,7 +37,7 @@ def write_onnx(
 ) -> None:
     export = plan_export(net._graph, args.outputs, args.free_size)
     result = build_model(export.part, export.sizes)
-    known, preparation = metadata(export.part, model, args)
+    known, preparation = metadata(export.part, model, args, args.free_size)
     for key, value in known.items():
         result.bare.metadata_props.add(key=key, value=json.dumps(value))
     paths = _readable_images(args.int8, preparation) if args.int8 and preparation else []

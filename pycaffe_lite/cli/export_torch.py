@@ -19,7 +19,7 @@ def write_pytorch(
     net: Net, forward: Forward, model: models.Model, output: Path, args: argparse.Namespace
 ) -> None:
     part = select_part(net._graph, args.outputs)
-    module = write_module(part, metadata(part, model, args)[0])
+    module = write_module(part, metadata(part, model, args, free_size=True)[0])
     try:
         difference = module.check(forward)
         log.info(f"PyTorch gives our values to within {difference:.1e} of each blob's largest.")
