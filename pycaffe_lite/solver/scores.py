@@ -151,11 +151,14 @@ class MeanScores:
             for label, iou in self._ious(name).items():
                 log.info(f"    IoU of {printable(names[label])}: {iou:.4f}")
         for name in self._verdicts if self._batches else ():
+            makers = (node.layer.spec for node in self._net._graph.nodes if name in node.tops)
+            stated = next(makers, pb.LayerParameter()).detection_evaluate_param.class_name
             for label, score in self._average_precisions(name).items():
+                called = printable(stated[label]) if 0 <= label < len(stated) else ""
                 if score is None:
-                    log.warning(f"Missing true_pos for label: {label}")
+                    log.warning(f"Missing true_pos for label: {called or label}")
                 elif shows_scores:
-                    log.info(f"class{label}: {score:g}")
+                    log.info(f"AP of {called}: {score:g}" if called else f"class{label}: {score:g}")
 
     def _ious(self, output: str) -> dict[int, float]:
         counts = enumerate(self.overlaps[output].T.tolist())
