@@ -33,9 +33,10 @@ def metadata(
         return found, None
     preparation = model.preparation(shapes, args)
     described = preparation.describe()
-    if free_size and model.folder and model.folder.task == "segmenter":  # it keeps proportions
+    sizes = {shape_of(part.graph, value)[2:] for value in part.outputs.values()}
+    if free_size and preparation.shrinks and preparation.shape[1:] in sizes:  # a segmenter
         steps = cast("dict[str, object]", described["resize"])
-        described["resize"] = {"mode": "none", "shrink_shorter_to": steps.get("shrink_shorter_to")}
+        described["resize"] = {"mode": "none", "shrink_shorter_to": steps["shrink_shorter_to"]}
     return found | {"preprocessing": described}, preparation
 
 
