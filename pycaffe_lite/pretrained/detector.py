@@ -110,7 +110,7 @@ def _add_sources(net: pb.NetParameter, size: int, test_batch: int) -> None:
             top=["data", "label"],
             include=[{"phase": phase}],
             data_param={"source": source, "backend": "LMDB", "batch_size": batch},
-            transform_param={"resize_param": {"height": size, "width": size}},
+            transform_param={"resize_param": {"height": size, "width": size}, "force_color": True},
         )
         for phase, source, batch in (
             ("TRAIN", box_sets.TRAIN_DB, _BATCH),

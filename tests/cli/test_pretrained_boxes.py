@@ -1,5 +1,6 @@
 """`caffe pretrained -boxes`, without the hub."""
 
+import io
 import shutil
 from pathlib import Path
 
@@ -68,10 +69,28 @@ def test_the_users_own_split_is_kept(caffe, flags):
         assert [r.annotation_group[0].group_label for r in records(part).values()] == [label] * 5
 
 
+def test_boxes_follow_a_turned_photo(caffe):
+    pixels = np.zeros((200, 400, 3), np.uint8)
+    pixels[20:100, 40:120] = 255
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(pixels).save("photos/turned.jpg", exif=exif)
+    Path("photos/turned.txt").write_text("0 .2 .3 .2 .4")
+    assert "-drawn_on" in caffe(*COMMAND, status=1).err
+    caffe(*COMMAND, "-drawn_on", "stored")
+    record = (records("train") | records("test"))["turned.jpg"]
+    image = Image.open(io.BytesIO(record.datum.data)).convert("L")
+    box = record.annotation_group[0].annotation[0].bbox
+    edges = np.array([box.xmin, box.ymin, box.xmax, box.ymax]) * (image.size * 2)
+    assert image.size == (108, 216)
+    np.testing.assert_allclose(edges, image.point(lambda value: value > 127).getbbox(), atol=1)
+
+
 def test_photos_without_objects_teach_it(caffe):
     caffe(*COMMAND)
     net = Net(FOLDER / "train_val.prototxt", TRAIN)
     net.forward(end="data")
+    assert net.blobs["data"].shape == (8, 3, 72, 72)  # although the photos are grey
     net.blobs["label"].reshape(1, 1, 1, 8)
     net.blobs["label"].data[...] = -1
     assert net.forward(start="standardize")["loss"] > 0

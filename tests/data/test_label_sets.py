@@ -61,7 +61,8 @@ def yolo(names=("classes.txt", "café table\nno")):
 
 
 def yolo_with_yaml():
-    return yolo(("../data.yaml", "train: ../train/images\nnames:\n  0: café table\n  1: no\n"))
+    yield "other.yaml", "a: {{ template }} b"
+    yield from yolo(("../data.yaml", "train: ../train/images\nnames:\n  0: café table\n  1: no\n"))
 
 
 def labelme():

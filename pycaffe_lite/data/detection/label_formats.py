@@ -147,7 +147,7 @@ class LabelReader:
                 own.append(item)
 
         def box(item: dict[str, Any]) -> Box:
-            what = printable(f"annotation {item.get('id', '')}"[:50])
+            what = printable(f"annotation {item.get('id', 'without an id')}"[:50])
             if (name := names.get(_id(item.get("category_id")))) is None:
                 raise DataError(where, f"the category_id of {what} is not among the categories")
             if len(item.get("bbox") or ()) < 4:
@@ -192,6 +192,8 @@ def read_yolo_names(file: Path) -> YoloNames | None:
     if file.suffix.lower() not in (".yaml", ".yml"):
         lines = filter(None, map(str.strip, text.split("\n")))
         return YoloNames(file, {str(number): name for number, name in enumerate(lines)})
+    if "names" not in text:  # so some other program's file does no harm
+        return None
     try:
         content = yaml.load(text, yaml.BaseLoader)  # which leaves a class called "no" as text
     except (yaml.YAMLError, RecursionError) as error:
