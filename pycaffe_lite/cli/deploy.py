@@ -18,6 +18,7 @@ from pycaffe_lite.export.caffe.deploy import Deploy, deploy_definition
 from pycaffe_lite.export.caffe.draft import Deployment, weights_beside
 from pycaffe_lite.export.files import refuse_to_replace, write_without_weights
 from pycaffe_lite.export.part import select_part
+from pycaffe_lite.graph.selection import strictly
 from pycaffe_lite.net import Net
 
 
@@ -64,10 +65,14 @@ def write_prototxt(model: models.Model, output: Path, args: argparse.Namespace) 
 def load_deploy(
     model: models.Model, args: argparse.Namespace, outputs: list[str]
 ) -> tuple[Net, Deploy]:
-    """The model's deploy net, with its weights if it has any."""
-    file, state = options.read_definition(model.definition, "TEST", args, weights=model.weights)
-    deploy = deploy_definition(file, state, outputs, args.shape, model.weights)
-    net = Net._build(deploy.file, state)
+    """The model's deploy net, with its weights if it has any.
+
+    What we lack of the file is no obstacle if it is left out, as a fork's loss is.
+    """
+    path, weights = model.definition, model.weights
+    file, state = options.read_definition(path, "TEST", args, True, weights, warns=False)
+    deploy = deploy_definition(file, state, outputs, args.shape, weights)
+    net = Net._build(strictly(deploy.file), state)
     if model.weights and net.params:
         net._copy_from(model.weights)
     return net, deploy

@@ -104,11 +104,12 @@ def read_definition(
     args: argparse.Namespace,
     lenient: bool = False,
     weights: Sequence[str | Path] = (),
+    warns: bool = True,
 ) -> tuple[NetFile, pb.NetState]:
     """The net's file, and the state that the flags of `add_net` ask for.
 
-    With `lenient`, what we lack of it is a warning. `weights` go before those of `-weights`.
-    A .caffemodel gives the definition that it holds, unless it looks swapped with the weights.
+    With `lenient`, what we lack of it is a warning, if it `warns`. `weights` go before those of
+    `-weights`. A .caffemodel gives the definition that it holds, unless it looks swapped with them.
     """
     prepare_layers(args)
     named = weights or vars(args).get("weights") or []
@@ -121,7 +122,7 @@ def read_definition(
         file = with_weights(read_stored_net(path, lenient), weights or [path])
     else:
         file = with_weights(read_net(path, lenient), weights)
-    if lenient:
+    if lenient and warns:
         warn_of_lacks(file)
     stages = [*file.message.state.stage, *args.stage]
     return file, pb.NetState(phase=phase, level=args.level, stage=stages)

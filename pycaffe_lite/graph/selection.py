@@ -142,6 +142,14 @@ def warn_of_lacks(file: NetFile) -> None:
         warn(Where(file.where.file, lacks[0].where.line), describe_lacks(lacks, known))
 
 
+def strictly(file: NetFile) -> NetFile:
+    """A file that was read leniently, to be loaded in earnest. Raises if we lack any of it."""
+    if file.lacks:
+        where = Where(file.where.file, file.lacks[0].where.line)
+        raise DefinitionError(where, describe_lacks(file.lacks, layer_types()))
+    return replace(file, lacks=None)
+
+
 def _fill_loss_weights(entry: Entry) -> None:
     spec = entry.spec
     is_loss = entry.meaning.layer_class.is_loss

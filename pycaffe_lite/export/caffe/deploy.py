@@ -26,8 +26,8 @@ _IMPLIED = {
     "SoftmaxWithLossOHEM": "Softmax",
     "SigmoidCrossEntropyLoss": "Sigmoid",
 }
-#: The losses that judge more than their first bottom.
-_JUDGED_BOTTOMS = {"ContrastiveLoss": 2, "MultiBoxLoss": 3}
+#: The losses that judge more than one bottom, beside the labels. RefineDet's has two stages.
+_JUDGED_BOTTOMS = {"ContrastiveLoss": 2, "MultiBoxLoss": 5}
 #: No state has this stage. A layer that is left out so still tells which fork the net is for.
 _NEVER = pb.NetStateRule(stage=["\nnever"])
 
@@ -100,7 +100,7 @@ def deploy_definition(
             own = {names[0]: (1, *item)}
             notes.append(f"An input of {format_size(item)} fits the weights; -shape gives another.")
         layers.append(_as_input(entry, {name: (own | shapes)[name] for name in names}))
-        notes += _preprocessing(entry.spec, names)
+        notes += _preprocessing(entry.spec, names, _is_lacking(file, entry))
     layers += body
     if is_training_file and not is_for_testing:
         notes += _use_stored_statistics(layers)
@@ -156,14 +156,13 @@ def _chosen_layers(file: NetFile, state: pb.NetState) -> tuple[list[_Entry], boo
 def _sources(entries: Sequence[_Entry]) -> list[_Entry]:
     """Beside another source, DummyData is there to make constants."""
     known = layer_types(entry.spec.type for entry in entries)
-    found = [
-        entry
-        for entry in entries
-        if not entry.spec.bottom
-        and (
-            entry.spec.type == "Python" or issubclass(known.get(entry.spec.type, type), SourceLayer)
-        )
-    ]
+
+    def gives_data(kind: str) -> bool:
+        if kind not in known:  # some fork's
+            return "data" in kind.lower()
+        return kind == "Python" or issubclass(known[kind], SourceLayer)
+
+    found = [entry for entry in entries if not entry.spec.bottom and gives_data(entry.spec.type)]
     return [entry for entry in found if entry.spec.type != "DummyData"] or found
 
 
@@ -207,9 +206,9 @@ def _predictions(
     judges = losses or list(filter(_is_metric, entries))
     judged = []
     for entry in judges:
-        own = entry.spec.bottom[: _JUDGED_BOTTOMS.get(entry.spec.type, 1)]
+        computed = [name for name in entry.spec.bottom if name not in given]
+        own = computed[: _JUDGED_BOTTOMS.get(entry.spec.type, 1)]
         judged += [probabilities[entry]] if entry in probabilities else own
-    judged = [name for name in judged if name not in given]
 
     # A margin, as in face nets, makes the scores depend on the labels. The net ends before it.
     labels = {name for entry in judges for name in entry.spec.bottom[1:] if name in given[1:]}
@@ -264,7 +263,16 @@ def _only(file: NetFile, layers: Sequence[_Entry]) -> NetFile:
         for name in ("include", "exclude", "blobs"):
             message.layer[-1].ClearField(name)
         message.layer[-1].include.append(_NEVER)
-    return replace(file, message=message, layers=[*(entry.where for entry in layers), *file.layers])
+    counted = {_place(entry.where) for entry in layers if entry.spec.type != "Input"}
+    lacks = file.lacks and tuple(
+        lack for lack in file.lacks if lack.where.layer is None or _place(lack.where) in counted
+    )
+    places = [*(entry.where for entry in layers), *file.layers]
+    return replace(file, message=message, layers=places, lacks=lacks)
+
+
+def _place(where: Where) -> tuple[int | None, str | None]:
+    return where.line, where.layer
 
 
 def _as_input(source: _Entry, shapes: Mapping[str, Shape]) -> _Entry:
@@ -290,8 +298,16 @@ def _own_shapes(
     return dict(zip(node.tops, node.top_shapes))
 
 
-def _preprocessing(spec: pb.LayerParameter, names: Sequence[str]) -> list[str]:
+def _is_lacking(file: NetFile, entry: _Entry) -> bool:
+    """Whether we lack its type, or some of its settings."""
+    kind, places = entry.spec.type, {_place(lack.where) for lack in file.lacks or ()}
+    return kind not in layer_types([kind]) or _place(entry.where) in places
+
+
+def _preprocessing(spec: pb.LayerParameter, names: Sequence[str], is_lacking: bool) -> list[str]:
     """What a data layer did to each image in testing, in order."""
+    if is_lacking:
+        return [f'Prepare "{names[0]}" as the {spec.type} layer did; only its fork tells how.']
     if spec.type == "Python":
         own = spec.python_param
         return [f'Prepare "{names[0]}" as {own.module}.{own.layer} did, given: {own.param_str}']

@@ -101,6 +101,38 @@ def test_a_face_net_ends_before_its_margin(caffe):
     assert (deployed().inputs, deployed().outputs) == (["data"], ["aux_prob", "fc"])
 
 
+def test_what_we_lack_is_no_obstacle_if_it_is_left_out(caffe, tested):
+    source = 'layer { name: "data" type: "MyData" top: ["data", "label"] my_param { a: 1 } }'
+    loss = 'layer { name: "l" type: "MyLoss" bottom: ["fc", "label"] top: "l" my_param { a: 1 } }'
+    Path("train.prototxt").write_text(f"{source}\n{BODY}{loss}")
+    assert "only its fork tells how" in caffe(*EXPORT).err
+    results = deployed().forward_all(data=tested.blobs["data"].data)
+    np.testing.assert_allclose(results["fc"], tested.blobs["fc"].data, rtol=1e-4)
+    for ours, theirs in ('"Dropout"', '"MyDropout"'), ("num_output: 3", "num_output: 3 mine: 1"):
+        Path("train.prototxt").write_text(f"{source}\n{BODY.replace(ours, theirs)}{loss}")
+        error = caffe(*EXPORT, status=1).err
+        assert "not supported" in error
+        assert "MyLoss" not in error
+        caffe(*EXPORT, "-outputs", "data", "-shape", "1,3,6,6")
+
+
+@pytest.mark.parametrize(
+    ("kind", "bottoms"),
+    [
+        ("MultiBoxLoss", ["offsets", "scores", "priors", "label", "chances", "moves"]),  # RefineDet
+        ("EuclideanLoss", ["label", "scores"]),
+    ],
+)
+def test_all_that_a_loss_judges_is_an_output(caffe, kind, bottoms):
+    judged = [name for name in bottoms if name != "label"]
+    layers = [f'name: "{name}" type: "ReLU" bottom: "data" top: "{name}"' for name in judged]
+    layers.append(f'name: "loss" type: "{kind}" bottom: {bottoms} top: "loss"')
+    Path("train.prototxt").write_text(data("TEST", 2) + "".join(f"layer {{{t}}}" for t in layers))
+    caffe("export", "train.prototxt", "-output", "deploy.prototxt")
+    net = Net("deploy.prototxt", TEST)
+    assert (net.inputs, net.outputs) == (["data"], sorted(judged))
+
+
 def test_outputs_cut_at_any_blob(caffe):
     caffe(*EXPORT, "-outputs", "conv,prob", "-shape", "5,3,6,6")
     net = deployed()
