@@ -45,6 +45,7 @@ def run(args: argparse.Namespace) -> None:
 
     runtime.set_mode_cpu()
     runtime.set_engine("numpy")
-    deployment, difference = import_onnx(read_onnx(source), args.outputs, args.shape, args.stock)
+    file = read_onnx(source, widens=True)
+    deployment, difference = import_onnx(file, args.outputs, args.shape, args.stock)
     deploy.report(deployment, f"It gives ONNX Runtime's values to within {difference:.1e}")
     deploy.save(deployment, output)

@@ -11,13 +11,19 @@ from pycaffe_lite.convert.to_caffe import ONE_BATCH_SIZE, load_deployment
 from pycaffe_lite.core.arrays import HostArray, Shape
 from pycaffe_lite.core.errors import DefinitionError
 from pycaffe_lite.export.caffe.draft import Deployment
+from pycaffe_lite.export.caffe.guards import guard_inputs
 from pycaffe_lite.export.check import Run, check
 from pycaffe_lite.export.part import Part, select_part
 from pycaffe_lite.export.sizes import Sizes
 from pycaffe_lite.graph.dag import Value
 
-#: Added to a free height and width. Few nets refuse it, and it changes all their maps.
-_GROWTH = 64
+#: Added to the height and the width. Few nets refuse the first, and it changes all their maps.
+#: The second shows a net that only pads or rounds rightly where its strides divide the size.
+_ROUND, _ODD = (64, 64), (1, 3)
+_ONE_SIZE = (
+    'The net is only for this height and width, and its "only_for" layers refuse any other; '
+    "for another, import it with -shape."
+)
 
 
 def check_import(
@@ -29,12 +35,13 @@ def check_import(
 ) -> float:
     """Returns the largest difference, or raises. `tensors` has ONNX's name for some blobs.
 
-    A net that is not too large also gets two of the model's batches at once, and a larger image
-    if the model takes one. Where that fails, the deployment gets a note.
+    A net that is not too large also gets two of the model's batches at once, and two larger
+    images. Where that fails, the deployment gets a note, and layers that refuse other sizes.
     """
     net = load_deployment(deployment)
     part = select_part(net._graph, outputs)
     sessions: list[Session] = []
+    answered: list[bool] = []
 
     def tensor_of(value: Value) -> str | None:
         while (maker := part.graph.nodes[value.producer]).layer.type == "Split":
@@ -46,7 +53,13 @@ def check_import(
             found = {end: tensor_of(value) for end, value in watched.outputs.items()}
             names = {end: name for end, name in found.items() if name} | {n: n for n in outputs}
             sessions[:] = sessions or [file.session(list(names.values()))]
-            return lambda given: _run(sessions[0], names, shapes, given, batches)
+
+            def run(given: Mapping[str, HostArray]) -> dict[str, HostArray]:
+                results = _run(sessions[0], names, shapes, given, batches)
+                answered.append(True)
+                return results
+
+            return run
 
         drawn = {
             value: (*(batches * size for size in shapes[name][:1]), *shapes[name][1:])
@@ -54,25 +67,52 @@ def check_import(
         }
         return check(part, Sizes(other_shapes=drawn), net._forward, convert, "ONNX Runtime")
 
-    if not all(inputs.values()) or sum(blob.count for blob in net.blobs.values()) > MOST_VALUES:
-        return attempt(inputs)
+    def agrees(shapes: Mapping[str, Shape]) -> bool | None:
+        """None if the model itself does not take these shapes."""
+        answered.clear()
+        try:
+            attempt(shapes)
+        except DefinitionError:
+            return False if answered else None
+        return True
+
+    def follows(axes: Mapping[str, list[int]]) -> bool:
+        """Whether the net stays right when these axes of the inputs grow."""
+        round_sizes, odd_sizes = (_grown(inputs, axes, steps) for steps in (_ROUND, _ODD))
+        return is_small and agrees(odd_sizes) is not False and bool(agrees(round_sizes))
+
+    is_small = sum(blob.count for blob in net.blobs.values()) <= MOST_VALUES
+    fixed: dict[str, list[int]] = {name: [] for name in inputs}
     try:
-        difference = attempt(inputs, batches=2)
+        difference = attempt(inputs, batches=2 if is_small and all(inputs.values()) else 1)
     except DefinitionError:
         difference = attempt(inputs)
         deployment.notes.append(ONE_BATCH_SIZE)
-    larger = {
-        name: (*shape[:2], *(n + _GROWTH * (not fixed) for n, fixed in zip(shape[2:], dims[2:])))
-        for (name, shape), dims in zip(inputs.items(), file.declared_shapes().values())
-        if len(shape) == len(dims) <= 4
-    }
-    if {**inputs, **larger} != inputs:
-        try:
-            attempt({**inputs, **larger})
-        except DefinitionError:
-            note = "The net is only for this height and width; for others, import it with -shape."
-            deployment.notes.append(note)
+        if not agrees({name: (2 * shape[0], *shape[1:]) for name, shape in inputs.items()}):
+            fixed = {name: [0] for name in inputs}
+    declared = {name: dict(enumerate(dims)) for name, dims in file.declared_shapes().items()}
+    for is_free in (True, False):  # a model for lines of text leaves only the width free
+        axes = {
+            name: [i for i in range(2, len(shape)) if (not declared[name].get(i)) == is_free]
+            for name, shape in inputs.items()
+        }
+        if any(axes.values()) and not follows(axes):
+            fixed = {name: fixed[name] + axes[name] for name in inputs}
+    if any(axis > 1 for axes_of_one in fixed.values() for axis in axes_of_one):
+        deployment.notes.append(_ONE_SIZE)
+    guard_inputs(deployment, fixed)
     return difference
+
+
+def _grown(
+    shapes: Mapping[str, Shape], axes: Mapping[str, list[int]], steps: Shape
+) -> dict[str, Shape]:
+    """To stay quick, no size more than doubles, and a volume's grow by at most 16."""
+    grown = {name: list(shape) for name, shape in shapes.items()}
+    for name, sizes in grown.items():
+        for axis in axes[name]:
+            sizes[axis] += min(steps[axis % 2], sizes[axis], 16 if len(sizes) > 4 else 64)
+    return {name: tuple(sizes) for name, sizes in grown.items()}
 
 
 def _run(

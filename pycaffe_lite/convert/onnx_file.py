@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import graphlib
 import math
 import os
@@ -36,6 +37,7 @@ MOST_BYTES = 2**31 - 1
 MOST_VALUES, MOST_VALUES_IN_ALL = 2**28, 2**31
 #: Float tensors of this size are kept apart from the graph.
 _LARGE = 1024
+_HALVES = onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16
 
 
 @dataclass
@@ -134,8 +136,11 @@ class Session:
             return dict(zip(self._names, self._session.run(None, {**self._weights, **inputs})))
 
 
-def read_onnx(path: Path) -> OnnxFile:
-    """External data is read only from the model's folder, and from those inside it."""
+def read_onnx(path: Path, widens: bool = False) -> OnnxFile:
+    """External data is read only from the model's folder, and from those inside it.
+
+    With `widens`, what the model has in 16-bit floats becomes float32.
+    """
     where = Where(str(path))
     content = read_bytes(path, MOST_BYTES)
     kind = kind_of(content)
@@ -156,6 +161,8 @@ def read_onnx(path: Path) -> OnnxFile:
     if (size := sum(_byte_count(tensor, where) for tensor in tensors)) > MOST_BYTES:
         raise FormatError(where, f"the weights take {size:,} bytes, beyond the limit of 2 GiB")
     graph, weights = model.graph, {}
+    if widens:
+        _widen(model, path.parent, where)
     stored = {tensor.name for tensor in graph.initializer}
     inputs = [end for end in graph.input if end.name not in stored]
     for place in reversed(range(len(graph.initializer))):
@@ -173,6 +180,7 @@ def read_onnx(path: Path) -> OnnxFile:
     if light.functions:
         with runtime_errors(where):
             light = onnx.inliner.inline_local_functions(light)
+    _sort_nodes(light.graph)
     del light.graph.input[:]
     light.graph.input.extend(ends)
     for name, values in weights.items():
@@ -188,6 +196,35 @@ def inner_nodes(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
         for inner in attribute.g.node:
             yield inner
             yield from inner_nodes(inner)
+
+
+def _widen(model: onnx.ModelProto, folder: Path, where: Where) -> None:
+    for tensor in _tensors(model):
+        if tensor.data_type in _HALVES:
+            values = _values(tensor, folder, where).astype(np.float32)
+            tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
+    for end in model.graph.input:
+        if end.type.tensor_type.elem_type in _HALVES:
+            end.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    outer = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    for node in (inner for each in outer for inner in (each, *inner_nodes(each))):
+        for attribute in node.attribute:
+            if attribute.name in ("to", "dtype") and attribute.i in _HALVES:
+                attribute.i = onnx.TensorProto.FLOAT
+
+
+def _sort_nodes(graph: onnx.GraphProto) -> None:
+    """ONNX asks for each node to follow those that it reads, but ONNX Runtime's tools do not."""
+    makers = {name: i for i, node in enumerate(graph.node) for name in node.output if name}
+    reads = {
+        i: [makers[x] for each in (node, *inner_nodes(node)) for x in each.input if x in makers]
+        for i, node in enumerate(graph.node)
+    }
+    if any(maker > i for i, own in reads.items() for maker in own):
+        with contextlib.suppress(graphlib.CycleError):  # whoever runs the nodes names the culprit
+            nodes = [graph.node[i] for i in graphlib.TopologicalSorter(reads).static_order()]
+            graph.node.extend(nodes)
+            del graph.node[: len(nodes)]
 
 
 def _ir(model: onnx.ModelProto) -> int:

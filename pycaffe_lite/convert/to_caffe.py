@@ -9,6 +9,7 @@ from pycaffe_lite.core.arrays import HostArray
 from pycaffe_lite.core.errors import DefinitionError
 from pycaffe_lite.export.caffe.draft import Deployment
 from pycaffe_lite.export.caffe.export import rewrite
+from pycaffe_lite.export.caffe.guards import guard_inputs
 from pycaffe_lite.export.check import Run, check
 from pycaffe_lite.export.choices import counted_axis
 from pycaffe_lite.export.part import Part
@@ -52,21 +53,39 @@ def to_caffe(net: Net, part: Part, fold: bool, stock: bool) -> tuple[Deployment,
         names |= {end: end for end in part.outputs}
 
         def run(inputs: Mapping[str, HostArray]) -> dict[str, HostArray]:
+            _share_random_streams(part, new)
             run_net(new, inputs, planned=False)
             return {end: new.blobs[name].storage.peek() for end, name in names.items() if name}
 
         return run
 
-    def attempt(sizes: Sizes) -> tuple[Deployment, float]:
-        return result.deployment, check(part, sizes, net._forward, convert, "The new net")
+    def attempt(sizes: Sizes) -> float:
+        return check(part, sizes, net._forward, convert, "The new net")
 
     fixed = fixed_sizes(part)
     takes_one_image = any(counted_axis(node.layer) == 0 for node in part.nodes)  # as Proposal does
     free = fixed if takes_one_image else find_sizes(part, warns=False)
+    bound = {
+        name: list(range(2, len(fixed.other_shapes[value]))) if result.is_size_bound else []
+        for name, value in part.inputs.items()
+    }
     try:
-        return attempt(free)
+        difference = attempt(free)
     except DefinitionError:
         if not (stock and free.axes):  # only a stock form may be bound to a batch size
             raise
-    result.deployment.notes.append(ONE_BATCH_SIZE)
-    return attempt(fixed)
+        difference = attempt(fixed)
+        result.deployment.notes.append(ONE_BATCH_SIZE)
+        for name, value in part.inputs.items():
+            bound[name] += [free.axes[value]] if value in free.axes else []
+    guard_inputs(result.deployment, bound)
+    return result.deployment, difference
+
+
+def _share_random_streams(part: Part, new: Net) -> None:
+    """So that a layer which draws numbers in testing, as a Bayesian net's Dropout, draws alike."""
+    theirs = {node.name: node for node in new._graph.nodes}
+    for node in part.nodes:
+        if node.layer.random and node.name in theirs:
+            for source, target in zip(node.state, theirs[node.name].state):
+                target.storage.store(source.storage.peek())

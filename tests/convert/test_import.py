@@ -4,6 +4,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 from pycaffe_lite import TEST, Net, get_solver
@@ -11,6 +12,7 @@ from pycaffe_lite.convert.importer import import_onnx
 from pycaffe_lite.convert.onnx_file import read_onnx
 from pycaffe_lite.convert.operators import OPERATORS
 from pycaffe_lite.convert.to_caffe import run_net
+from pycaffe_lite.core.errors import ShapeError
 from pycaffe_lite.formats.definitions import read_net
 from tests.support import onnx_cases
 from tests.support.onnx_cases import Graph, run_onnx
@@ -37,7 +39,8 @@ def outputs(net, x):
 
 
 def types(path="net.prototxt"):
-    return [layer.type for layer in read_net(path).message.layer[1:]]
+    layers = read_net(path).message.layer[1:]
+    return [layer.type for layer in layers if "/only_for_" not in layer.name]
 
 
 @pytest.fixture
@@ -90,7 +93,7 @@ def test_the_manual_lists_the_operators():
 )
 def test_the_usual_operators_get_short_forms(imported, build, layers):
     build(g := Graph(1, 4, 6, 8))
-    assert "only for" not in imported(g)
+    assert "only for this batch" not in imported(g)
     assert types() == layers.split()
 
 
@@ -147,6 +150,66 @@ def test_free_sizes_need_a_shape_and_stay_free_where_they_can(imported):
     assert "only for this height and width" in imported(g, "-shape", "1x3x8x8")
 
 
+SIZE_BOUND = {
+    "crop": lambda g: g.Slice(g.x, [1, 1], [-1, -1], [2, 3]),
+    "reflection": lambda g: g.Pad(g.x, [0, 0, 1, 1] * 2, mode="reflect"),
+    "transposition": lambda g: g.Transpose(g.x, perm=[0, 2, 3, 1]),
+    "pixel shuffle": lambda g: g.DepthToSpace(g.x, blocksize=2),
+    "resizing to a size": lambda g: g.Resize(g.x, "", "", [1, 4, 16, 16]),
+    "pooling": lambda g: g.MaxPool(g.x, kernel_shape=[2, 2], strides=[2, 2]),
+    "same padding": lambda g: g.Conv(
+        g.x, g.normal(2, 4, 3, 3), strides=[2, 2], auto_pad="SAME_UPPER"
+    ),
+}
+
+
+@pytest.mark.parametrize("declared", [(8, 8), ("h", "w"), (8, "w")])
+@pytest.mark.parametrize("name", SIZE_BOUND)
+def test_at_another_size_a_net_is_right_or_refuses(imported, name, declared):
+    SIZE_BOUND[name](g := Graph(1, 4, *declared))
+    log = imported(g, "-shape", "1,4,8,8")
+    g.shape = 1, 4, "h", "w"
+    g.save(Path("free.onnx"))
+    for size in (8, 8), (4, 16), (8, 11), (9, 8), (16, 16):
+        x = noise(1, 4, *size)
+        try:
+            results = outputs(load(), x)
+        except ShapeError as error:
+            results = error
+        if isinstance(results, ShapeError):
+            assert size != (8, 8)
+            assert "only_for_" in str(results)
+            assert "only for this height and width" in log
+        else:
+            expected = run_onnx("free.onnx", x)
+            assert [y.shape for y in results.values()] == [y.shape for y in expected.values()]
+            assert relative_error(results, expected) < 1e-5
+
+
+def test_a_net_that_picks_from_its_batch_refuses_another(imported):
+    (g := Graph(3, 2)).Slice(g.x, [0], [-1], [0])
+    imported(g)
+    with pytest.raises(ShapeError, match="only_for_batch_3"):
+        outputs(load(), noise(4, 2))
+
+
+@pytest.mark.parametrize("casts", [False, True])
+def test_a_model_in_16_bits_comes_in_whatever_the_order_of_its_nodes(caffe, casts):
+    g, half = Graph(1, 32), onnx.TensorProto.FLOAT16
+    weights = g.normal(32, 40).astype(np.float16)
+    y = g.Relu(g.MatMul(g.Cast(g.x, to=half) if casts else g.x, weights))
+    y = g.Cast(y, to=onnx.TensorProto.FLOAT) if casts else y
+    g.nodes.reverse()
+    model = g.model(y)
+    if not casts:
+        model.graph.input[0].type.tensor_type.elem_type = half
+    onnx.save(model, "net.onnx")
+    caffe("import", "net.onnx", "-output", "net.prototxt")
+    x = noise(1, 32)
+    assert relative_error(outputs(load(), x), {y: np.maximum(x @ weights, 0)}) < 1e-6
+    caffe("compare", "net.prototxt", "net.onnx")
+
+
 def test_a_net_that_mixes_its_batch_says_so(imported):
     (g := Graph(2, 3)).Softmax(g.x, axis=0)
     assert "only for this batch size" in imported(g)
@@ -198,7 +261,8 @@ def test_pytorchs_nets_come_in(name, caffe):
         expected = {f"y{i}": result.numpy() for i, result in enumerate(results)}
         one = torch.from_numpy(x[:1])
         torch.onnx.export(model, (one,), "net.onnx", dynamo=False, output_names=list(expected))
-    assert "only for" not in caffe("import", "net.onnx", "-stock", "-o", "net.prototxt").err
+    log = caffe("import", "net.onnx", "-stock", "-o", "net.prototxt").err
+    assert "only for this batch" not in log
     assert relative_error(outputs(load(), x), expected) < 1e-4
 
 

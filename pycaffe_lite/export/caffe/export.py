@@ -40,6 +40,8 @@ class Rewritten:
     blob_names: dict[Value, str]
     #: The fork that has to be chosen to load it, if its own layers do not tell.
     fork: str = ""
+    #: Whether some layer's form is only for the present height and width.
+    is_size_bound: bool = False
 
 
 @dataclass
@@ -98,7 +100,7 @@ def rewrite(part: Part, fold: bool = False, stock_only: bool = False) -> Rewritt
         deployment.notes.append(f"Load it with -fork {fork}, or after caffe.set_fork('{fork}').")
     last = {top.name: top for top in tops.values()}
     names_now = {value: top.name for value, top in tops.items() if last[top.name] is top}
-    return Rewritten(deployment, names_now, fork)
+    return Rewritten(deployment, names_now, fork, bool(bound))
 
 
 def _is_idle(node: Node, fold: bool) -> bool:

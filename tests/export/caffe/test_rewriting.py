@@ -8,7 +8,7 @@ import pytest
 
 from pycaffe_lite import TEST, Net
 from pycaffe_lite.convert.to_caffe import load_deployment, run_net, to_caffe
-from pycaffe_lite.core.errors import DefinitionError
+from pycaffe_lite.core.errors import DefinitionError, ShapeError
 from pycaffe_lite.export.caffe import export
 from pycaffe_lite.export.caffe.layers import REWRITES
 from pycaffe_lite.export.part import select_part
@@ -34,7 +34,8 @@ def convert(net, outputs=(), fold=True, stock=False):
 
 
 def types(deployment):
-    return " ".join(layer.type for layer in deployment.message.layer[1:])
+    layers = deployment.message.layer[1:]
+    return " ".join(layer.type for layer in layers if "/only_for_" not in layer.name)
 
 
 def values(net, x, names):
@@ -190,6 +191,20 @@ def test_stock_forms_give_the_same_values_here_and_in_real_caffe(request):
     results = run_nets(request.getfixturevalue("reference_caffe"), cases)
     for text, actual, wanted in zip(ANY_SIZE + ONE_SIZE, results, expected):
         assert relative_error(actual, wanted) < 1e-5, text
+
+
+def test_a_stock_form_for_one_size_refuses_another_of_its_area():
+    net = make_net("ReLU x>x; Permute x>y permute_param { order: [0, 2, 3, 1] }")
+    new = load_deployment(convert(net, stock=True))
+    x = np.random.default_rng(0).standard_normal((3, 4, 6, 8), np.float32)
+    np.testing.assert_array_equal(values(new, x, "y")["y"], x.clip(0).transpose(0, 2, 3, 1))
+    with pytest.raises(ShapeError, match="only_for_height_6"):
+        run_net(new, {"x": x.reshape(3, 4, 8, 6)})
+
+
+def test_a_dropout_that_drops_in_testing_is_kept():
+    net = make_net(f"{conv()}; Dropout a>a dropout_param {{ sample_weights_test: true }}")
+    assert types(convert(net)) == "Convolution Dropout"
 
 
 def test_one_error_lists_what_has_no_stock_form():
