@@ -33,6 +33,7 @@ def test_the_commands_run(caffe, monkeypatch, no_hub, tensors):
             runpy.run_path(str(ROOT / words[0]), run_name="__main__")
         elif words[0] != "export" or importlib.util.find_spec("onnxruntime"):
             said[words[0]] = caffe(*(words if program == "caffe" else [program, *words])).err
-    assert "detection_eval = " in said["test"]
+    for command in "train", "test":
+        assert re.search("(AP of|for label:) shirt", said[command])
     assert Path("drawn/000.jpg").exists()
     assert Path("train_lmdb").exists()
