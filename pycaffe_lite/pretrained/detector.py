@@ -20,7 +20,7 @@ from pycaffe_lite.pretrained.anchors import SMALLEST, STRIDES, Anchors, fit_anch
 from pycaffe_lite.pretrained.photos import Skipped
 from pycaffe_lite.pretrained.store import DEFINITION, LABELS, write_definition, write_lines
 
-SIZE, EPOCHS, LEAST_ITERATIONS = 320, 30, 600
+SIZE, EPOCHS, LEAST_ITERATIONS = 320, 20, 600
 #: The weights that the layers which score the classes start from.
 _FIRST_SCORES = "first_scores.caffemodel"
 _BATCH = 8
