@@ -2,7 +2,7 @@
 
 On first use it fetches timm/resnet18.a1_in1k (47 MB) from Hugging Face, and converts it.
 Your own model gets each image squeezed to its input's size, as BGR from 0 to 255, less -mean and
-times -scale.
+times -scale. Without those flags, it gets what its snapshot records.
 
 examples:
   caffe classify cat.jpg
@@ -54,7 +54,10 @@ def run(args: argparse.Namespace) -> None:
     with _opened(args) as model:
         net = applying.build(model, args)
         net._copy_from(model.weights)
-    preparation = model.preparation({name: net.blobs[name].shape for name in net.inputs}, args)
+    if model.folder:  # its net standardises the pixels itself, as its exports state
+        preparation = model.preparation({name: net.blobs[name].shape for name in net.inputs}, args)
+    else:
+        preparation = applying.known_preparation(model, net, net.inputs, args)
     classifier = Classifier(net, preparation)
     names = store.read_labels(model.labels) if model.labels else None
     if not (args.model or args.labels):

@@ -17,7 +17,8 @@ layer { name: "one" type: "Scale" bottom: "data" top: "data" }
 layer { name: "mean" type: "Pooling" bottom: "data" top: "mean"
         pooling_param { pool: AVE global_pooling: true } }
 """
-OWN = ["-model", "net.prototxt", "-weights", "net.caffemodel"]
+FILES = ["-model", "net.prototxt", "-weights", "net.caffemodel"]
+OWN = [*FILES, "-mean", "0"]
 
 
 @pytest.fixture(autouse=True)
@@ -60,6 +61,16 @@ def test_mean_scale_and_order(caffe, mean):
     assert scores(caffe("classify", "orange.png", *OWN, *flags)) == {"class 0": 95, "class 1": 40}
 
 
+def test_a_snapshot_tells_its_mean_and_scale(caffe):
+    Path("list.txt").write_text("orange.png 0\n")
+    source = """layer { type: "ImageData" top: "data" top: "label"
+        image_data_param { source: "list.txt" }
+        transform_param { mean_value: [10, 20, 40] scale: 0.5 } }"""
+    Net(source + MEANS.split("\n", 2)[2], TEST).save("net.caffemodel")
+    found = scores(caffe("classify", "orange.png", *FILES))
+    assert found == {"class 0": 10, "class 1": 40, "class 2": 80}
+
+
 def test_an_unreadable_image_does_not_stop_the_others(caffe):
     printed = caffe("classify", "net.prototxt", "absent.png", "orange.png", *OWN, status=1)
     assert scores(printed)["class 2"] == 200
@@ -70,7 +81,8 @@ def test_an_unreadable_image_does_not_stop_the_others(caffe):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (OWN[:2], "name the model's weights"),
+        (FILES[:2], "name the model's weights"),
+        (FILES, "does not record the mean and scale"),
         (["-mean", "1,2,3"], "go with -model"),
         ([*OWN, "-mean", "1,2"], "each of the input's 3 channel"),
         ([*OWN, "-labels", "net.prototxt"], "there are 4 labels, but"),

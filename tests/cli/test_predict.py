@@ -251,7 +251,7 @@ def test_videos_among_photos(predict, caffe):
     assert "1 of 4 files" in predict(EMBEDDER, "-size net", inputs, status=1).err
     assert Path("out/pool5.txt").read_text().splitlines()[2] == "photos/clip.mkv\t2"
     assert np.load("out/pool5.npy")[[0, 1, 2, 4], 0].tolist() == [10, 20, 30, 10]
-    flags = ["-model", "net.prototxt", "-weights", "net.caffemodel", "-json"]
+    flags = ["-model", "net.prototxt", "-weights", "net.caffemodel", "-mean", "0", "-json"]
     entries = json.loads(caffe("classify", "photos/clip.mkv", *flags).out)
     assert [(e["frame"], e["classes"][0]["score"]) for e in entries] == [(0, 10), (1, 20), (2, 30)]
     predict(SEGMENTER, "-output masks", inputs, status=1)
