@@ -97,6 +97,7 @@ def main() -> int:
     parser.add_argument("--caffe", type=Path, default=Path.home() / ".cache/reference-caffe")
     parser.add_argument("--export_only", action="store_true", help="only fill FOLDER")
     args = parser.parse_args()
+    args.folder.mkdir(parents=True, exist_ok=True)
     failures = 0
     for name in args.names:
         stem = name.replace("/", "-")
