@@ -54,8 +54,9 @@ IGNORED = {
     "Yolov3DetectionOutput": "yolo_",
 }
 #: SegNet reads the first two in SoftmaxWithLoss alone. test_result_files.py has the third.
+#: The fourth names the classes in a solver's log, and changes no value.
 _ELSEWHERE = """loss_param.weight_by_label_freqs loss_param.class_weighting
-    detection_output_param.save_output_param"""
+    detection_output_param.save_output_param detection_evaluate_param.class_name"""
 _BLOCKS = {name for name in fields_of("LayerParameter") if name.endswith("_param")}
 
 
