@@ -9,6 +9,7 @@ from pycaffe_lite.core.context import Context
 from pycaffe_lite.core.errors import DefinitionError, ShapeError
 from pycaffe_lite.layers.base import Layer, register
 from pycaffe_lite.layers.forks.checks import require_positive
+from pycaffe_lite.layers.forks.rearrangement import Rearrangement
 from pycaffe_lite.layers.shapes import describe_bottom, fold
 
 
@@ -51,7 +52,7 @@ class Permute(Layer):
 
 
 @register("ShuffleChannel")
-class ShuffleChannel(Layer):
+class ShuffleChannel(Rearrangement):
     """Reads the channels as `group` rows, and writes them column by column."""
 
     backward_reads = ()
@@ -70,24 +71,7 @@ class ShuffleChannel(Layer):
         return [shape]
 
     def _views(self, x: Array, y: Array) -> tuple[Array, Array]:
-        """Views of a bottom and a top in which equal positions hold the same value."""
         items, channels, cells = fold(x, 1).shape
         columns = channels // self.group
         by_row = x.reshape(items, self.group, columns, cells)
         return by_row, y.reshape(items, columns, self.group, cells).swapaxes(1, 2)
-
-    def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
-        x, y = self._views(bottoms[0], tops[0])
-        y[...] = x
-
-    def backward(
-        self,
-        bottoms: Sequence[Array],
-        tops: Sequence[Array],
-        top_diffs: Sequence[Array],
-        bottom_diffs: Sequence[Array | None],
-        ctx: Context,
-    ) -> None:
-        if bottom_diffs[0] is not None:
-            dx, dy = self._views(bottom_diffs[0], top_diffs[0])
-            dx[...] = dy

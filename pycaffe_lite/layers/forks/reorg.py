@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pycaffe_lite.core.arrays import Array, Shape
-from pycaffe_lite.core.context import Context
 from pycaffe_lite.core.errors import ShapeError
-from pycaffe_lite.layers.base import Layer, register
+from pycaffe_lite.layers.base import register
 from pycaffe_lite.layers.forks.checks import map_size, require_positive
+from pycaffe_lite.layers.forks.rearrangement import Rearrangement
 from pycaffe_lite.layers.shapes import describe_bottom
 
 
 @register("Reorg")
-class Reorg(Layer):
+class Reorg(Rearrangement):
     """Trades `stride` s of the height and the width for s^2 of the channels, or the `reverse`.
 
     `reverse` is depth to space. The other way is Darknet's, whose weights rely on it: it reads the
@@ -42,26 +42,9 @@ class Reorg(Layer):
         return [(shape[0], shape[1] * s**2, height // s, width // s)]
 
     def _views(self, x: Array, y: Array) -> tuple[Array, Array]:
-        """Views of a bottom and a top in which equal positions hold the same value."""
         (images, channels, height, width), s = x.shape, self.stride
         deep, wide = (x, y) if self.reverse else (y, x)
         deep = deep.reshape(images, s, s, channels // s**2, height, width)
         wide = wide.reshape(images, channels // s**2, height, s, width, s)
         wide = wide.transpose(0, 3, 5, 1, 2, 4)
         return (deep, wide) if self.reverse else (wide, deep)
-
-    def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
-        source, target = self._views(bottoms[0], tops[0])
-        target[...] = source
-
-    def backward(
-        self,
-        bottoms: Sequence[Array],
-        tops: Sequence[Array],
-        top_diffs: Sequence[Array],
-        bottom_diffs: Sequence[Array | None],
-        ctx: Context,
-    ) -> None:
-        if bottom_diffs[0] is not None:
-            target, source = self._views(bottom_diffs[0], top_diffs[0])
-            target[...] = source

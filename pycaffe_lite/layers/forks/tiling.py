@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pycaffe_lite.core.arrays import Array, Shape
-from pycaffe_lite.core.context import Context
 from pycaffe_lite.core.errors import ShapeError
 from pycaffe_lite.formats import caffe_pb2 as pb
-from pycaffe_lite.layers.base import Layer, register
+from pycaffe_lite.layers.base import register
 from pycaffe_lite.layers.forks.checks import map_size, require_positive
+from pycaffe_lite.layers.forks.rearrangement import Rearrangement
 from pycaffe_lite.layers.shapes import describe_bottom
 
 
 @register("Tiling")
-class Tiling(Layer):
+class Tiling(Rearrangement):
     """Lays each `tile_dim`^2 channels out as a square of cells, as PyTorch's PixelShuffle does."""
 
     in_place = False
@@ -36,26 +36,9 @@ class Tiling(Layer):
         return [(shape[0], shape[1] // side**2, height * side, width * side)]
 
     def _views(self, x: Array, y: Array) -> tuple[Array, Array]:
-        """Views of a bottom and a top in which equal positions hold the same value."""
         outer, (height, width), side = y.shape[:2], x.shape[2:], self.side
         deep = x.reshape(*outer, side, side, height, width).transpose(0, 1, 4, 2, 5, 3)
         return deep, y.reshape(*outer, height, side, width, side)
-
-    def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
-        source, target = self._views(bottoms[0], tops[0])
-        target[...] = source
-
-    def backward(
-        self,
-        bottoms: Sequence[Array],
-        tops: Sequence[Array],
-        top_diffs: Sequence[Array],
-        bottom_diffs: Sequence[Array | None],
-        ctx: Context,
-    ) -> None:
-        if bottom_diffs[0] is not None:
-            target, source = self._views(bottom_diffs[0], top_diffs[0])
-            target[...] = source
 
 
 @register("Reshape", forks=["srgan"])

@@ -1,0 +1,33 @@
+"""The passes of layers that only move values to other positions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pycaffe_lite.core.arrays import Array
+from pycaffe_lite.core.context import Context
+from pycaffe_lite.layers.base import Layer
+
+
+class Rearrangement(Layer):
+    """Copies between two views: values to the top, and gradients back the same way."""
+
+    def _views(self, x: Array, y: Array) -> tuple[Array, Array]:
+        """Views of a bottom and a top in which equal positions hold the same value."""
+        raise NotImplementedError
+
+    def forward(self, bottoms: Sequence[Array], tops: Sequence[Array], ctx: Context) -> None:
+        source, target = self._views(bottoms[0], tops[0])
+        target[...] = source
+
+    def backward(
+        self,
+        bottoms: Sequence[Array],
+        tops: Sequence[Array],
+        top_diffs: Sequence[Array],
+        bottom_diffs: Sequence[Array | None],
+        ctx: Context,
+    ) -> None:
+        if bottom_diffs[0] is not None:
+            target, source = self._views(bottom_diffs[0], top_diffs[0])
+            target[...] = source
